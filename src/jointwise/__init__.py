@@ -1,0 +1,26 @@
+"""The best consistent labels from several models' scores and your rules."""
+
+from .api.decoder import Decoder
+from .api.result import Result
+from .api.schema import Schema
+from .decoding.naming import BrokenRule
+from .errors import InputError, JointwiseError, JointwiseWarning, SchemaError, TooLargeError
+from .schema.fields import Decision, Factor, Hierarchy, Rule
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BrokenRule",
+    "Decision",
+    "Decoder",
+    "Factor",
+    "Hierarchy",
+    "InputError",
+    "JointwiseError",
+    "JointwiseWarning",
+    "Result",
+    "Rule",
+    "Schema",
+    "SchemaError",
+    "TooLargeError",
+]

@@ -1,0 +1,77 @@
+"""The public result."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, Floats
+from ..decoding.naming import BrokenRule, broken_rules, cell_labels, nested_labels, padded, user_codes
+from ..decoding.runtime import Decoded, Runtime
+from ..ground.problem import INFEASIBLE, STATUS_NAMES
+from ..inputs.batch import Batch
+
+
+class Result:
+    """The answers for a batch, in its order. `Decoder.decode` makes it."""
+
+    def __init__(self, runtime: Runtime, batch: Batch, parts: Sequence[Decoded]) -> None:
+        self._runtime, self._size, self._parts = runtime, batch.size, parts
+        specs = runtime.model.decisions
+        single = {name: () for name, spec in specs.items() if not spec.axes and not spec.multi_label}
+        # The decisions that come back as arrays. Those of records that differ in size come back as lists.
+        self._grids: dict[str, tuple[int, ...]] = batch.grids or dict(single)
+
+    def __len__(self) -> int:
+        return self._size
+
+    @cached_property
+    def labels(self) -> dict[str, Any]:
+        """By decision, each example's labels: text, or True and False for a multi-label decision, or None.
+
+        For arrays this is an object array [batch, *axes], with None for padding, for missing cells and where there is
+        no answer. For records, entry i is example i's own nested lists, as in JSON Lines output.
+        """
+        return {
+            name: padded(self._parts, partial(cell_labels, name=name), (self._size, *self._grids[name]), np.array(None))
+            if name in self._grids
+            else nested_labels(self._parts, name, self._size)
+            for name in self._runtime.model.decisions
+        }
+
+    @cached_property
+    def codes(self) -> dict[str, Any]:
+        """As `labels`, but as integer arrays: places in `schema.labels(name)`, or in the example's own labels.
+
+        A multi-label decision has 0 or 1 for each label. -1 stands for no label.
+        """
+        return {name: self._codes(name) for name in self._runtime.model.decisions}
+
+    def _codes(self, name: str) -> Any:
+        codes = partial(user_codes, name=name)
+        if name in self._grids:
+            return padded(self._parts, codes, (self._size, *self._grids[name]), np.array(-1, np.int32))
+        by_row = {row: own for part in self._parts for row, own in zip(part.rows.tolist(), codes(part), strict=True)}
+        return [by_row[row] for row in range(self._size)]
+
+    @cached_property
+    def status(self) -> Array:
+        """For each example: "optimal", "feasible" (a time limit stopped the proof), "infeasible" or "unknown"."""
+        numbers = padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE))
+        return np.array(STATUS_NAMES, object)[numbers]
+
+    @cached_property
+    def objective(self) -> Floats:
+        """For each example: its weighted scores and factors, less penalties. NaN where there is no answer."""
+        return padded(self._parts, lambda part: part.answers.objective, (self._size,), np.array(np.nan))
+
+    @cached_property
+    def broken(self) -> list[list[BrokenRule]]:
+        """For each example, the instances of soft rules that its answer breaks."""
+        return broken_rules(self._parts, self._size, self._runtime.planner.problem)
+
+    def __repr__(self) -> str:
+        counts = "".join(f", {count} {status}" for status, count in Counter(self.status).items())
+        return f"<Result of {self._size} examples{counts}>"

@@ -1,0 +1,55 @@
+"""Array types and small array idioms that several layers share."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+
+_LARGEST_KEY = 2**62
+
+
+def offsets(sizes: Array) -> Ints:
+    """Where each of consecutive runs starts, and then the total."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def ranges(starts: Array, counts: Array) -> Ints:
+    """The ranges from each start, one after another."""
+    bounds = offsets(counts)
+    joined: Ints = np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], counts)
+    return joined
+
+
+def row_keys(rows: Array) -> Ints:
+    """One integer a row of non-negative integers, ordered and equal as the rows are."""
+    keys = np.zeros(len(rows), np.int64)
+    span = 1
+    for column in rows.T:
+        size = int(column.max(initial=0)) + 1
+        if span * size > _LARGEST_KEY:
+            keys, span = np.unique(keys, return_inverse=True)[1], len(rows)
+        keys = keys * size + column
+        span *= size
+    return keys
+
+
+def runs(keys: Array) -> tuple[Ints, Ints]:
+    """The stable order that sorts `keys`, and where each run of equal keys starts in it (then the total)."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    edges = np.ones(len(keys) + 1, bool)
+    edges[1:-1] = ordered[1:] != ordered[:-1]
+    return order, np.flatnonzero(edges)
+
+
+def equal_groups(keys: Array) -> list[Ints]:
+    """The positions of each distinct key."""
+    order, starts = runs(keys)
+    return [order[start:stop] for start, stop in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)]

@@ -1,0 +1,131 @@
+"""Eliminate a network's variables one by one, choosing the order as the real table sizes become known."""
+
+import heapq
+import math
+from typing import NamedTuple
+
+from .network import NO_BLOCK, Network, Table
+from .relations import OverBudget, Recipe
+
+_HUB = 24  # fill-in is not worked out for a variable with more neighbours than this
+_HOPELESS = 200  # a join is not tried if its estimate is this many times the budget
+_JOIN_SLACK = 2  # a join may hold this many times the budget before it is filtered
+
+
+class Step(NamedTuple):
+    recipe: Recipe
+    terms: list[tuple[int, int]]  # the base and block of each scored input
+    base: int  # the first slot that it writes
+    is_root: bool  # nothing reads its one slot: it is the best score of an independent component
+
+
+class Elimination:
+    """One pass in one order.
+
+    Variables that cost no fill-in always go first. After those the order is weighted min-fill or, with `sweep`, the
+    cheapest variable on the front of what is already eliminated. Min-fill suits trees of cliques; a sweep suits
+    sequences with counts, where min-fill would take all the counters first and tie every step together.
+    """
+
+    def __init__(self, network: Network, sweep: bool, budget: int) -> None:
+        self.steps: list[Step] = []
+        self.work = 0  # terms summed for one example
+        self.slots = network.inputs + len(network.constants)
+        self.feasible = all(len(table.relation.rows) for table in network.tables)
+        self.filled = False  # whether any choice cost fill-in, so that another order could do better
+        self._network = network
+        self._budget = budget
+        self._tables: list[Table] = []
+        self._touching: list[set[int]] = [set() for _ in network.sizes]
+        self._neighbours: list[set[int]] = [set() for _ in network.sizes]
+        for table in network.tables if self.feasible else ():
+            if table.variables:
+                self._add(table)
+            else:
+                self._reduce([table], [])
+        self._run(sweep)
+
+    def _add(self, table: Table) -> None:
+        for variable in table.variables:
+            self._touching[variable].add(len(self._tables))
+            self._neighbours[variable].update(table.variables)
+        self._tables.append(table)
+
+    def _cost(self, variable: int) -> tuple[float, float]:
+        """The weighted fill-in, and an estimate of the rows of the join."""
+        sizes, around = self._network.sizes, self._neighbours[variable]
+        if len(around) > _HUB or len(self._touching[variable]) > 4 * _HUB:
+            return (math.inf, len(around)) if len(around) > 2 else (0, math.inf)
+        fill, rows = 0, 1.0
+        for neighbour in around:
+            rows *= sizes[neighbour]
+            for stranger in around - self._neighbours[neighbour]:
+                fill += sizes[neighbour] * sizes[stranger]
+        for table in self._touching[variable]:
+            rows *= self._tables[table].relation.density
+        return fill, rows
+
+    def _run(self, sweep: bool) -> None:
+        costs = {variable: self._cost(variable) for variable, tables in enumerate(self._touching) if tables}
+        queue = [(cost, variable) for variable, cost in costs.items()]
+        heapq.heapify(queue)
+        front: set[int] = set()
+        while costs and self.feasible:
+            while costs.get(queue[0][1]) != queue[0][0]:
+                heapq.heappop(queue)
+            (fill, _), variable = queue[0]
+            if fill and sweep and front:
+                variable = min(front, key=lambda each: (self._message_size(each), costs[each], each))
+            self.filled |= fill > 0
+            gone, kept = self._eliminate(variable, costs[variable])
+            for each in gone:
+                del costs[each]
+            if fill or variable in front or not front:
+                front = set(kept)
+            front.difference_update(gone)
+            for each in kept:
+                costs[each] = self._cost(each)
+                heapq.heappush(queue, (costs[each], each))
+
+    def _message_size(self, variable: int) -> float:
+        sizes, around = self._network.sizes, self._neighbours[variable]
+        return math.inf if len(around) > _HUB else math.prod(sizes[each] for each in around if each != variable)
+
+    def _eliminate(self, variable: int, cost: tuple[float, float]) -> tuple[list[int], list[int]]:
+        """Eliminate the variable, and with it those that no other table reads. Return them, and their neighbours."""
+        numbers = set(self._touching[variable])
+        bucket = [self._tables[number] for number in sorted(numbers)]
+        joined = list(dict.fromkeys(each for table in bucket for each in table.variables))
+        for each in joined:
+            self._touching[each] -= numbers
+        gone, kept = [v for v in joined if not self._touching[v]], [v for v in joined if self._touching[v]]
+        for each in kept:
+            self._neighbours[each].difference_update(gone)
+        try:
+            if _HOPELESS * self._budget < cost[1] < math.inf:
+                raise OverBudget
+            self._reduce(bucket, kept)
+        except OverBudget as error:
+            error.origin = max(bucket, key=lambda table: len(table.variables)).origin
+            raise
+        return gone, kept
+
+    def _reduce(self, bucket: list[Table], kept: list[int]) -> None:
+        columns: dict[int, int] = {}
+        inputs = tuple([(t.relation, tuple([columns.setdefault(v, len(columns)) for v in t.variables])) for t in bucket])
+        recipe = self._network.relations.eliminate(
+            inputs, tuple([columns[each] for each in kept]), _JOIN_SLACK * (self._budget - self.work)
+        )
+        self.work += recipe.indexes.size or len(recipe.indexes)
+        if self.work > self._budget:
+            raise OverBudget
+        self.feasible &= len(recipe.indexes) > 0
+        base, block = self.slots, NO_BLOCK
+        if recipe.message.entries is not None:
+            block = self._network.decisions + len(self.steps)
+            terms = [(table.base, table.block) for table in bucket if table.relation.entries is not None]
+            self.steps.append(Step(recipe, terms, base, not kept))
+            self.slots += len(recipe.message.rows)
+        if kept:
+            origin = max(bucket, key=lambda table: len(table.variables)).origin
+            self._add(Table(recipe.message, tuple(kept), base, block, origin))

@@ -1,0 +1,87 @@
+"""Run a plan on arrays of scores."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..ground.problem import INFEASIBLE, Answers
+from .plan import Plan
+from .sources import Source
+
+_SLOT_BYTES = 64
+_TILE = 16
+_WORK_A_CALL = 60_000_000  # some tens of milliseconds, so that Ctrl-C and progress are prompt
+_SCORES_A_CALL = 4_000_000  # bounds the copies that some inputs need
+
+
+class Run(NamedTuple):
+    answers: Answers
+    odd: Ints  # the examples whose input may be invalid
+    imprecise: Ints  # the examples that gave up so much score that float32 may have lost the rest
+
+
+def examples_a_call(plan: Plan) -> int:
+    examples = min(_WORK_A_CALL // (plan.work + 1), _SCORES_A_CALL // (len(plan.columns) + 1), 1 << 15)
+    return max(examples // _TILE, 1) * _TILE
+
+
+def run(plan: Plan, sources: Sequence[Source], examples: int) -> Run:
+    """Decode the examples of a feasible plan, in float32 if no source is wider."""
+    from .kernels import decode_tiles
+
+    single = all(source.values.itemsize <= 4 for source in sources)
+    dtype = np.dtype(np.float32 if single else np.float64)
+    arrays = [_readable(source.values, dtype) for source in sources]  # kept alive while the kernel holds addresses
+    table, slots, first = [], plan.columns, 0
+    for source, values in zip(sources, arrays, strict=True):
+        rows, blocks, labels = values.shape
+        table.append((values.ctypes.data, values.strides[0] if rows > 1 else 0, blocks, labels, source.mode, source.repeats))
+        if source.codes is not None:
+            slots = slots.copy() if slots is plan.columns else slots
+            slots[first : first + blocks * labels] = (first + np.arange(blocks)[:, None] * labels + source.codes).ravel()
+        first += blocks * labels
+    if first != len(slots):
+        raise RuntimeError("the scores do not fill the plan's slots")
+
+    written = plan.slots - len(slots) - len(plan.constants)
+    codes, own = np.empty((2, examples, plan.decisions), np.int32)
+    totals = np.zeros((3, examples))
+    decode_tiles(
+        np.array(table, np.int64).reshape(-1, 6),
+        np.array([source.scale for source in sources], np.float64),
+        slots,
+        plan.steps,
+        plan.terms,
+        plan.starts,
+        plan.indexes,
+        plan.constants,
+        plan.roots,
+        _workspace(plan.slots + written + 2, dtype),
+        written,
+        codes,
+        own,
+        totals,
+    )
+    with np.errstate(invalid="ignore", over="ignore"):
+        objective = totals[0] + totals[1]
+    status = np.zeros(examples, np.int8)
+    if (excluded := objective == -np.inf).any():
+        codes[excluded], objective[excluded], status[excluded] = -1, np.nan, INFEASIBLE
+    precise = -(1024.0 + 32 * plan.decisions) if single else -np.inf
+    return Run(Answers(codes, own, objective, status), totals[2].nonzero()[0], (totals[1] < precise).nonzero()[0])
+
+
+def _readable(values: Floats, dtype: np.dtype[np.floating]) -> Floats:
+    """The array itself if each example's numbers lie side by side, else a copy in which they do."""
+    if values.dtype == dtype and (values.flags.c_contiguous or values[:1].flags.c_contiguous):
+        return values
+    return np.ascontiguousarray(values, dtype)
+
+
+def _workspace(slots: int, dtype: np.dtype[np.floating]) -> Floats:
+    """Slots aligned to cache lines."""
+    memory = np.empty((slots + 1) * _SLOT_BYTES, np.uint8)
+    start = -memory.ctypes.data % _SLOT_BYTES
+    return memory[start : start + slots * _SLOT_BYTES].view(dtype)

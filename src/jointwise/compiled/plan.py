@@ -1,0 +1,106 @@
+"""Compile a ground problem to a plan: flat arrays in which each slot is a reduction of sums of earlier slots."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..ground.problem import Problem
+from .elimination import Elimination
+from .network import Network
+from .relations import OverBudget, Relations
+
+MOST_WORK = 12_000_000  # below 2**24, since kernels keep row numbers in float32
+MOST_SLOTS = 4_000_000
+_MOST_REMEMBERED = 30_000_000
+
+# The columns of Plan.steps.
+SLOTS, STARTS_AT, INDEXES_AT, WIDTH, TERMS_AT, BASE = range(6)
+
+
+class Plan(NamedTuple):
+    """The slots hold an example's scores, then the constants, then what the steps write.
+
+    Slot `BASE + i` of a step reduces its rows `starts[STARTS_AT + i]` to `starts[STARTS_AT + i + 1]`. Row r is the sum,
+    over t below WIDTH, of the slots `terms[TERMS_AT + t, 0] + indexes[INDEXES_AT + r * WIDTH + t]`. Steps of the same
+    structure share their starts and indexes, so a long chain costs a few numbers a link.
+    """
+
+    steps: Ints
+    terms: Ints  # [term, (base, block)]; a block is a decision, or the number of decisions plus a step, or -1
+    starts: Ints
+    indexes: Ints
+    constants: Floats
+    roots: Ints  # the steps whose one slot is the best score of a component
+    columns: Ints  # 0, 1, ... for each slot that holds a score
+    decisions: int
+    slots: int
+    work: int
+    feasible: bool
+
+
+class Compiler:
+    """Compiles the shapes of one schema, reusing the joins that they have in common."""
+
+    def __init__(self) -> None:
+        self._relations = Relations()
+
+    def compile(self, problem: Problem, headroom: int) -> Plan:
+        """Raise OverBudget if the plan is more than `headroom` larger than its tables warrant."""
+        if self._relations.cells > _MOST_REMEMBERED:
+            self._relations = Relations()
+        try:
+            return self._compile(problem, headroom, any_width=False)
+        except OverBudget:
+            # Many wide rules over a few small decisions are better tabulated whole than given helpers.
+            if len(problem.sizes) > 32 or not any(len(family.template.sizes) > 3 for family in problem.families):
+                raise
+            return self._compile(problem, headroom, any_width=True)
+
+    def _compile(self, problem: Problem, headroom: int, any_width: bool) -> Plan:
+        cells = int(problem.sizes.sum()) + sum(
+            int(problem.sizes[part.variables].sum()) for part in (*problem.families, *problem.factors)
+        )
+        network = Network(problem, self._relations, any_width, min(MOST_WORK, headroom + 64 * cells))
+        budget = min(MOST_WORK, headroom + 12 * network.rows)
+        try:
+            best = Elimination(network, True, budget)
+        except OverBudget:
+            best = Elimination(network, False, budget)
+        else:
+            if best.filled and best.work > 4 * network.rows:
+                try:
+                    best = Elimination(network, False, best.work - 1)
+                except OverBudget:
+                    pass
+        if best.slots > MOST_SLOTS:
+            raise OverBudget
+        return _flatten(network, best)
+
+
+def _flatten(network: Network, elimination: Elimination) -> Plan:
+    places: dict[int, tuple[int, int]] = {}
+    starts, indexes = [np.zeros(0, np.int32)], [np.zeros(0, np.int32)]
+    starts_at = indexes_at = 0
+    steps, terms = [], []
+    for recipe, inputs, base, _ in elimination.steps:
+        if id(recipe) not in places:
+            places[id(recipe)] = starts_at, indexes_at
+            starts.append(recipe.starts)
+            indexes.append(recipe.indexes.ravel())
+            starts_at, indexes_at = starts_at + recipe.starts.size, indexes_at + recipe.indexes.size
+        steps.append((len(recipe.starts) - 1, *places[id(recipe)], len(inputs), len(terms), base))
+        terms += inputs
+    return Plan(
+        steps=np.array(steps, np.int64).reshape(-1, 6),
+        terms=np.array(terms, np.int64).reshape(-1, 2),
+        starts=np.concatenate(starts),
+        indexes=np.concatenate(indexes),
+        constants=np.array(network.constants, np.float64),
+        roots=np.array([at for at, step in enumerate(elimination.steps) if step.is_root], np.int64),
+        columns=np.arange(network.inputs, dtype=np.int32),
+        decisions=network.decisions,
+        slots=elimination.slots,
+        work=elimination.work,
+        feasible=elimination.feasible,
+    )

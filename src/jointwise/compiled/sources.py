@@ -1,0 +1,29 @@
+"""How arrays of scores reach the kernel, which weighs them while they are in the cache."""
+
+from typing import NamedTuple
+
+from ..arrays import Floats, Ints
+
+# What the kernel does with a block of numbers x to get additive scores.
+ADDITIVE = 0  # x
+LOG = 1  # ln max(x, floor)
+LOGITS = 2  # x - ln sum(e^x)
+LINEAR = 3  # x * scale
+ENTROPY = 4  # x * scale / max(H(x), floor)
+
+PROBABILITY_FLOOR = 1e-12
+ENTROPY_FLOOR = 1e-6
+SUM_TOLERANCE = 0.01  # probabilities that sum further from 1 are flagged, for the caller to judge
+
+# The columns of the kernel's table of sources.
+ADDRESS, STRIDE, BLOCKS, LABELS, MODE, REPEATS = range(6)
+
+
+class Source(NamedTuple):
+    """Consecutive blocks of the score vector."""
+
+    values: Floats  # [example, block, label]; one row may stand for all examples
+    mode: int = ADDITIVE
+    scale: float = 1.0
+    codes: Ints | None = None  # the label of each column, if they are not in order
+    repeats: int = 1  # how many times each block enters the objective

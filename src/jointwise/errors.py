@@ -1,0 +1,55 @@
+"""The errors and the warning that jointwise raises, and helpers to word them."""
+
+import difflib
+from collections.abc import Iterable
+from itertools import islice
+
+_MOST_CANDIDATES = 20_000
+_MOST_LISTED = 8
+
+
+class JointwiseError(Exception):
+    """The base of every error that jointwise raises on purpose."""
+
+
+class SchemaError(JointwiseError, ValueError):
+    """The schema or one of its rules is malformed."""
+
+
+class InputError(JointwiseError, ValueError):
+    """Scores, gold labels or options are malformed, or do not fit the schema."""
+
+
+class TooLargeError(JointwiseError, ValueError):
+    """The problem is past a documented size limit."""
+
+
+class JointwiseWarning(UserWarning):
+    """Something is probably a mistake, though the answers are valid."""
+
+
+def listing(names: Iterable[object]) -> str:
+    """The first few names, quoted."""
+    shown = [repr(name) for name in islice(names, _MOST_LISTED + 1)]
+    return ", ".join(shown[:_MOST_LISTED]) + (", ..." if len(shown) > _MOST_LISTED else "")
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is not known, with the nearest name or else the choices."""
+    candidates = [str(candidate) for candidate in islice(known, _MOST_CANDIDATES)]
+    folded = {candidate.casefold(): candidate for candidate in candidates}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    start = f"unknown {what} {str(name)!r}"
+    if nearest:
+        return f"{start}; did you mean {folded[nearest[0]]!r}?"
+    return f"{start}; expected one of {listing(candidates)}" if candidates else start
+
+
+def first_repeat(names: Iterable[str]) -> str | None:
+    """The first name that occurs twice."""
+    seen: set[str] = set()
+    for name in names:
+        if name in seen:
+            return name
+        seen.add(name)
+    return None

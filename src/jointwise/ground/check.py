@@ -1,0 +1,138 @@
+"""Evaluate constraints on labels, for whole arrays of instances and examples at once."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ..arrays import Array, Bools, Ints, offsets, row_keys
+from .formula import Among, Constraint, Count, Formula, Graded, Is, Junction, Tree
+from .problem import Family, Problem, Template, per_template
+
+# Takes label codes [row, variable] and gives one value a row.
+Test: TypeAlias = Callable[[Ints], Array]
+
+_LARGEST_LOOKUP = 1 << 20
+
+
+def breaches(family: Family, codes: Ints) -> Array:
+    """How many times each member is broken, as [example, member], for `codes` [example, variable]."""
+    members, width = family.variables.shape
+    gathered = codes[:, family.variables].reshape(len(codes) * members, width)
+    return _template_test(family.template)(gathered).reshape(len(codes), members)
+
+
+def breaks_any(problem: Problem, codes: Ints) -> Bools:
+    """Whether each example's labels break some rule, hard or soft."""
+    broken = np.zeros(len(codes), bool)
+    for family in problem.families:
+        step = max(_LARGEST_LOOKUP // max(family.variables.size, 1), 1)
+        for start in range(0, len(codes), step):
+            broken[start : start + step] |= breaches(family, codes[start : start + step]).any(axis=1)
+    return broken
+
+
+@per_template
+def _template_test(template: Template) -> Test:
+    return breach_test(template.constraint, template.sizes)
+
+
+def breach_test(constraint: Constraint, sizes: Sequence[int]) -> Test:
+    """A test of how many times the constraint is broken: 0 or 1, unless it is graded."""
+    if not isinstance(constraint, Graded):
+        holds = truth_test(constraint, sizes)
+        return lambda codes: ~holds(codes)
+    applies, total, bound = truth_test(constraint.condition, sizes), _total(constraint.bound, sizes), constraint.bound
+    return lambda codes: applies(codes) * shortfall(bound, total(codes))
+
+
+def shortfall(bound: Count, total: Array) -> Array:
+    """How far each total is outside the bounds."""
+    distance: Array = np.maximum(bound.low - total, 0) + np.maximum(total - bound.high, 0)
+    return distance
+
+
+def label_mask(literal: Is, size: int) -> Bools:
+    mask = np.full(size, not literal.positive)
+    mask[list(literal.labels)] = literal.positive
+    return mask
+
+
+def truth_test(formula: Formula, sizes: Sequence[int]) -> Test:
+    if isinstance(formula, bool):
+        return lambda codes: np.full(len(codes), formula)
+    if isinstance(formula, Is):
+        if sizes[formula.variable] > 64 and len(formula.labels) == 1:  # a mask for each of many labels would be huge
+            return lambda codes: (codes[:, formula.variable] == min(formula.labels)) == formula.positive
+        mask = label_mask(formula, sizes[formula.variable])
+        return lambda codes: mask[codes[:, formula.variable]]
+    if isinstance(formula, Junction):
+        parts = _side_by_side(formula.parts, sizes)
+        join = np.logical_and if formula.conjunction else np.logical_or
+        return lambda codes: join.reduce(parts(codes), axis=0)
+    if isinstance(formula, Count):
+        total = _total(formula, sizes)
+        return lambda codes: (shortfall(formula, total(codes)) == 0) == formula.positive
+    inside = _among_test(formula, sizes) if isinstance(formula, Among) else _tree_test(formula, sizes)
+    return inside if formula.positive else lambda codes: ~inside(codes)
+
+
+def _side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
+    """A test that gives [formula, row]. Plain literals, the usual terms of a wide count, take one lookup in all."""
+    literals = [formula for formula in formulas if isinstance(formula, Is)]
+    widths = np.array([sizes[literal.variable] for literal in literals], int)
+    if len(literals) == len(formulas) and widths.sum() <= 64 * len(formulas):
+        variables, starts = np.array([literal.variable for literal in literals], int), offsets(widths)[:-1, None]
+        masks = np.concatenate([label_mask(literal, sizes[literal.variable]) for literal in literals] or [[False]])
+        return lambda codes: masks[codes.T[variables] + starts]
+    tests = [truth_test(formula, sizes) for formula in formulas]
+    return lambda codes: np.array([test(codes) for test in tests])
+
+
+def _total(bound: Count, sizes: Sequence[int]) -> Test:
+    weights = np.array([weight for weight, _ in bound.terms], np.int64)
+    terms = _side_by_side([term for _, term in bound.terms], sizes)
+    return lambda codes: weights @ terms(codes)
+
+
+def _among_test(formula: Among, sizes: Sequence[int]) -> Test:
+    rows, variables = formula.rows, list(formula.variables)
+    grid = [sizes[variable] for variable in variables]
+    if math.prod(grid) <= min(_LARGEST_LOOKUP, 1024 * len(rows)):
+        allowed = np.zeros(grid, bool)
+        allowed[tuple(rows.T)] = True
+        return lambda codes: allowed[tuple(codes.T[variables])]
+
+    def search(codes: Ints) -> Array:
+        keys = row_keys(np.concatenate([rows, codes[:, variables]]))
+        return np.isin(keys[len(rows) :], keys[: len(rows)])
+
+    return search
+
+
+def _tree_test(tree: Tree, sizes: Sequence[int]) -> Test:
+    edges = _side_by_side(tree.edges, sizes)
+
+    def spans(codes: Ints) -> Array:
+        chosen = edges(codes).T
+        holds: Array = chosen.sum(axis=1) == tree.nodes - 1
+        for row in np.flatnonzero(holds):
+            holds[row] = _joins_all(tree, [tree.ends[edge] for edge in np.flatnonzero(chosen[row]).tolist()])
+        return holds
+
+    return spans
+
+
+def _joins_all(tree: Tree, ends: list[tuple[int, int]]) -> bool:
+    following: list[list[int]] = [[] for _ in range(tree.nodes)]
+    for start, end in ends:
+        following[start].append(end)
+        if not tree.directed:
+            following[end].append(start)
+    reached, frontier = {0}, [0]
+    while frontier:
+        new = set(following[frontier.pop()]) - reached
+        reached |= new
+        frontier += new
+    return len(reached) == tree.nodes

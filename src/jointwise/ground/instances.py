@@ -1,0 +1,126 @@
+"""Ground one rule or factor against a frame."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, JointwiseError, SchemaError, TooLargeError
+from ..language.syntax import shorten
+from ..schema.rules import FactorSpec, RuleSpec, bounds_of, checked_penalty
+from .formula import Constraint, Formula, Graded, conjuncts, junction, negate
+from .frame import Frame, Missing, OffTheEnd
+from .interpret import Evaluate, Interpreter, Loops, truth
+from .problem import GroundFactor
+from .sums import graded_bound
+
+
+class Instance(NamedTuple):
+    binding: int
+    constraints: list[Constraint]  # none if it holds whatever the labels are
+    penalty: float | None
+
+
+@contextmanager
+def _blaming(spec: RuleSpec | FactorSpec, frame: Frame) -> Iterator[None]:
+    """Name the rule, and where its loops stood, in any error."""
+    frame.bound, frame.repeats = {}, 1
+    try:
+        yield
+    except TooLargeError as error:
+        raise TooLargeError(f"{spec.origin} is too large to ground: {error}") from None
+    except (ValueError, TypeError, ArithmeticError) as error:
+        at = shorten(", ".join(f"{name} = {value!r}" for name, value in frame.bound.items()))
+        kind = InputError if spec.usage.facts else type(error) if isinstance(error, JointwiseError) else SchemaError
+        raise kind(f"{spec.origin}{f' at {at}' if at else ''}: {error}") from None
+
+
+class RuleGrounder:
+    def __init__(self, spec: RuleSpec, interpreter: Interpreter) -> None:
+        self.spec = spec
+        self.loops = Loops(interpreter, spec.loops)
+        self._condition = None if spec.condition is None else interpreter.closure(spec.condition)
+        self._parts = [interpreter.closure(part) for part in spec.parts]
+        self._penalty = None if spec.penalty is None else interpreter.closure(spec.penalty)
+        self._bounds = [
+            (bound.operator, interpreter.closure(bound.left), interpreter.closure(bound.right))
+            for bound in (bounds_of(spec.parts[0]) if spec.per_unit else ())
+        ]
+
+    def bindings(self, frame: Frame) -> list[tuple[object, ...]]:
+        with _blaming(self.spec, frame):
+            return self.loops.bindings(frame)
+
+    def instances(self, frame: Frame, bindings: list[tuple[object, ...]]) -> Iterator[Instance]:
+        """The instances that missing decisions do not drop."""
+        with _blaming(self.spec, frame):
+            frame.repeats = len(bindings)
+            for number, binding in enumerate(bindings):
+                self.loops.bind(frame, binding)
+                frame.instance = number
+                try:
+                    condition = True if self._condition is None else truth(self._condition(frame))
+                    constraints = self._constraints(frame, condition) if condition is not False else []
+                    penalty = checked_penalty(self._penalty(frame)) if self._penalty and constraints else None
+                except Missing:
+                    continue
+                yield Instance(number, constraints, penalty)
+
+    def _constraints(self, frame: Frame, condition: Formula) -> list[Constraint]:
+        parts = [part for evaluate in self._parts if (part := self._part(frame, evaluate)) is not None]
+        if not parts:
+            raise Missing
+        if self._bounds and parts != [True]:
+            try:
+                return [Graded(condition, graded_bound(op, a(frame), b(frame))) for op, a, b in self._bounds]
+            except Missing:  # `missing: fail`, where there is no count to measure: it is broken once
+                pass
+        formula = junction([negate(condition), junction(parts, True)], False)
+        if formula is True:
+            return []
+        return [formula] if self._penalty else list(conjuncts(formula))
+
+    def _part(self, frame: Frame, evaluate: Evaluate) -> Formula | None:
+        try:
+            return truth(evaluate(frame))
+        except Missing as missing:
+            if self.spec.missing == "error":
+                name, indices = missing.args
+                raise InputError(f"{name}{indices} is missing, and the rule says `missing: error`") from None
+            return False if self.spec.missing == "fail" else None
+
+
+class FactorGrounder:
+    def __init__(self, spec: FactorSpec, interpreter: Interpreter) -> None:
+        self._spec = spec
+        self._loops = Loops(interpreter, spec.loops)
+        self._cells = [interpreter.closure(cell) for cell in spec.cells]
+
+    def ground(self, frame: Frame, shared: bool) -> GroundFactor:
+        spec = self._spec
+        scopes, positions, expected = [], [], 0
+        with _blaming(spec, frame):
+            for binding in self._loops.bindings(frame):
+                self._loops.bind(frame, binding)
+                try:
+                    variables = [self._variable(frame, cell) for cell in self._cells]
+                except OffTheEnd:
+                    continue
+                if None not in variables:
+                    scopes.append(variables)
+                    positions.append(expected)
+                expected += 1
+        decisions = [frame.specs[cell.decision] for cell in spec.cells]
+        sizes = tuple(2 if each.multi_label else len(frame.layouts[each.name].labels) for each in decisions)
+        variables_array = np.array(scopes, np.int64).reshape(len(scopes), len(sizes))
+        return GroundFactor(spec.name, spec.origin, sizes, variables_array, np.array(positions, int), expected, shared)
+
+    @staticmethod
+    def _variable(frame: Frame, cell: Evaluate) -> int | None:
+        try:
+            return int(cell(frame).variable)
+        except OffTheEnd:
+            raise
+        except Missing:
+            return None

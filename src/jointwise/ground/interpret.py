@@ -1,0 +1,275 @@
+"""Turn the rule language's tree into closures that, given a frame, yield plain values or formulas."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ..errors import InputError, SchemaError, unknown
+from ..language import tree
+from ..language.vocabulary import DecisionSpec
+from . import labels, structures
+from .formula import YES, Among, Count, Formula, Is, Junction, Tree, junction, negate
+from .frame import Frame, Missing, Ref
+from .plain import FUNCTIONS, collection, item
+from .sums import Sum, compare
+
+Evaluate: TypeAlias = Callable[[Frame], Any]
+Binding: TypeAlias = tuple[Any, ...]
+
+_FORMULAS = {bool, Is, Among, Junction, Count, Tree}
+_LONG = 16  # a written-out list longer than this counts against the budget
+
+
+def truth(value: Any) -> Formula:
+    """A formula as it is, and a plain value as true or false."""
+    formula: Formula = value if type(value) in _FORMULAS else bool(value)
+    return formula
+
+
+class Loops:
+    """The loops of a rule, a factor or a generator."""
+
+    def __init__(self, interpreter: "Interpreter", loops: Sequence[tree.Loop]) -> None:
+        self.names = tuple(name for loop in loops for name in loop.names)
+        self._loops = [
+            (loop.names, interpreter.closure(loop.source), [interpreter.closure(test) for test in loop.filters])
+            for loop in loops
+        ]
+
+    def bindings(self, frame: Frame) -> list[Binding]:
+        """The values of the loop variables that pass the filters, in order."""
+        rows: list[Binding] = [()]
+        for names, source, filters in self._loops:
+            longer = []
+            for row in rows:
+                self.bind(frame, row)
+                try:
+                    values = collection(source(frame))
+                except Missing:
+                    continue
+                frame.spend(0, len(values), len(rows))
+                tails = [(value,) for value in values] if len(names) == 1 else [_unpack(v, names) for v in values]
+                for test in filters:
+                    tails = [tail for tail in tails if _passes(frame, names, tail, test)]
+                frame.spend(len(tails))
+                longer += [row + tail for tail in tails]
+            rows = longer
+        return rows
+
+    def bind(self, frame: Frame, binding: Binding) -> None:
+        frame.bound.update(zip(self.names, binding, strict=False))
+
+
+def _unpack(value: Any, names: tuple[str, ...]) -> Binding:
+    if not isinstance(value, tuple | list) or len(value) != len(names):
+        raise SchemaError(f"cannot unpack {value!r} into {', '.join(names)}")
+    return tuple(value)
+
+
+def _passes(frame: Frame, names: tuple[str, ...], values: Binding, test: Evaluate) -> bool:
+    frame.bound.update(zip(names, values, strict=False))
+    try:
+        return bool(test(frame))
+    except Missing:
+        return False
+
+
+def _or_none(evaluate: Evaluate, frame: Frame, convert: Callable[[Any], Any]) -> Any:
+    try:
+        return convert(evaluate(frame))
+    except Missing:
+        return None
+
+
+class Interpreter:
+    def __init__(self, decisions: Mapping[str, DecisionSpec]) -> None:
+        self._decisions = decisions
+
+    def closure(self, node: tree.Node) -> Evaluate:
+        match node:
+            case tree.Constant(value):
+                return lambda frame: value
+            case tree.Variable(name):
+                return lambda frame: frame.bound[name]
+            case tree.Axis(name):
+                return lambda frame: range(frame.axes[name])
+            case tree.Fact(name):
+                return lambda frame: _fact(frame, name)
+            case tree.Labels(decision):
+                return lambda frame: frame.layouts[decision].labels
+            case tree.Item():
+                container, key = self.closure(node.container), self.closure(node.key)
+                return lambda frame: item(container(frame), key(frame))
+            case tree.Call():
+                return self._call(node)
+            case tree.Choice():
+                test, yes, no = map(self.closure, (node.test, node.when_true, node.when_false))
+                return lambda frame: yes(frame) if test(frame) else no(frame)
+            case tree.Cell():
+                return self._cell(node)
+            case tree.Group():
+                items = self._all(node.items)
+                return lambda frame: tuple(items(frame))
+            case tree.Generator():
+                elements = self._generated(node, lambda evaluate, frame: evaluate(frame))
+                return lambda frame: elements(frame)[1]
+            case tree.Invariant():
+                return self._invariant(self.closure(node.value))
+            case tree.Not():
+                operand = self.closure(node.operand)
+                return lambda frame: negate(truth(operand(frame)))
+            case tree.Connective():
+                return self._connective(node)
+            case tree.Equal():
+                left, right = self.closure(node.left), self.closure(node.right)
+                return lambda frame: labels.equal(frame, left(frame), right(frame))
+            case tree.Member():
+                element, options = self.closure(node.element), self.closure(node.collection)
+                memo_key = options if isinstance(node.collection, tree.Invariant) else None
+                return lambda frame: labels.member(frame, element(frame), options(frame), memo_key)
+            case tree.Comparison(operator):
+                left, right = self.closure(node.left), self.closure(node.right)
+                return lambda frame: compare(operator, left(frame), right(frame))
+            case tree.WeightedSum():
+                weights, terms = (self._all(side) for side in zip(*node.terms, strict=True))
+                return lambda frame: Sum(zip(weights(frame), terms(frame), strict=True))
+            case tree.Aggregate():
+                return self._aggregate(node)
+            case tree.Structure():
+                return self._structure(node)
+
+    def _all(self, nodes: Sequence[tree.Node]) -> Callable[[Frame], list[Any]]:
+        closures = [self.closure(node) for node in nodes]
+
+        def evaluate(frame: Frame) -> list[Any]:
+            if len(closures) > _LONG:
+                frame.spend(len(closures))
+            return [closure(frame) for closure in closures]
+
+        return evaluate
+
+    def _call(self, node: tree.Call) -> Evaluate:
+        if node.function in ("and", "or"):
+            operands, conjunction = list(map(self.closure, node.arguments)), node.function == "and"
+
+            def first_deciding(frame: Frame) -> object:
+                for operand in operands:
+                    if bool(value := operand(frame)) != conjunction:
+                        break
+                return value
+
+            return first_deciding
+        function = FUNCTIONS[node.function]
+        if node.function in ("all", "any", "sum") and isinstance(node.arguments[0], tree.Generator | tree.Group):
+            terms = self._terms(node.arguments[0], lambda value: value)
+            return lambda frame: function([term for term in terms(frame)[1] if term is not None])
+        if len(node.arguments) == 2:
+            left, right = map(self.closure, node.arguments)
+            return lambda frame: function(left(frame), right(frame))
+        arguments = self._all(node.arguments)
+        return lambda frame: function(*arguments(frame))
+
+    def _cell(self, node: tree.Cell) -> Evaluate:
+        spec, indices = self._decisions[node.decision], self._all(node.indices)
+        if spec.multi_label:
+            return lambda frame: Is(frame.variable(spec, indices(frame)), YES)
+        return lambda frame: Ref(spec.name, frame.variable(spec, indices(frame)))
+
+    def _invariant(self, evaluate: Evaluate) -> Evaluate:
+        def once(frame: Frame) -> object:
+            if evaluate not in frame.memo:
+                repeats, frame.repeats = frame.repeats, 1
+                try:
+                    frame.memo[evaluate] = evaluate(frame)
+                finally:
+                    frame.repeats = repeats
+            return frame.memo[evaluate]
+
+        return once
+
+    def _connective(self, node: tree.Connective) -> Evaluate:
+        operands, conjunction = list(map(self.closure, node.operands)), node.conjunction
+
+        def evaluate(frame: Frame) -> Formula:
+            if len(operands) > _LONG:
+                frame.spend(len(operands))
+            parts: list[Formula] = []
+            decided = False
+            for operand in operands:
+                # A decided result still counts as missing if a later operand names a missing decision. But that
+                # operand's faults are guarded, as in `r.parent != "" and topic[r.parent]`.
+                try:
+                    parts.append(truth(operand(frame)))
+                except (SchemaError, TypeError):
+                    if not decided:
+                        raise
+                decided = decided or parts[-1] is (not conjunction)
+            return junction(parts, conjunction)
+
+        return evaluate
+
+    def _generated(
+        self, node: tree.Generator, take: Callable[[Evaluate, Frame], Any]
+    ) -> Callable[[Frame], tuple[list[Binding], list[Any]]]:
+        loops, element = Loops(self, node.loops), self.closure(node.element)
+
+        def evaluate(frame: Frame) -> tuple[list[Binding], list[Any]]:
+            bindings, repeats, values = loops.bindings(frame), frame.repeats, []
+            frame.repeats *= len(bindings)
+            try:
+                for binding in bindings:
+                    loops.bind(frame, binding)
+                    values.append(take(element, frame))
+            finally:
+                frame.repeats = repeats
+            return bindings, values
+
+        return evaluate
+
+    def _terms(
+        self, node: tree.Node, convert: Callable[[Any], Any]
+    ) -> Callable[[Frame], tuple[list[Binding], list[Any]]]:
+        """The bindings and terms of a list or generator, with None for each term that names a missing decision."""
+        if isinstance(node, tree.Generator):
+            return self._generated(node, lambda evaluate, frame: _or_none(evaluate, frame, convert))
+        assert isinstance(node, tree.Group)
+        items = list(map(self.closure, node.items))
+
+        def evaluate(frame: Frame) -> tuple[list[Binding], list[Any]]:
+            frame.spend(len(items))
+            return [], [_or_none(term, frame, convert) for term in items]
+
+        return evaluate
+
+    def _aggregate(self, node: tree.Aggregate) -> Evaluate:
+        if node.function == "sum":
+            addends = self._terms(node.terms, lambda value: value)
+            return lambda frame: Sum([(1, term) for term in addends(frame)[1] if term is not None])
+        terms, conjunction = self._terms(node.terms, truth), node.function == "all"
+        return lambda frame: junction([term for term in terms(frame)[1] if term is not None], conjunction)
+
+    def _structure(self, node: tree.Structure) -> Evaluate:
+        function = node.function
+        terms = self._terms(node.terms, (lambda cell: cell) if function in ("all_different", "bio", "bioes") else truth)
+        options = {name: self.closure(option) for name, option in node.options}
+
+        def evaluate(frame: Frame) -> Formula:
+            chosen = {name: option(frame) for name, option in options.items()}
+            ends, found = terms(frame)
+            match function:
+                case "all_different":
+                    return structures.all_different(frame, found, **chosen)
+                case "in_every_window":
+                    return structures.in_every_window(frame, found, **chosen)
+                case "spanning_tree":
+                    return structures.spanning_tree(ends, found)
+                case "dependency_tree":
+                    return structures.dependency_tree(ends, found, **chosen)
+            return structures.tagged(frame, function, found)
+
+        return evaluate
+
+
+def _fact(frame: Frame, name: str) -> object:
+    if name not in frame.given:
+        raise InputError(unknown("fact", name, frame.given) + " (it is missing from `given`)")
+    return frame.given[name]

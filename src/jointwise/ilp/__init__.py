@@ -1,0 +1,1 @@
+"""The integer program: the exact engine for problems that are too entangled to compile."""

@@ -1,0 +1,59 @@
+"""Data frames as arrays with named columns, their rows joined by id."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..errors import InputError, first_repeat
+from ..schema.model import Model
+from .batch import as_scores
+
+
+class Named(NamedTuple):
+    values: Floats
+    labels: list[Any]
+
+
+def join_order(ids: Sequence[Any], source: str, wanted: Sequence[Any], wanted_source: str) -> Ints | None:
+    """The row of `ids` for each of the distinct `wanted` ids; None if they are already in that order."""
+    if ids == wanted:
+        return None
+    rows = {each: row for row, each in enumerate(ids)}
+    if len(rows) < len(ids):
+        refuse_repeats(ids, source)
+    for row, each in enumerate(wanted):
+        if each not in rows:
+            raise InputError(f"{source} has no row for the id {each!r}, which is in row {row + 1} of {wanted_source}")
+    if len(ids) > len(wanted):
+        row = min(rows[each] for each in rows.keys() - set(wanted))
+        raise InputError(f"{wanted_source} has no row for the id {ids[row]!r}, which is in row {row + 1} of {source}")
+    return np.array([rows[each] for each in wanted], int)
+
+
+def refuse_repeats(ids: Sequence[Any], source: str) -> None:
+    if len(set(ids)) < len(ids):
+        repeated = first_repeat(ids)
+        first, second, *_ = (row for row, each in enumerate(ids, 1) if each == repeated)
+        raise InputError(f"{source}: the id {repeated!r} is in both row {first} and row {second}")
+
+
+def read_frames(model: Model, scores: Mapping[str, Any]) -> dict[str, Named]:
+    """The decisions given as frames. Rows follow the first one's `id` column or, failing that, its index."""
+    frames = {name: scores[name] for name in model.decisions if hasattr(scores[name], "columns")}
+    has_ids = {name: "id" in list(frame.columns) and "id" not in model.decisions[name].codes for name, frame in frames.items()}
+    named = {}
+    first: tuple[list[Any], str] | None = None
+    for name, frame in frames.items():
+        labels = [column for column in frame.columns if column != "id" or not has_ids[name]]
+        values = as_scores((frame[labels] if has_ids[name] else frame).to_numpy(), f"the data frame of {name}")
+        ids = frame["id"] if all(has_ids.values()) else getattr(frame, "index", None)
+        if ids is not None and len(frames) > 1:
+            these = np.asarray(ids).tolist(), f"the {'data frame' if all(has_ids.values()) else 'index'} of {name}"
+            first = first or these
+            if these[0] != first[0]:
+                refuse_repeats(*first)
+                values = values[join_order(*these, *first)]
+        named[name] = Named(values, labels)
+    return named

@@ -1,0 +1,77 @@
+"""Code the labels that are known for a group's examples: gold, or pins."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Ints
+from ..errors import InputError, unknown
+from ..ground.problem import Layout, Problem
+from .batch import Group, Locate
+
+UNLABELLED, NOT_A_LABEL = -1, -2
+_TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
+
+
+def code_known(problem: Problem, group: Group, known: Mapping[str, Sequence[Any]], locate: Locate, strict: bool) -> Ints:
+    """Codes as [example, variable]. A label that the decision lacks is an error if `strict`, else NOT_A_LABEL."""
+    codes = np.full((len(group.rows), len(problem.sizes)), UNLABELLED, np.int32)
+    for name, entries in known.items():
+        layout = problem.layouts[name]
+        lookup = {label: code for code, label in enumerate(layout.labels)}
+        for member, row in enumerate(group.rows.tolist()):
+            if name in group.labels:
+                lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
+            try:
+                cells = _cells(name, layout, entries[row], lookup, strict)
+            except InputError as error:
+                raise InputError(f"{locate('', row)}: {'pins' if strict else 'gold'}: {error}") from None
+            codes[member, layout.variables.start : layout.variables.stop] = (
+                cells if layout.present is None else np.array(cells)[layout.present]
+            )
+    return codes
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value)) or str(value) in ("", "<NA>")
+
+
+def _cells(name: str, layout: Layout, entry: Any, lookup: Mapping[str, int], strict: bool) -> list[int]:
+    cells = [entry]
+    for size in layout.grid[: -1 if layout.multi_label else None]:
+        cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
+    if layout.multi_label:
+        return [code for cell in cells for code in _truths(name, cell, lookup, strict)]
+    codes = []
+    for cell in cells:
+        if isinstance(cell, list | tuple | dict):
+            raise InputError(f"{name} takes one label here, not {cell!r}")
+        codes.append(UNLABELLED if _is_blank(cell) else lookup.get(str(cell), NOT_A_LABEL))
+        if strict and codes[-1] == NOT_A_LABEL:
+            raise InputError(unknown(f"{name} label", cell, lookup))
+    return codes
+
+
+def _padded(name: str, cell: Any, size: int) -> list[Any]:
+    """The first `size` entries: arrays are padded past an example's end, and a short list leaves the rest unknown."""
+    if cell is not None and not isinstance(cell, list | tuple | np.ndarray):
+        raise InputError(f"{name} takes a list here, not {cell!r}")
+    entries = [] if cell is None else list(cell[:size])
+    return entries + [None] * (size - len(entries))
+
+
+def _truths(name: str, cell: Any, lookup: Mapping[str, int], strict: bool) -> list[int]:
+    if isinstance(cell, Mapping):
+        by_label = {str(label): value for label, value in cell.items()}
+        for label in by_label.keys() - lookup.keys() if strict else ():
+            raise InputError(unknown(f"{name} label", label, lookup))
+        values = [by_label.get(label) for label in lookup]
+    else:
+        values = _padded(name, cell, len(lookup))
+    for value in values:
+        if not _is_blank(value) and str(value).lower() not in _TRUTH:
+            raise InputError(f"a label of {name} is true or false, not {value!r}")
+    return [UNLABELLED if _is_blank(value) else _TRUTH[str(value).lower()] for value in values]

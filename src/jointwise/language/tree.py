@@ -1,0 +1,182 @@
+"""The checked form of an expression. Names are resolved and long chains are flat."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeAlias
+
+
+class Kind(Enum):
+    """What an expression stands for. The values are the words that messages use."""
+
+    VALUE = "a plain value"  # known before decoding, as it reads no decision
+    LABEL = "a decision"
+    CONDITION = "a condition"
+    COUNT = "a count"
+    GROUP = "a list of decisions"
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: object
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+
+
+@dataclass(frozen=True)
+class Fact:
+    """`given.name`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`labels(decision)`, for labels that differ by example."""
+
+    decision: str
+
+
+@dataclass(frozen=True)
+class Item:
+    """A column of a table row, or an element of a list or mapping."""
+
+    container: "Node"
+    key: "Node"
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or an operator, on plain values."""
+
+    function: str
+    arguments: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    test: "Node"
+    when_true: "Node"
+    when_false: "Node"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One decision of one example. The last index of a multi-label decision is the label."""
+
+    decision: str
+    indices: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Group:
+    items: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    names: tuple[str, ...]
+    source: "Node"
+    filters: tuple["Node", ...] = ()
+
+
+@dataclass(frozen=True)
+class Generator:
+    element: "Node"
+    loops: tuple[Loop, ...]
+
+
+@dataclass(frozen=True)
+class Invariant:
+    """A plain value that reads no loop variable, so one evaluation serves every instance."""
+
+    value: "Node"
+
+
+@dataclass(frozen=True)
+class Not:
+    operand: "Node"
+
+
+@dataclass(frozen=True)
+class Connective:
+    conjunction: bool
+    operands: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Equal:
+    """Equality of labels, or of tuples of them."""
+
+    left: "Node"
+    right: "Node"
+
+
+@dataclass(frozen=True)
+class Member:
+    element: "Node"
+    collection: "Node"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A comparison of counts."""
+
+    operator: str
+    left: "Node"
+    right: "Node"
+
+
+@dataclass(frozen=True)
+class WeightedSum:
+    """Pairs of a plain weight and a term."""
+
+    terms: tuple[tuple["Node", "Node"], ...]
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """`all`, `any` or `sum`."""
+
+    function: str
+    terms: "Node"
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A built-in such as `bio` or `spanning_tree`."""
+
+    function: str
+    terms: "Node"
+    options: tuple[tuple[str, "Node"], ...]
+
+
+Node: TypeAlias = (
+    Constant
+    | Variable
+    | Axis
+    | Fact
+    | Labels
+    | Item
+    | Call
+    | Choice
+    | Cell
+    | Group
+    | Generator
+    | Invariant
+    | Not
+    | Connective
+    | Equal
+    | Member
+    | Comparison
+    | WeightedSum
+    | Aggregate
+    | Structure
+)

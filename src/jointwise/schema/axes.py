@@ -1,0 +1,56 @@
+"""Axes, whose sizes are free, fixed or tied to another axis."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from ..errors import InputError, SchemaError, unknown
+from .document import within
+from .values import text
+
+_TIE = re.compile(r"(.+?)(?:\s*([+-])\s*(\d{1,9}))?")
+
+
+class _Size(NamedTuple):
+    base: str | None  # a free axis, or None for a fixed size
+    offset: int
+
+
+class Axes:
+    def __init__(self, used: Iterable[str], declared: Mapping[object, object]) -> None:
+        ties = {str(name): tie for name, tie in declared.items()}
+        self.names = tuple(dict.fromkeys([*used, *ties]))
+        self._sizes = {}
+        for name in self.names:
+            with within(f"axis {name!r}", ties.get(name)):
+                self._sizes[name] = self._resolve(name, ties)
+        self.free = tuple(name for name in self.names if name not in ties)
+
+    def _resolve(self, name: str, ties: Mapping[str, object]) -> _Size:
+        offset = 0
+        for _ in range(len(ties) + 1):
+            if name not in ties:
+                return _Size(name, offset)
+            tie = text(ties[name], "the size").strip()
+            if tie.isdecimal() and len(tie) < 10:
+                return _Size(None, offset + int(tie))
+            match = _TIE.fullmatch(tie)
+            if not match or match[1] not in self.names:
+                problem = unknown("axis", match[1] if match else tie, self.names)
+                raise SchemaError(f"{problem} (a size is a number, an axis, or an axis plus or minus a number)")
+            name, offset = match[1], offset + (int(match[2] + match[3]) if match[2] else 0)
+        raise SchemaError("its size is tied to itself")
+
+    def fit(self, seen: Iterable[tuple[str, int, str]], unseen: Mapping[str, int] | None = None) -> dict[str, int]:
+        """Every axis's size, from triples of an axis, its size and its source. The rest are `unseen`, or empty."""
+        bases: dict[str | None, tuple[int, str]] = {None: (0, "the schema")}
+        for axis, size, source in seen:
+            base, offset = self._sizes[axis]
+            known, witness = bases.setdefault(base, (size - offset, source))
+            if known + offset != size or known < 0:
+                wanted = f"{witness} makes it {known + offset}" if known >= 0 else f"it is at least {offset}"
+                raise InputError(f"{source} has {size} along the axis {axis!r}, but {wanted}")
+        return {
+            axis: unseen[axis] if unseen and base not in bases else max(bases.get(base, (0,))[0] + offset, 0)
+            for axis, (base, offset) in self._sizes.items()
+        }

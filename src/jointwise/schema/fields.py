@@ -1,0 +1,73 @@
+"""The parts of a schema as users write them in Python. Each mirrors the keys of the file format."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Literal, TypeAlias
+
+# A CSV, TSV or Parquet file; rows as mappings; or columns by name, as a mapping or a data frame.
+TableSource: TypeAlias = str | PathLike[str] | Sequence[Mapping[str, object]] | Mapping[str, Iterable[object]] | Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """What one model decides.
+
+    labels: a list, `{"column": "table.column"}` or `"per-example"`.
+    over: the axes along which the decision repeats within an example.
+    kind: `"multi-label"` makes every label its own yes/no decision.
+    input: what the model's numbers are. It is never guessed.
+    """
+
+    labels: Iterable[object] | Mapping[str, str] | Literal["per-example"]
+    over: Sequence[str] = ()
+    kind: Literal["one-of", "multi-label"] = "one-of"
+    input: Literal["probabilities", "logits", "scores"] = "probabilities"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hierarchy:
+    """One decision a level, and the rules between them. Give either `edges` or `tree`.
+
+    edges: a table with the columns `parent`, `child` and optionally `level`.
+    tree: a nested mapping, with lists or None at its leaves.
+    levels: the decisions' names, from the top (default: level1, level2, ...).
+    stop: whether the none label may come under any label, or only under a childless one.
+    none: the text of the none label.
+    input: what the numbers of every level are.
+    """
+
+    edges: TableSource | None = None
+    tree: Mapping[Any, Any] | None = None
+    levels: Sequence[str] | None = None
+    stop: Literal["leaf", "anywhere"] = "leaf"
+    none: str = "None"
+    input: Literal["probabilities", "logits", "scores"] = "probabilities"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """For each binding of `for_` that passes `where`: if `if_` holds, `then` must.
+
+    missing: what a part of `then` counts as when it names a missing decision.
+    penalty: makes the rule soft, at this cost (a number or an expression) for each broken instance.
+    per: `"unit"` charges the penalty for each unit by which a count misses its bound.
+    """
+
+    then: str
+    name: str | None = None
+    if_: str | None = None
+    for_: str | None = None
+    where: str | None = None
+    missing: Literal["skip", "fail", "error"] = "skip"
+    penalty: float | str | None = None
+    per: Literal["instance", "unit"] = "instance"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Factor:
+    """Additive scores on tuples of labels, such as the transitions `between="y[t], y[t + 1]"`."""
+
+    between: str | Sequence[str]
+    for_: str | None = None
+    where: str | None = None

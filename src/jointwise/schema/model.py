@@ -1,0 +1,143 @@
+"""A whole schema, checked and resolved: what every later layer reads."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..errors import SchemaError, unknown
+from ..language.syntax import shorten
+from ..language.vocabulary import DecisionSpec, Table, Vocabulary
+from .axes import Axes
+from .document import Located, line_of, place, within
+from .fields import Decision, Factor, Hierarchy, Rule
+from .hierarchy import INPUTS, Link, expand
+from .rules import FactorSpec, RuleSpec, parse_factor, parse_rule
+from .tables import load_table
+from .values import as_part, choice, distinct_names, known_keys, listed, mapping, text
+
+VERSION = "1"
+_KEYS = ("version", "decisions", "hierarchy", "axes", "tables", "rules", "factors")
+# Names that the rule language and the columns of the output already use.
+_RESERVED = ("given", "id", "status", "objective")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    decisions: dict[str, DecisionSpec]
+    axes: Axes
+    links: tuple[Link, ...]
+    rules: tuple[RuleSpec, ...]
+    factors: dict[str, FactorSpec]
+    files: tuple[Path, ...]  # everything that was read to build it
+
+    @property
+    def parts(self) -> list[RuleSpec | FactorSpec]:
+        return [*self.rules, *self.factors.values()]
+
+    @cached_property
+    def facts(self) -> list[str]:
+        """The names in `given` that some rule or factor reads."""
+        return sorted({fact for part in self.parts for fact in part.usage.facts})
+
+
+def build_model(document: object, folder: Path, path: Path | None) -> Model:
+    """Check a schema given as the keys of the file format. Typed parts may stand in for their mappings."""
+    try:
+        return _build(known_keys(document, "a schema", _KEYS), folder, path)
+    except SchemaError as error:
+        raise SchemaError(f"{place(path, getattr(error, 'line', 0))}{error}") from None
+
+
+def _build(keys: Mapping[str, Any], folder: Path, path: Path | None) -> Model:
+    if "version" not in keys and path:
+        raise SchemaError(f"the schema needs `version: {VERSION}`")
+    if str(version := keys.get("version", VERSION)) != VERSION:
+        raise Located(f"this release reads schema version {VERSION}, not {version}", line_of(version))
+    files = [path] if path else []
+    tables = {}
+    for name, source in mapping(keys.get("tables"), "`tables`").items():
+        with within(f"table {str(name)!r}", name):
+            tables[str(name)] = load_table(source, folder, files)
+
+    specs: list[DecisionSpec] = []
+    links: list[Link] = []
+    for key, value in keys.items():  # decisions keep the order of the file
+        if key == "hierarchy":
+            with within("hierarchy", value):
+                levels, links = expand(as_part(Hierarchy, value), tables, folder, files)
+            specs += levels
+        elif key == "decisions":
+            for name, entry in mapping(value, "`decisions`").items():
+                with within(f"decision {str(name)!r}", name):
+                    specs.append(_decision(text(name, "its name"), as_part(Decision, entry), tables))
+    if not specs:
+        raise SchemaError("the schema needs `decisions` or a `hierarchy`")
+    axes = Axes((axis for spec in specs for axis in spec.axes), mapping(keys.get("axes"), "`axes`"))
+    factor_entries = mapping(keys.get("factors"), "`factors`")
+    decision_names = [spec.name for spec in specs]
+    _check_names({"a decision": decision_names, "an axis": axes.names, "a table": tables})
+    _check_names({"a decision": decision_names, "a factor": map(str, factor_entries)})
+
+    vocabulary = Vocabulary(dict(zip(decision_names, specs, strict=True)), axes.names, tables)
+    factors = {}
+    for name, entry in factor_entries.items():
+        with within(f"factor {str(name)!r}", name):
+            factors[str(name)] = parse_factor(str(name), as_part(Factor, entry), vocabulary, path)
+    rules = _rules(listed(keys.get("rules"), "`rules`"), vocabulary, path)
+    return Model(dict(vocabulary.decisions), axes, tuple(links), rules, factors, tuple(files))
+
+
+def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> DecisionSpec:
+    over = [decision.over] if isinstance(decision.over, str) else listed(decision.over, "`over`")
+    return DecisionSpec(
+        name,
+        _labels(decision.labels, tables),
+        tuple(text(axis, "an axis") for axis in over),
+        choice(decision.kind, "kind", ("one-of", "multi-label")) == "multi-label",
+        choice(decision.input, "input", INPUTS),
+    )
+
+
+def _labels(source: object, tables: Mapping[str, Table]) -> tuple[str, ...] | None:
+    if isinstance(source, str):
+        if source != "per-example":
+            raise Located("`labels` is a list in brackets, {column: table.column} or per-example", line_of(source))
+        return None
+    if isinstance(source, Mapping):
+        reference = known_keys(source, "`labels`", ("column",)).get("column", "")
+        table, _, column = text(reference, "`column`").partition(".")
+        if table not in tables:
+            raise Located(unknown("table", table, tables), line_of(reference))
+        if column not in tables[table].columns:
+            raise Located(unknown(f"{table} column", column, tables[table].columns), line_of(reference))
+        labels = tuple(dict.fromkeys(row[column] for row in tables[table].rows if row[column]))
+    else:
+        labels = distinct_names(source, "`labels`")
+    if not labels:
+        raise SchemaError("it has no labels")
+    return labels
+
+
+def _check_names(names_by_role: Mapping[str, Iterable[str]]) -> None:
+    roles: dict[str, str] = {}
+    for role, names in names_by_role.items():
+        for name in names:
+            if name in (_RESERVED if role == "a decision" else ("given",)):
+                raise SchemaError(f"{role} cannot be called {name!r}: the name is reserved")
+            if name in roles:
+                raise SchemaError(f"{name!r} names both {roles[name]} and {role}")
+            roles[name] = role
+
+
+def _rules(entries: list[Any], vocabulary: Vocabulary, path: Path | None) -> tuple[RuleSpec, ...]:
+    rules = []
+    for number, entry in enumerate(entries, 1):
+        named = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
+        with within(f"rule {str(named)!r}" if named else f"rule {number}", entry):
+            rule = as_part(Rule, {"then": entry} if isinstance(entry, str) else entry)
+            wording = f"if {rule.if_} then {rule.then}" if rule.if_ is not None else str(rule.then)
+            name = shorten(" ".join(wording.split())) if rule.name is None else text(rule.name, "`name`")
+            rules.append(parse_rule(name, rule, vocabulary, path))
+    return tuple(rules)

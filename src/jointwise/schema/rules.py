@@ -1,0 +1,121 @@
+"""Parse the fields of rules and factors."""
+
+import ast
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from ..errors import SchemaError
+from ..language import tree
+from ..language.parser import Parser
+from ..language.syntax import parse_expression, quote
+from ..language.vocabulary import Usage, Vocabulary
+from .document import line_of, place, within
+from .fields import Factor, Rule
+from .values import choice, text
+
+Parsed = TypeVar("Parsed")
+
+
+@dataclass(frozen=True, eq=False)
+class RuleSpec:
+    name: str
+    origin: str  # how a message names the rule
+    loops: tuple[tree.Loop, ...]
+    condition: tree.Node | None
+    parts: tuple[tree.Node, ...]  # of `then`, split at its top-level `and`
+    missing: str
+    penalty: tree.Node | None
+    per_unit: bool
+    usage: Usage
+
+
+@dataclass(frozen=True, eq=False)
+class FactorSpec:
+    name: str
+    origin: str
+    loops: tuple[tree.Loop, ...]
+    cells: tuple[tree.Cell, ...]
+    usage: Usage
+
+
+def parse_rule(name: str, rule: Rule, vocabulary: Vocabulary, path: Path | None) -> RuleSpec:
+    parser = Parser(vocabulary)
+    loops = _loops(parser, rule)
+    condition = None if rule.if_ is None else _field("if", rule.if_, parser.condition).node
+    parts = _field("then", rule.then, lambda then: tuple(parser.condition(part).node for part in _and_parts(then)))
+    penalty = None if rule.penalty is None else _field("penalty", rule.penalty, lambda cost: _penalty(parser, cost))
+    per_unit = choice(rule.per, "per", ("instance", "unit")) == "unit"
+    if per_unit and (penalty is None or len(parts) > 1 or not bounds_of(parts[0])):
+        raise SchemaError("`per: unit` needs a `penalty`, and a `then` that bounds a count, as in sum(...) <= 2")
+    missing = choice(rule.missing, "missing", ("skip", "fail", "error"))
+    origin = f"{place(path, line_of(rule.then))}rule {name!r}"
+    return RuleSpec(name, origin, loops, condition, parts, missing, penalty, per_unit, parser.scope.usage)
+
+
+def parse_factor(name: str, factor: Factor, vocabulary: Vocabulary, path: Path | None) -> FactorSpec:
+    parser = Parser(vocabulary)
+    loops = _loops(parser, factor)
+
+    def cells(node: ast.expr) -> list[tree.Cell]:
+        found = []
+        for item in node.elts if isinstance(node, ast.Tuple | ast.List) else [node]:
+            cell = parser.expression(item).node
+            if not isinstance(cell, tree.Cell):
+                raise SchemaError(f"{quote(item)} is not a decision")
+            found.append(cell)
+        return found
+
+    entries = factor.between if isinstance(factor.between, list | tuple) else [factor.between]
+    between = tuple(cell for entry in entries for cell in _field("between", entry, cells))
+    if not between:
+        raise SchemaError("`between` names no decision")
+    return FactorSpec(name, f"{place(path, line_of(factor.between))}factor {name!r}", loops, between, parser.scope.usage)
+
+
+def bounds_of(part: tree.Node) -> tuple[tree.Comparison, ...]:
+    """The links of a comparison of counts, such as `1 <= sum(...) <= 3`; nothing for any other condition."""
+    links = part.operands if isinstance(part, tree.Connective) and part.conjunction else (part,)
+    bounds = tuple(link for link in links if isinstance(link, tree.Comparison) and link.operator != "!=")
+    return bounds if len(bounds) == len(links) else ()
+
+
+def _field(key: str, value: object, read: Callable[[ast.expr], Parsed]) -> Parsed:
+    with within(f"`{key}`", value):
+        try:
+            return read(parse_expression(text(value, "the expression")))
+        except RecursionError:
+            raise SchemaError("the expression is nested too deeply") from None
+
+
+def _loops(parser: Parser, part: Rule | Factor) -> tuple[tree.Loop, ...]:
+    """The `for` field, with `where` as the filter of a last loop that runs once."""
+    loops: tuple[tree.Loop, ...] = ()
+    for entry in part.for_ if isinstance(part.for_, list) else [] if part.for_ is None else [part.for_]:
+        with within("`for`", entry):
+            loops += parser.loops(text(entry, "the loop"))
+    if part.where is None:
+        return loops
+    where = _field("where", part.where, parser.value).node
+    last = loops[-1] if loops else tree.Loop((), tree.Constant(((),)))
+    return (*loops[:-1], tree.Loop(last.names, last.source, (*last.filters, where)))
+
+
+def _and_parts(node: ast.expr) -> list[ast.expr]:
+    return node.values if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And) else [node]
+
+
+def _penalty(parser: Parser, node: ast.expr) -> tree.Node:
+    penalty = parser.value(node).node
+    if isinstance(penalty, tree.Constant):
+        checked_penalty(penalty.value)
+    return penalty
+
+
+def checked_penalty(value: object) -> float:
+    if not isinstance(value, int | float) or not 0 <= value < 1e300 or math.isnan(value):
+        hint = "; convert a table's text with float(...)" if isinstance(value, str) else ""
+        raise SchemaError(f"a penalty is a finite number from 0 up, not {value!r}{hint}")
+    return float(value)

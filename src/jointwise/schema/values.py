@@ -1,0 +1,72 @@
+"""Check the type of a schema's plain values, which arrive from files as text and from Python as anything."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ..errors import SchemaError, first_repeat, unknown
+from .document import Located, line_of
+
+Part = TypeVar("Part")
+
+
+def is_null(value: object) -> bool:
+    return value is None or getattr(value, "is_null", False) is True
+
+
+def mapping(value: object, what: str) -> Mapping[Any, Any]:
+    if is_null(value):
+        return {}
+    if not isinstance(value, Mapping):
+        raise Located(f"{what} must be a mapping of names to values", line_of(value))
+    return value
+
+
+def listed(value: Any, what: str) -> list[Any]:
+    if is_null(value):
+        return []
+    if isinstance(value, str | bytes | Mapping | set | frozenset) or not isinstance(value, Iterable):
+        raise Located(f"{what} must be a list", line_of(value))
+    return list(value)
+
+
+def text(value: object, what: str) -> str:
+    if isinstance(value, Mapping | list | tuple):
+        raise Located(f"{what} must be text; quote it if it starts with a bracket", line_of(value))
+    if not str(value):
+        raise Located(f"{what} is empty", line_of(value))
+    return str(value)
+
+
+def distinct_names(value: object, what: str) -> tuple[str, ...]:
+    names = tuple(text(name, f"an entry of {what}") for name in listed(value, what))
+    if repeated := first_repeat(names):
+        raise Located(f"{what} has {repeated!r} twice", line_of(value))
+    return names
+
+
+def choice(value: object, what: str, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise Located(unknown(what, value, options), line_of(value))
+    return str(value)
+
+
+def known_keys(value: object, what: str, keys: Iterable[str]) -> dict[str, Any]:
+    """The entries that have a value. A key that is not among `keys` is an error."""
+    entries = mapping(value, what)
+    for key in entries:
+        if key not in keys:
+            raise Located(unknown("key", key, keys), line_of(key))
+    return {str(key): entry for key, entry in entries.items() if not is_null(entry)}
+
+
+def as_part(kind: type[Part], value: object) -> Part:
+    """A Decision, Rule, Factor or Hierarchy, from itself or from its keys in the file format."""
+    if isinstance(value, kind):
+        return value
+    fields = {field.name.rstrip("_"): field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    entries = known_keys(value, "it", fields)
+    for key, field in fields.items():
+        if field.default is dataclasses.MISSING and key not in entries:
+            raise SchemaError(f"the key {key!r} is missing")
+    return kind(**{fields[key].name: entry for key, entry in entries.items()})
