@@ -44,7 +44,9 @@ class Weighting:
                 raise InputError(f"the accuracy of {name} must be a fraction from 0 to 1, not {share!r}")
         if "accuracy" not in parts and (accuracy or exponent != 1):
             raise InputError(f"the weighting {text!r} does not use accuracy; choose one that does, such as 'accuracy'")
-        return Weighting("+".join(parts), {name: float(share) for name, share in (accuracy or {}).items()}, float(exponent))
+        return Weighting(
+            "+".join(parts), {name: float(share) for name, share in (accuracy or {}).items()}, float(exponent)
+        )
 
     def unmeasured(self, decisions: Mapping[str, DecisionSpec]) -> list[str]:
         """The decisions whose accuracy is needed and not known."""
@@ -77,13 +79,13 @@ class Weighting:
 
     def additive(self, spec: DecisionSpec, block: Block) -> Floats:
         """The block's scores in float64, as [example, cell, label code]."""
-        x = _by_code(spec, block._replace(values=block.values.astype(np.float64)))
+        x: Floats = _by_code(spec, block._replace(values=block.values.astype(np.float64)))
         if spec.input == "scores" or not x.size:
             return x
         with np.errstate(over="ignore", invalid="ignore"):
             if spec.input == "logits":
                 shifted = x - np.maximum(x.max(axis=2, keepdims=True), -np.finfo(float).max)
-                logs = shifted - np.log(np.maximum(np.exp(shifted).sum(axis=2, keepdims=True), 1))
+                logs: Floats = shifted - np.log(np.maximum(np.exp(shifted).sum(axis=2, keepdims=True), 1))
             else:
                 logs = np.log(np.maximum(x, PROBABILITY_FLOOR if self.name == "log" else 1e-300))
             if self.name == "log":

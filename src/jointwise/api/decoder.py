@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias, Unpack
 
 from ..decoding.runtime import Runtime
 from ..errors import InputError
-from ..inputs.arrays import Extras, by_name, one_an_example
+from ..inputs.arrays import Extras, read_known_labels
 from ..weighting import Weighting
 from .result import Result
 from .schema import Schema
@@ -94,9 +94,7 @@ class Decoder:
         """
         batch = self._runtime.read(scores, extras)
         if gold is not None:
-            columns = {name: gold[name] for name in self._schema.decisions if name in gold} if hasattr(gold, "columns") else gold
-            known = by_name(columns, "gold", "decision", self._schema.decisions)
-            batch.gold = {name: one_an_example(labels, f"the gold of {name}", batch.size) for name, labels in known.items()}
+            batch.gold = read_known_labels(self._runtime.model, gold, "gold", batch)
         if not batch.gold:
             raise InputError("fit needs gold labels")
         self._runtime.fit(batch, self._given_accuracy)

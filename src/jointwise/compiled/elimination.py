@@ -112,7 +112,9 @@ class Elimination:
 
     def _reduce(self, bucket: list[Table], kept: list[int]) -> None:
         columns: dict[int, int] = {}
-        inputs = tuple([(t.relation, tuple([columns.setdefault(v, len(columns)) for v in t.variables])) for t in bucket])
+        inputs = tuple(
+            [(t.relation, tuple([columns.setdefault(v, len(columns)) for v in t.variables])) for t in bucket]
+        )
         recipe = self._network.relations.eliminate(
             inputs, tuple([columns[each] for each in kept]), _JOIN_SLACK * (self._budget - self.work)
         )

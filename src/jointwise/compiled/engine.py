@@ -32,15 +32,19 @@ def run(plan: Plan, sources: Sequence[Source], examples: int) -> Run:
     from .kernels import decode_tiles
 
     single = all(source.values.itemsize <= 4 for source in sources)
-    dtype = np.dtype(np.float32 if single else np.float64)
+    dtype = np.float32 if single else np.float64
     arrays = [_readable(source.values, dtype) for source in sources]  # kept alive while the kernel holds addresses
     table, slots, first = [], plan.columns, 0
     for source, values in zip(sources, arrays, strict=True):
         rows, blocks, labels = values.shape
-        table.append((values.ctypes.data, values.strides[0] if rows > 1 else 0, blocks, labels, source.mode, source.repeats))
+        table.append(
+            (values.ctypes.data, values.strides[0] if rows > 1 else 0, blocks, labels, source.mode, source.repeats)
+        )
         if source.codes is not None:
             slots = slots.copy() if slots is plan.columns else slots
-            slots[first : first + blocks * labels] = (first + np.arange(blocks)[:, None] * labels + source.codes).ravel()
+            slots[first : first + blocks * labels] = (
+                first + np.arange(blocks)[:, None] * labels + source.codes
+            ).ravel()
         first += blocks * labels
     if first != len(slots):
         raise RuntimeError("the scores do not fill the plan's slots")
@@ -73,14 +77,14 @@ def run(plan: Plan, sources: Sequence[Source], examples: int) -> Run:
     return Run(Answers(codes, own, objective, status), totals[2].nonzero()[0], (totals[1] < precise).nonzero()[0])
 
 
-def _readable(values: Floats, dtype: np.dtype[np.floating]) -> Floats:
+def _readable(values: Floats, dtype: type[np.floating]) -> Floats:
     """The array itself if each example's numbers lie side by side, else a copy in which they do."""
     if values.dtype == dtype and (values.flags.c_contiguous or values[:1].flags.c_contiguous):
         return values
     return np.ascontiguousarray(values, dtype)
 
 
-def _workspace(slots: int, dtype: np.dtype[np.floating]) -> Floats:
+def _workspace(slots: int, dtype: type[np.floating]) -> Floats:
     """Slots aligned to cache lines."""
     memory = np.empty((slots + 1) * _SLOT_BYTES, np.uint8)
     start = -memory.ctypes.data % _SLOT_BYTES

@@ -71,7 +71,9 @@ def _load(work: Array, address: int, stride: int, last: int, slots: Array, first
     if columns < step:
         for column in range(columns):
             for lane in range(lanes):
-                work[slots[first + column] * lanes + lane] = peek(work, address + min(lane, last) * stride + column * size)
+                work[slots[first + column] * lanes + lane] = peek(
+                    work, address + min(lane, last) * stride + column * size
+                )
         return
     ahead = address + lanes * stride
     for start in range(0, columns, step):

@@ -72,7 +72,9 @@ class _Emitter:
 
     def multiply_add(self, left: Any, right: Any, addend: Any) -> Any:
         name = f"llvm.fmuladd.v{self.vector.count}f{self.dtype.bitwidth}"
-        function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(self.vector, [self.vector] * 3), name)
+        function = cgutils.get_or_insert_function(
+            self.builder.module, ir.FunctionType(self.vector, [self.vector] * 3), name
+        )
         return self.builder.call(function, [left, right, addend])
 
     def polynomial(self, x: Any, coefficients: list[float]) -> Any:

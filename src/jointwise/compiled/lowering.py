@@ -218,7 +218,9 @@ class Lowering:
                 raise OverBudget
             states, following = list(numbers), self._helper(max(len(numbers), 1))
             before, labels = np.nonzero(moves[:, kinds[at]] >= 0)
-            self._add((previous, variable, following), np.column_stack([before, labels, moves[before, kinds[at][labels]]]))
+            self._add(
+                (previous, variable, following), np.column_stack([before, labels, moves[before, kinds[at][labels]]])
+            )
             previous = following
         return previous, states
 

@@ -1,5 +1,6 @@
 """Compile a ground problem to a plan: flat arrays in which each slot is a reduction of sums of earlier slots."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -58,9 +59,8 @@ class Compiler:
             return self._compile(problem, headroom, any_width=True)
 
     def _compile(self, problem: Problem, headroom: int, any_width: bool) -> Plan:
-        cells = int(problem.sizes.sum()) + sum(
-            int(problem.sizes[part.variables].sum()) for part in (*problem.families, *problem.factors)
-        )
+        scopes = [family.variables for family in problem.families] + [factor.variables for factor in problem.factors]
+        cells = int(problem.sizes.sum()) + sum(int(problem.sizes[variables].sum()) for variables in scopes)
         network = Network(problem, self._relations, any_width, min(MOST_WORK, headroom + 64 * cells))
         budget = min(MOST_WORK, headroom + 12 * network.rows)
         try:
@@ -69,10 +69,8 @@ class Compiler:
             best = Elimination(network, False, budget)
         else:
             if best.filled and best.work > 4 * network.rows:
-                try:
+                with suppress(OverBudget):
                     best = Elimination(network, False, best.work - 1)
-                except OverBudget:
-                    pass
         if best.slots > MOST_SLOTS:
             raise OverBudget
         return _flatten(network, best)
@@ -82,7 +80,8 @@ def _flatten(network: Network, elimination: Elimination) -> Plan:
     places: dict[int, tuple[int, int]] = {}
     starts, indexes = [np.zeros(0, np.int32)], [np.zeros(0, np.int32)]
     starts_at = indexes_at = 0
-    steps, terms = [], []
+    steps = []
+    terms: list[tuple[int, int]] = []
     for recipe, inputs, base, _ in elimination.steps:
         if id(recipe) not in places:
             places[id(recipe)] = starts_at, indexes_at

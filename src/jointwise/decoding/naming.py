@@ -27,7 +27,7 @@ class BrokenRule:
 def cell_codes(part: Decoded, name: str) -> Ints:
     """A decision's codes as [example, *grid], with -1 where there is no cell or no answer."""
     layout = part.layouts[name]
-    codes = part.answers.codes[:, layout.variables.start : layout.variables.stop]
+    codes = part.answers.codes[:, layout.cells]
     if layout.present is not None:
         spread = np.full((len(codes), math.prod(layout.grid)), -1, np.int32)
         spread[:, layout.present] = codes
@@ -62,7 +62,8 @@ def padded(parts: Sequence[Decoded], values: Callable[[Decoded], Array], shape: 
     whole = np.full(shape, fill)
     for part in parts:
         found = values(part)
-        whole[(part.rows, *map(slice, found.shape[1:]))] = found
+        index: tuple[Any, ...] = part.rows, *map(slice, found.shape[1:])
+        whole[index] = found
     return whole
 
 

@@ -43,17 +43,27 @@ class Decoded(NamedTuple):
 
 
 class Runtime:
-    def __init__(self, model: Model, weighting: Weighting, engine: str, threads: int | None, time_limit: float | None) -> None:
+    def __init__(
+        self, model: Model, weighting: Weighting, engine: str, threads: int | None, time_limit: float | None
+    ) -> None:
         if engine not in ENGINES:
             raise InputError(unknown("engine", engine, ENGINES))
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
             raise InputError(f"threads must be a whole number from 1 up, not {threads!r}")
         if time_limit is not None and (not isinstance(time_limit, Real) or not 0 < time_limit <= math.inf):
             raise InputError(f"the time limit must be a positive number of seconds, not {time_limit!r}")
-        self.model, self.weighting, self.engine, self.threads, self.time_limit = model, weighting, engine, threads, time_limit
+        self.model, self.weighting, self.engine, self.threads, self.time_limit = (
+            model,
+            weighting,
+            engine,
+            threads,
+            time_limit,
+        )
         self.keys = LabelKeys(model)
         self.planner = Planner(model, engine)
-        self._idle_rules = {rule.origin for rule in model.rules}  # those that have had neither an instance nor a warning
+        self._idle_rules = {
+            rule.origin for rule in model.rules
+        }  # those that have had neither an instance nor a warning
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runtime, (self.model, self.weighting, self.engine, self.threads, self.time_limit)
@@ -111,7 +121,7 @@ class Runtime:
             task.validate(slice(None))
             gold, own = code_known(task.problem, group, batch.gold, batch.locate, strict=False), task.own(slice(None))
             for name, layout in task.problem.layouts.items():
-                cells = slice(layout.variables.start, layout.variables.stop)
+                cells = layout.cells
                 right[name] += int((gold[:, cells] == own[:, cells]).sum())
                 labelled[name] += int((gold[:, cells] != UNLABELLED).sum())
                 matched[name] += int((gold[:, cells] >= 0).sum())

@@ -51,7 +51,9 @@ class Task:
     def decode(self, rows: slice, session: ilp.Session) -> Answers:
         if self.plan is None or not self.plan.feasible:
             return self._decode_additive(rows, session)
-        sources = [self._weighting.source(spec, self._block(name, rows)) for name, spec in self._model.decisions.items()]
+        sources = [
+            self._weighting.source(spec, self._block(name, rows)) for name, spec in self._model.decisions.items()
+        ]
         answers, odd, imprecise = self._run(self.plan, sources, rows, rows.stop - rows.start)
         if len(odd):
             self.validate(odd + rows.start)
@@ -80,7 +82,9 @@ class Task:
         return Block(values[rows], codes)
 
     def _tables(self, rows: Ints | slice) -> list[Floats]:
-        return [tables if len(tables) < len(self._group.rows) else tables[rows] for tables in self._group.factors.values()]
+        return [
+            tables if len(tables) < len(self._group.rows) else tables[rows] for tables in self._group.factors.values()
+        ]
 
     def _additive(self, rows: Ints | slice) -> list[Floats]:
         """Each decision's weighted scores, with the labels that a pin excludes at -inf."""
@@ -88,8 +92,7 @@ class Task:
         for name, spec in self._model.decisions.items():
             scores = self._weighting.additive(spec, self._block(name, rows))
             if self._pins is not None:
-                cells = self.problem.layouts[name].variables
-                pins = self._pins[rows][:, cells.start : cells.stop, None]
+                pins = self._pins[rows][:, self.problem.layouts[name].cells, None]
                 scores = np.where((pins < 0) | (pins == np.arange(scores.shape[2])), scores, -np.inf)
             blocks.append(scores)
         return blocks
@@ -109,5 +112,7 @@ class Task:
         elif self.plan.feasible:
             answers = self._run(self.plan, [Source(scores) for scores in self._additive(rows)], rows, len(own)).answers
         else:
-            answers = Answers(np.full_like(own, -1), own, np.full(len(own), np.nan), np.full(len(own), INFEASIBLE, np.int8))
+            answers = Answers(
+                np.full_like(own, -1), own, np.full(len(own), np.nan), np.full(len(own), INFEASIBLE, np.int8)
+            )
         return answers._replace(own=own)

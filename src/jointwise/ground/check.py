@@ -84,7 +84,9 @@ def _side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
     widths = np.array([sizes[literal.variable] for literal in literals], int)
     if len(literals) == len(formulas) and widths.sum() <= 64 * len(formulas):
         variables, starts = np.array([literal.variable for literal in literals], int), offsets(widths)[:-1, None]
-        masks = np.concatenate([label_mask(literal, sizes[literal.variable]) for literal in literals] or [[False]])
+        masks = np.concatenate(
+            [label_mask(literal, sizes[literal.variable]) for literal in literals] or [np.zeros(0, bool)]
+        )
         return lambda codes: masks[codes.T[variables] + starts]
     tests = [truth_test(formula, sizes) for formula in formulas]
     return lambda codes: np.array([test(codes) for test in tests])

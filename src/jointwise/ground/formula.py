@@ -128,7 +128,11 @@ def raw_count(terms: Iterable[tuple[int, Formula]], low: float, high: float) -> 
     fixed = weights.pop(True, 0)
     kept = tuple((weight, term) for term, weight in weights.items() if weight and term is not False)
     least, most = reach(kept)
-    return Count(kept, math.ceil(max(low - fixed, min(least, high - fixed))), math.floor(min(high - fixed, max(most, low - fixed))))
+    return Count(
+        kept,
+        math.ceil(max(low - fixed, min(least, high - fixed))),
+        math.floor(min(high - fixed, max(most, low - fixed))),
+    )
 
 
 def count(terms: Iterable[tuple[int, Formula]], low: float, high: float) -> Formula:

@@ -37,6 +37,11 @@ class Layout(NamedTuple):
     variables: range
     multi_label: bool
 
+    @property
+    def cells(self) -> slice:
+        """The decision's columns in an array by variable."""
+        return slice(self.variables.start, self.variables.stop)
+
 
 @dataclass(eq=False)
 class Template:

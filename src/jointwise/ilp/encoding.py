@@ -97,7 +97,7 @@ class _Encoder:
         first = self._first[variable]
         if self._sizes[variable] != 2:
             return _ones(first + label for label in labels)
-        return _combine(*((1, {first: 1} if label else {ONE: 1, first: -1}) for label in labels))
+        return _combine(*((1, {first: 1.0} if label else {ONE: 1.0, first: -1.0}) for label in labels))
 
     def value(self, formula: Formula) -> Linear:
         """A sum that is 1 where the formula holds and 0 elsewhere."""
@@ -125,7 +125,10 @@ class _Encoder:
         elif isinstance(formula, Count) and formula.positive:
             self.bound(z, formula, {})
         elif isinstance(formula, Count):
-            below, above = count(formula.terms, -math.inf, formula.low - 1), count(formula.terms, formula.high + 1, math.inf)
+            below, above = (
+                count(formula.terms, -math.inf, formula.low - 1),
+                count(formula.terms, formula.high + 1, math.inf),
+            )
             self.imply(z, junction([below, above], False))
         elif isinstance(formula, Among):
             (self._allow if formula.positive else self._forbid)(z, formula)
@@ -148,7 +151,9 @@ class _Encoder:
         total = _combine(*((weight, self.value(term)) for weight, term in bound.terms))
         least, most = reach(bound.terms)
         if z == _TRUE and not slack:
-            self.row(total, bound.low if bound.low > least else -math.inf, bound.high if bound.high < most else math.inf)
+            self.row(
+                total, bound.low if bound.low > least else -math.inf, bound.high if bound.high < most else math.inf
+            )
             return
         if bound.low > least:
             self.row(_combine((1, total), (1, slack), (least - bound.low, z)), least)
@@ -188,10 +193,12 @@ class _Encoder:
         for (tail, head), edge in zip(tree.ends, tree.edges, strict=True):
             chosen = self.value(edge)
             if tree.directed and len(chosen) == 1 and ONE not in chosen:
-                arcs.append((tail, head, *chosen))
+                arcs.append((tail, head, min(chosen)))
                 continue
             # An undirected edge is given a direction, as cuts on arcs are tighter than cuts on edges.
-            ways = [(a, b, self.helper(integer=False)) for a, b in [(tail, head), (head, tail)][: 2 - tree.directed] if b]
+            ways = [
+                (a, b, self.helper(integer=False)) for a, b in [(tail, head), (head, tail)][: 2 - tree.directed] if b
+            ]
             self.row(_combine((1, chosen), (-1, _ones(column for _, _, column in ways))))
             arcs += [way for way in ways if tail != head]
         flows = [self.helper(tree.nodes, integer=False, flow=True) for _ in arcs]
@@ -210,7 +217,7 @@ class _Encoder:
 
     def _not_tree(self, z: Linear, tree: Tree) -> None:
         """Either a degree is wrong, or no edge enters some set of nodes that lacks node 0."""
-        cut_off: list[Linear] = [{}, *({self.helper(): 1} for _ in range(1, tree.nodes))]
+        cut_off: list[Linear] = [{}, *({self.helper(): 1.0} for _ in range(1, tree.nodes))]
         for (tail, head), edge in zip(tree.ends, tree.edges, strict=True):
             for a, b in [(tail, head), (head, tail)][: 2 - tree.directed]:
                 self.row(_combine((1, cut_off[b]), (-1, cut_off[a]), (1, self.value(edge))), -math.inf, 1)

@@ -43,17 +43,24 @@ def _set(highs: Any, **options: object) -> None:
             raise RuntimeError(f"HiGHS refused the option {name} = {value}")
 
 
-def _pass(highs: Any, part: Part, objective: Objective, integer: Bools, sense: int = _MINIMISE, offset: float = 0) -> None:
+def _pass(
+    highs: Any, part: Part, objective: Objective, integer: Bools, sense: int = _MINIMISE, offset: float = 0
+) -> None:
     sizes = len(part.columns), len(part.lower), len(part.values)
     matrix = part.starts, part.indices, part.values
-    if highs.passModel(*sizes, _BY_ROWS, sense, offset, *objective, part.lower, part.upper, *matrix, integer).name == "kError":
+    if (
+        highs.passModel(*sizes, _BY_ROWS, sense, offset, *objective, part.lower, part.upper, *matrix, integer).name
+        == "kError"
+    ):
         raise RuntimeError("HiGHS refused the model")
 
 
 def _add_cuts(highs: Any, cuts: Sequence[Cut]) -> None:
     starts = offsets(np.array([len(cut.columns) for cut in cuts]))
     columns, values = map(np.concatenate, zip(*cuts, strict=True))
-    highs.addRows(len(cuts), np.zeros(len(cuts)), np.full(len(cuts), np.inf), len(columns), starts[:-1], columns, values)
+    highs.addRows(
+        len(cuts), np.zeros(len(cuts)), np.full(len(cuts), np.inf), len(columns), starts[:-1], columns, values
+    )
 
 
 class Solver:
@@ -112,7 +119,13 @@ class Solver:
 
 
 def write_model(
-    path: Path, part: Part, objective: Objective, offset: float, integer: Bools, columns: Sequence[str], rows: Sequence[str]
+    path: Path,
+    part: Part,
+    objective: Objective,
+    offset: float,
+    integer: Bools,
+    columns: Sequence[str],
+    rows: Sequence[str],
 ) -> None:
     """Write a maximisation, as LP or MPS by the file's extension."""
     highs = _new()

@@ -84,12 +84,16 @@ class Program:
         yes = np.ones(total, bool)
         self._columns.append(Columns(unit, np.ones(total), yes, ~yes, np.zeros(total), score_on, score_off))
         one_hot = np.flatnonzero(~two_way)
-        self._rows.append(Rows(one_hot, sizes[one_hot], np.ones(len(one_hot)), np.ones(len(one_hot)), ~yes[: len(one_hot)]))
+        self._rows.append(
+            Rows(one_hot, sizes[one_hot], np.ones(len(one_hot)), np.ones(len(one_hot)), ~yes[: len(one_hot)])
+        )
         members = np.flatnonzero(score_off == NO_SCORE)
         self._entries.append((members, np.ones(len(members))))
         self._nonzeros = len(members)
 
-    def _add(self, encoding: Encoding, variables: Ints, origin: str, penalties: Floats | None, scores: Ints | None) -> None:
+    def _add(
+        self, encoding: Encoding, variables: Ints, origin: str, penalties: Floats | None, scores: Ints | None
+    ) -> None:
         members, helpers = len(variables), len(encoding.helper_upper)
         self._nonzeros += members * (len(encoding.columns) + len(encoding.owners))
         if self._nonzeros > MOST_NONZEROS:
@@ -124,7 +128,9 @@ class Program:
         self._entries.append((columns[:, encoding.columns].ravel(), each(encoding.values)))
         self._touches.append((units.repeat(variables.shape[1]), variables.ravel()))
         for connection in encoding.connections:
-            self._connections += [(unit, _renumbered(connection, own)) for unit, own in zip(units, columns, strict=True)]
+            self._connections += [
+                (int(unit), _renumbered(connection, own)) for unit, own in zip(units, columns, strict=True)
+            ]
         self.units += members
         self._width += members * helpers
 

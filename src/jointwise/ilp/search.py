@@ -47,7 +47,9 @@ class Search:
             status = self._solve(active, math.inf)
             if complete or status != OPTIMAL:
                 break
-            now = np.concatenate([breaches(family, self.codes[None])[0] > 0 for family in program.problem.families] or [[]])
+            now = np.concatenate(
+                [breaches(family, self.codes[None])[0] > 0 for family in program.problem.families] or [[]]
+            )
             if not (now > wanted[members]).any():
                 break
             wanted[members] |= now
@@ -76,7 +78,9 @@ class Search:
             return INFEASIBLE
         unsettled = np.ones(len(part.columns), bool)
         if outcome.status == OPTIMAL:
-            unsettled = program.columns.integer[part.columns] & (np.abs(outcome.x - outcome.x.round()) > program.tolerance)
+            unsettled = program.columns.integer[part.columns] & (
+                np.abs(outcome.x - outcome.x.round()) > program.tolerance
+            )
         fractional = np.unique(self._component[part.columns[unsettled]]).tolist()
         status = self._accept(active, part, outcome.x, largest, fractional) if outcome.status == OPTIMAL else OPTIMAL
         for done, component in enumerate(fractional):

@@ -11,7 +11,8 @@ from ..ground.problem import Shape
 from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
-from .frames import read_frames
+from .frames import frame_columns, read_frames
+from .known import known_from_columns
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
 
 
@@ -25,7 +26,9 @@ class Extras(TypedDict, total=False):
     pins: Mapping[str, Any] | None
 
 
-def read_arrays(model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate | None = None) -> Batch:
+def read_arrays(
+    model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate | None = None
+) -> Batch:
     check_names(model, scores)
     return _ArrayReader(model, keys, scores, extras, locate or (lambda _, row: f"row {row}")).batch()
 
@@ -49,11 +52,21 @@ def one_an_example(values: Any, what: str, size: int) -> Sequence[Any]:
     return values
 
 
+def read_known_labels(model: Model, given: Any, what: str, batch: Batch) -> dict[str, Sequence[Any]]:
+    """Gold or pins: a mapping by decision, or a data frame with the columns of the output."""
+    if hasattr(given, "columns"):
+        given = known_from_columns(model, frame_columns(given, what, batch.ids), strict=what == "pins")
+    known = by_name(given, what, "decision", model.decisions)
+    return {name: one_an_example(labels, f"the {what} of {name}", batch.size) for name, labels in known.items()}
+
+
 class _ArrayReader:
-    def __init__(self, model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate) -> None:
+    def __init__(
+        self, model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate
+    ) -> None:
         self._model, self._locate, self._extras = model, locate, extras
         labels = dict(by_name(extras.get("labels"), "labels", "decision", model.decisions))
-        frames = read_frames(model, scores)
+        frames, self._ids = read_frames(model, scores)
         self._values: dict[str, Floats] = {}
         self._columns: dict[str, Columns] = {}
         self.size = -1
@@ -114,12 +127,16 @@ class _ArrayReader:
                 self._distinguish(row.tobytes() for row in masks[name])
         return masks
 
-    def _read_own_labels(self, keys: LabelKeys, labels: Mapping[str, Any]) -> list[dict[str, tuple[tuple[str, ...], OwnLabels]]]:
+    def _read_own_labels(
+        self, keys: LabelKeys, labels: Mapping[str, Any]
+    ) -> list[dict[str, tuple[tuple[str, ...], OwnLabels]]]:
         decisions = [name for name in self._values if name not in self._columns]
         lists = []
         for name in decisions:
             given = labels[name].tolist() if hasattr(labels[name], "tolist") else labels[name]
-            nested = isinstance(given, Sequence) and all(isinstance(entry, list | tuple | np.ndarray) for entry in given[:1])
+            nested = isinstance(given, Sequence) and all(
+                isinstance(entry, list | tuple | np.ndarray) for entry in given[:1]
+            )
             lists.append(one_an_example(given, f"labels of {name}", self.size) if nested else [given] * self.size)
         known: dict[tuple[int, ...], dict[str, tuple[tuple[str, ...], OwnLabels]]] = {}
         own = []
@@ -137,7 +154,11 @@ class _ArrayReader:
 
     def _read_given(self) -> list[str]:
         given = by_name(self._extras.get("given"), "given", "fact", None)
-        facts = {name: one_an_example(given[name], f"the fact {name}", self.size) for name in self._model.facts if name in given}
+        facts = {
+            name: one_an_example(given[name], f"the fact {name}", self.size)
+            for name in self._model.facts
+            if name in given
+        }
         keys = [facts_key(dict(zip(facts, row, strict=True))) for row in zip(*facts.values(), strict=True)]
         if keys:
             self._distinguish(keys)
@@ -155,9 +176,10 @@ class _ArrayReader:
             name: values.shape[1 : None if self._model.decisions[name].multi_label else -1]
             for name, values in self._values.items()
         }
-        pins = by_name(self._extras.get("pins"), "pins", "decision", self._values)
-        pins = {name: one_an_example(labels, f"the pins of {name}", self.size) for name, labels in pins.items()}
-        return Batch(self.size, [self._group(rows) for rows in parts], self._locate, grids, pins)
+        batch = Batch(self.size, [self._group(rows) for rows in parts], self._locate, grids, self._ids)
+        if (pins := self._extras.get("pins")) is not None:
+            batch.pins = read_known_labels(self._model, pins, "pins", batch)
+        return batch
 
     def _group(self, rows: Ints) -> Group:
         model, first = self._model, int(rows[0])
@@ -165,14 +187,16 @@ class _ArrayReader:
         axes = self._padded
         if self._lengths:
             try:
-                axes = model.axes.fit([(axis, int(sizes[first]), "`lengths`") for axis, sizes in self._lengths.items()], axes)
+                axes = model.axes.fit(
+                    [(axis, int(sizes[first]), "`lengths`") for axis, sizes in self._lengths.items()], axes
+                )
             except InputError as error:
                 raise InputError(f"{self._locate('', first)}: {error}") from None
         blocks, own_labels, shape_labels, present, sizes = {}, {}, [], [], {}
         for name, spec in model.decisions.items():
             labels, codes = self._columns.get(name) or (self._own[first][name][0], None)
             sizes[name] = len(labels or spec.labels or ())
-            cells = tuple([slice(axes[axis]) for axis in spec.axes])
+            cells: tuple[Any, ...] = tuple([slice(axes[axis]) for axis in spec.axes])
             values = self._values[name][(picked, *cells, slice(sizes[name]))]
             mask = self._missing[name][(first, *cells)] if name in self._missing else None
             if name not in self._columns:
@@ -200,7 +224,9 @@ class _ArrayReader:
             tables = tables[picked]
         else:
             labels = ", ".join(f"{cell.decision} label" for cell in cells)
-            raise InputError(f"{name} must be shaped [{labels}] or [batch, instance, {labels}], not {list(tables.shape)}")
+            raise InputError(
+                f"{name} must be shaped [{labels}] or [batch, instance, {labels}], not {list(tables.shape)}"
+            )
         unpadded = [slice(None if cell.decision in self._columns else sizes[cell.decision]) for cell in cells]
         orders = {decision: columns.codes for decision, columns in self._columns.items()}
         return factor_tables(self._model, name, tables[(..., *unpadded)], orders, sizes)

@@ -39,6 +39,7 @@ class Batch:
     groups: list[Group]
     locate: Locate
     grids: dict[str, tuple[int, ...]] | None  # each decision's padded cells; None for records, which have no padding
+    ids: list[Any] | None = None  # where the scores came as data frames that have them
     # By decision, each example's labels, nested as in a result.
     pins: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     gold: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -84,10 +85,14 @@ def facts_key(facts: Mapping[str, object]) -> str:
     try:
         return json.dumps(facts, default=lambda value: value.tolist())
     except (AttributeError, TypeError, ValueError):
-        raise InputError("a fact in `given` must be text, a number, true or false, or a list or mapping of those") from None
+        raise InputError(
+            "a fact in `given` must be text, a number, true or false, or a list or mapping of those"
+        ) from None
 
 
-def factor_tables(model: Model, name: str, tables: Floats, orders: Mapping[str, Ints | None], sizes: Mapping[str, int]) -> Floats:
+def factor_tables(
+    model: Model, name: str, tables: Floats, orders: Mapping[str, Ints | None], sizes: Mapping[str, int]
+) -> Floats:
     """Check the label axes that end `tables`, put them in the order of the labels' codes, and flatten them."""
     decisions = [cell.decision for cell in model.factors[name].cells]
     wanted = tuple(2 if model.decisions[decision].multi_label else sizes[decision] for decision in decisions)

@@ -39,21 +39,32 @@ def refuse_repeats(ids: Sequence[Any], source: str) -> None:
         raise InputError(f"{source}: the id {repeated!r} is in both row {first} and row {second}")
 
 
-def read_frames(model: Model, scores: Mapping[str, Any]) -> dict[str, Named]:
-    """The decisions given as frames. Rows follow the first one's `id` column or, failing that, its index."""
+def read_frames(model: Model, scores: Mapping[str, Any]) -> tuple[dict[str, Named], list[Any] | None]:
+    """The decisions given as frames, and their ids. Rows follow the first one's `id` column, or else its index."""
     frames = {name: scores[name] for name in model.decisions if hasattr(scores[name], "columns")}
-    has_ids = {name: "id" in list(frame.columns) and "id" not in model.decisions[name].codes for name, frame in frames.items()}
+    has_ids = {
+        name: "id" in list(frame.columns) and "id" not in model.decisions[name].codes for name, frame in frames.items()
+    }
     named = {}
     first: tuple[list[Any], str] | None = None
     for name, frame in frames.items():
         labels = [column for column in frame.columns if column != "id" or not has_ids[name]]
         values = as_scores((frame[labels] if has_ids[name] else frame).to_numpy(), f"the data frame of {name}")
         ids = frame["id"] if all(has_ids.values()) else getattr(frame, "index", None)
-        if ids is not None and len(frames) > 1:
+        if ids is not None:
             these = np.asarray(ids).tolist(), f"the {'data frame' if all(has_ids.values()) else 'index'} of {name}"
             first = first or these
             if these[0] != first[0]:
                 refuse_repeats(*first)
                 values = values[join_order(*these, *first)]
         named[name] = Named(values, labels)
-    return named
+    return named, first[0] if first and all(has_ids.values()) else None
+
+
+def frame_columns(frame: Any, what: str, ids: list[Any] | None) -> dict[str, list[Any]]:
+    """A frame of labels by column, in the order of the scores' ids if both have them."""
+    columns = {str(name): np.asarray(frame[name], object) for name in frame.columns}
+    order = None
+    if ids is not None and "id" in columns:
+        order = join_order(columns["id"].tolist(), f"`{what}`", ids, "the scores")
+    return {name: (cells if order is None else cells[order]).tolist() for name, cells in columns.items()}

@@ -1,6 +1,7 @@
 """Code the labels that are known for a group's examples: gold, or pins."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -10,13 +11,16 @@ import numpy as np
 from ..arrays import Ints
 from ..errors import InputError, unknown
 from ..ground.problem import Layout, Problem
+from ..schema.model import Model
 from .batch import Group, Locate
 
 UNLABELLED, NOT_A_LABEL = -1, -2
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
 
 
-def code_known(problem: Problem, group: Group, known: Mapping[str, Sequence[Any]], locate: Locate, strict: bool) -> Ints:
+def code_known(
+    problem: Problem, group: Group, known: Mapping[str, Sequence[Any]], locate: Locate, strict: bool
+) -> Ints:
     """Codes as [example, variable]. A label that the decision lacks is an error if `strict`, else NOT_A_LABEL."""
     codes = np.full((len(group.rows), len(problem.sizes)), UNLABELLED, np.int32)
     for name, entries in known.items():
@@ -29,9 +33,7 @@ def code_known(problem: Problem, group: Group, known: Mapping[str, Sequence[Any]
                 cells = _cells(name, layout, entries[row], lookup, strict)
             except InputError as error:
                 raise InputError(f"{locate('', row)}: {'pins' if strict else 'gold'}: {error}") from None
-            codes[member, layout.variables.start : layout.variables.stop] = (
-                cells if layout.present is None else np.array(cells)[layout.present]
-            )
+            codes[member, layout.cells] = cells if layout.present is None else np.array(cells)[layout.present]
     return codes
 
 
@@ -75,3 +77,39 @@ def _truths(name: str, cell: Any, lookup: Mapping[str, int], strict: bool) -> li
         if not _is_blank(value) and str(value).lower() not in _TRUTH:
             raise InputError(f"a label of {name} is true or false, not {value!r}")
     return [UNLABELLED if _is_blank(value) else _TRUTH[str(value).lower()] for value in values]
+
+
+def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], strict: bool) -> dict[str, list[Any]]:
+    """Nest the columns of a table like the output. Only if `strict` is a column that names no decision an error."""
+    known: dict[str, list[Any]] = {}
+    for column, cells in columns.items():
+        name, _, inside = column.removesuffix("]").partition("[") if column not in model.decisions else (column, "", "")
+        if name not in model.decisions:
+            if strict and column not in ("id", "status", "objective", "broken"):
+                raise InputError(unknown("decision", name, model.decisions))
+            continue
+        spec = model.decisions[name]
+        parts = inside.split(",", len(spec.axes) - (not spec.multi_label)) if inside else []
+        positions = [part.strip() for part in parts[: len(spec.axes)]]
+        if len(parts) != len(spec.axes) + spec.multi_label or not all(re.fullmatch(r"\d{1,6}", at) for at in positions):
+            form = ",".join([*spec.axes, *["label"] * spec.multi_label])
+            raise InputError(f"the column {column!r} should be of the form {f'{name}[{form}]' if form else name}")
+        path: list[int | str] = [*map(int, positions), *parts[len(spec.axes) :]]
+        entries = known.get(name) or [None] * len(cells)
+        known[name] = [
+            entry if _is_blank(cell) else _put(entry, path, cell) for entry, cell in zip(entries, cells, strict=True)
+        ]
+    return known
+
+
+def _put(nested: Any, path: Sequence[int | str], value: object) -> object:
+    if not path:
+        return value
+    if isinstance(path[0], str):
+        nested = nested or {}
+        nested[path[0]] = value
+        return nested
+    nested = nested or []
+    nested += [None] * (path[0] + 1 - len(nested))
+    nested[path[0]] = _put(nested[path[0]], path[1:], value)
+    return nested

@@ -54,7 +54,7 @@ def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = Fa
 
 
 class LabelKeys:
-    """Lets examples with different labels share a plan: labels that rules name go first, and the rest lose their text."""
+    """Lets examples with other labels share a plan: those that rules name go first, and the rest lose their text."""
 
     def __init__(self, model: Model) -> None:
         usages = [part.usage for part in model.parts]
@@ -65,7 +65,9 @@ class LabelKeys:
         # Any label of these may matter to a rule.
         self._verbatim = {name for name, spec in model.decisions.items() if spec.multi_label}
         for usage in usages:
-            self._verbatim |= model.decisions.keys() if usage.lists_labels else usage.decisions if usage.computes_labels else set()
+            self._verbatim |= (
+                model.decisions.keys() if usage.lists_labels else usage.decisions if usage.computes_labels else set()
+            )
         if self._verbatim & compared:
             self._verbatim |= compared
         self._in_factors = {cell.decision for factor in model.factors.values() for cell in factor.cells}

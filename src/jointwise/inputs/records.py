@@ -52,7 +52,15 @@ def read_records(model: Model, keys: LabelKeys, records: Sequence[Any], locate: 
                 if name not in extras[key]:
                     extras[key][name] = [None] * len(records)
                 extras[key][name][row] = labels[name]
-    return Batch(len(records), [_stack(members) for members in groups.values()], locate, None, extras["pins"], extras["gold"])
+    return Batch(
+        len(records),
+        [_stack(members) for members in groups.values()],
+        locate,
+        None,
+        None,
+        extras["pins"],
+        extras["gold"],
+    )
 
 
 def _stack(members: list[tuple[int, _Example]]) -> Group:
@@ -99,14 +107,17 @@ def _read(model: Model, keys: LabelKeys, record: object) -> _Example:
         shape_labels.append(labels)
         present.append(None if complete else there.tobytes())
 
-    factors, shared = {}, []
+    factors: dict[str, Floats] = {}
+    shared = []
     for name, factor in model.factors.items():
         tables = as_scores(scores[name], name).astype(np.float64)
         shared.append(tables.ndim == len(factor.cells) and tables.size > 0)
         if tables.shape == (0,):  # an example too short for any instance
             factors[name] = np.zeros((1, 0, 1))
         else:
-            factors[name] = factor_tables(model, name, tables[None, None] if shared[-1] else tables[None], orders, sizes)
+            factors[name] = factor_tables(
+                model, name, tables[None, None] if shared[-1] else tables[None], orders, sizes
+            )
     given = by_name(record.get("given"), "given", "fact", None) if model.facts else {}
     facts = facts_key({name: given[name] for name in model.facts if name in given}) if given else ""
     shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), tuple(shared), facts)
@@ -185,7 +196,9 @@ def _in_order(spec: DecisionSpec, cell: Any, names: tuple[str, ...]) -> Any:
     if hasattr(cell, "tolist"):
         cell = as_array(cell, spec.name).tolist()
     if not isinstance(cell, list | tuple):
-        raise InputError(f"the scores of {spec.name} must end in a {{label: score}} object, a list or null, not {cell!r}")
+        raise InputError(
+            f"the scores of {spec.name} must end in a {{label: score}} object, a list or null, not {cell!r}"
+        )
     if not names and (cell or not spec.multi_label):
         raise InputError(f'{spec.name} has per-example labels, so a list of scores needs the record\'s "labels"')
     if len(cell) != len(names):

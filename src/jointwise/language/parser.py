@@ -115,7 +115,9 @@ class Parser:
             terms.append((1 if isinstance(node.op, ast.Add) else -1, self._number(node.right)))
             node = node.left
         negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
-        terms.append((-1, self._number(node.operand)) if isinstance(node, ast.UnaryOp) and negated else (1, self._number(node)))
+        terms.append(
+            (-1, self._number(node.operand)) if isinstance(node, ast.UnaryOp) and negated else (1, self._number(node))
+        )
         terms.reverse()
         if all_plain(*(term for _, term in terms)):
             return plain_call("+", *(term if sign > 0 else plain_call("-", term) for sign, term in terms))

@@ -25,7 +25,11 @@ def tagging(scheme: str, labels: Sequence[str]) -> Tagging:
         (before, after)
         for before in codes
         for after in codes
-        if (before in open_ended and tags[before][1] == tags[after][1] if after in continuing else before not in unfinished)
+        if (
+            before in open_ended and tags[before][1] == tags[after][1]
+            if after in continuing
+            else before not in unfinished
+        )
     ]
     return Tagging(frozenset(codes) - continuing, pairs, frozenset(codes) - unfinished)
 

@@ -72,7 +72,9 @@ def parse_factor(name: str, factor: Factor, vocabulary: Vocabulary, path: Path |
     between = tuple(cell for entry in entries for cell in _field("between", entry, cells))
     if not between:
         raise SchemaError("`between` names no decision")
-    return FactorSpec(name, f"{place(path, line_of(factor.between))}factor {name!r}", loops, between, parser.scope.usage)
+    return FactorSpec(
+        name, f"{place(path, line_of(factor.between))}factor {name!r}", loops, between, parser.scope.usage
+    )
 
 
 def bounds_of(part: tree.Node) -> tuple[tree.Comparison, ...]:

@@ -1,0 +1,53 @@
+"""The `jointwise` command: its subcommands, and what becomes of errors and warnings."""
+
+import io
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from .. import __version__
+from ..errors import JointwiseError, JointwiseWarning
+from .decode import decode, export
+from .demo import demo
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo, decode, export):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jointwise {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _jointwise(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """The best consistent labels from several models' scores and your rules.
+
+    Exit status: 0 done; 2 bad input; 3 some example has no valid answer (the others are still written).
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    with warnings.catch_warnings(action="default", category=JointwiseWarning):
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        try:
+            app(arguments, prog_name="jointwise")
+        except (JointwiseError, OSError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(BAD_INPUT)

@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from jointwise.cli.app import main
+
+# For a long search with fresh seeds: JOINTWISE_EXAMPLES=1000 pytest tests/test_exactness.py
+EXAMPLES = int(os.environ.get("JOINTWISE_EXAMPLES", 0))
+settings.register_profile(
+    "seeded",
+    max_examples=EXAMPLES or 30,
+    derandomize=not EXAMPLES,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the real data sets are not beside the checkout")
+    return folder
+
+
+@pytest.fixture(params=["compiled", "ilp"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line, and return its exit status, output and error output."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,329 @@
+"""Small random schemas with records to decode. Each world lists its constructs; every rule wraps them at random."""
+
+import math
+
+from oracle import Oracle
+
+COMPARISONS = ["<=", ">=", "==", "<", ">", "!="]
+
+
+class World:
+    decisions: dict
+    loops = None  # the `for` of rules that use loop variables
+
+    def __init__(self, rng):
+        self.rng = rng
+        self.extra = {}
+        self.build()
+        for spec in self.decisions.values():
+            spec["input"] = rng.choice(["probabilities", "probabilities", "logits", "scores"])
+
+    def pick(self, *options):
+        return self.rng.choice(options)
+
+    def formula(self, depth):
+        if depth == 0:
+            return self.pick(*self.atoms())
+        parts = [self.formula(self.rng.randrange(depth)) for _ in range(self.rng.randint(2, 4))]
+        return self.pick(
+            f"not ({parts[0]})",
+            "(" + " or ".join(f"({part})" for part in parts) + ")",
+            "(" + " and ".join(f"({part})" for part in parts) + ")",
+            f"any([{', '.join(parts)}])",
+            f"all([{', '.join(parts)}])",
+            f"({parts[0]}) == ({parts[1]})",
+            f"sum([{', '.join(parts)}]) in (0, 2)",
+            self.bound(parts, COMPARISONS),
+        )
+
+    def bound(self, parts, comparisons):
+        weighted = " + ".join(f"{self.rng.randint(-2, 3)} * ({part})" for part in parts)
+        return self.pick(
+            f"{weighted} {self.pick(*comparisons)} {self.rng.randint(-1, 3)}",
+            f"sum([{', '.join(parts[1:])}]) {self.pick(*comparisons)} 1 - ({parts[0]})",
+            f"1 <= sum([{', '.join(parts)}]) <= {self.rng.randint(1, 2)}",
+        )
+
+    def rule(self, then, form):
+        rule = {"then": f"not ({then})" if form == "negated" else then}
+        if self.loops:
+            rule["for"] = self.loops
+        if form == "premise":
+            rule |= {"if": then, "then": self.formula(0)}
+        elif form == "conditional":
+            rule["if"] = self.formula(self.pick(0, 0, 1))
+        elif form == "soft":
+            rule["penalty"] = self.penalty()
+        if self.rng.random() < 0.15:
+            rule["missing"] = "fail"
+        return rule
+
+    def penalty(self):
+        return self.pick(0, 0.1, 0.7, 2, 30)
+
+    def random_rule(self):
+        if self.rng.random() < 0.15:
+            then = self.bound([self.formula(0) for _ in range(self.rng.randint(2, 5))], COMPARISONS[:-1])
+            return self.rule(then, self.pick("plain", "conditional")) | {"penalty": self.penalty(), "per": "unit"}
+        rule = self.rule(self.formula(self.pick(0, 0, 1, 1, 2)), self.pick(*FORMS))
+        return rule | {"penalty": self.penalty()} if self.rng.random() < 0.2 else rule
+
+    def schema(self, rules):
+        return {"version": 1, "decisions": self.decisions, "rules": rules, **self.extra}
+
+    def cell(self, name, labels=None, null=0.0):
+        """One cell's scores, with the zeros, ties and forbidden labels that real models give."""
+        spec, rng = self.decisions[name], self.rng
+        labels = labels or spec["labels"]
+        if rng.random() < null:
+            return None
+        if spec["input"] != "probabilities":
+            numbers = [self.pick(rng.gauss(0, 2), rng.gauss(0, 2), 1.0) for _ in labels]
+            if rng.random() < 0.1 and len(labels) > 1:
+                numbers[rng.randrange(len(labels))] = -math.inf
+        elif spec.get("kind") == "multi-label":
+            numbers = [self.pick(rng.random(), rng.random(), rng.random(), 0, 0.5, 1) for _ in labels]
+        else:
+            numbers = [self.pick(rng.random(), rng.random(), rng.random(), 0, 0.5) for _ in labels]
+            numbers = [x / sum(numbers) if sum(numbers) else 1 / len(labels) for x in numbers]
+        return dict(zip(labels, numbers, strict=True))
+
+    def records(self, count):
+        records = [self.record() for _ in range(count)]
+        for record in records:
+            self.add_factor_scores(record)
+            if self.rng.random() < 0.15:
+                oracle = Oracle(self.schema([]), record)
+                for (name, *index), options in list(oracle.options.items())[:1]:
+                    pin = self.pick(*options)
+                    for at in reversed(index):
+                        pin = {at: pin} if isinstance(at, str) else [None] * at + [pin]
+                    record["pins"] = {name: pin}
+        return records
+
+    def add_factor_scores(self, record):
+        def table(sizes):
+            if sizes:
+                return [table(sizes[1:]) for _ in range(sizes[0])]
+            return -math.inf if self.rng.random() < 0.05 else self.rng.gauss(0, 1)
+
+        for name, factor in self.extra.get("factors", {}).items():
+            instances = len(list(Oracle(self.schema([]), record).factor_instances(factor)))
+            sizes = self.factor_sizes(name, record)
+            record["scores"][name] = table(self.pick(sizes, [instances, *sizes]))
+
+
+FORMS = ["plain", "negated", "conditional", "premise", "soft"]
+
+
+class Flat(World):
+    """A few lone one-of decisions with overlapping labels."""
+
+    def build(self):
+        pool = ["a", "b", "c", "d"]
+        self.decisions = {name: {"labels": self.rng.sample(pool, self.pick(1, 2, 2, 3, 3))} for name in "vwxyz"}
+        if self.rng.random() < 0.3:
+            self.extra["factors"] = {"pair": {"between": "v, x"}, "triple": {"between": "w, x, w"}}
+
+    def factor_sizes(self, name, record):
+        return [len(self.decisions[each]["labels"]) for each in self.extra["factors"][name]["between"].split(", ")]
+
+    def label(self, name):
+        return repr(self.pick(*self.decisions[name]["labels"]))
+
+    def tuples(self, names):
+        rows = [f"({', '.join(map(self.label, names))})" for _ in range(self.rng.randint(0, 7))]
+        return f"({', '.join(names)}) {self.pick('in', 'not in')} [{', '.join(rows)}]"
+
+    def atoms(self):
+        a, b, c, d = self.rng.sample("vwxyz", 4)
+        return [
+            f"{a} == {self.label(a)}",
+            f"{self.label(a)} != {a}",
+            f"{a} in ({self.label(a)}, {self.label(a)})",
+            f"{a} not in [{self.label(a)}]",
+            f"{a} == {b}",
+            f"{a} != {b} != {c}",
+            f"{a} in ({b}, {c}, {self.label(a)})",
+            f"({a}, {b}) == ({c}, {self.label(b)})",
+            self.tuples([a, b]),
+            self.tuples([a, b, a]),
+            self.tuples([a, b, c, d]),
+            f"all_different([{a}, {b}, {c}])",
+            f"all_different([{a}, {b}, {c}, {d}], except_for=[{self.label(a)}])",
+        ]
+
+    def record(self):
+        return {"scores": {name: self.cell(name, null=0.05) for name in self.decisions}}
+
+
+class Sequence(World):
+    """Tags along an axis of varying length, with nulls, facts and transitions."""
+
+    loops = "t in step"
+
+    def build(self):
+        self.scheme = self.pick("bio", "bioes")
+        tags = ["O", "B-x", "I-x", "I-x-y"] if self.scheme == "bio" else ["O", "B-x", "E-x", self.pick("S-x", "I-x")]
+        self.decisions = {"tag": {"labels": tags, "over": ["step"]}}
+        if self.rng.random() < 0.5:
+            self.extra["factors"] = {"move": {"for": "t in step", "between": f"tag[t], tag[t + {self.pick(1, 2)}]"}}
+
+    def factor_sizes(self, name, record):
+        return [4, 4]
+
+    def penalty(self):
+        return self.pick(super().penalty(), "0.3 * t", "given.cost")
+
+    def atoms(self):
+        a, b = (repr(tag) for tag in self.rng.sample(self.decisions["tag"]["labels"], 2))
+        compare = self.pick(*COMPARISONS)
+        return [
+            f"tag[t] == {a}",
+            f"tag[t - 1] in ({a}, {b})",
+            f"tag[t + 1] != {a}",
+            f"tag[0] == tag[len(step) - 1]",
+            "tag[t] == tag[t + 1]",
+            f"sum(tag[u] == {a} for u in step) {compare} {self.rng.randint(0, 2)}",
+            f"sum(tag[u] == {a} for u in step) {compare} sum(tag[u + 1] == {b} for u in step)",
+            f"sum(u + 1 for u in step if tag[u] != {a}) {compare} given.limit",
+            f"any(tag[u] == {a} for u in range(t))",
+            f"all(tag[u] != tag[u + 1] for u in step if u != t)",
+            f"all(tag[u + 1] == {a} for u in step if tag[u] == {b})",
+            f"given.flag or tag[t] == {a}",
+            f"{self.scheme}(tag[u] for u in step)",
+            f"in_every_window((tag[u] == {a} for u in step), size={self.pick(1, 2, 3)}, at_least=1)",
+            f"in_every_window((tag[u] != {a} for u in step), size=3, at_least=1, at_most=2)",
+            "all_different(tag[u] for u in step)",
+        ]
+
+    def record(self):
+        given = {"flag": self.pick(True, False), "limit": self.pick(2, 4.5), "cost": self.pick(0.2, 3)}
+        return {
+            "scores": {"tag": [self.cell("tag", null=0.1) for _ in range(self.pick(0, 1, 2, 3, 4, 4))]},
+            "given": given,
+        }
+
+
+class Graph(World):
+    """Labelled edges between nodes, some of them null."""
+
+    def build(self):
+        self.decisions = {
+            "kind": {"labels": ["p", "q"], "over": ["node"]},
+            "edge": {"labels": self.pick(["None", "r"], ["r", "None"], ["r", "None", "s"]), "over": ["node", "node"]},
+        }
+
+    def atoms(self):
+        chosen = self.pick('edge[i, j] != "None"', 'edge[i, j] == "r"', '(edge[i, j] == "r" or kind[j] == "q")')
+        return [
+            f"spanning_tree({chosen} for i in node for j in node)",
+            f"spanning_tree({chosen} for i in node for j in range(i))",
+            f"dependency_tree({chosen} for i in node for j in node)",
+            f'dependency_tree(({chosen} for i in node for j in node), roots="any")',
+            f"dependency_tree({chosen} for i in node for j in range(1, len(node)))",
+            'dependency_tree((edge[i, j] == "r" or j == i + 1) for i in node for j in node)',
+            'all(edge[i, j] != "r" or kind[i] == kind[j] for i in node for j in node)',
+            'sum(edge[0, j] == "r" for j in node) <= 1',
+            'kind[0] == "p"',
+        ]
+
+    def record(self):
+        nodes = range(self.pick(1, 2, 3, 3, 4))
+        pairs = [(i, j) for i in nodes for j in nodes]
+        scored = self.rng.sample(pairs, min(len(pairs), 11 - 2 * len(self.decisions["edge"]["labels"])))
+        edges = [[self.cell("edge") if (i, j) in scored else None for j in nodes] for i in nodes]
+        return {"scores": {"kind": [self.cell("kind") if i < 2 else None for i in nodes], "edge": edges}}
+
+
+class Heads(World):
+    """Each word picks its head, so every arc is there."""
+
+    def build(self):
+        self.decisions = {"head": {"labels": "per-example", "over": ["word"]}}
+
+    def atoms(self):
+        arcs = "head[d] == str(h) for h in word for d in word"
+        return [
+            f"dependency_tree({arcs})",
+            f'dependency_tree(({arcs}), roots="any")',
+            "spanning_tree(head[d] == str(h) for h in word for d in range(1, len(word)))",
+            'sum(head[d] == "0" for d in word) <= 2',
+            'head[1] == "2"',
+        ]
+
+    def record(self):
+        labels = [str(word) for word in range(self.pick(1, 2, 3, 4))]
+        return {"scores": {"head": [self.cell("head", labels) for _ in labels]}}
+
+
+class Facts(World):
+    """Yes/no labels that a table links, some unscored."""
+
+    loops = "r in links"
+    pool = ("f", "g", "h", "i", "j", "k", "l")
+
+    def build(self):
+        self.decisions = {"fact": {"labels": self.pick(list(self.pool), "per-example"), "kind": "multi-label"}}
+        rows = [{"a": self.pick(*self.pool), "b": self.pick(*self.pool), "w": self.pick("0.5", "2")} for _ in range(5)]
+        self.extra["tables"] = {"links": rows}
+
+    def penalty(self):
+        return self.pick(super().penalty(), "float(r.w)")
+
+    def rule(self, then, form):
+        return super().rule(then, form) | self.pick({}, {}, {"where": 'r.w == "2"'})
+
+    def atoms(self):
+        return [
+            "fact[r.a]",
+            "not fact[r.b]",
+            "fact[r.a] != fact[r.b]",
+            f"fact[r.b] or fact[{self.pick(*self.pool)!r}]",
+            f"sum(fact[name] for name in labels(fact)) {self.pick(*COMPARISONS)} 3",
+            "any(fact[s.b] for s in links if s.a == r.a)",
+        ]
+
+    def record(self):
+        cell = self.cell("fact", self.rng.sample(self.pool, self.rng.randint(2, 7)))
+        return {"scores": {"fact": cell | self.pick({}, {next(iter(cell)): None})}}
+
+
+class Places(World):
+    """Per-example labels in any order, compared with literals, themselves and other decisions."""
+
+    loops = "t in step"
+
+    def build(self):
+        self.decisions = {
+            "place": {"labels": "per-example", "over": ["step"]},
+            "goal": {"labels": "per-example"},
+            "home": {"labels": ["sea", "hill"]},
+        }
+        if self.rng.random() < 0.3:
+            self.extra["factors"] = {"near": {"for": "t in step", "between": "place[t], goal"}}
+
+    def factor_sizes(self, name, record):
+        return [len(record["labels"]["place"]), len(record["labels"]["goal"])]
+
+    def atoms(self):
+        return [
+            'place[t] == "-"',
+            'place[t] in ("sky", "-")',
+            'place[t] == place[t + 1] != "-"',
+            "place[t] == goal",
+            "goal != home",
+            "place[t] == given.start",
+            '(place[t], goal) in [("sea", "sky"), ("-", "-"), ("cave", "sea")]',
+            "all_different([place[t], place[t + 1], goal])",
+        ]
+
+    def record(self):
+        pool = ["-", "sea", "sky", "hill", "cave"]
+        labels = {name: self.rng.sample(pool, self.rng.randint(1, 3)) for name in ("place", "goal")}
+        places = [list(self.cell("place", labels["place"]).values()) for _ in range(self.rng.randint(1, 3))]
+        scores = {"place": places, "goal": self.cell("goal", labels["goal"]), "home": self.cell("home")}
+        return {"labels": labels, "scores": scores, "given": {"start": self.pick(*pool)}}
+
+
+WORLDS = [Flat, Sequence, Graph, Heads, Facts, Places]
