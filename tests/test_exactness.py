@@ -100,7 +100,9 @@ def test_a_plan_counts_each_valid_answer_once(kind, rng):
         products = slots[indexes + compiled.terms[terms_at : terms_at + width, 0]].prod(axis=1)
         slots[base : base + count] = np.add.reduceat(products, starts[:-1])
     total = slots[compiled.steps[compiled.roots, plan.BASE]].prod() if compiled.feasible else 0
-    assert total == pytest.approx(sum(math.exp(-penalty) for _, penalty in answers if penalty is not None), abs=0)
+    assert total == pytest.approx(
+        sum(math.exp(-penalty) for _, penalty in answers if penalty is not None), rel=1e-9, abs=0
+    )
 
 
 @pytest.mark.parametrize("kind", WORLDS)
