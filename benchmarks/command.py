@@ -1,5 +1,6 @@
 """The whole news20 command, from the start of the process, with its kernel cached."""
 
+import compileall
 import csv
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from measure import SHARED, Row, agree, costs, timed
+
+import jointwise
 
 PANDAS_SCRIPT = """
 import sys
@@ -18,6 +21,7 @@ pd.DataFrame({name: scores.idxmax(axis=1) for name, scores in levels.items()}).t
 
 
 def rows() -> Iterator[Row]:
+    compileall.compile_dir(Path(jointwise.__file__).parent, quiet=1)  # as pip does for pandas, and for a wheel
     scores = SHARED / "data/news20/scores/test"
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "out.csv"

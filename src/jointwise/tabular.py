@@ -81,7 +81,7 @@ class Sheet:
     def _open_text(self, literal: str, key: str | None) -> list[str]:
         if not self.path.stat().st_size:
             raise InputError(f"{self.path}: the file is empty")
-        sniffed = f"SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv({literal}, {_DIALECT})"
+        sniffed = f"SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv({literal}, {_DIALECT}, sample_size=200)"
         delimiter, skipped, width = self._connection.sql(sniffed).fetchall()[0]
         self._cells = [f"c{at}" for at in range(width)]
         columns = ", ".join(f"'{cell}': 'VARCHAR'" for cell in self._cells)

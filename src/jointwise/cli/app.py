@@ -1,5 +1,6 @@
 """The `jointwise` command: its subcommands, and what becomes of errors and warnings."""
 
+import gc
 import io
 import sys
 import warnings
@@ -51,3 +52,12 @@ def main(arguments: list[str] | None = None) -> None:
         except (JointwiseError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             sys.exit(BAD_INPUT)
+
+
+def script() -> None:
+    """The entry point. Most of a short run is imports, whose objects the collector would only walk again and again."""
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

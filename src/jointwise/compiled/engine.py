@@ -6,20 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..ground.problem import INFEASIBLE, Answers
+from ..ground.problem import INFEASIBLE, OPTIMAL, Answers
 from .plan import Plan
-from .sources import Source
+from .sources import EXCLUDED, IMPRECISE, ODD, Source
 
 _SLOT_BYTES = 64
 _TILE = 16
+# An example that gives up more score than this to the rules is flagged, to be decoded again in float64.
+_PRECISE_LOSS, _PRECISE_LOSS_A_DECISION = 1024.0, 32.0
 _WORK_A_CALL = 60_000_000  # some tens of milliseconds, so that Ctrl-C and progress are prompt
 _SCORES_A_CALL = 4_000_000  # bounds the copies that some inputs need
 
 
 class Run(NamedTuple):
     answers: Answers
-    odd: Ints  # the examples whose input may be invalid
-    imprecise: Ints  # the examples that gave up so much score that float32 may have lost the rest
+    odd: Ints = np.zeros(0, int)  # the examples with each flag
+    imprecise: Ints = np.zeros(0, int)
 
 
 def examples_a_call(plan: Plan) -> int:
@@ -50,8 +52,8 @@ def run(plan: Plan, sources: Sequence[Source], examples: int) -> Run:
         raise RuntimeError("the scores do not fill the plan's slots")
 
     written = plan.slots - len(slots) - len(plan.constants)
-    codes, own = np.empty((2, examples, plan.decisions), np.int32)
-    totals = np.zeros((3, examples))
+    codes, own = np.empty((examples, plan.decisions), np.int32), np.empty((examples, plan.decisions), np.int32)
+    objective, flags = np.zeros(examples), np.zeros(examples, np.int8)
     decode_tiles(
         np.array(table, np.int64).reshape(-1, 6),
         np.array([source.scale for source in sources], np.float64),
@@ -64,17 +66,19 @@ def run(plan: Plan, sources: Sequence[Source], examples: int) -> Run:
         plan.roots,
         _workspace(plan.slots + written + 2, dtype),
         written,
+        -(_PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions) if single else -np.inf,
         codes,
         own,
-        totals,
+        objective,
+        flags,
     )
-    with np.errstate(invalid="ignore", over="ignore"):
-        objective = totals[0] + totals[1]
-    status = np.zeros(examples, np.int8)
-    if (excluded := objective == -np.inf).any():
-        codes[excluded], objective[excluded], status[excluded] = -1, np.nan, INFEASIBLE
-    precise = -(1024.0 + 32 * plan.decisions) if single else -np.inf
-    return Run(Answers(codes, own, objective, status), totals[2].nonzero()[0], (totals[1] < precise).nonzero()[0])
+    answers = Answers(codes, own, objective, flags)  # with no flag set, every status is optimal
+    if not flags.any():
+        return Run(answers)
+    excluded = (flags & EXCLUDED) > 0
+    codes[excluded], objective[excluded] = -1, np.nan
+    status = np.where(excluded, INFEASIBLE, OPTIMAL).astype(np.int8)
+    return Run(answers._replace(status=status), (flags & ODD).nonzero()[0], (flags & IMPRECISE).nonzero()[0])
 
 
 def _readable(values: Floats, dtype: type[np.floating]) -> Floats:

@@ -34,10 +34,13 @@ from .sources import (
     BLOCKS,
     ENTROPY,
     ENTROPY_FLOOR,
+    EXCLUDED,
+    IMPRECISE,
     LABELS,
     LOG,
     LOGITS,
     MODE,
+    ODD,
     PROBABILITY_FLOOR,
     REPEATS,
     STRIDE,
@@ -48,6 +51,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Every label but the first best one scores at least this much less, so a consistent argmax always stands.
 _LEAST_MARGIN = 1e-30
+_MOST_PREFETCHED = 255  # a mask: the lines that one step fetches ahead
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -137,24 +141,52 @@ def _row_sum(work: Array, indexes: Array, at: int, terms: Array, first: int, wid
 
 
 @_part
-def _maximise(work: Array, to_back: int, step: Array, terms: Array, starts: Array, indexes: Array, width: int) -> None:
-    """Fill a step's slots with their best sums, and the slots `to_back` further on with the rows that give them."""
+def _maximise(
+    work: Array, to_back: int, step: Array, terms: Array, starts: Array, indexes: Array, width: int, ahead: int
+) -> None:
+    """Fill a step's slots with their best sums and, `to_back` further on, with which of their rows gives that."""
     slots, starts_at, at, first, base = step[SLOTS], step[STARTS_AT], step[INDEXES_AT], step[TERMS_AT], step[BASE]
-    row = repeat(work, -1)
     end = 0
     for slot in range(slots):
         start, end = end, element(starts, starts_at + slot + 1)
-        best = row = add(row, 1)
+        prefetch(ahead + (slot & _MOST_PREFETCHED) * SLOT_BYTES)
         top = _row_sum(work, indexes, at, terms, first, width)
         at += width
-        for _ in range(start + 1, end):
-            row = add(row, 1)
-            x = _row_sum(work, indexes, at, terms, first, width)
-            best = where_greater(x, top, row, best)
-            top = maximum(x, top)
-            at += width
+        if end - start > 1:
+            best = row = repeat(work, 0)
+            for _ in range(start + 1, end):
+                row = add(row, 1)
+                x = _row_sum(work, indexes, at, terms, first, width)
+                best = where_greater(x, top, row, best)
+                top = maximum(x, top)
+                at += width
+            store(work, base + slot + to_back, best)
         store(work, base + slot, top)
-        store(work, base + slot + to_back, best)
+
+
+@_part
+def _trace(
+    work: Array,
+    to_back: int,
+    step: Array,
+    terms: Array,
+    starts: Array,
+    indexes: Array,
+    chosen: Array,
+    own: int,
+    rows: int,
+) -> None:
+    """From the slot that is chosen of a step's own block, choose the slot of each block that it reads."""
+    lanes, width, back, first = lanes_of(work), step[WIDTH], step[BASE] + to_back, step[TERMS_AT]
+    starts_at, indexes_at = step[STARTS_AT], step[INDEXES_AT]
+    for lane in range(rows):
+        slot = element(chosen, own * lanes + lane)
+        row = element(starts, starts_at + slot)
+        several = element(starts, starts_at + slot + 1) - row > 1
+        row += int(element(work, (back + slot) * lanes + lane) if several else 0)
+        at = indexes_at + row * width
+        for term in range(width):
+            chosen[element(terms, 2 * (first + term) + 1) * lanes + lane] = element(indexes, at + term)
 
 
 @_kernel
@@ -170,18 +202,24 @@ def decode_tiles(
     roots: Array,
     work: Array,
     to_back: int,
+    least_change: float,
     codes: Array,
     own: Array,
-    totals: Array,
+    objective: Array,
+    flags: Array,
 ) -> None:
-    """Fill `codes` and `own` [example, decision], and `totals` [(best scores, change by the rules, odd), example].
+    """Fill `codes` and `own` [example, decision], add to `objective`, and set `flags`.
 
     `slots` gives the slot of each input column. The last two slots of `work` are scratch.
     """
     lanes = lanes_of(work)
     examples, decisions = codes.shape
     scratch = len(work) // lanes - 2
-    chosen = np.zeros((decisions + len(steps) + 1, lanes), np.int32)  # the last row takes the blocks numbered -1
+    chosen = np.zeros((decisions + len(steps) + 1) * lanes, np.int32)  # the last lanes take the blocks numbered -1
+    widest = sources[0]
+    for source in sources:
+        if source[STRIDE] > widest[STRIDE]:
+            widest = source
     for at in range(len(constants)):
         store(work, len(slots) + at, constants[at])
 
@@ -201,36 +239,37 @@ def decode_tiles(
                 for lane in range(rows):
                     label = int(element(work, scratch * lanes + lane))
                     work[(base + label) * lanes + lane] = 0
-                    totals[0, first + lane] += element(work, (scratch + 1) * lanes + lane) * np.float64(source[REPEATS])
+                    objective[first + lane] += element(work, (scratch + 1) * lanes + lane) * np.float64(source[REPEATS])
                     if block < decisions:
                         own[first + lane, block] = label
                 base += labels
                 block += 1
 
+        # Memory would stand idle while the plan runs, so it fetches the widest source's rows for a later tile.
+        ahead = later = widest[ADDRESS] + (first + 2 * lanes) * widest[STRIDE]
         for at in range(len(steps)):
-            width = steps[at, WIDTH]
+            step, width = steps[at], steps[at, WIDTH]
             # With the width a constant, the loop over terms unrolls.
             if width == 1:
-                _maximise(work, to_back, steps[at], terms, starts, indexes, 1)
+                _maximise(work, to_back, step, terms, starts, indexes, 1, ahead)
             elif width == 2:
-                _maximise(work, to_back, steps[at], terms, starts, indexes, 2)
+                _maximise(work, to_back, step, terms, starts, indexes, 2, ahead)
             elif width == 3:
-                _maximise(work, to_back, steps[at], terms, starts, indexes, 3)
+                _maximise(work, to_back, step, terms, starts, indexes, 3, ahead)
             else:
-                _maximise(work, to_back, steps[at], terms, starts, indexes, width)
+                _maximise(work, to_back, step, terms, starts, indexes, width, ahead)
+            ahead = min(ahead + step[SLOTS] * SLOT_BYTES, later + lanes * widest[STRIDE])
 
         for at in range(len(steps) - 1, -1, -1):
-            width, back = steps[at, WIDTH], steps[at, BASE] + to_back
-            for lane in range(rows):
-                row = int(element(work, (back + chosen[decisions + at, lane]) * lanes + lane))
-                for term in range(width):
-                    block = terms[steps[at, TERMS_AT] + term, 1]
-                    chosen[block, lane] = element(indexes, steps[at, INDEXES_AT] + row * width + term)
+            _trace(work, to_back, steps[at], terms, starts, indexes, chosen, decisions + at, rows)
 
         store(work, scratch, odd)
         for lane in range(rows):
             for decision in range(decisions):
-                codes[first + lane, decision] = chosen[decision, lane]
+                codes[first + lane, decision] = element(chosen, decision * lanes + lane)
+            example, change = first + lane, 0.0
             for root in roots:
-                totals[1, first + lane] += work[steps[root, BASE] * lanes + lane]
-            totals[2, first + lane] = work[scratch * lanes + lane]
+                change += work[steps[root, BASE] * lanes + lane]
+            objective[example] += change
+            flags[example] = (ODD if work[scratch * lanes + lane] else 0) | (IMPRECISE if change < least_change else 0)
+            flags[example] |= EXCLUDED if objective[example] == -np.inf else 0

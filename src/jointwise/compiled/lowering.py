@@ -14,7 +14,7 @@ from .automata import Automaton, Forest, Prefixes, Readings, Total
 from .relations import OverBudget, Relation, Relations
 
 _DENSE_CELLS = {0: 1, 1: math.inf, 2: 1 << 24, 3: 1 << 18}  # by number of variables
-_DENSE_CELLS_OF_ANY_WIDTH = 1 << 14
+_DENSE_CELLS_OF_ANY_WIDTH = 1 << 16
 _WORTH_COMPRESSING = 4096
 
 

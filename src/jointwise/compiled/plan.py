@@ -1,5 +1,6 @@
 """Compile a ground problem to a plan: flat arrays in which each slot is a reduction of sums of earlier slots."""
 
+import math
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..ground.problem import Problem
 from .elimination import Elimination
+from .lowering import is_narrow
 from .network import Network
 from .relations import OverBudget, Relations
 
@@ -50,12 +52,13 @@ class Compiler:
         """Raise OverBudget if the plan is more than `headroom` larger than its tables warrant."""
         if self._relations.cells > _MOST_REMEMBERED:
             self._relations = Relations()
-        try:
+        sizes = problem.sizes.tolist()
+        if not is_narrow(sizes, any_width=True) or all(len(each.template.sizes) <= 3 for each in problem.families):
             return self._compile(problem, headroom, any_width=False)
+        # With so few answers in all, helpers are only worth having while they beat tabulating each rule whole.
+        try:
+            return self._compile(problem, min(headroom, 4 * math.prod(sizes)), any_width=False)
         except OverBudget:
-            # Many wide rules over a few small decisions are better tabulated whole than given helpers.
-            if len(problem.sizes) > 32 or not any(len(family.template.sizes) > 3 for family in problem.families):
-                raise
             return self._compile(problem, headroom, any_width=True)
 
     def _compile(self, problem: Problem, headroom: int, any_width: bool) -> Plan:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Ints, ranges, row_keys, runs
+from ..arrays import Array, Ints, offsets, ranges, row_keys, runs
 
 
 class OverBudget(Exception):
@@ -76,6 +76,10 @@ class Relations:
         sizes = {column: size for relation, scope in bucket for column, size in zip(scope, relation.sizes, strict=True)}
         rest = np.array([columns[column] for column in kept], np.int32).reshape(len(kept), len(picks[0])).T
         order, starts = runs(row_keys(rest))
+        # With slots in order of their number of rows, the kernel's branches are predictable.
+        counts = np.diff(starts)
+        by_count = np.argsort(counts, kind="stable")
+        order, starts = order[ranges(starts[by_count], counts[by_count])], offsets(counts[by_count])
         terms = [each.entries[picks[at][order]] for at, (each, _) in enumerate(bucket) if each.entries is not None]
         # Helpers are determined by the decisions, so a join of tables with no scores has one row a slot.
         entries = np.arange(len(starts) - 1) if terms else None

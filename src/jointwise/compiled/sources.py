@@ -18,6 +18,11 @@ SUM_TOLERANCE = 0.01  # probabilities that sum further from 1 are flagged, for t
 # The columns of the kernel's table of sources.
 ADDRESS, STRIDE, BLOCKS, LABELS, MODE, REPEATS = range(6)
 
+# What the kernel flags about an example.
+ODD = 1  # its input may be invalid
+IMPRECISE = 2  # the rules cost it so much score that float32 may have lost the rest
+EXCLUDED = 4  # it has no valid answer
+
 
 class Source(NamedTuple):
     """Consecutive blocks of the score vector."""

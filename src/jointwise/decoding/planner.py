@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ..compiled.plan import MOST_WORK, Compiler, Plan
 from ..compiled.relations import OverBudget
+from ..compiled.width import looks_wider_than
 from ..errors import TooLargeError
 from ..ground.grounder import Grounder
 from ..ground.problem import Problem, Shape
@@ -21,7 +22,7 @@ ENGINES = ("auto", "compiled", "ilp")
 # How much work a plan may take beyond what its tables warrant, before `auto` prefers the integer program. A schema of
 # one shape compiles once, so it can afford more. The choice never looks at the batch, or answers would depend on it.
 _HEADROOM_OF_ONE_SHAPE = 2_000_000
-_HEADROOM_OF_MANY_SHAPES = 60_000
+_HEADROOM_OF_MANY_SHAPES = 20_000
 _CACHE_CELLS = 30_000_000
 
 
@@ -89,6 +90,8 @@ class Planner:
         model = self._model
         varies = model.axes.free or model.facts or any(spec.labels is None for spec in model.decisions.values())
         headroom = _HEADROOM_OF_MANY_SHAPES if varies else _HEADROOM_OF_ONE_SHAPE
+        if varies and self._engine == "auto" and looks_wider_than(problem, headroom):
+            return None
         try:
             return self._compiler.compile(problem, MOST_WORK if self._engine == "compiled" else headroom)
         except OverBudget as error:

@@ -3,10 +3,12 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 
+from ..arrays import Ints
 from ..errors import SchemaError, TooLargeError, unknown
 from ..language.typed import label_text
 from ..language.vocabulary import DecisionSpec
@@ -64,13 +66,12 @@ class Frame:
         self.axes = dict(zip(model.axes.names, shape.axes, strict=True))
         self.given: dict[str, object] = json.loads(shape.given) if shape.given else {}
         self.bound: dict[str, Any] = {}  # the loop variables
-        self.instance = 0  # the number of the rule's binding
         self.memo: dict[object, Any] = {}  # what serves many instances
         self.repeats = 1  # how many times the enclosing loops evaluate the current expression
         self._terms = 0
         self._steps = 0
         self._codes: dict[str, Mapping[str, int]] = {}
-        self._variables: dict[str, Sequence[int]] = {}
+        self._numbered: dict[str, Ints] = {}
 
     def spend(self, terms: int, steps: int = 0, repeats: int = 1) -> None:
         """Count work. It is refused as soon as the enclosing loops are seen to multiply it past a limit."""
@@ -111,13 +112,32 @@ class Frame:
             flat = flat * size + position
         if layout.present is None:
             return layout.variables[flat]
-        if spec.name not in self._variables:
-            numbered = np.full(math.prod(layout.grid), -1)
-            numbered[layout.present] = layout.variables
-            self._variables[spec.name] = numbered.tolist()
-        if (variable := self._variables[spec.name][flat]) < 0:
+        if (variable := int(self._numbering(spec.name)[flat])) < 0:
             raise Missing(spec.name, indices)
         return variable
+
+    def variables(self, spec: DecisionSpec, indices: Sequence[Sequence[Any]], size: int) -> Ints:
+        """As `variable`, for a column of each index, with -1 for each cell that is missing."""
+        columns = list(indices)
+        if spec.multi_label:
+            columns[-1] = [-1 if (code := self.code(spec.name, label)) is None else code for label in columns[-1]]
+        flat, inside = np.zeros(size, int), np.ones(size, bool)
+        for values, length in zip(columns, self.layouts[spec.name].grid, strict=True):
+            positions = np.array(values).astype(int, casting="safe").reshape(size)
+            inside &= (positions >= 0) & (positions < length)
+            flat = flat * length + positions
+        found: Ints = self._numbering(spec.name)[np.where(inside, flat, -1)]
+        return found
+
+    def _numbering(self, decision: str) -> Ints:
+        """The variable at each flat position of the decision's grid, and then -1."""
+        if decision not in self._numbered:
+            layout = self.layouts[decision]
+            numbered = self._numbered[decision] = np.full(math.prod(layout.grid) + 1, -1)
+            numbered[slice(-1) if layout.present is None else layout.present] = np.arange(
+                layout.cells.start, layout.cells.stop
+            )
+        return self._numbered[decision]
 
 
 class OpenFrame(Frame):
@@ -126,14 +146,16 @@ class OpenFrame(Frame):
     def __init__(self, model: Model) -> None:
         super().__init__(model, Shape((0,) * len(model.axes.names), (), ()), {}, [])
         self.numbers: dict[str, dict[str, int]] = {name: {} for name in model.decisions}
-        self.named: list[tuple[int, int]] = []  # each cell that is named, with the instance that names it
 
     def variable(self, spec: DecisionSpec, indices: list[Any]) -> int:
-        variable = self.numbers[spec.name].setdefault(label_text(indices[0]), len(self.sizes))
-        if variable == len(self.sizes):
-            self.sizes.append(2)
-        self.named.append((variable, self.instance))
-        return variable
+        return self.numbers[spec.name][label_text(indices[0])]
+
+    def variables(self, spec: DecisionSpec, indices: Sequence[Sequence[Any]], size: int) -> Ints:
+        numbers, labels = self.numbers[spec.name], list(map(str, indices[0]))
+        new = [label for label in dict.fromkeys(labels) if label not in numbers]
+        numbers.update(zip(new, count(len(self.sizes))))
+        self.sizes += [2] * len(new)
+        return np.fromiter(map(numbers.__getitem__, labels), int)
 
 
 def whole_number(value: object, what: str) -> int:

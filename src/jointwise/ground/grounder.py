@@ -1,9 +1,10 @@
 """Ground a schema for a shape, gathering the instances of each rule into families."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import repeat
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,11 +13,16 @@ from ..arrays import Ints
 from ..errors import JointwiseError, SchemaError
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
+from .alike import Classes
 from .formula import Among, Constraint, Is, abstract, packed
 from .frame import Frame, OpenFrame, UnknownLabel, lay_out
 from .instances import FactorGrounder, Instance, RuleGrounder
-from .interpret import Interpreter
+from .interpret import Binding, Interpreter
 from .problem import Family, GroundRule, Layout, Problem, Shape, Template
+
+_WORTH_SORTING = 8  # bindings
+
+Grounded: TypeAlias = tuple[GroundRule, list[Family]]
 
 
 class _OpenRule(NamedTuple):
@@ -25,23 +31,22 @@ class _OpenRule(NamedTuple):
     rule: GroundRule
     families: list[Family]
     numbers: dict[str, dict[str, int]]  # by decision and label
-    named: Ints  # the cells that the instances name, one instance after another
-    naming: Ints  # the binding that names each of those
+    cells: Ints  # [cell that the rule names, binding]
 
-    def narrowed(self, layouts: dict[str, Layout]) -> tuple[GroundRule, list[Family]]:
+    def narrowed(self, layouts: dict[str, Layout]) -> Grounded:
         # One spare entry takes the labels that the rule never names.
         variables = np.full(sum(map(len, self.numbers.values())) + 1, -1)
         for name, numbers in self.numbers.items():
             if numbers:
                 layout = layouts[name]
-                cells = np.array([numbers.get(label, -1) for label in layout.labels], int)
-                variables[cells if layout.present is None else cells[layout.present]] = layout.variables
-        dropped = np.zeros(len(self.rule.bindings), bool)
-        dropped[self.naming[variables[self.named] < 0]] = True
-        rule = replace(self.rule, instances=self.rule.instances - int(np.count_nonzero(dropped)))
+                cells = np.fromiter(map(numbers.get, layout.labels, repeat(-1)), int)
+                own = np.arange(layout.cells.start, layout.cells.stop)
+                variables[cells if layout.present is None else cells[layout.present]] = own
+        whole = (variables[self.cells] >= 0).all(axis=0)
+        rule = replace(self.rule, instances=int(np.count_nonzero(whole)))
         families = []
         for _, template, cells, bindings, penalties in self.families:
-            if len(kept := np.flatnonzero(~dropped[bindings])):
+            if len(kept := whole[bindings].nonzero()[0]):
                 costs = None if penalties is None else penalties[kept]
                 families.append(Family(rule, template, variables[cells[kept]], bindings[kept], costs))
         return rule, families
@@ -54,19 +59,17 @@ class Grounder:
         self._rules = [RuleGrounder(spec, interpreter) for spec in model.rules]
         self._factors = [FactorGrounder(spec, interpreter) for spec in model.factors.values()]
         self._templates: WeakValueDictionary[tuple[Constraint, tuple[int, ...]], Template] = WeakValueDictionary()
-        self._open_rules: dict[RuleSpec, _OpenRule] = {}
+        self._open_rules: dict[RuleSpec, _OpenRule | None] = {}
 
     def ground(self, shape: Shape) -> Problem:
         layouts, sizes = lay_out(self._model, shape)
         frame = Frame(self._model, shape, layouts, sizes)
         grounded = list(self._hierarchy(frame))
         for grounder in self._rules:
-            if not self._can_ground_open(grounder.spec):
-                grounded.append(self._ground_rule(grounder, frame))
-                continue
             if grounder.spec not in self._open_rules:
                 self._open_rules[grounder.spec] = self._ground_open(grounder)
-            grounded.append(self._open_rules[grounder.spec].narrowed(layouts))
+            opened = self._open_rules[grounder.spec]
+            grounded.append(opened.narrowed(layouts) if opened else self._ground_rule(grounder, frame))
         factors = [each.ground(frame, shared) for each, shared in zip(self._factors, shape.shared_factors, strict=True)]
         families = [family for _, families in grounded for family in families]
         return Problem(np.array(sizes, np.int64), layouts, [rule for rule, _ in grounded], families, factors)
@@ -86,13 +89,13 @@ class Grounder:
                 continue
             try:
                 frame = Frame(model, shape, *lay_out(model, shape))
-                deque(grounder.instances(frame, grounder.bindings(frame)), maxlen=0)
+                self._ground_rule(grounder, frame)
             except JointwiseError as error:
                 # Other faults may come from the made-up sizes. Decoding reports those that do not.
                 if isinstance(error, UnknownLabel) or (isinstance(error, SchemaError) and not usage.reads_axes):
                     raise SchemaError(str(error)) from None
 
-    def _hierarchy(self, frame: Frame) -> Iterator[tuple[GroundRule, list[Family]]]:
+    def _hierarchy(self, frame: Frame) -> Iterator[Grounded]:
         level = {name: frame.layouts[name].variables[0] for name, spec in frame.specs.items() if spec.none}
         constraints: dict[str, Constraint] = {
             f"{link.lower} lies under {link.upper}": Among((level[link.upper], level[link.lower]), packed(link.pairs))
@@ -106,26 +109,50 @@ class Grounder:
             rule = GroundRule(name, f"the hierarchy ({name})")
             yield rule, self._families(rule, [Instance(0, [constraint], None)], frame.sizes)
 
-    def _ground_rule(self, grounder: RuleGrounder, frame: Frame) -> tuple[GroundRule, list[Family]]:
-        rule = GroundRule(grounder.spec.name, grounder.spec.origin, grounder.loops.names, grounder.bindings(frame))
-        return rule, self._families(rule, grounder.instances(frame, rule.bindings), frame.sizes)
+    def _ground_rule(self, grounder: RuleGrounder, frame: Frame) -> Grounded:
+        bindings = grounder.bindings(frame)
+        classes = grounder.sorter.classes(frame, bindings) if len(bindings) >= _WORTH_SORTING else None
+        return self._ground_bindings(grounder, frame, bindings, classes)
 
-    def _can_ground_open(self, spec: RuleSpec) -> bool:
-        """Whether the rule depends on an example only through which labels it scores, any gap dropping an instance."""
-        usage, decisions = spec.usage, [self._model.decisions[name] for name in spec.usage.decisions]
-        return (
-            all(decision.multi_label and decision.labels is None and not decision.axes for decision in decisions)
-            and not (usage.aggregates or usage.facts or usage.lists_labels or usage.reads_axes)
-            and (spec.missing, len(spec.parts)) == ("skip", 1)
+    def _ground_bindings(
+        self, grounder: RuleGrounder, frame: Frame, bindings: list[Binding], classes: Classes | None
+    ) -> Grounded:
+        rule = GroundRule(grounder.spec.name, grounder.spec.origin, grounder.loops.names, bindings)
+        if classes is None or len(classes.members) > 2 + len(bindings) // 2:
+            return rule, self._families(rule, grounder.instances(frame, bindings), frame.sizes)
+        families = []
+        rule.instances = 0
+        for number, constraints, _ in grounder.instances(frame, [rule.bindings[each[0]] for each in classes.members]):
+            members = classes.members[number]
+            rule.instances += len(members)
+            cells, penalties = classes.cells[members], None if classes.penalties is None else classes.penalties[members]
+            for constraint in constraints:
+                local, variables = abstract(constraint)
+                template = self._template(local, tuple([frame.sizes[variable] for variable in variables]))
+                families.append(
+                    Family(rule, template, cells[:, list(map(cells[0].tolist().index, variables))], members, penalties)
+                )
+        return rule, families
+
+    def _ground_open(self, grounder: RuleGrounder) -> _OpenRule | None:
+        """For a rule that depends on an example only through the labels it scores, any gap dropping an instance."""
+        spec, usage = grounder.spec, grounder.spec.usage
+        decisions = [self._model.decisions[name] for name in usage.decisions]
+        if (
+            not all(decision.multi_label and decision.labels is None and not decision.axes for decision in decisions)
+            or (usage.facts or usage.lists_labels or usage.reads_axes)
+            or (spec.missing, len(spec.parts)) != ("skip", 1)
+        ):
+            return None
+        frame = OpenFrame(self._model)
+        bindings = grounder.bindings(frame)
+        classes = grounder.sorter.classes(frame, bindings)
+        return classes and _OpenRule(
+            *self._ground_bindings(grounder, frame, bindings, classes), frame.numbers, classes.cells.T.copy()
         )
 
-    def _ground_open(self, grounder: RuleGrounder) -> _OpenRule:
-        frame = OpenFrame(self._model)
-        rule = GroundRule(grounder.spec.name, grounder.spec.origin, grounder.loops.names, grounder.bindings(frame))
-        instances = list(grounder.instances(frame, rule.bindings))
-        named, naming = np.array(frame.named, int).reshape(-1, 2).T
-        live = np.isin(naming, [instance.binding for instance in instances])
-        return _OpenRule(rule, self._families(rule, instances, frame.sizes), frame.numbers, named[live], naming[live])
+    def _template(self, constraint: Constraint, sizes: tuple[int, ...]) -> Template:
+        return self._templates.setdefault((constraint, sizes), Template(constraint, sizes))
 
     def _families(self, rule: GroundRule, instances: Iterable[Instance], sizes: list[int]) -> list[Family]:
         members: dict[tuple[Constraint, tuple[int, ...]], list[tuple[list[int], int, float | None]]] = defaultdict(list)
@@ -138,7 +165,7 @@ class Grounder:
         families = []
         for key, rows in members.items():
             scopes, bindings, penalties = zip(*rows, strict=True)
-            template = self._templates.setdefault(key, Template(*key))
+            template = self._template(*key)
             costs = None if penalties[0] is None else np.array(penalties)
             families.append(Family(rule, template, np.array(scopes, np.int64), np.array(bindings), costs))
         return families

@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import InputError, JointwiseError, SchemaError, TooLargeError
 from ..language.syntax import shorten
 from ..schema.rules import FactorSpec, RuleSpec, bounds_of, checked_penalty
+from .alike import Sorter
 from .formula import Constraint, Formula, Graded, conjuncts, junction, negate
 from .frame import Frame, Missing, OffTheEnd
 from .interpret import Evaluate, Interpreter, Loops, truth
@@ -40,6 +41,7 @@ class RuleGrounder:
     def __init__(self, spec: RuleSpec, interpreter: Interpreter) -> None:
         self.spec = spec
         self.loops = Loops(interpreter, spec.loops)
+        self.sorter = Sorter(spec, self.loops.names)
         self._condition = None if spec.condition is None else interpreter.closure(spec.condition)
         self._parts = [interpreter.closure(part) for part in spec.parts]
         self._penalty = None if spec.penalty is None else interpreter.closure(spec.penalty)
@@ -58,7 +60,6 @@ class RuleGrounder:
             frame.repeats = len(bindings)
             for number, binding in enumerate(bindings):
                 self.loops.bind(frame, binding)
-                frame.instance = number
                 try:
                     condition = True if self._condition is None else truth(self._condition(frame))
                     constraints = self._constraints(frame, condition) if condition is not False else []

@@ -1,12 +1,15 @@
 """Turn the rule language's tree into closures that, given a frame, yield plain values or formulas."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import compress
 from typing import Any, TypeAlias
 
 from ..errors import InputError, SchemaError, unknown
 from ..language import tree
 from ..language.vocabulary import DecisionSpec
 from . import labels, structures
+from .columns import FAULTS, column
 from .formula import YES, Among, Count, Formula, Is, Junction, Tree, junction, negate
 from .frame import Frame, Missing, Ref
 from .plain import FUNCTIONS, collection, item
@@ -31,7 +34,7 @@ class Loops:
     def __init__(self, interpreter: "Interpreter", loops: Sequence[tree.Loop]) -> None:
         self.names = tuple(name for loop in loops for name in loop.names)
         self._loops = [
-            (loop.names, interpreter.closure(loop.source), [interpreter.closure(test) for test in loop.filters])
+            (loop.names, interpreter.closure(loop.source), [(test, interpreter.closure(test)) for test in loop.filters])
             for loop in loops
         ]
 
@@ -48,8 +51,8 @@ class Loops:
                     continue
                 frame.spend(0, len(values), len(rows))
                 tails = [(value,) for value in values] if len(names) == 1 else [_unpack(v, names) for v in values]
-                for test in filters:
-                    tails = [tail for tail in tails if _passes(frame, names, tail, test)]
+                for node, test in filters:
+                    tails = list(compress(tails, _passing(frame, names, tails, node, test)))
                 frame.spend(len(tails))
                 longer += [row + tail for tail in tails]
             rows = longer
@@ -63,6 +66,13 @@ def _unpack(value: Any, names: tuple[str, ...]) -> Binding:
     if not isinstance(value, tuple | list) or len(value) != len(names):
         raise SchemaError(f"cannot unpack {value!r} into {', '.join(names)}")
     return tuple(value)
+
+
+def _passing(frame: Frame, names: tuple[str, ...], tails: list[Binding], node: tree.Node, test: Evaluate) -> list[Any]:
+    if len(tails) > _LONG:
+        with suppress(*FAULTS):
+            return column(node, frame, dict(zip(names, zip(*tails, strict=True), strict=True)), len(tails))
+    return [_passes(frame, names, tail, test) for tail in tails]
 
 
 def _passes(frame: Frame, names: tuple[str, ...], values: Binding, test: Evaluate) -> bool:

@@ -147,7 +147,7 @@ class Answers(NamedTuple):
 
     @staticmethod
     def empty(examples: int, variables: int) -> "Answers":
-        codes, own = np.empty((2, examples, variables), np.int32)
+        codes, own = np.empty((examples, variables), np.int32), np.empty((examples, variables), np.int32)
         return Answers(codes, own, np.empty(examples), np.empty(examples, np.int8))
 
     def put(self, rows: Ints | slice, answers: "Answers") -> None:

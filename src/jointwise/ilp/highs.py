@@ -88,9 +88,13 @@ class Solver:
         return self._run(self._lp, deadline, self._lp.getRunTime())
 
     def tighten(self, cuts: Sequence[Cut], deadline: float) -> Outcome:
-        """Add cuts to the last relaxation, and solve it again from its basis."""
-        _add_cuts(self._lp, cuts)
+        """Solve the last relaxation again from its basis, with any new cuts and bounds."""
+        if cuts:
+            _add_cuts(self._lp, cuts)
         return self._run(self._lp, deadline, self._lp.getRunTime())
+
+    def rebound(self, column: int, lower: float, upper: float) -> None:
+        self._lp.changeColBounds(column, lower, upper)
 
     def search(
         self, part: Part, objective: Objective, integer: Bools, cuts: Sequence[Cut], tolerance: float, deadline: float

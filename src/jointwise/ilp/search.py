@@ -8,13 +8,13 @@ import numpy as np
 from ..arrays import Bools, Floats, Ints
 from ..ground.check import breaches
 from ..ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
-from .cuts import Cut, violated_cuts
-from .highs import Objective, Outcome, Solver
+from .cuts import Cut
+from .highs import Objective, Solver
 from .program import Part, Program
+from .relaxation import Relaxation
 
 _SMALL = 4000  # coefficients; components under this are solved whole, larger ones from their broken rules outwards
 _LAZY_ROUNDS = 5
-_CUT_ROUNDS = 100
 # Each component's largest cost is scaled to _TOP, against HiGHS's absolute tolerances. If its answer then gives up less
 # than _RESOLVED of that, the costs that no better answer can pay are ruled out and it is solved again at a finer scale.
 _TOP = 1e6
@@ -73,15 +73,12 @@ class Search:
         if not len(part.columns):
             return INFEASIBLE if (part.lower > 0).any() or (part.upper < 0).any() else OPTIMAL
         objective, largest = self._objective(part, ceiling)
-        outcome, cuts = self._relax(part, objective)
+        relaxation = Relaxation(self._solver, program, part, objective, self._deadline)
+        outcome, cuts = relaxation.solve(), relaxation.cuts
         if outcome.status == INFEASIBLE:
             return INFEASIBLE
-        unsettled = np.ones(len(part.columns), bool)
-        if outcome.status == OPTIMAL:
-            unsettled = program.columns.integer[part.columns] & (
-                np.abs(outcome.x - outcome.x.round()) > program.tolerance
-            )
-        fractional = np.unique(self._component[part.columns[unsettled]]).tolist()
+        unsettled = relaxation.fractional(outcome.x) if outcome.status == OPTIMAL else slice(None)
+        fractional = sorted(set(self._component[part.columns[unsettled]].tolist()))
         status = self._accept(active, part, outcome.x, largest, fractional) if outcome.status == OPTIMAL else OPTIMAL
         for done, component in enumerate(fractional):
             # Under a time limit, each component gets its share of what is left.
@@ -92,19 +89,6 @@ class Search:
                 return found
             status = max(status, found)
         return status
-
-    def _relax(self, part: Part, objective: Objective) -> tuple[Outcome, list[Cut]]:
-        """The LP, cut until its trees are connected; and the cuts, over the whole program's columns."""
-        outcome = self._solver.relax(part, objective, self._deadline)
-        found: list[Cut] = []
-        for _ in range(_CUT_ROUNDS):
-            connections = part.connections if outcome.status == OPTIMAL else []
-            cuts = [cut for connection in connections for cut in violated_cuts(connection, outcome.x)]
-            if not cuts:
-                return outcome, found
-            found += [Cut(part.columns[cut.columns], cut.values) for cut in cuts]
-            outcome = self._solver.tighten(cuts, self._deadline)
-        return Outcome(UNKNOWN), found
 
     def _search(self, active: Bools, ceiling: float, cuts: list[Cut], deadline: float) -> int:
         program = self._program

@@ -131,6 +131,8 @@ class _ArrayReader:
         self, keys: LabelKeys, labels: Mapping[str, Any]
     ) -> list[dict[str, tuple[tuple[str, ...], OwnLabels]]]:
         decisions = [name for name in self._values if name not in self._columns]
+        if not decisions:
+            return []
         lists = []
         for name in decisions:
             given = labels[name].tolist() if hasattr(labels[name], "tolist") else labels[name]
@@ -154,6 +156,8 @@ class _ArrayReader:
 
     def _read_given(self) -> list[str]:
         given = by_name(self._extras.get("given"), "given", "fact", None)
+        if not given:
+            return []
         facts = {
             name: one_an_example(given[name], f"the fact {name}", self.size)
             for name in self._model.facts

@@ -1,6 +1,7 @@
 """A batch of examples as the decoder takes it, whatever form it came in."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -101,4 +102,4 @@ def factor_tables(
     for axis, decision in enumerate(decisions, 2):
         if (codes := orders.get(decision)) is not None and not model.decisions[decision].multi_label:
             tables = tables.take(np.argsort(codes), axis)
-    return tables.reshape(*tables.shape[:2], int(np.prod(wanted)))
+    return tables.reshape(*tables.shape[:2], math.prod(wanted))

@@ -42,6 +42,8 @@ def refuse_repeats(ids: Sequence[Any], source: str) -> None:
 def read_frames(model: Model, scores: Mapping[str, Any]) -> tuple[dict[str, Named], list[Any] | None]:
     """The decisions given as frames, and their ids. Rows follow the first one's `id` column, or else its index."""
     frames = {name: scores[name] for name in model.decisions if hasattr(scores[name], "columns")}
+    if not frames:
+        return {}, None
     has_ids = {
         name: "id" in list(frame.columns) and "id" not in model.decisions[name].codes for name, frame in frames.items()
     }

@@ -17,6 +17,9 @@ class Columns(NamedTuple):
     codes: Ints | None  # the label of each column; None if they are in order
 
 
+_AS_DECLARED = Columns(None, None)
+
+
 class OwnLabels(NamedTuple):
     """One example's labels for one decision."""
 
@@ -37,8 +40,8 @@ def label_names(names: object, decision: str) -> tuple[str, ...]:
 
 def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = False) -> Columns:
     """Find the declared label of each column. Only if `partial` may labels be left out."""
-    if names == spec.labels:
-        return Columns(None, None)
+    if names is spec.labels or names == spec.labels:
+        return _AS_DECLARED
     codes, labels = spec.codes, None
     if spec.none and spec.none not in codes and spec.none in names:
         codes = {**codes, spec.none: len(codes)}

@@ -151,20 +151,21 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: obj
     cells = [nested]
     for size in grid:
         cells = list(chain.from_iterable([None] * size if entry is None else entry for entry in cells))
-    objects = [cell for cell in cells if type(cell) is dict or isinstance(cell, Mapping)]
+    objects = (cell for cell in cells if isinstance(cell, Mapping))
     if listed is not None:
         names = label_names(listed, spec.name)
     elif spec.labels is None:
         names = label_names(dict.fromkeys(chain.from_iterable(objects)), spec.name)
     else:
-        spare = objects and spec.none and spec.none not in spec.codes and spec.none in objects[0]
+        spare = spec.none and spec.none not in spec.codes and spec.none in next(objects, ())
         names = (*spec.labels, str(spec.none)) if spare else spec.labels
 
     rows = []
     gap = [None if spec.multi_label else 0.0] * len(names)
     for at, cell in enumerate(cells):
         try:
-            rows.append(gap if cell is None else _in_order(spec, cell, names))
+            in_order = names and type(cell) is dict and tuple(cell) == names
+            rows.append(gap if cell is None else [*cell.values()] if in_order else _in_order(spec, cell, names))
         except InputError as error:
             raise InputError(f"{cell_name(spec.name, grid, at)}: {error}" if grid else str(error)) from None
     present = np.array([cell is not None for cell in cells], bool)
@@ -184,10 +185,8 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: obj
 
 def _in_order(spec: DecisionSpec, cell: Any, names: tuple[str, ...]) -> Any:
     """One cell's numbers in the order of `names`."""
-    if type(cell) is dict or isinstance(cell, Mapping):
-        if (keys := tuple(cell)) == names and keys:
-            return list(cell.values())
-        texts = label_names(keys, spec.name)
+    if isinstance(cell, Mapping):
+        texts = label_names(cell.keys(), spec.name)
         if not spec.multi_label and not texts:
             raise InputError(f"{spec.name} has no labels; write null for a decision that is not there")
         match_columns(DecisionSpec(spec.name, names), texts, partial=spec.multi_label)

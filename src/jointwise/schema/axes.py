@@ -43,6 +43,8 @@ class Axes:
 
     def fit(self, seen: Iterable[tuple[str, int, str]], unseen: Mapping[str, int] | None = None) -> dict[str, int]:
         """Every axis's size, from triples of an axis, its size and its source. The rest are `unseen`, or empty."""
+        if not self.names:
+            return {}
         bases: dict[str | None, tuple[int, str]] = {None: (0, "the schema")}
         for axis, size, source in seen:
             base, offset = self._sizes[axis]
