@@ -1,5 +1,6 @@
 """Both engines against brute force, on random schemas."""
 
+import itertools
 import math
 import random
 import threading
@@ -15,9 +16,10 @@ from worlds import FORMS, WORLDS
 
 import jointwise as jw
 from jointwise.compiled import lowering, plan
+from jointwise.ground import grounder, interpret
 from jointwise.ground.problem import INFEASIBLE, OPTIMAL
 from jointwise.ilp import engine as ilp
-from jointwise.ilp import search
+from jointwise.ilp import relaxation, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 
@@ -26,11 +28,14 @@ randoms = st.integers(0, 2**32).map(random.Random)
 
 
 def as_if_large():
-    """Send small problems down the paths that large ones take: helpers, label classes and lazy rules."""
+    """Send small problems down the paths that large ones take: helpers, lazy rules, the MIP, bulk grounding."""
     patches = ExitStack()
     patches.enter_context(mock.patch.dict(lowering._DENSE_CELLS, {2: 6, 3: 0}))
     patches.enter_context(mock.patch.object(lowering, "_WORTH_COMPRESSING", 0))
     patches.enter_context(mock.patch.object(search, "_SMALL", 0))
+    patches.enter_context(mock.patch.object(relaxation, "_MOST_BRANCHES", 0))
+    patches.enter_context(mock.patch.object(grounder, "_WORTH_SORTING", 1))
+    patches.enter_context(mock.patch.object(interpret, "_LONG", 0))
     return patches
 
 
@@ -147,7 +152,7 @@ def test_random_hierarchies_in_float32(rng):
     """Several parents, short branches and both kinds of stop, against a walk over the paths."""
     levels = [[f"{depth}.{at}" for at in range(rng.randint(1, 9))] for depth in range(rng.randint(1, 4))]
     edges = [{"parent": "", "child": top} for top in levels[0]]
-    for upper, lower in zip(levels, levels[1:], strict=False):
+    for upper, lower in itertools.pairwise(levels):
         edges += [{"parent": rng.choice(upper), "child": child} for child in lower for _ in range(rng.randint(1, 2))]
     stop = rng.choice(["leaf", "anywhere"])
     schema = jw.Schema(hierarchy=jw.Hierarchy(edges=edges, stop=stop))

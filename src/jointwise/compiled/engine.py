@@ -18,9 +18,10 @@ _WORK_A_CALL = 60_000_000  # some tens of milliseconds, so that Ctrl-C and progr
 _SCORES_A_CALL = 4_000_000  # bounds the copies that some inputs need
 
 
-class Run(NamedTuple):
-    answers: Answers
-    odd: Ints = np.zeros(0, int)  # the examples with each flag
+class Flagged(NamedTuple):
+    """The examples that the caller has to look at again."""
+
+    odd: Ints = np.zeros(0, int)
     imprecise: Ints = np.zeros(0, int)
 
 
@@ -29,8 +30,8 @@ def examples_a_call(plan: Plan) -> int:
     return max(examples // _TILE, 1) * _TILE
 
 
-def run(plan: Plan, sources: Sequence[Source], examples: int) -> Run:
-    """Decode the examples of a feasible plan, in float32 if no source is wider."""
+def run(plan: Plan, sources: Sequence[Source], answers: Answers) -> Flagged:
+    """Fill in the answers for the examples of a feasible plan, in float32 if no source is wider."""
     from .kernels import decode_tiles
 
     single = all(source.values.itemsize <= 4 for source in sources)
@@ -52,8 +53,8 @@ def run(plan: Plan, sources: Sequence[Source], examples: int) -> Run:
         raise RuntimeError("the scores do not fill the plan's slots")
 
     written = plan.slots - len(slots) - len(plan.constants)
-    codes, own = np.empty((examples, plan.decisions), np.int32), np.empty((examples, plan.decisions), np.int32)
-    objective, flags = np.zeros(examples), np.zeros(examples, np.int8)
+    codes, own, objective, flags = answers
+    objective[:] = 0
     decode_tiles(
         np.array(table, np.int64).reshape(-1, 6),
         np.array([source.scale for source in sources], np.float64),
@@ -72,13 +73,11 @@ def run(plan: Plan, sources: Sequence[Source], examples: int) -> Run:
         objective,
         flags,
     )
-    answers = Answers(codes, own, objective, flags)  # with no flag set, every status is optimal
-    if not flags.any():
-        return Run(answers)
-    excluded = (flags & EXCLUDED) > 0
-    codes[excluded], objective[excluded] = -1, np.nan
-    status = np.where(excluded, INFEASIBLE, OPTIMAL).astype(np.int8)
-    return Run(answers._replace(status=status), (flags & ODD).nonzero()[0], (flags & IMPRECISE).nonzero()[0])
+    if not flags.any():  # which, as a status, is optimal
+        return Flagged()
+    flagged, excluded = Flagged((flags & ODD).nonzero()[0], (flags & IMPRECISE).nonzero()[0]), (flags & EXCLUDED) > 0
+    codes[excluded], objective[excluded], flags[:] = -1, np.nan, np.where(excluded, INFEASIBLE, OPTIMAL)
+    return flagged
 
 
 def _readable(values: Floats, dtype: type[np.floating]) -> Floats:

@@ -49,8 +49,6 @@ from .sources import (
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Every label but the first best one scores at least this much less, so a consistent argmax always stands.
-_LEAST_MARGIN = 1e-30
 _MOST_PREFETCHED = 255  # a mask: the lines that one step fetches ahead
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -82,18 +80,22 @@ def _load(work: Array, address: int, stride: int, last: int, slots: Array, first
     ahead = address + lanes * stride
     for start in range(0, columns, step):
         column = min(start, columns - step)
-        for line in range(step):
-            prefetch(ahead + (start + line) * SLOT_BYTES)
+        # The next tile's odd cache lines are fetched here and its even ones while weighing, to keep memory busy.
+        prefetch(ahead + (start + 1) * SLOT_BYTES)
+        prefetch(ahead + (start + step - 1) * SLOT_BYTES)
         transpose(work, address + column * size, stride, last, slots, first + column)
 
 
 @_part
-def _weigh(work: Array, base: int, labels: int, mode: int, scale: float) -> tuple[Any, Any, Any]:
+def _weigh(work: Array, base: int, labels: int, mode: int, scale: float, ahead: int) -> tuple[Any, Any, Any]:
     """Turn one block into scores less their best. Return the best label, its score, and 1 where the input is odd."""
+    # Every label but the first best one scores a little less than it, so a consistent argmax always stands.
+    just_below = -np.finfo(work.dtype).tiny
     top = low = total = load(work, base)
     best = label = repeat(work, 0)
     for slot in range(base + 1, base + labels):
         x = load(work, slot)
+        prefetch(ahead + ((slot - base) & -2) * SLOT_BYTES)
         label = add(label, 1)
         best = where_greater(x, top, label, best)
         top, low, total = maximum(x, top), minimum(x, low), add(total, x)
@@ -107,7 +109,7 @@ def _weigh(work: Array, base: int, labels: int, mode: int, scale: float) -> tupl
                 total = add(total, exp(subtract(load(work, slot), shift)))
             top = where_greater(top, -np.inf, multiply(log(total), -1), top)
         for slot in range(base, base + labels):
-            store(work, slot, minimum(subtract(load(work, slot), shift), -_LEAST_MARGIN))
+            store(work, slot, minimum(subtract(load(work, slot), shift), just_below))
         return best, top, odd
 
     error = subtract(total, 1)
@@ -117,7 +119,7 @@ def _weigh(work: Array, base: int, labels: int, mode: int, scale: float) -> tupl
         top = log(maximum(top, PROBABILITY_FLOOR))
         for slot in range(base, base + labels):
             score = log(maximum(load(work, slot), PROBABILITY_FLOOR))
-            store(work, slot, minimum(subtract(score, top), -_LEAST_MARGIN))
+            store(work, slot, minimum(subtract(score, top), just_below))
         return best, top, odd
 
     weight = repeat(work, scale)
@@ -128,7 +130,7 @@ def _weigh(work: Array, base: int, labels: int, mode: int, scale: float) -> tupl
             entropy = subtract(entropy, multiply(x, log(x)))
         weight = divide(weight, maximum(entropy, ENTROPY_FLOOR))
     for slot in range(base, base + labels):
-        store(work, slot, minimum(multiply(subtract(load(work, slot), top), weight), -_LEAST_MARGIN))
+        store(work, slot, minimum(multiply(subtract(load(work, slot), top), weight), just_below))
     return best, multiply(top, weight), odd
 
 
@@ -231,8 +233,10 @@ def decode_tiles(
             source = sources[number]
             labels, address = source[LABELS], source[ADDRESS] + first * source[STRIDE]
             _load(work, address, source[STRIDE], rows - 1, slots, base, source[BLOCKS] * labels)
+            ahead = address + lanes * source[STRIDE]
             for _ in range(source[BLOCKS]):
-                best, top, flagged = _weigh(work, base, labels, source[MODE], scales[number])
+                best, top, flagged = _weigh(work, base, labels, source[MODE], scales[number], ahead)
+                ahead += labels * SLOT_BYTES
                 odd = add(odd, flagged)
                 store(work, scratch, best)
                 store(work, scratch + 1, top)

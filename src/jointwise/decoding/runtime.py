@@ -88,7 +88,7 @@ class Runtime:
             session = ilp.Session(self.time_limit, workers.cancelled)
 
             def job(task: Task, answers: Answers, rows: slice) -> None:
-                answers.put(rows, task.decode(rows, session))
+                task.decode(rows, answers, session)
                 if progress:
                     progress(rows.stop - rows.start)
 

@@ -48,20 +48,20 @@ class Task:
         fair_share = -(-len(self._group.rows) // (4 * threads))
         return max(min(_MOST_ILP_EXAMPLES, _MOST_ILP_SCORES // (int(self.problem.starts[-1]) + 1), fair_share), 1)
 
-    def decode(self, rows: slice, session: ilp.Session) -> Answers:
+    def decode(self, rows: slice, answers: Answers, session: ilp.Session) -> None:
+        """Fill in these rows of the group's answers."""
         if self.plan is None or not self.plan.feasible:
-            return self._decode_additive(rows, session)
-        sources = [
-            self._weighting.source(spec, self._block(name, rows)) for name, spec in self._model.decisions.items()
-        ]
-        answers, odd, imprecise = self._run(self.plan, sources, rows, rows.stop - rows.start)
+            answers.put(rows, self._decode_additive(rows, session))
+            return
+        specs = self._model.decisions.items()
+        sources = [self._weighting.source(spec, self._block(name, rows)) for name, spec in specs]
+        odd, again = self._run(self.plan, sources, rows, answers.view(rows))
         if len(odd):
             self.validate(odd + rows.start)
         if self._pins is not None:
-            imprecise = np.union1d(imprecise, np.flatnonzero((self._pins[rows] >= 0).any(axis=1)))
-        if len(imprecise):
-            answers.put(imprecise, self._decode_additive(imprecise + rows.start, session))
-        return answers
+            again = np.union1d(again, np.flatnonzero((self._pins[rows] >= 0).any(axis=1)))
+        if len(again):
+            answers.put(again + rows.start, self._decode_additive(again + rows.start, session))
 
     def validate(self, rows: Ints | slice) -> None:
         validate(self._model, self.problem, self._group, rows, self._batch.locate)
@@ -97,10 +97,10 @@ class Task:
             blocks.append(scores)
         return blocks
 
-    def _run(self, plan: Plan, sources: list[Source], rows: Ints | slice, count: int) -> compiled.Run:
+    def _run(self, plan: Plan, sources: list[Source], rows: Ints | slice, answers: Answers) -> compiled.Flagged:
         for factor, tables in zip(self.problem.factors, self._tables(rows), strict=True):
             sources.append(Source(tables, repeats=len(factor.variables) if factor.shared else 1))
-        return compiled.run(plan, sources, count)
+        return compiled.run(plan, sources, answers)
 
     def _decode_additive(self, rows: Ints | slice, session: ilp.Session) -> Answers:
         """The way for the integer program, for pins, and for examples that need float64: weigh first, then solve."""
@@ -110,7 +110,8 @@ class Task:
             start = own if self._pins is None else np.where(self._pins[rows] < 0, own, self._pins[rows])
             answers = ilp.solve(self.problem, self._prepared.program, self.score_vectors(rows), start, session)
         elif self.plan.feasible:
-            answers = self._run(self.plan, [Source(scores) for scores in self._additive(rows)], rows, len(own)).answers
+            answers = Answers.empty(*own.shape)
+            self._run(self.plan, [Source(scores) for scores in self._additive(rows)], rows, answers)
         else:
             answers = Answers(
                 np.full_like(own, -1), own, np.full(len(own), np.nan), np.full(len(own), INFEASIBLE, np.int8)

@@ -66,8 +66,10 @@ class Sorter:
                     seen: dict[object, int] = {}
                     values = column(node, frame, variables, size)
                     marks.append(np.array([seen.setdefault(repr(value), len(seen)) for value in values]))
-            costs = self._penalty and np.array(
-                list(map(checked_penalty, column(self._penalty, frame, variables, size)))
+            costs = (
+                None
+                if self._penalty is None
+                else np.array(list(map(checked_penalty, column(self._penalty, frame, variables, size))))
             )
         except FAULTS:
             return None

@@ -42,7 +42,7 @@ class _OpenRule(NamedTuple):
                 cells = np.fromiter(map(numbers.get, layout.labels, repeat(-1)), int)
                 own = np.arange(layout.cells.start, layout.cells.stop)
                 variables[cells if layout.present is None else cells[layout.present]] = own
-        whole = (variables[self.cells] >= 0).all(axis=0)
+        whole = np.logical_and.reduce(variables[self.cells] >= 0, axis=0)
         rule = replace(self.rule, instances=int(np.count_nonzero(whole)))
         families = []
         for _, template, cells, bindings, penalties in self.families:

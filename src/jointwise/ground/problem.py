@@ -150,6 +150,9 @@ class Answers(NamedTuple):
         codes, own = np.empty((examples, variables), np.int32), np.empty((examples, variables), np.int32)
         return Answers(codes, own, np.empty(examples), np.empty(examples, np.int8))
 
+    def view(self, rows: slice) -> "Answers":
+        return Answers(self.codes[rows], self.own[rows], self.objective[rows], self.status[rows])
+
     def put(self, rows: Ints | slice, answers: "Answers") -> None:
         for whole, part in zip(self, answers, strict=True):
             whole[rows] = part

@@ -1,0 +1,254 @@
+import csv
+import io
+import json
+import sys
+
+import duckdb
+import pytest
+from helpers import TREE_YAML, write
+
+from jointwise.files import answers
+
+TOP = "id,animal,plant\n007,0.6,0.4\nNA,0.9,0.1\n"
+LEAF = "id,cat,dog,oak\n007,0.15,0.05,0.8\nNA,0.2,0.7,0.1\n"
+EXPECTED = [["007", "plant", "oak", "optimal"], ["NA", "animal", "dog", "optimal"]]
+SEQUENCES = """version: 1
+decisions:
+  tag: {labels: [O, B, I], over: [token]}
+  topic: {labels: per-example, kind: multi-label}
+rules:
+  - then: bio(tag)
+  - {name: one topic, then: sum(topic) <= 1, penalty: 0.125}
+"""
+RECORDS = [
+    {"id": 1, "scores": {"tag": [[0.6, 0.3, 0.1], [0.2, 0.1, 0.7]], "topic": {"a": 0.9, "b,c": 0.8}}},
+    {"id": "é", "scores": {"tag": [None], "topic": {"a": 0.2}}, "note": "ignored"},
+    {"id": "3", "scores": {"tag": [[0.1, 0.2, 0.7]], "topic": {}}, "pins": {"tag": ["I"]}},
+]
+
+
+@pytest.fixture
+def job(tmp_path):
+    write(tmp_path, schema_yaml=TREE_YAML)
+    return tmp_path / "schema.yaml", write(tmp_path / "scores", top_csv=TOP, leaf_csv=LEAF)
+
+
+def table(text):
+    return [row[:-1] for row in csv.reader(io.StringIO(text))][1:]
+
+
+def test_answers_go_to_standard_output_and_a_summary_to_standard_error(cli, job):
+    status, output, summary = cli("decode", *job)
+    assert (status, output.splitlines()[0], table(output)) == (0, "id,top,leaf,status,objective", EXPECTED)
+    assert summary.splitlines() == [
+        "2 examples: 2 optimal",
+        "1 (50.0%) broke a rule before decoding; 1 changed",
+        "labels changed: 1 top, 0 leaf",
+        "engine: compiled; weighting: log",
+    ]
+
+
+def test_a_terminal_gets_a_progress_bar(cli, job, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert "Decoding" in cli("decode", *job)[2]
+
+
+@pytest.mark.parametrize(
+    "leaf",
+    [
+        "oak,id,dog,cat\n0.1,NA,0.7,0.2\n0.8,007,0.05,0.15\n",
+        "\ufeffid;cat;dog;oak\r\n007;0,15;0,05;0,8\r\nNA;0,2;0,7;0,1\r\n",
+        "Leaf model\nID, cat, dog, oak\n\n007, 0.15, 0.05, 8e-1\nNA, 0.2, 0.7, 0.1",
+        "Leaf model,,,,\nid,cat,dog,oak,\n007,0.15,0.05,0.8,\n,,,,\nNA,0.2,0.7,0.1,\n",
+        ',"id","cat","dog","oak"\n0,"007",0.15,0.05,0.8\n1,"NA",0.2,0.7,0.1\n',
+        LEAF.replace(",", "\t"),
+    ],
+)
+def test_tables_as_people_save_them(cli, job, leaf):
+    write(job[1], leaf_csv=leaf)
+    assert table(cli("decode", *job)[1]) == EXPECTED
+
+
+def test_files_named_singly_and_every_format(cli, job, tmp_path):
+    schema, scores = job
+    parquet = write(tmp_path / "split=a[1]") / "model b.parquet"
+    duckdb.sql(f"COPY (FROM read_csv('{scores}/leaf.csv', types={{'cat': 'FLOAT'}})) TO '{parquet}'")
+    arguments = "decode", schema, scores / "top.csv", f"leaf={parquet}", "-o"
+    for name, reader in (("a.csv", "read_csv"), ("a.tsv", "read_csv"), ("a.parquet", "read_parquet")):
+        assert cli(*arguments, tmp_path / name)[:2] == (0, "")
+        assert [list(row[:-1]) for row in duckdb.sql(f"FROM {reader}('{tmp_path / name}')").fetchall()] == EXPECTED
+    cli(*arguments, tmp_path / "a.jsonl")
+    first = json.loads((tmp_path / "a.jsonl").read_text().splitlines()[0])
+    assert first == {
+        "id": "007",
+        "decisions": {"top": "plant", "leaf": "oak"},
+        "status": "optimal",
+        "objective": pytest.approx(-1.139434),
+    }
+
+
+@pytest.mark.parametrize(
+    ("leaf", "message"),
+    [
+        (LEAF.replace("0.7", "nan"), "leaf.csv, row 2 (id 'NA'): leaf, label 'dog': the score is NaN"),
+        (LEAF.replace("0.7", ""), "leaf.csv, row 2 (id 'NA'): leaf, label 'dog'"),
+        ("id,oak,cat,dog\nNA,1.1,0,-0.1\n007,1,0,0\n", "leaf.csv, row 1 (id 'NA'): leaf, label 'oak'"),
+        (LEAF.replace("0.7", "0.9"), "leaf.csv, row 2 (id 'NA'): leaf: the probabilities sum to 1.2"),
+        (LEAF.replace("oak", "oaks"), "leaf.csv, header: unknown leaf label 'oaks'; did you mean 'oak'?"),
+        ("id,cat,dog\n007,1,0\nNA,1,0\n", "leaf.csv, header: leaf has no score for 'oak'"),
+        (LEAF.replace("oak", "dog"), "leaf.csv: the column 'dog' is there twice"),
+        (LEAF.replace("id", "key"), "leaf.csv: there is no 'id' column"),
+        (LEAF + "007,1,0,0\n", "leaf.csv: the id '007' is in both row 1 and row 3"),
+        (LEAF.replace("007", "7"), "leaf.csv has no row for the id '007'"),
+        (LEAF + "x,1,0,0\n", "top.csv has no row for the id 'x', which is in row 3"),
+        (LEAF + "x,1,0,0,0\n", "leaf.csv, line 4: 5 fields, but line 1 has 4"),
+        (LEAF.replace("0.05,", ""), "leaf.csv, line 2: 3 fields"),
+        (LEAF + "x,1,0,0\n" * 5000 + "y,1\n", "Line: 5004"),
+        (LEAF.replace("NA", "né").encode("cp1252"), "not UTF-8"),
+        ("", "leaf.csv: the file is empty"),
+    ],
+)
+def test_bad_input_gives_one_message_and_keeps_the_old_output(cli, job, tmp_path, leaf, message):
+    write(job[1], leaf_csv=leaf)
+    output = write(tmp_path / "out", answers_csv="earlier") / "answers.csv"
+    status, printed, error = cli("decode", *job, "-o", output)
+    assert (status, printed, error.count("\n")) == (2, "", 1)
+    assert message in error
+    assert [(path.name, path.read_text()) for path in output.parent.iterdir()] == [("answers.csv", "earlier")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "out.xlsx"], "must be one of .csv"),
+        (["-o", "nowhere/out.csv"], "there is no folder"),
+        (["-o", "scores/top.csv"], "is one of the inputs"),
+        (["nothing"], "no such file or folder"),
+        (["lef=scores/leaf.csv"], "did you mean 'leaf'"),
+        (["--weighting", "accuracy"], "--dev"),
+        (["--weighting", "accuracy", "--dev", "scores"], "no gold for top"),
+        (["--weighting", "accuracy", "--accuracy", "0.9 top"], "NAME=FRACTION"),
+    ],
+)
+def test_bad_arguments(cli, job, monkeypatch, arguments, message):
+    monkeypatch.chdir(job[0].parent)
+    status, _, error = cli("decode", *job, *arguments)
+    assert status == 2
+    assert message in error
+
+
+def test_a_failed_write_leaves_nothing(cli, job, tmp_path, monkeypatch):
+    def full_disk(report, file, suffix):
+        file.write("id,")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(answers, "_write_text", full_disk)
+    status, _, error = cli("decode", *job, "-o", write(tmp_path / "out") / "a.csv")
+    assert (status, list((tmp_path / "out").iterdir())) == (2, [])
+    assert "No space left" in error
+
+
+def test_accuracy_from_dev_or_given(cli, job):
+    write(job[1], gold_csv="id,leaf,top\nNA,dog,plant\n007,oak,plant\n")
+    _, output, summary = cli("decode", *job, "--weighting", "accuracy", "--dev", job[1])
+    assert "weighting: accuracy (top 0.0%, leaf 100.0%)" in summary
+    _, output, _ = cli(
+        "decode", *job, "--weighting", "accuracy", "--dev", job[1], "--accuracy", "top=1", "--accuracy", "leaf=.1"
+    )
+    assert table(output)[0][1:3] == ["animal", "cat"]
+
+
+def test_pins_and_an_example_with_no_answer(cli, job, tmp_path):
+    write(tmp_path, pins_csv="id,top,leaf\nNA,plant,cat\n007,,dog\n")
+    status, output, summary = cli("decode", *job, "--pins", tmp_path / "pins.csv")
+    assert (status, table(output)) == (3, [["007", "animal", "dog", "optimal"], ["NA", "", "", "infeasible"]])
+    assert "no valid answer for 'NA'" in summary
+
+
+def test_a_factor_as_a_table(cli, job):
+    write(job[0].parent, schema_yaml=TREE_YAML + "factors: {bonus: {between: 'top, leaf'}}")
+    write(job[1], bonus_csv="id,oak,dog,cat\nplant,0,0,0\nanimal,0,0,9\n")
+    assert [row[2] for row in table(cli("decode", *job)[1])] == ["cat", "cat"]
+
+
+def test_text_never_becomes_a_formula(cli, tmp_path):
+    ids = ["=1+1", "@a", "-2+3", "-", "-1", "+0.5", "'plain"]
+    write(tmp_path, schema_yaml="version: 1\ndecisions: {x: {labels: ['=A1', b]}}")
+    write(tmp_path, x_csv="id,=A1,b\n" + "".join(f"{each},1,0\n" for each in ids))
+    arguments = "decode", tmp_path / "schema.yaml", tmp_path / "x.csv"
+    output = cli(*arguments)[1]
+    assert [row[:2] for row in table(output)] == [
+        [("'" if at < 3 else "") + each, "'=A1"] for at, each in enumerate(ids)
+    ]
+    assert cli(*arguments, "--pins", write(tmp_path, pins_csv=output) / "pins.csv")[:2] == (0, output)
+
+
+@pytest.fixture
+def sequences(tmp_path):
+    lines = "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS))
+    return write(tmp_path, schema_yaml=SEQUENCES, scores_jsonl=lines) / "schema.yaml", tmp_path / "scores.jsonl"
+
+
+def test_json_lines_in_and_out(cli, sequences):
+    status, output, _ = cli("decode", *sequences, "--add", "broken")
+    first, second, third = map(json.loads, output.splitlines())
+    assert (status, first["id"], first["decisions"]) == (3, 1, {"tag": ["B", "I"], "topic": {"a": True, "b,c": True}})
+    assert first["broken"] == [{"rule": "one topic", "at": {}, "cost": 0.125}]
+    assert (second["id"], second["decisions"]) == ("é", {"tag": [None], "topic": {"a": False}})
+    assert third == {"id": "3", "decisions": None, "status": "infeasible", "objective": None, "broken": []}
+
+
+def test_json_lines_to_a_table(cli, sequences, tmp_path):
+    for name, reader in (("a.csv", "read_csv"), ("a.parquet", "read_parquet")):
+        cli("decode", *sequences, "-o", tmp_path / name)
+        found = duckdb.sql(f"SELECT * EXCLUDE (objective), objective IS NULL FROM {reader}('{tmp_path / name}')")
+        assert found.columns[:5] == ["id", "tag[0]", "tag[1]", "topic[a]", "topic[b,c]"]
+        assert found.fetchall() == [
+            ("1", "B", "I", 1, 1, "optimal", False),
+            ("é", None, None, 0, None, "optimal", False),
+            ("3", None, None, None, None, "infeasible", True),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"id": 2, "scores": {', "line 2: not one whole JSON object"),
+        ('{"scores": {}}', 'line 2: each line must be an object with an "id"'),
+        ('{"id": 1, "scores": {}}', "line 2: the id 1 is also at"),
+        ('{"id": 2, "scores": {"tag": []}}', "line 2 (id 2): there are no scores for 'topic'"),
+        ('{"id": 2, "scores": {"tag": [], "topic": {"a": 1, "a": 0}}}', "line 2: the key 'a' is there twice"),
+        (
+            '{"id": 2, "scores": {"tag": [], "topic": {"a": 0, "z": 1.5}}}',
+            "line 2 (id 2): topic, label 'z': 1.5 is not",
+        ),
+        ('{"id": 2, "scores": {"tag": [null, [0, NaN, 1]], "topic": {}}}', "line 2 (id 2): tag[1], label 'B'"),
+        (
+            '{"id": 2, "scores": {"tag": [[1, 0]], "topic": {}}}',
+            "line 2 (id 2): tag[0]: tag has 3 labels, but 2 scores",
+        ),
+        ('{"id": 2, "scores": {"tag": [], "topic": [0.5]}}', 'needs the record\'s "labels"'),
+    ],
+)
+def test_bad_json_lines(cli, sequences, line, message):
+    sequences[1].write_text(json.dumps(RECORDS[0]) + "\n" + line)
+    status, output, error = cli("decode", *sequences)
+    assert (status, output) == (2, "")
+    assert message in error
+
+
+def test_export(cli, job, tmp_path):
+    assert cli("export", *job, "--id", "007", "-o", tmp_path / "one.lp")[0] == 0
+    assert "leaf_lies_under_top" in (tmp_path / "one.lp").read_text()
+    assert "did you mean '007'" in cli("export", *job, "--id", "07", "-o", tmp_path / "one.lp")[2]
+
+
+def test_the_demo_and_its_copy(cli, tmp_path):
+    status, output, _ = cli("demo")
+    assert status == 0
+    assert "204 (10.2%) broke a rule" in output
+    assert cli("demo", "--copy", tmp_path / "start")[0] == 0
+    assert cli("demo", "--copy", tmp_path / "start")[0] == 2
+    schema, test, dev = (tmp_path / "start" / name for name in ("schema.yaml", "test", "dev"))
+    assert len(table(cli("decode", schema, test, "--weighting", "accuracy", "--dev", dev)[1])) == 2000

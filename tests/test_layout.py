@@ -1,0 +1,66 @@
+"""Imports run one way, and each heavy library has one home."""
+
+import ast
+import graphlib
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import jointwise
+
+ROOT = Path(jointwise.__file__).parent
+# A part may import those in earlier groups, and never another of its own group.
+LAYERS = [
+    ["errors", "arrays"],
+    ["tabular", "safe_write", "language"],
+    ["schema"],
+    ["ground"],
+    ["compiled", "ilp"],
+    ["inputs"],
+    ["weighting"],
+    ["decoding"],
+    ["api"],
+    ["files", "__init__"],
+    ["cli"],
+    ["__main__"],
+]
+HOMES = {"numba": {"compiled.lanes", "compiled.kernels"}, "highspy": {"ilp.highs"}, "duckdb": {"tabular"}}
+
+
+def imports(path):
+    package = ".".join(("jointwise", *path.relative_to(ROOT).parts[:-1]))
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+IMPORTS = {".".join(path.relative_to(ROOT).with_suffix("").parts): set(imports(path)) for path in ROOT.rglob("*.py")}
+
+
+def own_modules(names):
+    for name in names:
+        if name.startswith("jointwise."):
+            inner = name.removeprefix("jointwise.")
+            yield inner if inner in IMPORTS else inner.rpartition(".")[0] or "__init__"
+
+
+def test_imports_run_one_way():
+    level = {part: at for at, parts in enumerate(LAYERS) for part in parts}
+    graph = {module: set(own_modules(names)) for module, names in IMPORTS.items()}
+    for module, imported in graph.items():
+        part = module.split(".")[0]
+        assert not [
+            other for other in imported if (used := other.split(".")[0]) != part and level[used] >= level[part]
+        ], module
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+@pytest.mark.parametrize("library", HOMES)
+def test_a_library_has_one_home(library):
+    assert {module for module, names in IMPORTS.items() if any(n.split(".")[0] == library for n in names)} == HOMES[
+        library
+    ]
