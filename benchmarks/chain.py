@@ -56,8 +56,9 @@ def rows() -> Iterator[Row]:
     torch.set_num_threads(1)
     _, later, theirs = compare(np.full(64, 50))
     yield faster("BIO chain, 64 of 50 tokens", later, "pytorch-crf", theirs, 5)
-    _, later, theirs = compare(np.random.default_rng(0).integers(5, 51, 64))
-    yield faster("BIO chain, 64 of 5 to 50 tokens", later, "pytorch-crf", theirs, 5)
+    for batch in (64, 1024):
+        _, later, theirs = compare(np.random.default_rng(0).integers(5, 51, batch))
+        yield faster(f"BIO chain, {batch:,} of 5 to 50 tokens", later, "pytorch-crf", theirs, 5)
     short_first, short_later, _ = compare(np.array([1000]))
     first, later, theirs = compare(np.array([10_000]))
     yield faster("BIO chain, one of 10,000 tokens", later, "pytorch-crf", theirs, 5)

@@ -128,7 +128,7 @@ def test_the_entropy_factor(engine, dtype):
     )
     assert result.objective[0] / 0.98 == pytest.approx(26.8, abs=0.05)
 
-    # A one-hot row weighs millions, and must not swamp a close call: neither where it stands, nor where it is overruled.
+    # A one-hot row weighs millions, and must not swamp a close call, whether it stands or is overruled.
     close = {"top": [[0.5, 0.5]], "leaf": [[0.3334, 0.3333, 0.3333], [0.3333, 0.3334, 0.3333]], "sure": [[1, 0]]}
     batch = {name: np.broadcast_to(np.array(rows, dtype), (2, len(rows[0]))) for name, rows in close.items()}
     for forced in ("yes", "no"):

@@ -228,5 +228,6 @@ def test_threads_and_pickles_give_the_same_answers(engine):
 
 
 def test_heavy_libraries_load_only_when_used():
-    code = "import sys, jointwise; print(*sorted({'numba', 'highspy', 'duckdb', 'scipy', 'torch', 'typer'} & set(sys.modules)))"
+    heavy = {"numba", "highspy", "duckdb", "scipy", "torch", "typer"}
+    code = f"import sys, jointwise; print(*{heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

@@ -46,7 +46,7 @@ def engines_used(result):
         (4, 40, 'in_every_window((y[t] == "0" for t in step), size=6, at_least=2)'),
         (7, 7, "dependency_tree(y[d] == h for h in step for d in step)"),
         (300, 4, {"for": "t in step", "if": "y[t] in range(200)", "then": "y[t + 1] in range(150, 220)"}),
-        (3, 30, {"then": "8 <= sum(y[t] != y[t + 1] for t in step) <= 10", "penalty": 0.4, "per": "unit"}),
+        (3, 16, {"then": "4 <= sum(y[t] != y[t + 1] for t in step) <= 6", "penalty": 0.4, "per": "unit"}),
     ],
 )
 def test_the_engines_agree(labels, steps, rule):

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 from .network import NO_BLOCK, Network, Table
@@ -19,15 +20,22 @@ class Step(NamedTuple):
     is_root: bool  # nothing reads its one slot: it is the best score of an independent component
 
 
+class Order(Enum):
+    """Which variable goes next when every one would cost fill-in."""
+
+    # The cheapest on the front of what is eliminated. It suits sequences with counts, where min-fill would take all
+    # the counters first and tie every step together.
+    FRONT = auto()
+    MIN_FILL = auto()  # weighted by the numbers of labels; it suits grids and trees of cliques
+    WAVES = (
+        auto()
+    )  # breadth first from a far end; looser than FRONT, but it cannot run ahead along one of many counters
+
+
 class Elimination:
-    """One pass in one order.
+    """One pass in one order."""
 
-    Variables that cost no fill-in always go first. After those the order is weighted min-fill or, with `sweep`, the
-    cheapest variable on the front of what is already eliminated. Min-fill suits trees of cliques; a sweep suits
-    sequences with counts, where min-fill would take all the counters first and tie every step together.
-    """
-
-    def __init__(self, network: Network, sweep: bool, budget: int) -> None:
+    def __init__(self, network: Network, order: Order, budget: int) -> None:
         self.steps: list[Step] = []
         self.work = 0  # terms summed for one example
         self.slots = network.inputs + len(network.constants)
@@ -43,7 +51,7 @@ class Elimination:
                 self._add(table)
             else:
                 self._reduce([table], [])
-        self._run(sweep)
+        self._run(order)
 
     def _add(self, table: Table) -> None:
         for variable in table.variables:
@@ -65,17 +73,23 @@ class Elimination:
             rows *= self._tables[table].relation.density
         return fill, rows
 
-    def _run(self, sweep: bool) -> None:
+    def _run(self, order: Order) -> None:
         costs = {variable: self._cost(variable) for variable, tables in enumerate(self._touching) if tables}
         queue = [(cost, variable) for variable, cost in costs.items()]
         heapq.heapify(queue)
         front: set[int] = set()
+        waves: list[int] = []
         while costs and self.feasible:
             while costs.get(queue[0][1]) != queue[0][0]:
                 heapq.heappop(queue)
             (fill, _), variable = queue[0]
-            if fill and sweep and front:
+            if fill and order is Order.FRONT and front:
                 variable = min(front, key=lambda each: (self._message_size(each), costs[each], each))
+            elif fill and order is Order.WAVES:
+                while waves and waves[-1] not in costs:
+                    waves.pop()
+                waves = waves or self._outwards(self._outwards(variable)[-1])[::-1]
+                variable = waves[-1]
             self.filled |= fill > 0
             gone, kept = self._eliminate(variable, costs[variable])
             for each in gone:
@@ -86,6 +100,16 @@ class Elimination:
             for each in kept:
                 costs[each] = self._cost(each)
                 heapq.heappush(queue, (costs[each], each))
+
+    def _outwards(self, start: int) -> list[int]:
+        """The variables that are linked to `start`, breadth first."""
+        found, seen = [start], {start}
+        for done, variable in enumerate(found):
+            found += sorted(self._neighbours[variable] - seen, key=lambda each: (len(self._neighbours[each]), each))
+            seen |= self._neighbours[variable]
+            if len(found) - done > 2 * _HUB:
+                raise OverBudget
+        return found
 
     def _message_size(self, variable: int) -> float:
         sizes, around = self._network.sizes, self._neighbours[variable]

@@ -1,14 +1,13 @@
 """Compile a ground problem to a plan: flat arrays in which each slot is a reduction of sums of earlier slots."""
 
 import math
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Ints
 from ..ground.problem import Problem
-from .elimination import Elimination
+from .elimination import Elimination, Order
 from .lowering import is_narrow
 from .network import Network
 from .relations import OverBudget, Relations
@@ -66,16 +65,17 @@ class Compiler:
         cells = int(problem.sizes.sum()) + sum(int(problem.sizes[variables].sum()) for variables in scopes)
         network = Network(problem, self._relations, any_width, min(MOST_WORK, headroom + 64 * cells))
         budget = min(MOST_WORK, headroom + 12 * network.rows)
-        try:
-            best = Elimination(network, True, budget)
-        except OverBudget:
-            best = Elimination(network, False, budget)
-        else:
-            if best.filled and best.work > 4 * network.rows:
-                with suppress(OverBudget):
-                    best = Elimination(network, False, best.work - 1)
-        if best.slots > MOST_SLOTS:
-            raise OverBudget
+        best: Elimination | None = None
+        failure: OverBudget | None = None
+        for order in Order:
+            if best and (order is Order.WAVES or not best.filled or best.work <= 4 * network.rows):
+                break
+            try:
+                best = Elimination(network, order, best.work - 1 if best else budget)
+            except OverBudget as error:
+                failure = failure or error.with_traceback(None)
+        if best is None or best.slots > MOST_SLOTS:
+            raise failure or OverBudget()
         return _flatten(network, best)
 
 
