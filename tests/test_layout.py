@@ -19,13 +19,15 @@ LAYERS = [
     ["compiled", "ilp"],
     ["inputs"],
     ["weighting"],
-    ["decoding"],
-    ["api"],
+    ["decoding", "weights_file"],
+    ["evaluation"],
+    ["learning", "diagnosis"],
+    ["api", "report"],
     ["files", "__init__"],
     ["cli"],
     ["__main__"],
 ]
-HOMES = {"numba": {"compiled.lanes", "compiled.kernels"}, "highspy": {"ilp.highs"}, "duckdb": {"tabular"}}
+HOMES = {"numba": {"compiled.lanes", "compiled.jit"}, "highspy": {"ilp.highs"}, "duckdb": {"tabular"}}
 
 
 def imports(path):

@@ -1,6 +1,7 @@
 """The best consistent labels from several models' scores and your rules."""
 
 from .api.decoder import Decoder
+from .api.explanation import Explanation
 from .api.result import Result
 from .api.schema import Schema
 from .decoding.naming import BrokenRule
@@ -13,6 +14,7 @@ __all__ = [
     "BrokenRule",
     "Decision",
     "Decoder",
+    "Explanation",
     "Factor",
     "Hierarchy",
     "InputError",

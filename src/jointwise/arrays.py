@@ -53,3 +53,16 @@ def equal_groups(keys: Array) -> list[Ints]:
     """The positions of each distinct key."""
     order, starts = runs(keys)
     return [order[start:stop] for start, stop in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)]
+
+
+def components(nodes: int, left: Ints, right: Ints) -> Ints:
+    """Label each node with the least node that it is linked to, by hooking and pointer jumping."""
+    label = np.arange(nodes)
+    while len(left):
+        np.minimum.at(label, np.maximum(left, right), np.minimum(left, right))
+        while ((jumped := label[label]) != label).any():
+            label = jumped
+        left, right = label[left], label[right]
+        apart = left != right
+        left, right = left[apart], right[apart]
+    return label

@@ -1,6 +1,7 @@
 """The errors and the warning that jointwise raises, and helpers to word them."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from itertools import islice
 
@@ -43,6 +44,11 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     if nearest:
         return f"{start}; did you mean {folded[nearest[0]]!r}?"
     return f"{start}; expected one of {listing(candidates)}" if candidates else start
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelt out, so that it cannot steer a terminal."""
+    return re.sub("[\x00-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def first_repeat(names: Iterable[str]) -> str | None:

@@ -134,10 +134,10 @@ class Sheet:
 
 
 def write_parquet(path: Path, columns: Mapping[str, Array]) -> None:
-    """Write float arrays as DOUBLE, integer ones as TINYINT and the rest as text. NaN, -1 and None become null."""
+    """Write float arrays as DOUBLE, integer ones as INTEGER and the rest as text. NaN, -1 and None become null."""
     import duckdb
 
-    casts = {"f": "{}::DOUBLE", "i": "nullif({}, -1)::TINYINT"}
+    casts = {"f": "{}::DOUBLE", "i": "nullif({}, -1)::INTEGER"}
     selected = ", ".join(
         casts.get(column.dtype.kind, "{}::VARCHAR").format(f"v{at}") + ' AS "' + name.replace('"', '""') + '"'
         for at, (name, column) in enumerate(columns.items())

@@ -1,14 +1,27 @@
 """The public decoder."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, Unpack
 
-from ..decoding.runtime import Runtime
+import numpy as np
+
+from ..arrays import equal_groups
+from ..decoding.alternatives import answer, distributions
+from ..decoding.naming import cell_marginals, padded, unpadded
+from ..decoding.runtime import Options, Runtime
+from ..decoding.sequential import turns_of
+from ..diagnosis.explain import explain
 from ..errors import InputError
+from ..ground.problem import INFEASIBLE
 from ..inputs.arrays import Extras, read_known_labels
+from ..learning.fit import learn, measure_accuracy
 from ..weighting import Weighting
+from ..weights_file import load_weights, save_weights
+from .explanation import Explanation
 from .result import Result
 from .schema import Schema
 
@@ -19,31 +32,45 @@ Scores: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 class Decoder:
     """Finds the best labels that keep a schema's rules. It can be pickled, and shared between threads.
 
-    weighting: "log", "raw", or any of "entropy", "prior" and "accuracy" joined with "+".
+    weighting: "log", "raw", "learned", or any of "entropy", "prior" and "accuracy" joined with "+". By default it is
+        "log", and "learned" once there are weights, from `fit` or from `weights`.
+    weights: a file that `save_weights` or `jointwise fit` wrote.
     engine: "compiled", "ilp", or "auto" to choose for each shape of example. All are exact.
     threads: how many to use; by default, one a core.
     time_limit: seconds that the integer program may spend on one example.
     accuracy: each model's accuracy by decision, for the "accuracy" weighting; `fit` measures the rest.
     accuracy_exponent: the power to which accuracies are raised.
+    sequential: decode greedily instead, as a baseline: "top-down", "bottom-up", "two-stage", "stepwise", or a list of
+        decisions in the order in which they choose.
     """
 
     def __init__(
         self,
         schema: Schema,
         *,
-        weighting: str = "log",
+        weighting: str | None = None,
+        weights: str | PathLike[str] | None = None,
         engine: Literal["auto", "compiled", "ilp"] = "auto",
         threads: int | None = None,
         time_limit: float | None = None,
         accuracy: Mapping[str, float] | None = None,
         accuracy_exponent: float = 1.0,
+        sequential: str | Sequence[str] | None = None,
     ) -> None:
         if not isinstance(schema, Schema):
             raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
         self._schema = schema
-        weights = Weighting.parse(weighting, schema._model.decisions, accuracy, accuracy_exponent)
-        self._given_accuracy = weights.accuracy
-        self._runtime = Runtime(schema._model, weights, engine, threads, time_limit)
+        model = schema._model
+        parsed = Weighting.parse(
+            weighting or ("learned" if weights else "log"), model.decisions, accuracy, accuracy_exponent
+        )
+        if weights:
+            if parsed.name != "learned":
+                raise InputError(f"saved weights are the weighting 'learned', so they cannot go with {weighting!r}")
+            parsed = replace(parsed, learned=load_weights(model, Path(weights)))
+        self._given_accuracy, self._learns = parsed.accuracy, weighting is None or parsed.name == "learned"
+        turns = () if sequential is None else turns_of(model, sequential)
+        self._runtime = Runtime(model, parsed, Options(engine, threads, time_limit, turns))
 
     @property
     def schema(self) -> Schema:
@@ -68,10 +95,13 @@ class Decoder:
         missing: Mapping[str, Any] | None = None,
         given: Mapping[str, Any] | None = None,
         pins: Mapping[str, Any] | None = None,
+        probability: bool = False,
+        margin: bool = False,
     ) -> Result:
         """The best answer for each example.
 
         scores: by decision, an array [batch, *axes, label], with any factors beside them; or a list of records.
+        probability, margin: whether to work out `Result.probability` and `Result.margin`.
 
         The other arguments go with arrays, as records carry their own:
 
@@ -83,26 +113,94 @@ class Decoder:
         pins: by decision, labels that are known, shaped like `Result.labels` with None for the free ones.
         """
         extras = Extras(labels=labels, lengths=lengths, missing=missing, given=given, pins=pins)
-        batch = self._runtime.read(scores, extras)
-        return Result(self._runtime, batch, self._runtime.decode(batch))
+        runtime, wanted = self._runtime, ["probability"] * probability + ["margin"] * margin
+        batch = runtime.read(scores, extras)
+        return Result(runtime, answer(runtime, batch, wanted).parts, batch.grids)
 
-    def fit(self, scores: Scores, gold: Mapping[str, Any] | None = None, **extras: Unpack[Extras]) -> Self:
-        """Measure each model's accuracy on dev data, and return this decoder.
+    def marginals(self, scores: Scores, **extras: Unpack[Extras]) -> dict[str, Any]:
+        """By decision, the exact probability of each label, over the valid answers in proportion to exp(objective).
+
+        They are shaped like the scores, with 0 for padding and missing cells, and NaN where there is no valid answer.
+        For records that differ in size they are a list of arrays. Raises TooLargeError if the rules do not compile.
+        """
+        runtime = self._runtime
+        batch = runtime.read(scores, extras)
+        parts = distributions(runtime, batch)
+        found: dict[str, Any] = {}
+        for name, spec in runtime.model.decisions.items():
+            own = partial(cell_marginals, name=name, columns=batch.columns.get(name))
+            if batch.grids is not None:
+                found[name] = padded(
+                    parts, own, batch.shapes[name], np.zeros((), parts[0].marginals[name].dtype if parts else float)
+                )
+            else:
+                rows = unpadded(parts, own)
+                found[name] = (
+                    np.array(rows) if spec.labels and len({row.shape for row in rows}) == 1 and not spec.axes else rows
+                )
+        return found
+
+    def top_k(self, scores: Scores, k: int, *, probability: bool = False, **extras: Unpack[Extras]) -> list[Result]:
+        """For each example, a Result whose rows are its k best answers in order, or as many as there are."""
+        runtime = self._runtime
+        batch = runtime.read(scores, extras)
+        parts, examples = answer(runtime, batch, ["probability"] * probability, k)
+        results = {}
+        for part in parts:
+            for members in equal_groups(examples[part.rows]):
+                valid = members[part.answers.status[members] != INFEASIBLE]
+                own = [part.take(valid, np.arange(len(valid)))] if len(valid) else []
+                results[int(examples[part.rows[members[0]]])] = Result(runtime, own, batch.grids)
+        return [results[example] for example in range(batch.size)]
+
+    def explain(
+        self, scores: Scores, *, example: int = 0, why_not: Mapping[str, object] | None = None, **extras: Unpack[Extras]
+    ) -> Explanation:
+        """Say what changed in one example of the batch, which rules forced it, and how close the call was.
+
+        why_not: labels by cell, such as `{"leaf": "cat"}` or `{"tag[3]": "B"}`. The explanation then also has the best
+            answer with those labels, or the rules that exclude them.
+        """
+        return Explanation(explain(self._runtime, self._runtime.read(scores, extras), example, why_not))
+
+    def fit(
+        self,
+        scores: Scores,
+        gold: Mapping[str, Any] | None = None,
+        *,
+        metric: Literal["set_correctness", "accuracy", "f1"] = "set_correctness",
+        penalties: bool = False,
+        **extras: Unpack[Extras],
+    ) -> Self:
+        """Fit the weighting on dev data, and return this decoder: learn "learned", or else measure accuracies.
 
         gold: by decision, the right labels, shaped like `Result.labels`. Records may carry their own instead.
-        extras: as for `decode`.
+        metric: what cross-validation maximises when it chooses the regularisation, and whether to keep the fit.
+        penalties: whether to learn the penalties of soft rules as well.
         """
-        batch = self._runtime.read(scores, extras)
+        runtime = self._runtime
+        batch = runtime.read(scores, extras)
         if gold is not None:
-            batch.gold = read_known_labels(self._runtime.model, gold, "gold", batch)
+            batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
         if not batch.gold:
             raise InputError("fit needs gold labels")
-        self._runtime.fit(batch, self._given_accuracy)
+        if self._learns:
+            self._runtime = runtime.but(Weighting("learned", learned=learn(runtime, batch, metric, penalties)))
+        elif penalties or metric != "set_correctness":
+            raise InputError(f"`metric` and `penalties` are for the weighting 'learned', not {self.weighting!r}")
+        else:
+            self._runtime = runtime.but(measure_accuracy(runtime, batch, self._given_accuracy))
         return self
+
+    def save_weights(self, path: str | PathLike[str]) -> None:
+        """Write the learned weights as JSON, for the option `weights`."""
+        if self._runtime.weighting.learned is None:
+            raise InputError("there are no learned weights to save; fit the weighting 'learned' first")
+        save_weights(self._runtime.model, self._runtime.weighting.learned, Path(path))
 
     def export(self, scores: Scores, path: str | PathLike[str], *, example: int = 0, **extras: Unpack[Extras]) -> None:
         """Write the integer program of one example of the batch to an .lp or .mps file."""
         self._runtime.export(self._runtime.read(scores, extras), example, Path(path))
 
     def __repr__(self) -> str:
-        return f"Decoder({self._schema!r}, weighting={self.weighting!r}, engine={self._runtime.engine!r})"
+        return f"Decoder({self._schema!r}, weighting={self.weighting!r}, engine={self._runtime.options.engine!r})"

@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, Floats
-from ..decoding.naming import BrokenRule, broken_rules, cell_labels, nested_labels, padded, user_codes
+from ..decoding.naming import BrokenRule, broken_rules, cell_labels, nested_labels, padded, unpadded, user_codes
 from ..decoding.runtime import Decoded, Runtime
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
-from ..inputs.batch import Batch
 
 
 class Result:
     """The answers for a batch, in its order. `Decoder.decode` makes it."""
 
-    def __init__(self, runtime: Runtime, batch: Batch, parts: Sequence[Decoded]) -> None:
-        self._runtime, self._size, self._parts = runtime, batch.size, parts
+    def __init__(self, runtime: Runtime, parts: Sequence[Decoded], grids: dict[str, tuple[int, ...]] | None) -> None:
+        self._runtime, self._size, self._parts = runtime, sum(len(part.rows) for part in parts), parts
         specs = runtime.model.decisions
         single = {name: () for name, spec in specs.items() if not spec.axes and not spec.multi_label}
         # The decisions that come back as arrays. Those of records that differ in size come back as lists.
-        self._grids: dict[str, tuple[int, ...]] = batch.grids or dict(single)
+        self._grids: dict[str, tuple[int, ...]] = grids or dict(single)
 
     def __len__(self) -> int:
         return self._size
@@ -53,8 +52,7 @@ class Result:
         codes = partial(user_codes, name=name)
         if name in self._grids:
             return padded(self._parts, codes, (self._size, *self._grids[name]), np.array(-1, np.int32))
-        by_row = {row: own for part in self._parts for row, own in zip(part.rows.tolist(), codes(part), strict=True)}
-        return [by_row[row] for row in range(self._size)]
+        return unpadded(self._parts, codes)
 
     @cached_property
     def status(self) -> Array:
@@ -71,6 +69,21 @@ class Result:
     def broken(self) -> list[list[BrokenRule]]:
         """For each example, the instances of soft rules that its answer breaks."""
         return broken_rules(self._parts, self._size, self._runtime.planner.problem)
+
+    @cached_property
+    def probability(self) -> Floats:
+        """For each example, its answer's share of exp(objective) among all valid answers. Ask `decode` for it."""
+        return self._measure("probability")
+
+    @cached_property
+    def margin(self) -> Floats:
+        """For each example, how far the next best answer falls short, or infinity. Ask `decode` for it."""
+        return self._measure("margin")
+
+    def _measure(self, name: str) -> Floats:
+        if any(name not in part.measures for part in self._parts):
+            raise AttributeError(f"the result has no {name}; ask for it with {name}=True")
+        return padded(self._parts, lambda part: part.measures[name], (self._size,), np.array(np.nan))
 
     def __repr__(self) -> str:
         counts = "".join(f", {count} {status}" for status, count in Counter(self.status).items())

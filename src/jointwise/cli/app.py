@@ -9,9 +9,12 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from ..errors import JointwiseError, JointwiseWarning
+from ..errors import JointwiseError, JointwiseWarning, printable
+from .check import check
 from .decode import decode, export
 from .demo import demo
+from .evaluate import evaluate, fit
+from .explain import explain
 
 BAD_INPUT = 2
 
@@ -22,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, decode, export):
+for command in (demo, decode, fit, evaluate, explain, check, export):
     app.command()(command)
 
 
@@ -50,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="jointwise")
         except (JointwiseError, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
+            print(printable(f"error: {error}"), file=sys.stderr)
             sys.exit(BAD_INPUT)
 
 

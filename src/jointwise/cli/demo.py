@@ -2,17 +2,31 @@
 
 import shlex
 import shutil
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
+from ..arrays import Ints
+from ..decoding.alternatives import answer
+from ..decoding.runtime import Options
 from ..errors import InputError
-from ..inputs.known import code_known
-from .options import load_job
+from ..evaluation.comparison import compare
+from ..evaluation.truth import Truth
+from ..learning.fit import learn
+from ..report.tables import TextTable
+from ..weighting import Weighting
+from .evaluate import print_overall
+from .inputs import Inputs, ids_of
+from .show import print_table, progress_bar
 from .summary import summarise
 
+_INTRODUCTION = (
+    "Three models looked at the same Fashion-MNIST pictures. One names the department, one the item, and one the "
+    "weather that it suits. These are the first pictures on which they contradict each other:"
+)
 DEMO = Path(__file__).parent.parent / "demo"
 _SHOWN = 6
 
@@ -26,36 +40,29 @@ def demo(
     if copy:
         _copy_to(copy)
         return
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
+    inputs = Inputs(DEMO / "schema.yaml", Options())
+    batch, dev = (inputs.scores([str(DEMO / split)], with_gold=True) for split in ("test", "dev"))
+    print(textwrap.fill(_INTRODUCTION, 80), end="\n\n", flush=True)
+    with progress_bar("Decoding (the first run compiles its kernels)", None):
+        ranking, truth = answer(inputs.runtime, batch, ()), Truth(inputs.runtime, batch)
+        known = Weighting("accuracy", Truth(inputs.runtime, dev).own_accuracy(), learned=learn(inputs.runtime, dev))
+        comparison = compare(inputs.runtime, batch, known, ["None"])
 
-    runtime, (batch, ids, _), _ = load_job(DEMO / "schema.yaml", [str(DEMO / "test")], with_gold=True)
-    (part,) = runtime.decode(batch)
-    own, joint = part.answers.own, part.answers.codes
-    gold = code_known(runtime.planner.problem(part.shape), batch.groups[0], batch.gold, batch.locate, strict=False)
+    (part,), (labelled,) = ranking.parts, truth.groups
+    layouts, joint = part.layouts.values(), part.answers.codes
 
-    examples = Table("id", "each model alone", "jointwise", "right?", box=box.SIMPLE_HEAD)
-    for row in np.flatnonzero((own != joint).any(axis=1))[:_SHOWN]:
-        before, after = (
-            [layout.labels[code] for layout, code in zip(part.layouts.values(), codes[row], strict=True)]
-            for codes in (own, joint)
-        )
-        marked = [new if new == old else f"[bold]{new}[/bold]" for old, new in zip(before, after, strict=True)]
-        examples.add_row(ids[row], ", ".join(before), ", ".join(marked), "yes" if (joint == gold)[row].all() else "no")
-    shares = Table("share right", *part.layouts, "all three", box=box.SIMPLE_HEAD)
-    for name, right in (("each model alone", own == gold), ("jointwise", joint == gold)):
-        shares.add_row(name, *(f"{share:.1%}" for share in (*right.mean(axis=0), right.all(axis=1).mean())))
+    def labels(codes: Ints) -> str:
+        return ", ".join(layout.labels[code] for layout, code in zip(layouts, codes, strict=True))
 
-    console = Console(highlight=False)
-    console.print(
-        "Three models looked at the same Fashion-MNIST pictures. One names the department, one the item, and one "
-        "the weather that it suits. These are the first pictures on which they contradict each other:"
-    )
-    console.print(examples)
-    console.print(summarise(runtime, [part], ids))
-    console.print(shares)
-    console.print("To start from this schema and these scores: jointwise demo --copy FOLDER")
+    changed = np.flatnonzero((labelled.own != joint).any(axis=1))[:_SHOWN]
+    rows = [
+        [ids_of(batch)[row], *(labels(codes[row]) for codes in (labelled.own, joint, labelled.gold))] for row in changed
+    ]
+    print_table(TextTable(["id", "each model alone", "jointwise", "gold"], rows))
+    print("", summarise(inputs.runtime, batch, ranking), sep="\n", end="\n\n")
+    print("To start from this schema and these scores: jointwise demo --copy FOLDER")
+    print("Here is every method, with accuracies and `learned` fitted on the dev split:\n")
+    print_overall(comparison.figures)
 
 
 def _copy_to(folder: Path) -> None:

@@ -1,79 +1,46 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from ..api.schema import load_model
-from ..decoding.runtime import Runtime
-from ..errors import InputError
-from ..files.scores import Examples, read_known, read_scores
-from ..weighting import Weighting
+NO_VALID_ANSWER = 3
 
-SchemaArgument = Annotated[Path, typer.Argument(metavar="SCHEMA", help="The decisions and rules, as YAML or JSON.")]
-ScoresArgument = Annotated[
-    list[str], typer.Argument(metavar="SCORES...", help="A folder with a table a decision, NAME=FILE, or JSON Lines.")
+Schema = Annotated[Path, Argument(metavar="SCHEMA", help="The decisions and rules, as YAML or JSON.")]
+Scores = Annotated[
+    list[str], Argument(metavar="SCORES...", help="A folder with a table a decision, NAME=FILE, or JSON Lines.")
 ]
-WeightingOption = Annotated[
-    str, typer.Option(metavar="W", help="log, raw, or any of entropy, prior and accuracy joined with +.")
-]
-DevOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--dev", metavar="DEV", help="Scores with gold, on which to measure accuracy. Takes the forms of SCORES."
+Weighting = Annotated[
+    str | None,
+    Option(
+        metavar="W",
+        help="log, raw, learned, or any of entropy, prior and accuracy joined with +. "
+        "By default log, or learned with --dev or --weights.",
     ),
 ]
-AccuracyOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=FRACTION", help="A model's accuracy, in place of measuring it.")
+Dev = Annotated[
+    list[str] | None,
+    Option("--dev", metavar="DEV", help="Scores with gold to fit the weighting on, in the forms of SCORES."),
 ]
-ExponentOption = Annotated[float, typer.Option(help="The power to which accuracies are raised.")]
-PinsOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A table like the output, whose filled cells are known labels.")
+Weights = Annotated[Path | None, Option(metavar="FILE", help="Learned weights from `jointwise fit`.")]
+Accuracy = Annotated[
+    list[str] | None, Option(metavar="NAME=FRACTION", help="A model's accuracy, in place of measuring it.")
 ]
-
-
-class Job(NamedTuple):
-    runtime: Runtime
-    examples: Examples
-    files: list[Path]  # every input
-
-
-def load_job(
-    schema: Path,
-    scores: list[str],
-    *,
-    weighting: str = "log",
-    dev: list[str] | None = None,
-    accuracy: list[str] | None = None,
-    exponent: float = 1,
-    pins: Path | None = None,
-    engine: str = "auto",
-    threads: int | None = None,
-    time_limit: float | None = None,
-    with_gold: bool = False,
-) -> Job:
-    model = load_model(schema)
-    weights = Weighting.parse(weighting, model.decisions, dict(map(_accuracy, accuracy or ())), exponent)
-    runtime = Runtime(model, weights, engine, threads, time_limit)
-    files = list(model.files)
-    if dev:
-        held_out = read_scores(model, runtime.keys, dev, with_gold=True)
-        runtime.fit(held_out.batch, weights.accuracy)
-        files += held_out.files
-    runtime.weighting.require_accuracy(model.decisions)
-    examples = read_scores(model, runtime.keys, scores, with_gold)
-    if pins:
-        if examples.batch.pins:
-            raise InputError('give pins either with --pins or in the records\' "pins", not both')
-        examples.batch.pins = read_known(model, pins, examples.ids, strict=True)
-        files.append(pins)
-    return Job(runtime, examples, files + examples.files)
-
-
-def _accuracy(argument: str) -> tuple[str, float]:
-    name, _, share = argument.rpartition("=")
-    try:
-        return name, float(share)
-    except ValueError:
-        raise InputError(f"--accuracy takes NAME=FRACTION, such as level1=0.9, not {argument!r}") from None
+Exponent = Annotated[float, Option(metavar="X", help="The power to which accuracies are raised.")]
+Pins = Annotated[
+    Path | None, Option(metavar="FILE", help="A table like the output, whose filled cells are known labels.")
+]
+Engine = Annotated[str, Option(metavar="auto|compiled|ilp", help="All are exact.")]
+Threads = Annotated[int | None, Option(metavar="N", help="By default, one a core.")]
+TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="What the integer program may spend on one solve.")]
+Id = Annotated[str, Option("--id", metavar="ID", help="The example.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead.")]
+Metric = Annotated[
+    str, Option(metavar="set_correctness|accuracy|f1", help="What cross-validation maximises when it learns weights.")
+]
+Penalties = Annotated[bool, Option("--penalties", help="Learn the penalties of soft rules as well.")]
+NoneLabels = Annotated[
+    list[str] | None,
+    Option("--none", metavar="LABEL", help="The label that F1 leaves out, such as O. By default None."),
+]

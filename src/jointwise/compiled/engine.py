@@ -1,6 +1,6 @@
 """Run a plan on arrays of scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ _SLOT_BYTES = 64
 _TILE = 16
 # An example that gives up more score than this to the rules is flagged, to be decoded again in float64.
 _PRECISE_LOSS, _PRECISE_LOSS_A_DECISION = 1024.0, 32.0
+_PRECISE_SPREAD = 128.0  # lower, since a rounded sum shows in a marginal and not only in a near tie
+_NO_BIASES = np.zeros(0)
 _WORK_A_CALL = 60_000_000  # some tens of milliseconds, so that Ctrl-C and progress are prompt
 _SCORES_A_CALL = 4_000_000  # bounds the copies that some inputs need
 
@@ -30,34 +32,62 @@ def examples_a_call(plan: Plan) -> int:
     return max(examples // _TILE, 1) * _TILE
 
 
-def run(plan: Plan, sources: Sequence[Source], answers: Answers) -> Flagged:
-    """Fill in the answers for the examples of a feasible plan, in float32 if no source is wider."""
-    from .kernels import decode_tiles
+def best(plan: Plan, sources: Sequence[Source], answers: Answers) -> Flagged:
+    """Fill in the best answers for the examples of a feasible plan, in float32 if no source is wider."""
+    from .best_kernel import best_tiles
 
-    single = all(source.values.itemsize <= 4 for source in sources)
-    dtype = np.float32 if single else np.float64
+    written = plan.slots - len(plan.columns) - len(plan.constants)
+    precise_loss = _PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions
+    return _run(best_tiles, plan, sources, precise_loss, answers, written, (written, answers.codes))
+
+
+def float_type(sources: Sequence[Source]) -> type[np.floating]:
+    return np.float32 if all(source.values.itemsize <= 4 for source in sources) else np.float64
+
+
+def spread(plan: Plan, sources: Sequence[Source], summing: bool, answers: Answers, shares: Floats) -> Flagged:
+    """Fill in the share of each score and constant, as [example, slot] in the sources' float type.
+
+    Summing, the shares are marginals and the objective is the log partition function. Otherwise a share is how far the
+    best answer that uses the slot falls short of the best of all. Of the answers, the codes are left alone.
+    """
+    from .spread_kernel import spread_tiles
+
+    return _run(spread_tiles, plan, sources, _PRECISE_SPREAD, answers, plan.slots, (plan.slots, summing, shares))
+
+
+def _run(
+    kernel: Callable[..., None],
+    plan: Plan,
+    sources: Sequence[Source],
+    precise_loss: float,
+    answers: Answers,
+    extra_slots: int,
+    arguments: tuple[object, ...],
+) -> Flagged:
+    dtype = float_type(sources)
     arrays = [_readable(source.values, dtype) for source in sources]  # kept alive while the kernel holds addresses
-    table, slots, first = [], plan.columns, 0
-    for source, values in zip(sources, arrays, strict=True):
+    table, slots, biases, first = [], plan.columns, _NO_BIASES, 0
+    for (_, mode, _, codes, repeats, bias), values in zip(sources, arrays, strict=True):
         rows, blocks, labels = values.shape
-        table.append(
-            (values.ctypes.data, values.strides[0] if rows > 1 else 0, blocks, labels, source.mode, source.repeats)
-        )
-        if source.codes is not None:
+        stride, own = values.strides[0] if rows > 1 else 0, slice(first, first + blocks * labels)
+        table.append((values.ctypes.data, stride, blocks, labels, mode, repeats, bias is not None))
+        if codes is not None:
             slots = slots.copy() if slots is plan.columns else slots
-            slots[first : first + blocks * labels] = (
-                first + np.arange(blocks)[:, None] * labels + source.codes
-            ).ravel()
-        first += blocks * labels
+            slots[own] = (first + np.arange(blocks)[:, None] * labels + codes).ravel()
+        if bias is not None:
+            biases = biases if len(biases) else np.zeros(len(slots))
+            biases[own].reshape(blocks, labels)[:] = bias
+        first = own.stop
     if first != len(slots):
         raise RuntimeError("the scores do not fill the plan's slots")
 
-    written = plan.slots - len(slots) - len(plan.constants)
-    codes, own, objective, flags = answers
+    codes, own_codes, objective, flags = answers
     objective[:] = 0
-    decode_tiles(
-        np.array(table, np.int64).reshape(-1, 6),
+    kernel(
+        np.array(table, np.int64).reshape(-1, 7),
         np.array([source.scale for source in sources], np.float64),
+        biases,
         slots,
         plan.steps,
         plan.terms,
@@ -65,13 +95,12 @@ def run(plan: Plan, sources: Sequence[Source], answers: Answers) -> Flagged:
         plan.indexes,
         plan.constants,
         plan.roots,
-        _workspace(plan.slots + written + 2, dtype),
-        written,
-        -(_PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions) if single else -np.inf,
-        codes,
-        own,
+        _workspace(plan.slots + extra_slots + 2, dtype),
+        -precise_loss if dtype is np.float32 else -np.inf,
+        own_codes,
         objective,
         flags,
+        *arguments,
     )
     if not flags.any():  # which, as a status, is optimal
         return Flagged()

@@ -31,6 +31,7 @@ class Network:
         self.tables: list[Table] = []
         self.inputs = int(problem.starts[-1])  # the slots that hold an example's scores
         self.constants: list[float] = []  # the slots after those
+        self.charged: list[int] = []  # the family that each constant comes from
         self.rows = 0
         self._any_width = any_width
         self._budget = budget
@@ -61,7 +62,7 @@ class Network:
     def _add_rules(self, families: Sequence[Family]) -> None:
         together: dict[tuple[int, ...], list[tuple[Template, tuple[int, ...]]]] = defaultdict(list)
         origins: dict[tuple[int, ...], str] = {}
-        for rule, template, members, _, penalties in families:
+        for number, (rule, template, members, _, penalties) in enumerate(families):
             constraint = template.constraint
             if penalties is not None:
                 lowering = self._lower((template, "soft"), template.sizes, rule.origin, Lowering.charge, constraint)
@@ -70,6 +71,7 @@ class Network:
                     if penalty not in bases:
                         bases[penalty] = self.inputs + len(self.constants)
                         self.constants += (-penalty * lowering.breaches).tolist()
+                        self.charged += [number] * len(lowering.breaches)
                     self._place(lowering, variables, rule.origin, bases[penalty])
             elif is_table(constraint) or is_narrow(template.sizes, self._any_width):
                 for variables in members.tolist():

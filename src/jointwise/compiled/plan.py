@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     starts: Ints
     indexes: Ints
     constants: Floats
+    charged: Ints  # the family whose penalties each constant is
     roots: Ints  # the steps whose one slot is the best score of a component
     columns: Ints  # 0, 1, ... for each slot that holds a score
     decisions: int
@@ -99,6 +100,7 @@ def _flatten(network: Network, elimination: Elimination) -> Plan:
         starts=np.concatenate(starts),
         indexes=np.concatenate(indexes),
         constants=np.array(network.constants, np.float64),
+        charged=np.array(network.charged, int),
         roots=np.array([at for at, step in enumerate(elimination.steps) if step.is_root], np.int64),
         columns=np.arange(network.inputs, dtype=np.int32),
         decisions=network.decisions,

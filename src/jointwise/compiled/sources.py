@@ -16,7 +16,7 @@ ENTROPY_FLOOR = 1e-6
 SUM_TOLERANCE = 0.01  # probabilities that sum further from 1 are flagged, for the caller to judge
 
 # The columns of the kernel's table of sources.
-ADDRESS, STRIDE, BLOCKS, LABELS, MODE, REPEATS = range(6)
+ADDRESS, STRIDE, BLOCKS, LABELS, MODE, REPEATS, TILTED = range(7)
 
 # What the kernel flags about an example.
 ODD = 1  # its input may be invalid
@@ -32,3 +32,4 @@ class Source(NamedTuple):
     scale: float = 1.0
     codes: Ints | None = None  # the label of each column, if they are not in order
     repeats: int = 1  # how many times each block enters the objective
+    bias: Floats | None = None  # [block or 1, label code]; with one, a log score is multiplied by `scale`, plus this

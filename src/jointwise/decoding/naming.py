@@ -1,15 +1,15 @@
 """Turn the codes of a decoded batch back into the user's labels, shapes and rules."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Ints
+from ..arrays import Array, Floats, Ints
 from ..ground.check import breaches
-from ..ground.problem import INFEASIBLE, Problem, Shape
+from ..ground.problem import INFEASIBLE, Family, Layout, Problem, Shape
 from .runtime import Decoded
 
 _NO_YES = np.array([False, True, None], object)
@@ -67,6 +67,12 @@ def padded(parts: Sequence[Decoded], values: Callable[[Decoded], Array], shape: 
     return whole
 
 
+def unpadded(parts: Sequence[Decoded], values: Callable[[Decoded], Array]) -> list[Array]:
+    """Each example's own values, in the order of the batch."""
+    by_row = {row: own for part in parts for row, own in zip(part.rows.tolist(), values(part), strict=True)}
+    return [by_row[row] for row in range(len(by_row))]
+
+
 def nested_labels(parts: Sequence[Decoded], name: str, size: int) -> list[Any]:
     """Each example's labels as nested lists, ending in {label: bool} if multi-label. None if it has no answer."""
     nested: list[Any] = [None] * size
@@ -87,20 +93,68 @@ def _by_label(truths: list[Any], names: tuple[str, ...], depth: int) -> object:
     return scored if scored or not names else None
 
 
+def cell_name(decision: str, index: Sequence[object]) -> str:
+    return f"{decision}[{','.join(map(str, index))}]" if index else decision
+
+
+def variable_names(
+    layouts: Mapping[str, Layout], labels: Mapping[str, tuple[str, ...]]
+) -> tuple[list[str], list[Sequence[Any]]]:
+    """Each variable's name, as in the columns of the output, and its labels."""
+    names: list[str] = []
+    options: list[Sequence[Any]] = []
+    for decision, layout in layouts.items():
+        names += [cell_name(decision, index) for index in layout.indices(labels[decision])]
+        options += [(False, True) if layout.multi_label else labels[decision]] * len(layout.variables)
+    return names, options
+
+
+def _breaches(problem: Problem, families: Sequence[Family], codes: Ints) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each instance that each example breaks, in the order of the rules. A hard one has no cost."""
+    costs: dict[tuple[int, int, int], float | None] = {}
+    for family in families:
+        times, number = breaches(family, codes), problem.rules.index(family.rule)
+        for example, member in np.argwhere(times).tolist():
+            key = example, number, int(family.bindings[member])
+            cost = None if family.penalties is None else float(times[example, member] * family.penalties[member])
+            costs[key] = cost and cost + (costs.get(key) or 0)
+    for example, number, binding in sorted(costs):
+        rule = problem.rules[number]
+        values = (dict(value) if isinstance(value, dict) else value for value in rule.bindings[binding])
+        at = dict(zip(rule.loop_names, values, strict=True))
+        yield example, {"rule": rule.name, "at": at, "cost": costs[example, number, binding]}
+
+
+def broken_at(problem: Problem, codes: Ints, variable: int | None = None) -> list[dict[str, Any]]:
+    """The instances that one example's labels break; with `variable`, only those that read it."""
+    families = problem.families
+    if variable is not None:
+        families = [
+            family.only(reads) for family in families if (reads := (family.variables == variable).any(axis=1)).any()
+        ]
+    return [instance for _, instance in _breaches(problem, families, codes[None])]
+
+
 def broken_rules(parts: Sequence[Decoded], size: int, problem_of: Callable[[Shape], Problem]) -> list[list[BrokenRule]]:
     broken: list[list[BrokenRule]] = [[] for _ in range(size)]
     for part in parts:
         problem, answered = problem_of(part.shape), part.answers.status < INFEASIBLE
-        rows, codes = part.rows[answered].tolist(), part.answers.codes[answered]
-        costs: dict[tuple[int, int, int], float] = {}
-        for family in problem.families:
-            if family.penalties is not None:
-                times, number = breaches(family, codes), problem.rules.index(family.rule)
-                for example, member in np.argwhere(times).tolist():
-                    key = rows[example], number, int(family.bindings[member])
-                    costs[key] = costs.get(key, 0) + float(times[example, member] * family.penalties[member])
-        for (row, number, binding), cost in sorted(costs.items()):
-            rule = problem.rules[number]
-            values = (dict(value) if isinstance(value, dict) else value for value in rule.bindings[binding])
-            broken[row].append(BrokenRule(rule.name, dict(zip(rule.loop_names, values, strict=True)), cost))
+        rows, soft = part.rows[answered].tolist(), [each for each in problem.families if each.penalties is not None]
+        for example, instance in _breaches(problem, soft, part.answers.codes[answered]):
+            broken[rows[example]].append(BrokenRule(**instance))
     return broken
+
+
+def cell_marginals(part: Decoded, name: str, columns: Ints | None) -> Floats:
+    """A decision's marginals as [example, *axes, label], in the user's order of labels, with 0 for missing cells."""
+    layout, shares = part.layouts[name], part.marginals[name]
+    shares = shares[:, :, 1:] if layout.multi_label else shares
+    if layout.present is not None:
+        whole = np.zeros((len(shares), math.prod(layout.grid), shares.shape[2]), shares.dtype)
+        whole[:, layout.present] = shares
+        shares = whole
+    shares = shares.reshape(len(shares), *layout.grid, *shares.shape[2:][: not layout.multi_label])
+    if any(own.columns for own in part.labels.get(name, ())):
+        in_own_order = zip(shares, part.labels[name], strict=True)
+        return np.array([row[..., np.argsort(own.columns or range(len(own.names)))] for row, own in in_own_order])
+    return shares if columns is None else shares[..., columns]

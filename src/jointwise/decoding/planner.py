@@ -2,8 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Mapping
+from typing import Generic, TypeVar
 
 from ..compiled.plan import MOST_WORK, Compiler, Plan
 from ..compiled.relations import OverBudget
@@ -11,9 +11,8 @@ from ..compiled.width import looks_wider_than
 from ..errors import TooLargeError
 from ..ground.grounder import Grounder
 from ..ground.problem import Problem, Shape
-from ..ilp.engine import lazy_program
-from ..ilp.program import Program
 from ..schema.model import Model
+from .prepared import Prepared
 
 Value = TypeVar("Value")
 
@@ -24,12 +23,6 @@ ENGINES = ("auto", "compiled", "ilp")
 _HEADROOM_OF_ONE_SHAPE = 2_000_000
 _HEADROOM_OF_MANY_SHAPES = 20_000
 _CACHE_CELLS = 30_000_000
-
-
-class Prepared(NamedTuple):
-    problem: Problem
-    plan: Plan | None  # None where the integer program is the engine
-    program: Callable[[], Program]
 
 
 class _Cache(Generic[Value]):
@@ -52,58 +45,82 @@ class _Cache(Generic[Value]):
 
 
 class Planner:
-    def __init__(self, model: Model, engine: str) -> None:
-        self._model, self._engine = model, engine
+    def __init__(self, model: Model, engine: str, penalty_scales: Mapping[str, float]) -> None:
+        self._model, self._engine, self._penalty_scales = model, engine, penalty_scales
         self._lock = threading.RLock()
         self._grounder = Grounder(model)
         self._compiler = Compiler()
         self._problems: _Cache[Problem] = _Cache()
         self._prepared: _Cache[Prepared] = _Cache()
-        self._plans: _Cache[Plan | None] = _Cache()
+        self._plans: _Cache[Plan | str] = _Cache()
 
     def problem(self, shape: Shape) -> Problem:
         with self._lock:
-            return self._problems.get(shape, lambda: self._grounder.ground(shape), _problem_cells)
+            return self._problems.get(shape, lambda: self._ground(shape), _problem_cells)
+
+    def _ground(self, shape: Shape) -> Problem:
+        problem = self._grounder.ground(shape)
+        return problem.with_penalties(self._penalty_scales) if self._penalty_scales else problem
 
     def unplanned(self, shape: Shape) -> Prepared:
         """The problem alone, for work that decodes nothing."""
-        problem = self.problem(shape)
-        return Prepared(problem, None, lazy_program(problem))
+        return Prepared(self.problem(shape), None)
 
     def prepare(self, shape: Shape) -> Prepared:
-        def make() -> Prepared:
-            prepared = self.unplanned(shape)
-            return prepared._replace(plan=self._plan(prepared.problem))
+        """The problem on the engine that the decoder's option chooses."""
+        with self._lock:
+            return self._prepared.get(
+                shape,
+                lambda: self.choose(self.problem(shape)),
+                lambda made: _problem_cells(made.problem) + _plan_cells(made.plan),
+            )
+
+    def choose(self, problem: Problem) -> Prepared:
+        model = self._model
+        if self._engine == "compiled":
+            return self._compiled(problem, "use the engine 'auto' or 'ilp'")
+        if self._engine == "ilp":
+            return Prepared(problem, None, "it was asked for")
+        if any(spec.multi_label and spec.labels is None for spec in model.decisions.values()):
+            return Prepared(problem, None, "each example has its own yes/no labels, so few would share a plan")
+        if not (model.axes.free or model.facts or any(spec.labels is None for spec in model.decisions.values())):
+            return self.within(problem, _HEADROOM_OF_ONE_SHAPE)
+        if looks_wider_than(problem, _HEADROOM_OF_MANY_SHAPES):
+            return Prepared(problem, None, "the rules tie too many decisions to each other")
+        return self.within(problem, _HEADROOM_OF_MANY_SHAPES)
+
+    def within(self, problem: Problem, headroom: int) -> Prepared:
+        """The problem with a plan if one fits, whatever the decoder's engine."""
+        plan = self._plan(problem, headroom)
+        if isinstance(plan, str):
+            return Prepared(problem, None, f"{plan} too large to compile")
+        return Prepared(problem, plan, "the plan is small")
+
+    def for_marginals(self, shape: Shape) -> Prepared:
+        chosen = self.prepare(shape)
+        return chosen if chosen.plan else self._compiled(chosen.problem, "exact probabilities need a compiled plan")
+
+    def _compiled(self, problem: Problem, advice: str) -> Prepared:
+        if isinstance(plan := self._plan(problem, MOST_WORK), str):
+            raise TooLargeError(f"{plan} too large to compile; {advice}")
+        return Prepared(problem, plan, "it was asked for")
+
+    def _plan(self, problem: Problem, headroom: int) -> Plan | str:
+        """The plan, or the start of a sentence on why there is none."""
+
+        def attempt() -> Plan | str:
+            try:
+                return self._compiler.compile(problem, headroom)
+            except OverBudget as error:
+                return f"{error.origin} makes the problem" if error.origin else "the problem is"
 
         with self._lock:
-            return self._prepared.get(shape, make, lambda made: _problem_cells(made.problem) + _plan_cells(made.plan))
-
-    def _plan(self, problem: Problem) -> Plan | None:
-        specs = self._model.decisions.values()
-        # With its own set of yes/no labels, nearly every example is a new shape, and one LP beats compiling for it.
-        one_off = any(spec.multi_label and spec.labels is None for spec in specs)
-        if self._engine == "ilp" or (self._engine == "auto" and one_off):
-            return None
-        return self._plans.get(problem.structure, lambda: self._compile(problem), _plan_cells)
-
-    def _compile(self, problem: Problem) -> Plan | None:
-        model = self._model
-        varies = model.axes.free or model.facts or any(spec.labels is None for spec in model.decisions.values())
-        headroom = _HEADROOM_OF_MANY_SHAPES if varies else _HEADROOM_OF_ONE_SHAPE
-        if varies and self._engine == "auto" and looks_wider_than(problem, headroom):
-            return None
-        try:
-            return self._compiler.compile(problem, MOST_WORK if self._engine == "compiled" else headroom)
-        except OverBudget as error:
-            if self._engine == "auto":
-                return None
-            cause = f"{error.origin} makes the problem" if error.origin else "the problem is"
-            raise TooLargeError(f"{cause} too large to compile; use the engine 'auto' or 'ilp'") from None
+            return self._plans.get((problem.structure, headroom), attempt, _plan_cells)
 
 
 def _problem_cells(problem: Problem) -> int:
     return 10 * (int(problem.starts[-1]) + sum(family.variables.size + 20 for family in problem.families))
 
 
-def _plan_cells(plan: Plan | None) -> int:
-    return 0 if plan is None else plan.indexes.size + plan.starts.size + 2 * plan.steps.size
+def _plan_cells(plan: object) -> int:
+    return plan.indexes.size + plan.starts.size + 2 * plan.steps.size if isinstance(plan, Plan) else 0

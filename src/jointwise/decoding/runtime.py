@@ -3,35 +3,57 @@
 import functools
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..arrays import Ints
+from ..arrays import Floats, Ints
 from ..errors import InputError, JointwiseWarning, unknown
 from ..ground.problem import Answers, Layout, Shape
-from ..ilp import engine as ilp
+from ..ilp.engine import Session
 from ..ilp.export import export
 from ..inputs.arrays import Extras, read_arrays
 from ..inputs.batch import Batch, Group
-from ..inputs.known import UNLABELLED, code_known
 from ..inputs.labels import LabelKeys, OwnLabels
 from ..inputs.records import read_records
 from ..safe_write import replacing
 from ..schema.model import Model
 from ..weighting import Weighting
 from .planner import ENGINES, Planner
+from .prepared import Prepared
+from .sequential import Turn, decode_in_turn
 from .task import Task
 from .workers import Workers, available_threads
+
+Outcome = TypeVar("Outcome")
+Job: TypeAlias = Callable[[slice, Session], object]
+Progress: TypeAlias = Callable[[int], object] | None
 
 _WORTH_A_THREAD = 3_000_000  # terms summed; less is done sooner than it is handed over
 
 
-class Decoded(NamedTuple):
+@dataclass(frozen=True)
+class Options:
+    engine: str = "auto"
+    threads: int | None = None
+    time_limit: float | None = None
+    sequential: tuple[Turn, ...] = ()  # if any, decoding is greedy
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINES:
+            raise InputError(unknown("engine", self.engine, ENGINES))
+        if self.threads is not None and (not isinstance(self.threads, Integral) or self.threads < 1):
+            raise InputError(f"threads must be a whole number from 1 up, not {self.threads!r}")
+        if self.time_limit is not None and not (isinstance(self.time_limit, Real) and 0 < self.time_limit <= math.inf):
+            raise InputError(f"the time limit must be a positive number of seconds, not {self.time_limit!r}")
+
+
+@dataclass
+class Decoded:
     """The answers for one group, with what it takes to name them."""
 
     shape: Shape
@@ -40,33 +62,42 @@ class Decoded(NamedTuple):
     labels: dict[str, list[OwnLabels]]
     engine: str
     answers: Answers
+    measures: dict[str, Floats] = field(default_factory=dict)  # more about each answer, such as its probability
+    marginals: dict[str, Floats] = field(default_factory=dict)  # by decision, [example, cell, label code]
+
+    def take(self, members: Ints, rows: Ints, answers: Answers | None = None) -> "Decoded":
+        """These of the group's examples, as the given rows of another batch; with other answers, if there are any."""
+        return replace(
+            self,
+            rows=rows,
+            labels={name: [own[member] for member in members.tolist()] for name, own in self.labels.items()},
+            answers=answers or self.answers.view(members),
+            measures={name: values[members] for name, values in self.measures.items()},
+            marginals={name: values[members] for name, values in self.marginals.items()},
+        )
+
+    @staticmethod
+    def start(task: Task) -> "Decoded":
+        group, answers = task.group, Answers.empty(task.size, len(task.problem.sizes))
+        engine = "ilp" if task.plan is None else "compiled"
+        return Decoded(group.shape, group.rows, task.problem.layouts, group.labels, engine, answers)
 
 
 class Runtime:
-    def __init__(
-        self, model: Model, weighting: Weighting, engine: str, threads: int | None, time_limit: float | None
-    ) -> None:
-        if engine not in ENGINES:
-            raise InputError(unknown("engine", engine, ENGINES))
-        if threads is not None and (not isinstance(threads, Integral) or threads < 1):
-            raise InputError(f"threads must be a whole number from 1 up, not {threads!r}")
-        if time_limit is not None and (not isinstance(time_limit, Real) or not 0 < time_limit <= math.inf):
-            raise InputError(f"the time limit must be a positive number of seconds, not {time_limit!r}")
-        self.model, self.weighting, self.engine, self.threads, self.time_limit = (
-            model,
-            weighting,
-            engine,
-            threads,
-            time_limit,
-        )
+    """Its weighting and options never change: `but` makes another that shares its caches."""
+
+    def __init__(self, model: Model, weighting: Weighting, options: Options, planner: Planner | None = None) -> None:
+        self.model, self.weighting, self.options = model, weighting, options
         self.keys = LabelKeys(model)
-        self.planner = Planner(model, engine)
-        self._idle_rules = {
-            rule.origin for rule in model.rules
-        }  # those that have had neither an instance nor a warning
+        self.planner = planner or Planner(model, options.engine, _penalty_scales(weighting))
+        self._idle_rules = {rule.origin for rule in model.rules}  # with neither an instance nor a warning so far
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Runtime, (self.model, self.weighting, self.engine, self.threads, self.time_limit)
+        return Runtime, (self.model, self.weighting, self.options)
+
+    def but(self, weighting: Weighting, options: Options | None = None) -> "Runtime":
+        same_problems = _penalty_scales(weighting) == _penalty_scales(self.weighting)
+        return Runtime(self.model, weighting, options or self.options, self.planner if same_problems else None)
 
     def read(self, scores: object, extras: Extras) -> Batch:
         for name in extras.keys() - Extras.__annotations__.keys():
@@ -79,82 +110,90 @@ class Runtime:
             raise InputError(f"`{name}` goes with arrays; a record carries its own labels, nulls, given and pins")
         return read_records(self.model, self.keys, scores)
 
-    def decode(self, batch: Batch, progress: Callable[[int], object] | None = None) -> list[Decoded]:
-        weighting = self.weighting
-        weighting.require_accuracy(self.model.decisions)
-        threads = self.threads or available_threads()
-        decoded = []
-        with Workers(threads) as workers:
-            session = ilp.Session(self.time_limit, workers.cancelled)
+    def task(self, batch: Batch, group: Group, prepare: Callable[[Shape], Prepared] | None = None) -> Task:
+        try:
+            prepared = (prepare or self.planner.prepare)(group.shape)
+        except InputError as error:
+            raise InputError(f"{batch.locate('', int(group.rows[0]))}: {error}") from None
+        return Task(self.model, self.weighting, prepared, batch, group)
 
-            def job(task: Task, answers: Answers, rows: slice) -> None:
-                task.decode(rows, answers, session)
+    def tasks(self, batch: Batch, prepare: Callable[[Shape], Prepared] | None = None) -> Iterator[Task]:
+        return (self.task(batch, group, prepare) for group in batch.groups)
+
+    def run(
+        self,
+        batch: Batch,
+        start: Callable[[Task], tuple[Outcome, Job]],
+        progress: Progress = None,
+        prepare: Callable[[Shape], Prepared] | None = None,
+        most_rows: int | None = None,
+    ) -> list[Outcome]:
+        """For each group, `start` gives an outcome and a job that fills it in. The jobs run on chunks of rows."""
+        self.weighting.require_fit(self.model.decisions)
+        threads = self.options.threads or available_threads()
+        outcomes = []
+        with Workers(threads) as workers:
+            session = Session(self.options.time_limit, workers.cancelled)
+
+            def chunk(job: Job, rows: slice) -> None:
+                job(rows, session)
                 if progress:
                     progress(rows.stop - rows.start)
 
-            for group in batch.groups:
-                task, count = self._task(batch, group, weighting), len(group.rows)
-                answers = Answers.empty(count, len(task.problem.sizes))
-                here = task.plan is not None and (threads == 1 or task.plan.work * count < _WORTH_A_THREAD)
-                step = task.chunk(threads)
-                for start in range(0, count, step):
-                    rows = slice(start, min(start + step, count))
-                    if here:
-                        job(task, answers, rows)
+            for task in self.tasks(batch, prepare):
+                outcome, job = start(task)
+                outcomes.append(outcome)
+                here = task.plan is not None and (threads == 1 or task.plan.work * task.size < _WORTH_A_THREAD)
+                step = min(task.chunk(threads), most_rows or task.size)
+                for first in range(0, task.size, step):
+                    rows = slice(first, min(first + step, task.size))
+                    if here and not self.options.sequential:
+                        chunk(job, rows)
                     else:
-                        workers.submit(functools.partial(job, task, answers, rows))
-                engine = "ilp" if task.plan is None else "compiled"
-                decoded.append(Decoded(group.shape, group.rows, task.problem.layouts, group.labels, engine, answers))
+                        workers.submit(functools.partial(chunk, job, rows))
                 if self._idle_rules:
                     self._idle_rules -= {rule.origin for rule in task.problem.rules if rule.instances}
         if batch.size and self._idle_rules:
             idle, self._idle_rules = self._idle_rules, set()
             for origin in sorted(idle):
-                warnings.warn(f"{origin} had no instance in any example, so it did nothing", JointwiseWarning, 3)
-        return decoded
+                warnings.warn(f"{origin} had no instance in any example, so it did nothing", JointwiseWarning, 4)
+        return outcomes
 
-    def measure_accuracy(self, batch: Batch) -> dict[str, float]:
-        """The share of each decision's labelled cells that its model gets right alone."""
-        right, labelled, matched = (dict.fromkeys(self.model.decisions, 0) for _ in range(3))
-        for group in batch.groups:
-            task = self._task(batch, group, self.weighting, choose_engine=False)
-            task.validate(slice(None))
-            gold, own = code_known(task.problem, group, batch.gold, batch.locate, strict=False), task.own(slice(None))
-            for name, layout in task.problem.layouts.items():
-                cells = layout.cells
-                right[name] += int((gold[:, cells] == own[:, cells]).sum())
-                labelled[name] += int((gold[:, cells] != UNLABELLED).sum())
-                matched[name] += int((gold[:, cells] >= 0).sum())
-        for name in labelled:
-            if labelled[name] and not matched[name]:
-                raise InputError(f"none of the gold of {name} is among its labels; give labels, not their codes")
-        return {name: right[name] / count for name, count in labelled.items() if count}
+    def on_worker(self, work: Callable[[Session], Outcome]) -> Outcome:
+        """Do one piece of work that may use the integer program."""
+        outcomes = []
+        with Workers(1) as workers:
+            workers.submit(lambda: outcomes.append(work(Session(self.options.time_limit, workers.cancelled))))
+        return outcomes[0]
 
-    def fit(self, batch: Batch, given_accuracy: Mapping[str, float]) -> None:
-        """Measure what the weighting needs. Accuracies that the user gave stand."""
-        fitted = replace(self.weighting, accuracy={**self.measure_accuracy(batch), **given_accuracy})
-        for name in fitted.unmeasured(self.model.decisions):
-            raise InputError(f"the dev data has no gold for {name}, so its accuracy cannot be measured")
-        self.weighting = fitted
+    def decode(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
+        def start(task: Task) -> tuple[Decoded, Job]:
+            part, turns = Decoded.start(task), self.options.sequential
+            if not turns:
+                return part, lambda rows, session: task.decode(rows, part.answers.view(rows), session)
+            hard = self.planner.choose(task.problem.hard_part())
+            return part, lambda rows, session: part.answers.put(rows, decode_in_turn(task, hard, turns, rows, session))
+
+        return self.run(batch, start, progress)
+
+    def example(
+        self, batch: Batch, example: int, prepare: Callable[[Shape], Prepared] | None = None
+    ) -> tuple[Task, Ints]:
+        """The task of one example of the batch, and its row there."""
+        if example not in range(batch.size):
+            raise InputError(f"there is no example {example!r} among {batch.size}")
+        self.weighting.require_fit(self.model.decisions)
+        group = next(group for group in batch.groups if example in group.rows)
+        return self.task(batch, group, prepare), np.flatnonzero(group.rows == example)
 
     def export(self, batch: Batch, example: int, path: Path) -> None:
         if path.suffix.lower() not in (".lp", ".mps"):
             raise InputError(f"{path}: an integer program is written to an .lp or .mps file")
-        if example not in range(batch.size):
-            raise InputError(f"there is no example {example!r} among {batch.size}")
-        self.weighting.require_accuracy(self.model.decisions)
-        group = next(group for group in batch.groups if example in group.rows)
-        rows = np.flatnonzero(group.rows == example)
-        task = self._task(batch, group, self.weighting, choose_engine=False)
-        task.validate(rows)
-        labels = {name: layout.labels for name, layout in task.problem.layouts.items()}
-        labels |= {name: own[rows[0]].names for name, own in group.labels.items()}
+        task, rows = self.example(batch, example, self.planner.unplanned)
+        scores = task.scores(rows)[0]
         with replacing(path) as scratch:
-            export(task.problem, task.score_vectors(rows)[0], labels, scratch)
+            export(task.problem, scores, task.label_names(int(rows[0])), scratch)
 
-    def _task(self, batch: Batch, group: Group, weighting: Weighting, choose_engine: bool = True) -> Task:
-        try:
-            prepared = self.planner.prepare(group.shape) if choose_engine else self.planner.unplanned(group.shape)
-        except InputError as error:
-            raise InputError(f"{batch.locate('', int(group.rows[0]))}: {error}") from None
-        return Task(self.model, weighting, prepared, batch, group)
+
+def _penalty_scales(weighting: Weighting) -> Mapping[str, float]:
+    return weighting.learned.penalty_scales if weighting.learned else {}

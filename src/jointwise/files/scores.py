@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,32 +21,30 @@ from . import jsonl
 from .spreadsheet import unguarded
 
 
-class Examples(NamedTuple):
-    batch: Batch
-    ids: list[Any]
-    files: list[Path]  # what was read, or could have been
-
-
-def read_scores(model: Model, keys: LabelKeys, arguments: Sequence[str], with_gold: bool = False) -> Examples:
+def read_scores(
+    model: Model, keys: LabelKeys, arguments: Sequence[str], with_gold: bool = False
+) -> tuple[Batch, list[Path]]:
+    """The batch, and the files that were read or could have been."""
     paths = [Path(argument) for argument in arguments]
     lines = [path.suffix.lower() in jsonl.SUFFIXES for path in paths]
     if any(lines) and not all(lines):
         raise InputError("give the scores either as JSON Lines or as tables, not both")
     if not any(lines):
-        return _read_tables(model, keys, _find_tables(model, arguments), with_gold)
+        tables = _find_tables(model, arguments)
+        return _read_tables(model, keys, tables, with_gold), list(tables.values())
     records, ids, places = jsonl.read(paths)
     batch = read_records(model, keys, records, lambda _, row: f"{places[row]} (id {ids[row]!r})")
-    return Examples(batch, ids, paths)
+    return batch, paths
 
 
-def read_known(model: Model, path: Path, ids: list[Any], strict: bool) -> dict[str, list[Any]]:
+def read_known(model: Model, path: Path, ids: list[str], strict: bool) -> dict[str, list[Any]]:
     """Gold or pins, from a table with the columns of the output. An example that has no row has no labels."""
     with open_sheet(path, "id") as sheet:
         columns = dict(zip(sheet.columns, sheet.text(sheet.columns), strict=True))
     columns = {unguarded(name): [unguarded(cell) for cell in cells] for name, cells in columns.items()}
     refuse_repeats(columns["id"], str(path))
-    rows, wanted = {each: row for row, each in enumerate(columns.pop("id"))}, list(map(str, ids))
-    strangers = rows.keys() - set(wanted)
+    rows = {each: row for row, each in enumerate(columns.pop("id"))}
+    strangers = rows.keys() - set(ids)
     if strangers and (strict or len(strangers) == len(rows)):
         stranger = min(strangers, key=rows.__getitem__)
         raise InputError(f"{path}, row {rows[stranger] + 1}: the scores have no id {stranger!r}")
@@ -54,7 +52,7 @@ def read_known(model: Model, path: Path, ids: list[Any], strict: bool) -> dict[s
         known = known_from_columns(model, columns, strict)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return {name: [entries[rows[each]] if each in rows else None for each in wanted] for name, entries in known.items()}
+    return {name: [entries[rows[each]] if each in rows else None for each in ids] for name, entries in known.items()}
 
 
 def _find_tables(model: Model, arguments: Sequence[str]) -> dict[str, Path]:
@@ -86,7 +84,7 @@ def _find_tables(model: Model, arguments: Sequence[str]) -> dict[str, Path]:
     return {name: paths[0] for name, paths in found.items()}
 
 
-def _read_tables(model: Model, keys: LabelKeys, paths: dict[str, Path], with_gold: bool) -> Examples:
+def _read_tables(model: Model, keys: LabelKeys, paths: dict[str, Path], with_gold: bool) -> Batch:
     scores: dict[str, Floats] = {}
     labels: dict[str, tuple[str, ...]] = {}
     orders: dict[str, Ints | None] = {}
@@ -108,7 +106,8 @@ def _read_tables(model: Model, keys: LabelKeys, paths: dict[str, Path], with_gol
     batch = read_arrays(model, keys, scores, Extras(labels=labels), locate)
     if with_gold and "gold" in paths:
         batch.gold = read_known(model, paths["gold"], ids, strict=False)
-    return Examples(batch, ids, list(paths.values()))
+    batch.ids = ids
+    return batch
 
 
 def _read_table(spec: DecisionSpec, path: Path) -> tuple[list[str], tuple[str, ...], Floats]:

@@ -1,14 +1,15 @@
 """Evaluate constraints on labels, for whole arrays of instances and examples at once."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, Bools, Ints, offsets, row_keys
+from ..arrays import Array, Bools, Floats, Ints, offsets, row_keys
 from .formula import Among, Constraint, Count, Formula, Graded, Is, Junction, Tree
-from .problem import Family, Problem, Template, per_template
+from .problem import Family, GroundRule, Problem, Template, per_template
 
 # Takes label codes [row, variable] and gives one value a row.
 Test: TypeAlias = Callable[[Ints], Array]
@@ -23,14 +24,40 @@ def breaches(family: Family, codes: Ints) -> Array:
     return _template_test(family.template)(gathered).reshape(len(codes), members)
 
 
-def breaks_any(problem: Problem, codes: Ints) -> Bools:
-    """Whether each example's labels break some rule, hard or soft."""
-    broken = np.zeros(len(codes), bool)
-    for family in problem.families:
-        step = max(_LARGEST_LOOKUP // max(family.variables.size, 1), 1)
-        for start in range(0, len(codes), step):
-            broken[start : start + step] |= breaches(family, codes[start : start + step]).any(axis=1)
-    return broken
+def broken_instances(problem: Problem, codes: Ints) -> Ints:
+    """How many instances of each rule are broken, as [example, rule]. One that reads a negative code is not judged."""
+    counts = np.zeros((len(codes), len(problem.rules)), np.int32)
+    step = max(_LARGEST_LOOKUP // max([1, *(family.variables.size for family in problem.families)]), 1)
+    for start in range(0, len(codes), step):
+        chunk = codes[start : start + step]
+        known, unknown = np.maximum(chunk, 0), chunk < 0
+        found: dict[GroundRule, list[Ints]] = defaultdict(list)
+        for family in problem.families:
+            example, member = np.nonzero(breaches(family, known))
+            judged = ~unknown[example[:, None], family.variables[member]].any(axis=1)
+            found[family.rule].append(example[judged] * len(family.rule.bindings) + family.bindings[member[judged]])
+        for rule, keys in found.items():
+            examples = np.unique(np.concatenate(keys)) // len(rule.bindings)
+            counts[start : start + step, problem.rules.index(rule)] = np.bincount(examples, minlength=len(chunk))
+    return counts
+
+
+def score(problem: Problem, scores: Floats, codes: Ints) -> Floats:
+    """What each answer's labels and factors add up to."""
+    with np.errstate(over="ignore"):
+        total: Floats = scores[np.arange(len(scores))[:, None], problem.places(codes)].sum(axis=1)
+    return total
+
+
+def charges(problem: Problem, codes: Ints) -> tuple[Floats, Bools]:
+    """Each answer's penalties, and whether it breaks a hard rule."""
+    penalties, invalid = np.zeros(len(codes)), np.zeros(len(codes), bool)
+    for family in problem.families if len(codes) else ():
+        if family.penalties is None:
+            invalid |= breaches(family, codes).any(axis=1)
+        else:
+            penalties += (breaches(family, codes) * family.penalties).sum(axis=1)
+    return penalties, invalid
 
 
 @per_template

@@ -44,11 +44,10 @@ class _OpenRule(NamedTuple):
                 variables[cells if layout.present is None else cells[layout.present]] = own
         whole = np.logical_and.reduce(variables[self.cells] >= 0, axis=0)
         rule = replace(self.rule, instances=int(np.count_nonzero(whole)))
-        families = []
-        for _, template, cells, bindings, penalties in self.families:
-            if len(kept := whole[bindings].nonzero()[0]):
-                costs = None if penalties is None else penalties[kept]
-                families.append(Family(rule, template, variables[cells[kept]], bindings[kept], costs))
+        kept = (family.only(whole[family.bindings].nonzero()[0]) for family in self.families)
+        families = [
+            each._replace(rule=rule, variables=variables[each.variables]) for each in kept if len(each.bindings)
+        ]
         return rule, families
 
 
@@ -74,6 +73,15 @@ class Grounder:
         families = [family for _, families in grounded for family in families]
         return Problem(np.array(sizes, np.int64), layouts, [rule for rule, _ in grounded], families, factors)
 
+    def named_labels(self) -> dict[str, list[str]]:
+        """By decision, the labels that rules spell out, or take from tables for a per-example multi-label decision."""
+        named: dict[str, list[str]] = {name: [] for name in self._model.decisions}
+        for grounder in self._rules:
+            usage, opened = grounder.spec.usage, self._ground_open(grounder)
+            for name in usage.decisions:
+                named[name] += opened.numbers[name] if opened else sorted(usage.literals)
+        return named
+
     def try_rules(self) -> None:
         """Ground the rules that compute declared labels on a small made-up shape, so that a typo shows at load."""
         model = self._model
@@ -84,7 +92,7 @@ class Grounder:
         for grounder in self._rules:
             usage = grounder.spec.usage
             declared = any(model.decisions[name].labels for name in usage.decisions)
-            computed = usage.reads_tables or (usage.computes_labels and not usage.reads_axes)
+            computed = usage.tables or (usage.computes_labels and not usage.reads_axes)
             if not declared or not computed or usage.facts or usage.lists_labels:
                 continue
             try:
@@ -98,8 +106,7 @@ class Grounder:
     def _hierarchy(self, frame: Frame) -> Iterator[Grounded]:
         level = {name: frame.layouts[name].variables[0] for name, spec in frame.specs.items() if spec.none}
         constraints: dict[str, Constraint] = {
-            f"{link.lower} lies under {link.upper}": Among((level[link.upper], level[link.lower]), packed(link.pairs))
-            for link in self._model.links
+            link.name: Among((level[link.upper], level[link.lower]), packed(link.pairs)) for link in self._model.links
         }
         for name, variable in level.items():
             # Links exclude a none column that no path needs, but a hierarchy of one level has no links.

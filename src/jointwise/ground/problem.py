@@ -2,14 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from itertools import product
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..arrays import Floats, Ints, offsets
+from ..arrays import Array, Floats, Ints, components, offsets
 from .formula import Constraint
 
 Derived = TypeVar("Derived")
@@ -41,6 +42,16 @@ class Layout(NamedTuple):
     def cells(self) -> slice:
         """The decision's columns in an array by variable."""
         return slice(self.variables.start, self.variables.stop)
+
+    def indices(self, labels: Sequence[str]) -> list[tuple[Any, ...]]:
+        """The index of each cell that is there. A multi-label decision's ends in one of `labels`."""
+        axes: list[Sequence[Any]] = list(map(range, self.grid))
+        cells = list(product(*axes[:-1], labels) if self.multi_label else product(*axes))
+        return cells if self.present is None else [cells[at] for at in self.present.tolist()]
+
+    def cell_labels(self) -> Ints:
+        """For a multi-label decision, the label of each cell that is there."""
+        return (np.arange(len(self.variables)) if self.present is None else self.present) % max(len(self.labels), 1)
 
 
 @dataclass(eq=False)
@@ -84,6 +95,10 @@ class Family(NamedTuple):
     bindings: Ints  # [member], into the rule's bindings
     penalties: Floats | None  # [member]; None for a hard rule
 
+    def only(self, members: Array) -> "Family":
+        penalties = None if self.penalties is None else self.penalties[members]
+        return Family(self.rule, self.template, self.variables[members], self.bindings[members], penalties)
+
 
 class GroundFactor(NamedTuple):
     name: str
@@ -93,6 +108,11 @@ class GroundFactor(NamedTuple):
     positions: Ints  # [instance], among the tables of scores that the user gives
     expected: int  # how many tables that is: instances over null cells keep their place
     shared: bool
+
+    @property
+    def repeats(self) -> int:
+        """How many instances each block serves."""
+        return len(self.variables) if self.shared else 1
 
     @property
     def blocks(self) -> int:
@@ -124,6 +144,49 @@ class Problem:
             for start, factor in zip(first, self.factors, strict=False)
         ]
 
+    def first_best(self, scores: Floats) -> Ints:
+        """Each variable's first best label, from vectors of scores."""
+        best = [self.block_of(scores, layout).argmax(axis=2) for layout in self.layouts.values() if layout.variables]
+        return np.concatenate([np.zeros((len(scores), 0), int), *best], axis=1, dtype=np.int32)
+
+    def block_of(self, vectors: Array, layout: Layout) -> Array:
+        """A view of one decision's part of the vectors, as [example, cell, label]."""
+        first, last = self.starts[layout.variables.start], self.starts[layout.variables.stop]
+        return vectors[:, first:last].reshape(
+            len(vectors), len(layout.variables), 2 if layout.multi_label else len(layout.labels)
+        )
+
+    def places(self, codes: Ints) -> Ints:
+        """Where in the vector of scores each answer's labels and tuples lie, as [example, term]."""
+        places = [codes + self.starts[: len(self.sizes)]]
+        for factor, blocks in zip(self.factors, self.factor_blocks, strict=True):
+            within = np.ravel_multi_index(tuple(np.moveaxis(codes[:, factor.variables], 2, 0)), factor.sizes)
+            places.append(self.starts[blocks] + within)
+        return np.concatenate(places, axis=1)
+
+    def with_families(self, families: list[Family]) -> "Problem":
+        return Problem(self.sizes, self.layouts, self.rules, families, self.factors)
+
+    def components(self) -> Ints:
+        """For each variable, the least variable that rules and factors link it to."""
+        scopes = [each.variables for each in self.families] + [each.variables for each in self.factors]
+        links = [(scope[:, :-1].ravel(), scope[:, 1:].ravel()) for scope in (np.zeros((0, 2), int), *scopes)]
+        return components(len(self.sizes), *map(np.concatenate, zip(*links, strict=True)))
+
+    def hard_part(self) -> "Problem":
+        return self.with_families([family for family in self.families if family.penalties is None])
+
+    def with_penalties(self, scales: Mapping[str, float]) -> "Problem":
+        """With the penalties of each named rule multiplied."""
+        return self.with_families(
+            [
+                each
+                if each.penalties is None
+                else each._replace(penalties=each.penalties * scales.get(each.rule.name, 1))
+                for each in self.families
+            ]
+        )
+
     @functools.cached_property
     def structure(self) -> Hashable:
         """Equal for problems that any engine treats alike, as when different facts select the same instances."""
@@ -150,7 +213,11 @@ class Answers(NamedTuple):
         codes, own = np.empty((examples, variables), np.int32), np.empty((examples, variables), np.int32)
         return Answers(codes, own, np.empty(examples), np.empty(examples, np.int8))
 
-    def view(self, rows: slice) -> "Answers":
+    @staticmethod
+    def none(own: Ints) -> "Answers":
+        return Answers(np.full_like(own, -1), own, np.full(len(own), np.nan), np.full(len(own), INFEASIBLE, np.int8))
+
+    def view(self, rows: Ints | slice) -> "Answers":
         return Answers(self.codes[rows], self.own[rows], self.objective[rows], self.status[rows])
 
     def put(self, rows: Ints | slice, answers: "Answers") -> None:

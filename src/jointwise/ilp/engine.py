@@ -1,13 +1,12 @@
 """Solve a batch of one shape, going to HiGHS only for the examples whose own best labels do not already stand."""
 
-import functools
 import threading
 from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
-from ..ground.check import breaches
+from ..arrays import Floats, Ints
+from ..ground.check import breaches, charges, score
 from ..ground.problem import INFEASIBLE, UNKNOWN, Answers, Problem
 from .highs import Solver
 from .program import Program
@@ -30,11 +29,6 @@ class Session:
         return solver
 
 
-def lazy_program(problem: Problem) -> Callable[[], Program]:
-    """Many shapes never need their program, as their examples break no rule."""
-    return functools.cache(lambda: Program(problem))
-
-
 def solve(problem: Problem, program: Callable[[], Program], scores: Floats, own: Ints, session: Session) -> Answers:
     """Decode additive scores [example, place], given the best label of each variable."""
     status = np.zeros(len(scores), np.int8)
@@ -52,31 +46,10 @@ def solve(problem: Problem, program: Callable[[], Program], scores: Floats, own:
         status[row] = search.run(broken[row])
         codes[row] = search.codes
 
-    objective = _score(problem, scores, codes)
+    objective = score(problem, scores, codes)
     rows = np.flatnonzero(searched & (status < INFEASIBLE))
-    penalties, invalid = _charges(problem, codes[rows])
+    penalties, invalid = charges(problem, codes[rows])
     objective[rows] -= penalties
     status[rows[invalid]] = UNKNOWN  # whatever the solver says, labels that break a hard rule never go out
     codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
     return Answers(codes, own, objective, status)
-
-
-def _score(problem: Problem, scores: Floats, codes: Ints) -> Floats:
-    places = [codes + problem.starts[: len(problem.sizes)]]
-    for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
-        within = np.ravel_multi_index(tuple(np.moveaxis(codes[:, factor.variables], 2, 0)), factor.sizes)
-        places.append(problem.starts[blocks] + within)
-    with np.errstate(over="ignore"):
-        total: Floats = scores[np.arange(len(scores))[:, None], np.concatenate(places, axis=1)].sum(axis=1)
-    return total
-
-
-def _charges(problem: Problem, codes: Ints) -> tuple[Floats, Bools]:
-    """Each answer's penalties, and whether it breaks a hard rule."""
-    penalties, invalid = np.zeros(len(codes)), np.zeros(len(codes), bool)
-    for family in problem.families if len(codes) else ():
-        if family.penalties is None:
-            invalid |= breaches(family, codes).any(axis=1)
-        else:
-            penalties += (breaches(family, codes) * family.penalties).sum(axis=1)
-    return penalties, invalid

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +37,7 @@ def _names(problem: Problem, labels: Mapping[str, tuple[str, ...]]) -> tuple[lis
     """Names for all the units, and for the columns of the variables."""
     units, columns = [], []
     for name, layout in problem.layouts.items():
-        indices = [*map(range, layout.grid[:-1]), labels[name]] if layout.multi_label else map(range, layout.grid)
-        cells = list(product(*indices))
-        for cell in cells if layout.present is None else [cells[at] for at in layout.present]:
+        for cell in layout.indices(labels[name]):
             units.append(_indexed(name, cell))
             shown = labels[name][1:] if len(labels[name]) == 2 else labels[name]
             columns += [units[-1]] if layout.multi_label else [f"{units[-1]}.{_word(label)}" for label in shown]

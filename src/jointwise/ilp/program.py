@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Bools, Floats, Ints, offsets, ranges
+from ..arrays import Array, Bools, Floats, Ints, components, offsets, ranges
 from ..errors import TooLargeError
 from ..ground.problem import Problem
 from .encoding import Connection, Encoding, encode_factor, encode_hard, encode_soft
@@ -68,7 +68,7 @@ class Program:
         self._touching, self._touched = map(np.concatenate, zip(*self._touches, strict=True))
         self._row_starts = offsets(self.rows.lengths)[:-1]
         del self._columns, self._rows, self._entries, self._touches
-        self.component = _components(self.units, self._touching, self._touched)
+        self.component = components(self.units, self._touching, self._touched)
         # What passes for a whole number must not add up to a unit, even under the largest coefficient.
         self.tolerance = min(max(0.01 / float(np.abs(self._values).max(initial=1)), 1e-10), 1e-6)
 
@@ -146,6 +146,9 @@ class Program:
         whole: Bools = marked[self.component]
         return whole
 
+    def dimensions(self) -> dict[str, int]:
+        return {"columns": len(self.columns.unit), "rows": len(self.rows.unit), "coefficients": len(self._values)}
+
     def size(self, units: Bools) -> int:
         return int(self.rows.lengths[units[self.rows.unit] & ~self.rows.flow].sum())
 
@@ -168,16 +171,3 @@ class Program:
 
 def _renumbered(connection: Connection, numbers: Ints) -> Connection:
     return connection._replace(arcs=numbers[connection.arcs], switch=int(numbers[connection.switch]))
-
-
-def _components(units: int, left: Ints, right: Ints) -> Ints:
-    """Label each unit with the least unit that it is linked to, by hooking and pointer jumping."""
-    label = np.arange(units)
-    while len(left):
-        np.minimum.at(label, np.maximum(left, right), np.minimum(left, right))
-        while ((jumped := label[label]) != label).any():
-            label = jumped
-        left, right = label[left], label[right]
-        apart = left != right
-        left, right = left[apart], right[apart]
-    return label

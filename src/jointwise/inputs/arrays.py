@@ -181,6 +181,8 @@ class _ArrayReader:
             for name, values in self._values.items()
         }
         batch = Batch(self.size, [self._group(rows) for rows in parts], self._locate, grids, self._ids)
+        batch.shapes = {name: values.shape for name, values in self._values.items()}
+        batch.columns = {name: codes for name, (_, codes) in self._columns.items() if codes is not None}
         if (pins := self._extras.get("pins")) is not None:
             batch.pins = read_known_labels(self._model, pins, "pins", batch)
         return batch

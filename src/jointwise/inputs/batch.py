@@ -40,7 +40,9 @@ class Batch:
     groups: list[Group]
     locate: Locate
     grids: dict[str, tuple[int, ...]] | None  # each decision's padded cells; None for records, which have no padding
-    ids: list[Any] | None = None  # where the scores came as data frames that have them
+    ids: list[Any] | None = None  # where the examples have them
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the arrays as they were given
+    columns: Mapping[str, Ints] = field(default_factory=dict)  # each column's label code, where they are out of order
     # By decision, each example's labels, nested as in a result.
     pins: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     gold: Mapping[str, Sequence[Any]] = field(default_factory=dict)

@@ -14,14 +14,17 @@ from ..ground.problem import Layout, Problem
 from ..schema.model import Model
 from .batch import Group, Locate
 
-UNLABELLED, NOT_A_LABEL = -1, -2
+UNLABELLED = -1
+_OUTPUT_COLUMNS = ("id", "status", "objective", "changed", "broken", "broken_before", "margin", "probability")
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
 
 
 def code_known(
-    problem: Problem, group: Group, known: Mapping[str, Sequence[Any]], locate: Locate, strict: bool
+    problem: Problem, group: Group, known: Mapping[str, Sequence[Any]], locate: Locate, strangers: dict[str, int] | None
 ) -> Ints:
-    """Codes as [example, variable]. A label that the decision lacks is an error if `strict`, else NOT_A_LABEL."""
+    """Codes as [example, variable]. A label that an example lacks is an error, unless `strangers` is there to number
+    such labels; the code of the n-th is -2 - n.
+    """
     codes = np.full((len(group.rows), len(problem.sizes)), UNLABELLED, np.int32)
     for name, entries in known.items():
         layout = problem.layouts[name]
@@ -30,9 +33,9 @@ def code_known(
             if name in group.labels:
                 lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
             try:
-                cells = _cells(name, layout, entries[row], lookup, strict)
+                cells = _cells(name, layout, entries[row], lookup, strangers)
             except InputError as error:
-                raise InputError(f"{locate('', row)}: {'pins' if strict else 'gold'}: {error}") from None
+                raise InputError(f"{locate('', row)}: {'pins' if strangers is None else 'gold'}: {error}") from None
             codes[member, layout.cells] = cells if layout.present is None else np.array(cells)[layout.present]
     return codes
 
@@ -41,19 +44,24 @@ def _is_blank(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value)) or str(value) in ("", "<NA>")
 
 
-def _cells(name: str, layout: Layout, entry: Any, lookup: Mapping[str, int], strict: bool) -> list[int]:
+def _cells(
+    name: str, layout: Layout, entry: Any, lookup: Mapping[str, int], strangers: dict[str, int] | None
+) -> list[int]:
     cells = [entry]
     for size in layout.grid[: -1 if layout.multi_label else None]:
         cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
     if layout.multi_label:
-        return [code for cell in cells for code in _truths(name, cell, lookup, strict)]
+        return [code for cell in cells for code in _truths(name, cell, lookup, strangers is None)]
     codes = []
     for cell in cells:
         if isinstance(cell, list | tuple | dict):
             raise InputError(f"{name} takes one label here, not {cell!r}")
-        codes.append(UNLABELLED if _is_blank(cell) else lookup.get(str(cell), NOT_A_LABEL))
-        if strict and codes[-1] == NOT_A_LABEL:
+        if _is_blank(cell) or str(cell) in lookup:
+            codes.append(UNLABELLED if _is_blank(cell) else lookup[str(cell)])
+        elif strangers is None:
             raise InputError(unknown(f"{name} label", cell, lookup))
+        else:
+            codes.append(-2 - strangers.setdefault(str(cell), len(strangers)))
     return codes
 
 
@@ -85,7 +93,7 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
     for column, cells in columns.items():
         name, _, inside = column.removesuffix("]").partition("[") if column not in model.decisions else (column, "", "")
         if name not in model.decisions:
-            if strict and column not in ("id", "status", "objective", "broken"):
+            if strict and column not in _OUTPUT_COLUMNS:
                 raise InputError(unknown("decision", name, model.decisions))
             continue
         spec = model.decisions[name]

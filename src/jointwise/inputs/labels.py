@@ -26,6 +26,13 @@ class OwnLabels(NamedTuple):
     names: tuple[str, ...]  # in the order of their codes
     columns: tuple[int, ...] | None  # where each stands in the example's own order; None if that is the same
 
+    def as_given(self) -> tuple[str, ...]:
+        return (
+            self.names
+            if self.columns is None
+            else tuple(name for _, name in sorted(zip(self.columns, self.names, strict=True)))
+        )
+
 
 def label_names(names: object, decision: str) -> tuple[str, ...]:
     if hasattr(names, "tolist"):

@@ -57,9 +57,9 @@ def read_records(model: Model, keys: LabelKeys, records: Sequence[Any], locate: 
         [_stack(members) for members in groups.values()],
         locate,
         None,
-        None,
-        extras["pins"],
-        extras["gold"],
+        ids if None not in ids else None,
+        pins=extras["pins"],
+        gold=extras["gold"],
     )
 
 

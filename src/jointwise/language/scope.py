@@ -63,7 +63,7 @@ class Scope:
             self.usage.reads_axes = True
             return Typed(tree.Axis(name), Kind.VALUE)
         if name in words.tables:
-            self.usage.reads_tables = True
+            self.usage.tables.add(name)
             return constant(words.tables[name].rows)
         if name == "given":
             raise SchemaError("name a fact of the example, as in `given.country`")
@@ -105,7 +105,7 @@ class Scope:
             if text not in columns:
                 raise SchemaError(unknown(f"{table} column", text, columns))
             if name == table:
-                self.usage.reads_tables = True
+                self.usage.tables.add(table)
                 return constant(tuple(row[text] for row in rows))
         container = self._read_value(base)
         return typed(tree.Item(container.node, key.node), Kind.VALUE, container, key)
@@ -149,7 +149,7 @@ class Scope:
             if len(columns) != len(cells):
                 raise SchemaError(f"{table} needs a column named after each decision, or exactly {len(cells)} columns")
             names = list(columns)
-        self.usage.reads_tables = True
+        self.usage.tables.add(table)
         tuples = dict.fromkeys(tuple(row[name] for name in names) for row in rows)
         filled = [labels for labels in tuples if all(labels)]  # gold rows may be partly unlabelled
         return constant(tuple(filled if element.items else (labels[0] for labels in filled)))

@@ -53,8 +53,8 @@ def quote(node: ast.AST) -> str:
     return "`" + shorten(re.sub(_ESCAPED + "[0-9a-f]+", lambda match: name_of(match[0]), ast.unparse(node))) + "`"
 
 
-def shorten(text: str) -> str:
-    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+def shorten(text: str, longest: int = _LONGEST_QUOTE) -> str:
+    return text if len(text) <= longest else text[: longest - 3] + "..."
 
 
 def _escape(text: str) -> str:

@@ -38,10 +38,10 @@ class Usage:
 
     decisions: set[str] = field(default_factory=set)
     facts: set[str] = field(default_factory=set)
+    tables: set[str] = field(default_factory=set)
     literals: set[str] = field(default_factory=set)  # labels that the text spells out
     computes_labels: bool = False  # a decision meets a label that comes from a table, a fact or a loop
     compares_decisions: bool = False  # two different decisions are compared by label text
     lists_labels: bool = False  # `labels(...)` of a decision whose labels differ by example
     aggregates: bool = False  # some term can be left out while the instance stays
-    reads_tables: bool = False
     reads_axes: bool = False

@@ -25,6 +25,10 @@ class Link(NamedTuple):
     lower: str
     pairs: Ints
 
+    @property
+    def name(self) -> str:
+        return f"{self.lower} lies under {self.upper}"
+
 
 class _Edge(NamedTuple):
     level: int  # of the child, from 0

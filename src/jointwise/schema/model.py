@@ -27,6 +27,7 @@ _RESERVED = ("given", "id", "status", "objective")
 class Model:
     decisions: dict[str, DecisionSpec]
     axes: Axes
+    tables: dict[str, Table]
     links: tuple[Link, ...]
     rules: tuple[RuleSpec, ...]
     factors: dict[str, FactorSpec]
@@ -86,7 +87,7 @@ def _build(keys: Mapping[str, Any], folder: Path, path: Path | None) -> Model:
         with within(f"factor {str(name)!r}", name):
             factors[str(name)] = parse_factor(str(name), as_part(Factor, entry), vocabulary, path)
     rules = _rules(listed(keys.get("rules"), "`rules`"), vocabulary, path)
-    return Model(dict(vocabulary.decisions), axes, tuple(links), rules, factors, tuple(files))
+    return Model(dict(vocabulary.decisions), axes, tables, tuple(links), rules, factors, tuple(files))
 
 
 def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> DecisionSpec:

@@ -1,0 +1,69 @@
+"""A problem with its engine, ready for any vectors of additive scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..compiled import engine as compiled
+from ..compiled.plan import Plan
+from ..compiled.sources import Source
+from ..ground.problem import Answers, Problem
+from ..ilp import engine as ilp
+from ..ilp.program import Program
+
+
+@dataclass(eq=False)
+class Prepared:
+    problem: Problem
+    plan: Plan | None  # None where the integer program is the engine
+    reason: str = ""  # for the choice of engine
+
+    @cached_property
+    def program(self) -> Program:
+        """Many shapes never need it, as their examples break no rule."""
+        return Program(self.problem)
+
+    def best(self, scores: Floats, session: ilp.Session) -> Answers:
+        """The best answer for each vector. Without a plan, call it on a worker thread."""
+        if self.plan is None:
+            return ilp.solve(self.problem, lambda: self.program, scores, self.problem.first_best(scores), session)
+        if not self.plan.feasible:
+            return Answers.none(self.problem.first_best(scores))
+        answers = Answers.empty(len(scores), len(self.problem.sizes))
+        compiled.best(self.plan, self._sources(scores), answers)
+        return answers
+
+    def spread(self, scores: Floats, summing: bool) -> tuple[Floats, Floats]:
+        """Each vector's total (NaN if it has no answer) and shares, as `compiled.spread` gives them."""
+        assert self.plan is not None
+        shares = np.empty((len(scores), len(self.plan.columns) + len(self.plan.constants)), scores.dtype)
+        if not self.plan.feasible:
+            return np.full(len(scores), np.nan), shares
+        answers = Answers.empty(len(scores), len(self.problem.sizes))
+        compiled.spread(self.plan, self._sources(scores), summing, answers, shares)
+        return answers.objective, shares
+
+    def _sources(self, scores: Floats) -> list[Source]:
+        problem = self.problem
+        sources = [Source(problem.block_of(scores, layout)) for layout in problem.layouts.values()]
+        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+            if factor.blocks:
+                tables = scores[:, problem.starts[blocks[0]] : problem.starts[blocks[-1] + 1]]
+                sources.append(Source(tables.reshape(len(scores), factor.blocks, -1), repeats=factor.repeats))
+        return sources
+
+
+def pinned(problem: Problem, scores: Floats, pins: Ints) -> Floats:
+    """The scores with every other label of each pinned variable at -inf. A negative pin leaves its variable free."""
+    wanted = np.repeat(pins, problem.sizes, axis=1)
+    labels = np.arange(wanted.shape[1]) - np.repeat(problem.starts[: len(problem.sizes)], problem.sizes)
+    masked = scores.copy()
+    masked[:, : len(labels)][(wanted >= 0) & (wanted != labels)] = -np.inf
+    return masked
+
+
+def only_bans(scores: Floats) -> Floats:
+    """Scores that forbid what these do, and prefer nothing."""
+    return np.where(scores > -np.inf, 0.0, -np.inf)

@@ -1,0 +1,80 @@
+"""Greedy decoding: in a chosen order, each decision takes its best label that still leaves a valid answer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..errors import InputError, first_repeat, unknown
+from ..ground.check import charges, score
+from ..ground.problem import FEASIBLE, INFEASIBLE, Answers
+from ..ilp.engine import Session
+from ..schema.model import Model
+from .prepared import Prepared, only_bans, pinned
+from .task import Task
+
+METHODS = ("top-down", "bottom-up", "two-stage", "stepwise")
+
+
+class Turn(NamedTuple):
+    decision: str
+    only: str | None = None  # the decision is settled in this turn only where it can keep this label, its own best
+
+
+def turns_of(model: Model, order: object) -> tuple[Turn, ...]:
+    """The turns of a named method, or of a list of decisions, after which the others follow."""
+    names = list(model.decisions)
+    levels = [spec for spec in model.decisions.values() if spec.none]
+    first: Sequence[Turn] = ()
+    if order in ("top-down", "bottom-up", "two-stage"):
+        if not levels:
+            raise InputError(f"{order} decoding needs a hierarchy; use stepwise, or list the decisions in order")
+        first = [Turn(spec.name, spec.none) for spec in levels if order == "two-stage"]
+        order = [spec.name for spec in (levels if order == "top-down" else reversed(levels))]
+    elif isinstance(order, str):
+        order = [] if order == "stepwise" else [name.strip() for name in order.split(",")]
+    if not isinstance(order, list | tuple) or first_repeat(order):
+        raise InputError(f"a sequential order is one of {', '.join(METHODS)}, or a list of different decisions")
+    for name in order:
+        if name not in names:
+            raise InputError(unknown("sequential method or decision", name, [*METHODS, *names]))
+    return (*first, *map(Turn, dict.fromkeys([*order, *names])))
+
+
+def decode_in_turn(task: Task, hard: Prepared, turns: Sequence[Turn], rows: slice, session: Session) -> Answers:
+    """`hard` is the task's problem without its soft rules, which count in the objective but steer nothing."""
+    problem, scores, own = task.problem, task.scores(rows), task.own(rows)
+    settled = np.full_like(own, -1)
+    # A valid answer that keeps what is settled. Leaning towards the favourites spares most later searches.
+    favourite = problem.first_best(scores)
+    leaning = only_bans(scores)
+    np.add.at(leaning, (np.arange(len(own))[:, None], favourite + problem.starts[: own.shape[1]]), 1)
+    answers = hard.best(leaning, session)
+    codes, status = answers.codes, answers.status
+
+    for decision, only in turns:
+        layout = problem.layouts[decision]
+        for variable in layout.variables:
+            takes_turn = (status < INFEASIBLE) & (settled[:, variable] < 0)
+            if only is not None:
+                takes_turn &= favourite[:, variable] == (layout.labels.index(only) if only in layout.labels else -1)
+            if len(searching := np.flatnonzero(takes_turn & (codes[:, variable] != favourite[:, variable]))):
+                block = slice(*problem.starts[variable : variable + 2])
+                wishes = pinned(problem, leaning[searching], settled[searching])
+                wishes[:, block] += _ranks(scores[searching, block]) * (own.shape[1] + 1)
+                found = hard.best(wishes, session)
+                codes[searching], status[searching] = found.codes, found.status
+            if only is not None:
+                takes_turn &= codes[:, variable] == favourite[:, variable]
+            settled[takes_turn, variable] = codes[takes_turn, variable]
+
+    objective, valid = np.full(len(own), np.nan), status < INFEASIBLE
+    objective[valid] = score(problem, scores[valid], codes[valid]) - charges(problem, codes[valid])[0]
+    status[valid] = FEASIBLE
+    return Answers(codes, own, objective, status)
+
+
+def _ranks(scores: Floats) -> Ints:
+    """Higher for a higher score, and for the earlier of equal ones."""
+    return -np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)

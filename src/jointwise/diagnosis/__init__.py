@@ -1,0 +1,1 @@
+"""Say why: explanations of single answers, and checks of the rules themselves."""

@@ -1,0 +1,1 @@
+"""Judge answers against gold: the paper's metrics, and a comparison of methods."""

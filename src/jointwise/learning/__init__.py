@@ -1,0 +1,1 @@
+"""Fit a weighting on dev data."""
