@@ -1,13 +1,13 @@
 """BeliefBank's forward rules: the 62 real test entities, each with its own facts."""
 
 import csv
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import cpmpy as cp
 import numpy as np
 import pytoulbar2
+from data_sets import records_of, schema_of
 from measure import SHARED, Row, agree, faster, log, timed
 from peers import DECIMALS, highs_mip, whole
 
@@ -50,8 +50,8 @@ def with_cpmpy(entity: Entity) -> float:
 
 
 def rows() -> Iterator[Row]:
-    schema = jw.Schema.load(SHARED / "schemas/beliefbank.yaml")
-    records = [json.loads(line) for line in (SHARED / "data/beliefbank/scores/test.jsonl").read_text().splitlines()]
+    schema = schema_of("beliefbank")
+    records = records_of("beliefbank")
     with (SHARED / "data/beliefbank/rules.csv").open() as file:
         forward = [rule for rule in csv.DictReader(file) if rule["direction"] == "forward"]
     rules = [(rule["premise"], rule["conclusion"], rule["conclusion_value"] == "yes") for rule in forward]

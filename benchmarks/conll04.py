@@ -1,13 +1,13 @@
 """CoNLL04's entities and relations: the 289 real test sentences."""
 
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import cpmpy as cp
 import numpy as np
 import pytoulbar2
-from measure import SHARED, Row, agree, faster, log, timed
+from data_sets import records_of, schema_of
+from measure import Row, agree, faster, log, timed
 from peers import DECIMALS, highs_mip, whole
 
 import jointwise as jw
@@ -72,8 +72,8 @@ def with_cpmpy(sentence: Sentence) -> float:
 
 
 def rows() -> Iterator[Row]:
-    schema = jw.Schema.load(SHARED / "schemas/conll04.yaml")
-    records = [json.loads(line) for line in (SHARED / "data/conll04/scores/test.jsonl").read_text().splitlines()]
+    schema = schema_of("conll04")
+    records = records_of("conll04")
     time, result = timed(lambda: jw.Decoder(schema, threads=1).decode(records))
     for peer, solve, target in (("HiGHS MIP", with_highs, 5), ("toulbar2", with_toulbar2, 1), ("CPMpy", with_cpmpy, 1)):
         peer_time, objectives = timed(lambda solve=solve: [solve(read(record)) for record in records], 3)

@@ -1,31 +1,17 @@
 """200,000 rows of synthetic float32 scores over the real OK-VQA tree (503 labels on four levels)."""
 
-import csv
 import tracemalloc
-from collections import defaultdict
 from collections.abc import Iterator
 
 import gurobipy as gp
 import numpy as np
-from measure import SHARED, Row, agree, costs, faster, log, synthetic, timed
+from data_sets import okvqa_paths, schema_of
+from measure import Row, agree, costs, faster, log, synthetic, timed
 from peers import gurobi_model, solve_kept
 
 import jointwise as jw
 
 ROWS, GUROBI_ROWS = 200_000, 500
-
-
-def enumerate_paths(schema: jw.Schema) -> np.ndarray:
-    children = defaultdict(list)
-    with (SHARED / "data/okvqa/edges.csv").open() as file:
-        for edge in csv.DictReader(file):
-            children[edge["parent"]].append(edge["child"])
-    paths = [[top] for top in children[""]]
-    for _ in schema.decisions[1:]:
-        paths = [[*path, child] for path in paths for child in children[path[-1]] or ["None"]]
-    return np.array(
-        [[schema.labels(n).index(label) for n, label in zip(schema.decisions, path, strict=True)] for path in paths]
-    )
 
 
 def numpy_over_paths(levels: list[np.ndarray], paths: np.ndarray) -> np.ndarray:
@@ -54,8 +40,8 @@ def tree_model(sizes: list[int], paths: np.ndarray) -> tuple[gp.Model, list[gp.V
 
 
 def rows() -> Iterator[Row]:
-    schema, rng = jw.Schema.load(SHARED / "schemas/okvqa.yaml"), np.random.default_rng(0)
-    paths = enumerate_paths(schema)
+    schema, rng = schema_of("okvqa"), np.random.default_rng(0)
+    paths = okvqa_paths(schema)
     truth = paths[rng.integers(len(paths), size=ROWS)]
     scores = {
         n: synthetic(rng, (ROWS, len(schema.labels(n))), truth[:, at], 5) for at, n in enumerate(schema.decisions)

@@ -1,11 +1,11 @@
 """ProPara's twelve rules: the real test records, and synthetic arrays of 8 steps and 30 places."""
 
-import json
 from collections.abc import Iterator
 
 import gurobipy as gp
 import numpy as np
-from measure import SHARED, Row, agree, faster, log, synthetic, timed
+from data_sets import records_of, schema_of
+from measure import Row, agree, faster, log, synthetic, timed
 from peers import gurobi_model, solve_kept
 
 import jointwise as jw
@@ -47,8 +47,8 @@ def build_and_solve(record: dict, actions: list[str]) -> float:
 
 
 def rows() -> Iterator[Row]:
-    schema = jw.Schema.load(SHARED / "schemas/propara.yaml")
-    records = [json.loads(line) for line in (SHARED / "data/propara/scores/test.jsonl").read_text().splitlines()]
+    schema = schema_of("propara")
+    records = records_of("propara")
     time, result = timed(lambda: jw.Decoder(schema, threads=1).decode(records))
     assert {part.engine for part in result._parts} == {"compiled"}
     gurobi_time, objectives = timed(lambda: [build_and_solve(record, schema.labels("action")) for record in records], 2)

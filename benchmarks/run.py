@@ -16,6 +16,9 @@ CASES = {
     "chain": "",
     "sudoku": "",
     "dependency": "",
+    "alternatives": "needs data",
+    "fitting": "needs data",
+    "explaining": "needs data",
 }
 
 

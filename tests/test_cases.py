@@ -33,11 +33,16 @@ def test_batch_mates_never_change_an_answer(engine):
         result, row = decoder.decode({name: rows[order] for name, rows in batch.items()}), order.argmin()
         assert (result.labels["top"][row], result.labels["leaf"][row]) == ("plant", "oak")
         assert result.objective[row] == alone.objective[0] == pytest.approx(math.log(0.32))
+    assert decoder.decode(batch, probability=True).probability[0] == pytest.approx(0.7273, abs=5e-5)
 
 
 def test_short_branches(engine):
     scores = {"top": [0.2, 0.1, 0.7], "leaf": [0.25] * 4}
     assert decode_one(tree_schema(TREE | {"rock": None}), scores, engine=engine) == ["rock", "None"]
+    result = jw.Decoder(tree_schema(TREE | {"rock": None}), engine=engine).decode(
+        [{"scores": scores}], probability=True
+    )
+    assert result.probability[0] == pytest.approx(0.5833, abs=5e-5)
 
 
 def test_stopping_early(engine):
@@ -76,6 +81,8 @@ def test_hard_rules_never_come_back_broken(engine):
     result = jw.Decoder(schema, engine=engine).decode(SCORES)
     assert (result.status[0], result.labels["top"][0], result.codes["leaf"][0]) == ("infeasible", None, -1)
     assert np.isnan(result.objective[0])
+    conflict = jw.Decoder(schema, engine=engine).explain(SCORES).to_dict()["conflict"]
+    assert conflict == ['leaf != "cat"', 'leaf != "dog"', 'leaf != "oak"']
 
 
 def test_nan_is_an_error(engine):
@@ -147,6 +154,15 @@ def test_bio_paths(engine):
         assert decode_one(schema, {"tag": [[0.1, 0.2, 0.7]]}, engine=engine) == [["B"]]
 
 
+def test_path_and_tag_probabilities_and_more_answers_than_exist(engine):
+    decoder = jw.Decoder(schema_of({"tag": {"labels": ["O", "B", "I"], "over": ["token"]}}, "bio(tag)"), engine=engine)
+    scores = {"tag": [[[0.6, 0.3, 0.1], [0.2, 0.1, 0.7]]]}
+    assert decoder.marginals(scores)["tag"][0, 0, 1] == pytest.approx(0.625)
+    (best,) = decoder.top_k(scores, 9, probability=True)
+    assert (len(best), list(best.labels["tag"][0])) == (5, ["B", "I"])
+    assert (best.probability[0], best.probability.sum()) == pytest.approx((0.4375, 1))
+
+
 def test_hyphens_in_a_type(engine):
     labels = ["O", "B-work-of-art", "I-work-of-art", "I-art"]
     schema = schema_of({"tag": {"labels": labels, "over": ["token"]}}, "bio(tag)")
@@ -162,10 +178,21 @@ def test_several_roots_and_large_scores(engine, roots, extra, best):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_scores_keep_their_probability(dtype):
+    cells = arc_scores(800_000)["arc"]
+    scores = np.array([[[cell or [0, 0] for cell in row] for row in cells]], dtype)
+    missing = {"arc": [[cell is None for cell in row] for row in cells]}
+    result = jw.Decoder(parse_schema("one")).decode({"arc": scores}, missing=missing, probability=True)
+    assert result.probability[0] == pytest.approx(0.7311, abs=5e-5)
+
+
 def test_counts_in_a_parse(engine):
     decisions = {"role": {"labels": ["subject", "object"], "over": ["word"]}}
     schema = schema_of(decisions, 'sum(role[w] == "subject" for w in word) <= 1')
     assert decode_one(schema, {"role": [[0.8, 0.2], [0.6, 0.4]]}, engine=engine) == [["subject", "object"]]
+    explanation = jw.Decoder(schema, engine=engine).explain({"role": [[[0.8, 0.2], [0.6, 0.4]]]})
+    assert "role[1]: subject -> object costs 0.4055; forced by 'sum(role[w]" in str(explanation)
 
 
 ACCURACY = {"weighting": "accuracy", "accuracy": {"top": 0.8, "leaf": 0.9}}

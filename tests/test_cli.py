@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import math
 import sys
 
 import duckdb
@@ -129,6 +130,10 @@ def test_bad_input_gives_one_message_and_keeps_the_old_output(cli, job, tmp_path
         (["--weighting", "accuracy"], "--dev"),
         (["--weighting", "accuracy", "--dev", "scores"], "no gold for top"),
         (["--weighting", "accuracy", "--accuracy", "0.9 top"], "NAME=FRACTION"),
+        (["--weighting", "learned"], "needs dev data"),
+        (["--add", "margins"], "did you mean 'margin'"),
+        (["--top-k", "0"], "k must be"),
+        (["--sequential", "topdown"], "did you mean 'top-down'"),
     ],
 )
 def test_bad_arguments(cli, job, monkeypatch, arguments, message):
@@ -139,7 +144,7 @@ def test_bad_arguments(cli, job, monkeypatch, arguments, message):
 
 
 def test_a_failed_write_leaves_nothing(cli, job, tmp_path, monkeypatch):
-    def full_disk(report, file, suffix):
+    def full_disk(fields, file, suffix):
         file.write("id,")
         raise OSError(28, "No space left on device")
 
@@ -163,7 +168,7 @@ def test_pins_and_an_example_with_no_answer(cli, job, tmp_path):
     write(tmp_path, pins_csv="id,top,leaf\nNA,plant,cat\n007,,dog\n")
     status, output, summary = cli("decode", *job, "--pins", tmp_path / "pins.csv")
     assert (status, table(output)) == (3, [["007", "animal", "dog", "optimal"], ["NA", "", "", "infeasible"]])
-    assert "no valid answer for 'NA'" in summary
+    assert "no valid answer for 'NA': ruled out by 'leaf lies under top'" in summary
 
 
 def test_a_factor_as_a_table(cli, job):
@@ -196,7 +201,14 @@ def test_json_lines_in_and_out(cli, sequences):
     assert (status, first["id"], first["decisions"]) == (3, 1, {"tag": ["B", "I"], "topic": {"a": True, "b,c": True}})
     assert first["broken"] == [{"rule": "one topic", "at": {}, "cost": 0.125}]
     assert (second["id"], second["decisions"]) == ("é", {"tag": [None], "topic": {"a": False}})
-    assert third == {"id": "3", "decisions": None, "status": "infeasible", "objective": None, "broken": []}
+    assert third == {
+        "id": "3",
+        "decisions": None,
+        "status": "infeasible",
+        "objective": None,
+        "broken_before": ["bio(tag)"],
+        "broken": [],
+    }
 
 
 def test_json_lines_to_a_table(cli, sequences, tmp_path):
@@ -238,6 +250,30 @@ def test_bad_json_lines(cli, sequences, line, message):
     assert message in error
 
 
+def test_added_columns(cli, job):
+    first, second = csv.DictReader(
+        io.StringIO(cli("decode", *job, "--add", "changed,broken,margin", "--add", "marginals,probability")[1])
+    )
+    assert [first[key] for key in ("changed", "broken_before", "broken")] == ["top", "leaf lies under top", ""]
+    assert (second["changed"], second["broken_before"]) == ("", "")
+    numbers = [float(first[key]) for key in ("margin", "probability", "P(top=plant)", "P(leaf=dog)")]
+    assert numbers == pytest.approx([math.log(0.32 / 0.09), 0.32 / 0.44, 0.32 / 0.44, 0.03 / 0.44])
+
+
+def test_top_k_and_marginals_as_json_lines(cli, sequences):
+    status, output, summary = cli("decode", *sequences, "--top-k", "3", "--add", "marginals,probability")
+    lines = list(map(json.loads, output.splitlines()))
+    assert [(line["id"], line["rank"]) for line in lines] == [(1, 1), (1, 2), (1, 3), ("é", 1), ("é", 2), ("3", 1)]
+    assert lines[2]["marginals"]["tag"][0] == pytest.approx({"O": 0.375, "B": 0.625, "I": 0})
+    assert [line["probability"] for line in lines[3:]] == [pytest.approx(0.8), pytest.approx(0.2), None]
+    assert (status, summary.splitlines()[0]) == (3, "3 examples: 2 optimal, 1 infeasible")
+
+
+def test_sequential_decoding(cli, job):
+    assert table(cli("decode", *job, "--sequential", "top-down")[1])[0] == ["007", "animal", "cat", "feasible"]
+    assert table(cli("decode", *job, "--sequential", "leaf,top")[1])[0] == ["007", "plant", "oak", "feasible"]
+
+
 def test_export(cli, job, tmp_path):
     assert cli("export", *job, "--id", "007", "-o", tmp_path / "one.lp")[0] == 0
     assert "leaf_lies_under_top" in (tmp_path / "one.lp").read_text()
@@ -248,6 +284,7 @@ def test_the_demo_and_its_copy(cli, tmp_path):
     status, output, _ = cli("demo")
     assert status == 0
     assert "204 (10.2%) broke a rule" in output
+    assert "\nlearned " in output
     assert cli("demo", "--copy", tmp_path / "start")[0] == 0
     assert cli("demo", "--copy", tmp_path / "start")[0] == 2
     schema, test, dev = (tmp_path / "start" / name for name in ("schema.yaml", "test", "dev"))

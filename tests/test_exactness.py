@@ -10,9 +10,8 @@ from unittest import mock
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from oracle import Oracle
-from worlds import FORMS, WORLDS
+from worlds import FORMS, WEIGHTINGS, WORLDS, randoms
 
 import jointwise as jw
 from jointwise.compiled import lowering, plan
@@ -22,9 +21,6 @@ from jointwise.ilp import engine as ilp
 from jointwise.ilp import relaxation, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
-
-WEIGHTINGS = ["log", "log", "raw", "prior", "entropy", "accuracy", "entropy+prior", "entropy+prior+accuracy"]
-randoms = st.integers(0, 2**32).map(random.Random)
 
 
 def as_if_large():

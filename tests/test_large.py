@@ -95,6 +95,11 @@ def test_a_wide_tree_and_a_long_chain_compile():
     assert (engines_used(result), result.objective[0]) == ({"compiled"}, pytest.approx(best.max()))
 
 
+def test_marginals_that_do_not_compile_are_refused():
+    with pytest.raises(jw.TooLargeError, match="exact probabilities need a compiled plan"):
+        jw.Decoder(jw.Schema.from_dict(ENTANGLED)).marginals({"y": noise(1, 60, 5)})
+
+
 def test_too_large_to_compile_names_the_rule():
     with pytest.raises(jw.TooLargeError, match="rule 'rivals' makes the problem too large to compile"):
         jw.Decoder(jw.Schema.from_dict(ENTANGLED), engine="compiled").decode({"y": noise(1, 60, 5)})

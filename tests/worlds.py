@@ -1,9 +1,13 @@
 """Small random schemas with records to decode. Each world lists its constructs; every rule wraps them at random."""
 
 import math
+import random
 
+from hypothesis import strategies as st
 from oracle import Oracle
 
+WEIGHTINGS = ["log", "log", "raw", "prior", "entropy", "accuracy", "entropy+prior", "entropy+prior+accuracy"]
+randoms = st.integers(0, 2**32).map(random.Random)
 COMPARISONS = ["<=", ">=", "==", "<", ">", "!="]
 
 

@@ -29,7 +29,9 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield f"The answer: {_labels(found['decisions'])}" if found["changes"] else "Nothing changed."
     for change in found["changes"]:
         cause = _CAUSES.get(change["cause"]) or f"forced by {listing(change['forced_by'])}"
-        cost = "" if change["cost"] is None else f" costs {change['cost']:.4g}"
+        cost = (
+            "" if change["cost"] is None else f" {'gains' if change['cost'] < 0 else 'costs'} {abs(change['cost']):.4g}"
+        )
         yield f"  {_step(change)}{cost}; {cause}"
         located = [_instance(each) for each in change["undoing_breaks"] if each["at"]]
         yield from (f"    {line}" for line in _listed("changing it back would break:", located, 3))

@@ -59,7 +59,8 @@ class Parameters:
 
     def values(self, free: Floats) -> Floats:
         """The parameters, from a vector in which scales are logarithms. All zeros is the `log` weighting."""
-        return np.where(self.logarithmic, np.exp(free * self.logarithmic), free)
+        values: Floats = np.where(self.logarithmic, np.exp(free * self.logarithmic), free)
+        return values
 
     def learned(self, values: Floats) -> Learned:
         def rounded(at: int) -> float:

@@ -1,0 +1,46 @@
+"""The real data sets, read as a user would."""
+
+import csv
+import json
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+from measure import SHARED
+
+import jointwise as jw
+
+
+def schema_of(name: str) -> jw.Schema:
+    return jw.Schema.load(SHARED / "schemas" / f"{name}.yaml")
+
+
+def records_of(name: str) -> list[dict]:
+    return [json.loads(line) for line in (SHARED / "data" / name / "scores/test.jsonl").read_text().splitlines()]
+
+
+def arrays_of(name: str, split: str = "test") -> dict[str, np.ndarray]:
+    import duckdb
+
+    schema, arrays = schema_of(name), {}
+    for decision in schema.decisions:
+        (path,) = (SHARED / "data" / name / "scores" / split).glob(f"{decision}.*")
+        arrays[decision] = np.ascontiguousarray(duckdb.sql(f"FROM '{path}'").df()[schema.labels(decision)], float)
+    return arrays
+
+
+def gold_of(name: str, split: str) -> pd.DataFrame:
+    return pd.read_csv(SHARED / "data" / name / "scores" / split / "gold.csv", keep_default_na=False)
+
+
+def okvqa_paths(schema: jw.Schema) -> np.ndarray:
+    children = defaultdict(list)
+    with (SHARED / "data/okvqa/edges.csv").open() as file:
+        for edge in csv.DictReader(file):
+            children[edge["parent"]].append(edge["child"])
+    paths = [[top] for top in children[""]]
+    for _ in schema.decisions[1:]:
+        paths = [[*path, child] for path in paths for child in children[path[-1]] or ["None"]]
+    return np.array(
+        [[schema.labels(n).index(label) for n, label in zip(schema.decisions, path, strict=True)] for path in paths]
+    )
