@@ -19,9 +19,8 @@ def rows() -> Iterator[Row]:
     with (SHARED / "data/amazon/edges.csv").open() as file:
         for edge in csv.DictReader(file):
             if edge["parent"]:
-                children[column[int(edge["level"]) - 1, edge["parent"]]].append(
-                    column[int(edge["level"]), edge["child"]]
-                )
+                level = int(edge["level"])
+                children[column[level - 1, edge["parent"]]].append(column[level, edge["child"]])
     levels = [[at for (own, _), at in column.items() if own == level] for level in (1, 2, 3)]
     model = [(level, [1] * len(level), 1, 1) for level in levels]
     model += [([parent, *below], [1] + [-1] * len(below), 0, np.inf) for parent, below in children.items()]

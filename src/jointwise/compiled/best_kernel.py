@@ -74,6 +74,20 @@ def _trace(
             chosen[element(terms, 2 * (first + term) + 1) * lanes + lane] = element(indexes, at + term)
 
 
+@part
+def _lead(work: Array, step: Array, terms: Array, starts: Array, indexes: Array, slot: int, lane: int) -> float:
+    """How far a slot's best row is ahead of its second, in one lane."""
+    lanes, width, first, base = lanes_of(work), step[WIDTH], step[TERMS_AT], step[INDEXES_AT]
+    top = second = -np.inf
+    for row in range(element(starts, step[STARTS_AT] + slot), element(starts, step[STARTS_AT] + slot + 1)):
+        x = 0.0
+        for term in range(width):
+            own = element(terms, 2 * (first + term)) + element(indexes, base + row * width + term)
+            x += element(work, own * lanes + lane)
+        top, second = max(top, x), max(second, min(top, x))
+    return top - second
+
+
 @kernel
 def best_tiles(
     sources: Array,
@@ -93,7 +107,12 @@ def best_tiles(
     flags: Array,
     to_back: int,
     codes: Array,
+    margins: Array,
 ) -> None:
+    """Unless `margins` is empty, lower each to the best answer's lead over the next.
+
+    That is the least lead of the slots that it uses, since the second best answer leaves it in just one of them.
+    """
     lanes = lanes_of(work)
     examples, decisions = codes.shape
     chosen = np.zeros((decisions + len(steps) + 1) * lanes, np.int32)  # the last lanes take the blocks numbered -1
@@ -129,4 +148,9 @@ def best_tiles(
         for lane in range(rows):
             for decision in range(decisions):
                 codes[first + lane, decision] = element(chosen, decision * lanes + lane)
+            for at in range(len(steps) if len(margins) else 0):
+                lead = _lead(
+                    work, steps[at], terms, starts, indexes, element(chosen, (decisions + at) * lanes + lane), lane
+                )
+                margins[first + lane] = min(margins[first + lane], lead)
         report_tile(work, odd, steps, roots, least_change, first, objective, flags)

@@ -15,7 +15,7 @@ _TILE = 16
 # An example that gives up more score than this to the rules is flagged, to be decoded again in float64.
 _PRECISE_LOSS, _PRECISE_LOSS_A_DECISION = 1024.0, 32.0
 _PRECISE_SPREAD = 128.0  # lower, since a rounded sum shows in a marginal and not only in a near tie
-_NO_BIASES = np.zeros(0)
+NOTHING = np.zeros(0)
 _WORK_A_CALL = 60_000_000  # some tens of milliseconds, so that Ctrl-C and progress are prompt
 _SCORES_A_CALL = 4_000_000  # bounds the copies that some inputs need
 
@@ -32,13 +32,17 @@ def examples_a_call(plan: Plan) -> int:
     return max(examples // _TILE, 1) * _TILE
 
 
-def best(plan: Plan, sources: Sequence[Source], answers: Answers) -> Flagged:
-    """Fill in the best answers for the examples of a feasible plan, in float32 if no source is wider."""
+def best(plan: Plan, sources: Sequence[Source], answers: Answers, margins: Floats = NOTHING) -> Flagged:
+    """Fill in the best answers for the examples of a feasible plan, in float32 if no source is wider.
+
+    If `margins` is given, fill it with how far the next best answer falls short.
+    """
     from .best_kernel import best_tiles
 
+    margins.fill(np.inf)
     written = plan.slots - len(plan.columns) - len(plan.constants)
     precise_loss = _PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions
-    return _run(best_tiles, plan, sources, precise_loss, answers, written, (written, answers.codes))
+    return _run(best_tiles, plan, sources, precise_loss, answers, written, (written, answers.codes, margins))
 
 
 def float_type(sources: Sequence[Source]) -> type[np.floating]:
@@ -67,7 +71,7 @@ def _run(
 ) -> Flagged:
     dtype = float_type(sources)
     arrays = [_readable(source.values, dtype) for source in sources]  # kept alive while the kernel holds addresses
-    table, slots, biases, first = [], plan.columns, _NO_BIASES, 0
+    table, slots, biases, first = [], plan.columns, NOTHING, 0
     for (_, mode, _, codes, repeats, bias), values in zip(sources, arrays, strict=True):
         rows, blocks, labels = values.shape
         stride, own = values.strides[0] if rows > 1 else 0, slice(first, first + blocks * labels)

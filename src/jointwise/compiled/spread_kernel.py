@@ -25,6 +25,8 @@ from .lanes import (
 from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
 from .tiles import read_tile, report_tile, row_sum
 
+_LEAST_SHARE = 2e-35  # just above the least that `exp` gives, so that what is forbidden gets exactly 0
+
 
 @part
 def _forward(work: Array, step: Array, terms: Array, starts: Array, indexes: Array, width: int, summing: bool) -> None:
@@ -55,11 +57,11 @@ def _backward(
         for at in range(step[INDEXES_AT] + start * width, step[INDEXES_AT] + end * width, width):
             share = whole
             if end - start > 1:
-                # NaN, from a slot that nothing can reach, fails each comparison below and so counts as excluded.
+                # The gap is NaN in a slot that nothing can reach. `exp` and `maximum` both take that for -inf.
                 gap = subtract(row_sum(work, indexes, at, terms, first, width), value)
-                share = where_greater(gap, -80, multiply(exp(gap), whole), 0) if summing else add(gap, whole)
-                if summing:  # products of tiny shares would be slow denormals
-                    share = where_greater(share, 1e-35, share, 0)
+                share = multiply(exp(gap), whole) if summing else add(gap, whole)
+                if summing:
+                    share = where_greater(share, _LEAST_SHARE, share, 0)
             for term in range(width):
                 into = element(terms, 2 * (first + term)) + element(indexes, at + term) + to_share
                 store(work, into, add(share, load(work, into)) if summing else maximum(share, load(work, into)))
@@ -96,6 +98,8 @@ def spread_tiles(
         for step in steps:
             if step[WIDTH] == 2:
                 _forward(work, step, terms, starts, indexes, 2, summing)
+            elif step[WIDTH] == 3:
+                _forward(work, step, terms, starts, indexes, 3, summing)
             else:
                 _forward(work, step, terms, starts, indexes, step[WIDTH], summing)
         for slot in range(to_share, 2 * to_share):
@@ -105,6 +109,8 @@ def spread_tiles(
         for at in range(len(steps) - 1, -1, -1):
             if steps[at, WIDTH] == 2:
                 _backward(work, to_share, steps[at], terms, starts, indexes, 2, summing)
+            elif steps[at, WIDTH] == 3:
+                _backward(work, to_share, steps[at], terms, starts, indexes, 3, summing)
             else:
                 _backward(work, to_share, steps[at], terms, starts, indexes, steps[at, WIDTH], summing)
         for lane in range(min(lanes, examples - first)):

@@ -1,40 +1,36 @@
 """What lies beyond the best answer: marginals, probabilities, margins and the next best answers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, offsets, ranges
+from ..arrays import Ints, offsets, ranges
 from ..errors import InputError
 from ..ground.problem import INFEASIBLE, Answers
 from ..ilp.engine import Session
 from ..inputs.batch import Batch
-from .ranking import ranked, runner_up
+from .ranking import ranked
 from .runtime import Decoded, Job, Progress, Runtime
 from .task import Task
 
 MOST_RANKS = 10_000
 _RANKED_ROWS = 4096  # examples times ranks that are worked on at once
-_MARGIN_ROWS = 512  # few enough that their shares stay in the cache
-
-
-def _shares(task: Task, rows: int) -> Floats:
-    assert task.plan is not None
-    return np.empty((rows, len(task.plan.columns) + len(task.plan.constants)), task.share_type())
 
 
 def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
     """Each group's marginals and log partition function, with no answers."""
 
     def start(task: Task) -> tuple[Decoded, Job]:
-        part, shares = Decoded.start(task), _shares(task, task.size)
+        assert task.plan is not None
+        part, width = Decoded.start(task), len(task.plan.columns) + len(task.plan.constants)
+        shares = np.empty((task.size, width), task.share_type())
         part.marginals = {name: task.problem.block_of(shares, layout) for name, layout in part.layouts.items()}
         totals = part.measures["log_partition"] = np.empty(task.size)
 
         def job(rows: slice, _: Session) -> None:
-            totals[rows] = task.spread(rows, True, shares[rows])
+            totals[rows] = task.marginals(rows, shares[rows])
 
         return part, job
 
@@ -57,15 +53,14 @@ def answer(
     # First, so that a problem too large for marginals is refused before it is decoded.
     spreads = distributions(runtime, batch) if "probability" in wanted or "marginals" in wanted else []
     if k is None:
-        parts, examples = runtime.decode(batch, progress), np.arange(batch.size)
+        parts = _with_margins(runtime, batch, progress) if "margin" in wanted else runtime.decode(batch, progress)
+        examples = np.arange(batch.size)
     else:
         parts, examples = _top_k(runtime, batch, k, progress)
     for part, spread in zip(parts, spreads, strict=False):
         own = spread if k is None else spread.take(np.searchsorted(spread.rows, examples[part.rows]), part.rows)
         part.measures["probability"] = np.exp(np.minimum(part.answers.objective - own.measures["log_partition"], 0))
         part.marginals = own.marginals if "marginals" in wanted else {}
-    if "margin" in wanted:
-        _add_margins(runtime, batch, parts)
     return Ranking(parts, examples)
 
 
@@ -102,27 +97,25 @@ def _top_k(runtime: Runtime, batch: Batch, k: int, progress: Progress) -> Rankin
     return Ranking(parts, np.repeat(np.arange(batch.size), counts))
 
 
-def _add_margins(runtime: Runtime, batch: Batch, parts: Sequence[Decoded]) -> None:
-    """How much better each answer is than the next best; infinite if it is the only valid one."""
+def _with_margins(runtime: Runtime, batch: Batch, progress: Progress) -> list[Decoded]:
+    """The best answers, and how far the next best falls short of each; infinitely, if it is the only valid one."""
     if runtime.options.sequential:
         raise InputError("sequential decoding does not find the best answer, so it has no margin")
-    remaining = iter(parts)
 
-    def start(task: Task) -> tuple[None, Job]:
-        part = next(remaining)
+    def start(task: Task) -> tuple[Decoded, Job]:
+        part = Decoded.start(task)
         margins = part.measures["margin"] = np.empty(task.size)
 
         def job(rows: slice, session: Session) -> None:
             best = part.answers.view(rows)
+            task.decode(rows, best, session, margins[rows])
             if task.plan is None:
                 second = ranked(task.prepared, task.scores(rows), 2, session, best)[-1]
-                gaps = np.where(second.status == INFEASIBLE, np.inf, best.objective - second.objective)
-            else:
-                shares = _shares(task, len(best.codes))
-                task.spread(rows, False, shares)
-                gaps = -runner_up(task.problem, shares, best.codes)[0]
-            margins[rows] = np.where(best.status < INFEASIBLE, np.abs(np.maximum(gaps, 0)), np.nan)
+                margins[rows] = np.where(
+                    second.status == INFEASIBLE, np.inf, np.maximum(best.objective - second.objective, 0)
+                )
+            margins[rows][best.status >= INFEASIBLE] = np.nan
 
-        return None, job
+        return part, job
 
-    runtime.run(batch, start, most_rows=_MARGIN_ROWS)
+    return runtime.run(batch, start, progress)

@@ -25,14 +25,14 @@ class Prepared:
         """Many shapes never need it, as their examples break no rule."""
         return Program(self.problem)
 
-    def best(self, scores: Floats, session: ilp.Session) -> Answers:
-        """The best answer for each vector. Without a plan, call it on a worker thread."""
+    def best(self, scores: Floats, session: ilp.Session, margins: Floats = compiled.NOTHING) -> Answers:
+        """The best answer for each vector, and from a plan its margin. Without a plan, call it on a worker thread."""
         if self.plan is None:
             return ilp.solve(self.problem, lambda: self.program, scores, self.problem.first_best(scores), session)
         if not self.plan.feasible:
             return Answers.none(self.problem.first_best(scores))
         answers = Answers.empty(len(scores), len(self.problem.sizes))
-        compiled.best(self.plan, self._sources(scores), answers)
+        compiled.best(self.plan, self._sources(scores), answers, margins)
         return answers
 
     def spread(self, scores: Floats, summing: bool) -> tuple[Floats, Floats]:

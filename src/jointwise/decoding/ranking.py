@@ -20,7 +20,7 @@ def ranked(prepared: Prepared, scores: Floats, k: int, session: Session, best: A
     return ranks
 
 
-def runner_up(problem: Problem, shares: Floats, codes: Ints) -> tuple[Floats, Ints]:
+def _runner_up(problem: Problem, shares: Floats, codes: Ints) -> tuple[Floats, Ints]:
     """How far the next best answer falls short, and the place of a label in which it differs. Overwrites `shares`."""
     labels = shares[:, : problem.starts[len(problem.sizes)]]
     if not labels.size:
@@ -42,7 +42,7 @@ def _rest_by_splitting(
 
     def second(part: Floats, codes: Ints) -> tuple[Floats, Ints]:
         totals, shares = prepared.spread(part, summing=False)
-        gaps, places = runner_up(problem, shares, codes)
+        gaps, places = _runner_up(problem, shares, codes)
         return np.where(np.isnan(totals), -np.inf, totals + gaps), places
 
     parts, bests = [scores.copy()], [first.codes]

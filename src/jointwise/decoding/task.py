@@ -47,29 +47,33 @@ class Task:
         fair_share = -(-self.size // (4 * threads))
         return max(min(_MOST_ILP_EXAMPLES, _MOST_ILP_SCORES // (int(self.problem.starts[-1]) + 1), fair_share), 1)
 
-    def decode(self, rows: slice, answers: Answers, session: ilp.Session) -> None:
-        """Fill in the answers, which are those of these rows of the group."""
+    def decode(self, rows: slice, answers: Answers, session: ilp.Session, margins: Floats = compiled.NOTHING) -> None:
+        """Fill in the answers, which are those of these rows of the group; and if a plan is the engine, any margins."""
         if self.plan is not None and self.plan.feasible:
-            again = self._unsettled(rows, compiled.best(self.plan, self._sources(rows), answers))
+            again = self._unsettled(rows, compiled.best(self.plan, self._sources(rows), answers, margins))
         else:
             again = np.arange(rows.start, rows.stop)
         if len(again):
+            within = again - rows.start
+            own_margins = margins[within] if len(margins) else margins
             answers.put(
-                again - rows.start, self.prepared.best(self.scores(again), session)._replace(own=self.own(again))
+                within, self.prepared.best(self.scores(again), session, own_margins)._replace(own=self.own(again))
             )
+            if len(margins):
+                margins[within] = own_margins
 
     def share_type(self) -> type[np.floating]:
         return compiled.float_type(self._sources(slice(1)))
 
-    def spread(self, rows: slice, summing: bool, shares: Floats) -> Floats:
-        """Fill in `shares` as `compiled.spread` does, and return the totals. Both are NaN where there is no answer."""
+    def marginals(self, rows: slice, shares: Floats) -> Floats:
+        """Fill in `shares` as `compiled.spread` sums them, and return the totals. With no answer, both are NaN."""
         assert self.plan is not None
         answers, again = Answers.empty(len(shares), len(self.problem.sizes)), np.arange(rows.start, rows.stop)
         if self.plan.feasible:
-            again = self._unsettled(rows, compiled.spread(self.plan, self._sources(rows), summing, answers, shares))
+            again = self._unsettled(rows, compiled.spread(self.plan, self._sources(rows), True, answers, shares))
         if len(again):
             answers.objective[again - rows.start], shares[again - rows.start] = self.prepared.spread(
-                self.scores(again), summing
+                self.scores(again), True
             )
         shares[np.isnan(answers.objective)] = np.nan
         return answers.objective

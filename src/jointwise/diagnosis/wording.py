@@ -29,10 +29,9 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield f"The answer: {_labels(found['decisions'])}" if found["changes"] else "Nothing changed."
     for change in found["changes"]:
         cause = _CAUSES.get(change["cause"]) or f"forced by {listing(change['forced_by'])}"
-        cost = (
-            "" if change["cost"] is None else f" {'gains' if change['cost'] < 0 else 'costs'} {abs(change['cost']):.4g}"
-        )
-        yield f"  {_step(change)}{cost}; {cause}"
+        cost = change["cost"]
+        price = "" if cost is None else f" {'gains' if cost < 0 else 'costs'} {abs(cost):.4g}"
+        yield f"  {_step(change)}{price}; {cause}"
         located = [_instance(each) for each in change["undoing_breaks"] if each["at"]]
         yield from (f"    {line}" for line in _listed("changing it back would break:", located, 3))
     yield from _listed("The answer pays for:", list(map(_instance, found["paid"])))

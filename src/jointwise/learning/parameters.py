@@ -55,7 +55,7 @@ class Parameters:
         return [label for label in seen if label in named]
 
     def precisions(self, of_biases: float) -> Floats:
-        return np.nan_to_num(np.array(self._precisions), nan=of_biases)
+        return np.array([of_biases if np.isnan(precision) else precision for precision in self._precisions])
 
     def values(self, free: Floats) -> Floats:
         """The parameters, from a vector in which scales are logarithms. All zeros is the `log` weighting."""
