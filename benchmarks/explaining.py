@@ -15,7 +15,7 @@ def dearest(name: str, examples: list) -> Row:
     decoder, ilp = (jw.Decoder(schema_of(name), engine=engine, threads=1) for engine in ("auto", "ilp"))
     times = []
     for example in examples:
-        if len(times) < EXAMPLES and decoder.explain(example).to_dict()["changes"]:
+        if len(times) < EXAMPLES and decoder.explain(example).changes:
             explaining, _ = timed(lambda example=example: decoder.explain(example), 3)
             times.append((explaining, timed(lambda example=example: ilp.decode(example), 3)[0]))
     ours, solve = max(times, key=lambda pair: pair[0] / pair[1])

@@ -81,7 +81,7 @@ def test_hard_rules_never_come_back_broken(engine):
     result = jw.Decoder(schema, engine=engine).decode(SCORES)
     assert (result.status[0], result.labels["top"][0], result.codes["leaf"][0]) == ("infeasible", None, -1)
     assert np.isnan(result.objective[0])
-    conflict = jw.Decoder(schema, engine=engine).explain(SCORES).to_dict()["conflict"]
+    conflict = jw.Decoder(schema, engine=engine).explain(SCORES).conflict
     assert conflict == ['leaf != "cat"', 'leaf != "dog"', 'leaf != "oak"']
 
 

@@ -155,6 +155,8 @@ def test_an_explanation_reads_well_and_keeps_text_as_text():
         r"The runner-up is 1.269 worse: top: \x1b[2J -> <b>, leaf: oak -> cat",
         r"Why not leaf = dog? The best such answer is 2.367 worse: top: \x1b[2J -> <b>, leaf: oak -> dog",
     ]
+    assert (explanation.changes[0]["from"], explanation.broken[0]["rule"]) == ("<b>", "leaf lies under top")
+    assert explanation.margin == pytest.approx(math.log(0.32 / 0.09))
     assert "<b>" not in explanation._repr_html_()
     with pytest.raises(jw.InputError, match="did you mean 'dog'"):
         jw.Decoder(schema).explain(SCORES, why_not={"leaf": "dogs"})

@@ -125,8 +125,28 @@ def test_a_time_limit_gives_an_honest_status():
     assert list(stopped.status) == ["feasible", "optimal"]
     gained = np.take_along_axis(scores[0], stopped.codes["y"][0][:, None], 1).sum()
     assert stopped.objective[0] == pytest.approx(gained - len(stopped.broken[0]))
-    at_once = jw.Decoder(schema, time_limit=1e-9).decode({"y": scores[:1]})
-    assert (at_once.status[0], set(at_once.labels["y"][0])) == ("unknown", {None})
+
+
+def test_with_no_time_the_own_labels_stand_only_if_they_are_valid():
+    scores, hard = noise(1, 70, 5), {key: value for key, value in ENTANGLED["rules"][0].items() if key != "penalty"}
+    soft = jw.Decoder(jw.Schema.from_dict(ENTANGLED), time_limit=1e-9).decode({"y": scores})
+    assert (soft.status[0], soft.codes["y"].tolist()) == ("feasible", scores.argmax(axis=2).tolist())
+    none = jw.Decoder(jw.Schema.from_dict(ENTANGLED | {"rules": [hard]}), time_limit=1e-9).decode({"y": scores})
+    assert (none.status[0], set(none.labels["y"][0])) == ("unknown", {None})
+
+
+def test_the_integer_program_is_exact_over_27_decades_of_weights():
+    rules = {"for": "t in step", "then": "y[t] != y[t + 1]"}, 'sum(y[t] == "0" for t in step) == 3'
+    schema = schema_of({"y": {"labels": range(3), "over": ["step"], "input": "scores"}}, *rules)
+    scores = noise(100, 8, 3) * 10 ** np.random.default_rng(1).uniform(-12, 15, (100, 8, 1))
+    losses = scores.max(axis=2, keepdims=True) - scores
+    exact, ilp = (
+        np.take_along_axis(
+            losses, jw.Decoder(schema, engine=engine).decode({"y": scores}).codes["y"][..., None], 2
+        ).sum(axis=(1, 2))
+        for engine in ("compiled", "ilp")
+    )
+    np.testing.assert_allclose(ilp, exact, rtol=1e-8)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, Unpack
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..arrays import equal_groups
 from ..decoding.alternatives import answer, distributions
-from ..decoding.naming import cell_marginals, padded, unpadded
+from ..decoding.naming import batch_marginals
 from ..decoding.runtime import Options, Runtime
 from ..decoding.sequential import turns_of
 from ..diagnosis.explain import explain
@@ -37,7 +36,7 @@ class Decoder:
     weights: a file that `save_weights` or `jointwise fit` wrote.
     engine: "compiled", "ilp", or "auto" to choose for each shape of example. All are exact.
     threads: how many to use; by default, one a core.
-    time_limit: seconds that the integer program may spend on one example.
+    time_limit: seconds that the integer program may spend on one solve.
     accuracy: each model's accuracy by decision, for the "accuracy" weighting; `fit` measures the rest.
     accuracy_exponent: the power to which accuracies are raised.
     sequential: decode greedily instead, as a baseline: "top-down", "bottom-up", "two-stage", "stepwise", or a list of
@@ -126,19 +125,7 @@ class Decoder:
         runtime = self._runtime
         batch = runtime.read(scores, extras)
         parts = distributions(runtime, batch)
-        found: dict[str, Any] = {}
-        for name, spec in runtime.model.decisions.items():
-            own = partial(cell_marginals, name=name, columns=batch.columns.get(name))
-            if batch.grids is not None:
-                found[name] = padded(
-                    parts, own, batch.shapes[name], np.zeros((), parts[0].marginals[name].dtype if parts else float)
-                )
-            else:
-                rows = unpadded(parts, own)
-                found[name] = (
-                    np.array(rows) if spec.labels and len({row.shape for row in rows}) == 1 and not spec.axes else rows
-                )
-        return found
+        return {name: batch_marginals(batch, parts, spec) for name, spec in runtime.model.decisions.items()}
 
     def top_k(self, scores: Scores, k: int, *, probability: bool = False, **extras: Unpack[Extras]) -> list[Result]:
         """For each example, a Result whose rows are its k best answers in order, or as many as there are."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from ..arrays import Array, Floats, Ints
 from ..ground.check import breaches
 from ..ground.problem import INFEASIBLE, Family, Layout, Problem, Shape
+from ..inputs.batch import Batch
+from ..language.vocabulary import DecisionSpec
 from .runtime import Decoded
 
 _NO_YES = np.array([False, True, None], object)
@@ -158,3 +161,13 @@ def cell_marginals(part: Decoded, name: str, columns: Ints | None) -> Floats:
         in_own_order = zip(shares, part.labels[name], strict=True)
         return np.array([row[..., np.argsort(own.columns or range(len(own.names)))] for row, own in in_own_order])
     return shares if columns is None else shares[..., columns]
+
+
+def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) -> Floats | list[Floats]:
+    """Shaped like the batch's array; for records, an array if they cannot differ in size, and else a list."""
+    own = partial(cell_marginals, name=spec.name, columns=batch.columns.get(spec.name))
+    if batch.grids is not None:
+        dtype = parts[0].marginals[spec.name].dtype if parts else float
+        return padded(parts, own, batch.shapes[spec.name], np.zeros((), dtype))
+    rows = unpadded(parts, own)
+    return np.array(rows) if spec.labels and not spec.axes and len({row.shape for row in rows}) == 1 else rows

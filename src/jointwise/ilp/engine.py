@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..ground.check import breaches, charges, score
-from ..ground.problem import INFEASIBLE, UNKNOWN, Answers, Problem
+from ..ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem
 from .highs import Solver
 from .program import Program
 from .search import Search
@@ -47,9 +47,23 @@ def solve(problem: Problem, program: Callable[[], Program], scores: Floats, own:
         codes[row] = search.codes
 
     objective = score(problem, scores, codes)
-    rows = np.flatnonzero(searched & (status < INFEASIBLE))
-    penalties, invalid = charges(problem, codes[rows])
-    objective[rows] -= penalties
-    status[rows[invalid]] = UNKNOWN  # whatever the solver says, labels that break a hard rule never go out
+    rows = np.flatnonzero(searched & (status != INFEASIBLE))
+    objective[rows] = _worth(problem, scores[rows], codes[rows])
+    if len(stopped := rows[status[rows] != OPTIMAL]):
+        # A search that was cut short may have found nothing better than the own labels, which soft rules allow.
+        own_worth = _worth(problem, scores[stopped], own[stopped])
+        better = stopped[own_worth > objective[stopped]]
+        codes[better], objective[stopped], status[stopped] = (
+            own[better],
+            np.maximum(objective[stopped], own_worth),
+            FEASIBLE,
+        )
+    status[rows[objective[rows] == -np.inf]] = UNKNOWN  # whatever the solver says, invalid labels never go out
     codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
     return Answers(codes, own, objective, status)
+
+
+def _worth(problem: Problem, scores: Floats, codes: Ints) -> Floats:
+    """Each answer's objective; -inf if it breaks a hard rule."""
+    penalties, invalid = charges(problem, codes)
+    return np.where(invalid, -np.inf, score(problem, scores, codes) - penalties)
