@@ -117,6 +117,13 @@ def test_marginals_of_a_long_padded_float32_chain():
     np.testing.assert_allclose(double.sum(axis=2), np.arange(2000) < [[2000], [7]], atol=1e-9)
 
 
+def test_marginals_sum_to_one_under_a_mask_value():
+    lowest = np.finfo(np.float32).min
+    schema = schema_of({name: {"labels": ["a", "b"], "input": "logits"} for name in "xy"}, "x == y")
+    marginals = jw.Decoder(schema).marginals({"x": np.float32([[0, lowest]]), "y": np.float32([[lowest, 0]])})
+    assert marginals["x"].tolist() == [[0.5, 0.5]]
+
+
 def test_a_measure_that_was_not_asked_for_says_how_to_get_it():
     with pytest.raises(AttributeError, match="margin=True"):
         _ = jw.Decoder(tree_schema()).decode(SCORES).margin

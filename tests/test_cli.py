@@ -164,6 +164,19 @@ def test_accuracy_from_dev_or_given(cli, job):
     assert table(output)[0][1:3] == ["animal", "cat"]
 
 
+def test_gold_that_looks_mismatched_gets_a_warning(cli, job):
+    write(job[1], gold_csv="id,top,Leaf\nNA,animal,dog\n7,plant,oak\n")
+    errors = cli("evaluate", *job)[2]
+    assert "the scores have no id '7'" in errors
+    assert "no column for leaf; it does not use 'Leaf'" in errors
+
+
+def test_parquet_never_renames_a_column(cli, tmp_path):
+    write(tmp_path, schema_yaml="version: 1\ndecisions: {Status: {labels: [a]}}", Status_csv="id,a\n1,1")
+    status, _, error = cli("decode", tmp_path / "schema.yaml", tmp_path, "-o", tmp_path / "out.parquet")
+    assert (status, "ignores case" in error) == (2, True)
+
+
 def test_pins_and_an_example_with_no_answer(cli, job, tmp_path):
     write(tmp_path, pins_csv="id,top,leaf\nNA,plant,cat\n007,,dog\n")
     status, output, summary = cli("decode", *job, "--pins", tmp_path / "pins.csv")

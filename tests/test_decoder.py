@@ -166,7 +166,7 @@ def test_bad_logits_and_factors(engine, value):
         (SCORES | {"top": [["a", "b"]]}, {}, "numbers only"),
         (SCORES, {"labels": {"leaf": ["cat", "dog", "oaks"]}}, "did you mean 'oak'"),
         (SCORES, {"labels": {"leaf": ["cat", "dog", "dog"]}}, "'dog' twice"),
-        (SCORES, {"pins": {"leaf": ["cow"]}}, "row 0: pins: unknown leaf label 'cow'"),
+        (SCORES, {"pins": {"leaf": ["cow"]}}, "the pins for row 0: unknown leaf label 'cow'"),
         (SCORES, {"pins": {"leaf": "cat"}}, "one entry for each"),
         (SCORES["top"], {}, "a mapping of arrays by decision, or a list of records"),
         ([{"id": 7, "scores": {"top": [0.6, 0.4]}}], {}, r"record 0 \(id 7\): there are no scores for 'leaf'"),
@@ -209,6 +209,39 @@ def test_accuracy_is_measured_or_given():
     assert partly.accuracy == {"top": 0.5, "leaf": 3 / 4}
     with pytest.raises(jw.InputError, match="give labels, not their codes"):
         decoder.fit(dev, {"top": [0, 1, 1, 0], "leaf": [0, 2, 2, 2]})
+
+
+def test_a_null_level_of_a_hierarchy_is_missing(engine):
+    for top, leaf, expected in (
+        (None, [0.1, 0.1, 0.8], [None, "oak"]),
+        ({"animal": 0.1, "plant": 0.2, "None": 0.7}, None, ["plant", None]),
+    ):
+        assert decode_one(tree_schema(), {"top": top, "leaf": leaf}, engine=engine) == expected
+
+
+def test_gold_from_pandas_is_never_silently_misaligned():
+    decoder = jw.Decoder(schema_of({"x": {"labels": [0, 1, 2]}}), weighting="accuracy")
+    scores, gold = {"x": pd.DataFrame(np.eye(3))}, pd.Series([0, None, 2], name="x")
+    assert decoder.fit(scores, {"x": gold}).accuracy == {"x": 1}
+    for shuffled in ({"x": gold[::-1]}, gold[::-1].to_frame()):
+        with pytest.raises(jw.InputError, match="index of `gold` is not that of the scores"):
+            decoder.fit(scores, shuffled)
+
+
+def test_a_multi_label_decision_follows_the_columns_of_its_scores():
+    decoder = jw.Decoder(schema_of({"m": {"labels": ["x", "y"], "kind": "multi-label"}}), weighting="accuracy")
+    scores, order = {"m": [[0.9, 0.1]]}, {"m": ["y", "x"]}
+    for gold in ([[1, 0]], [{"x": 0, "y": 1}], pd.DataFrame({"x": [0], "y": [1]})):
+        assert decoder.fit(scores, {"m": gold}, labels=order).accuracy == {"m": 1}
+    assert decoder.fit([{"scores": {"m": [0.9, 0.1]}, "labels": order, "gold": {"m": [1, 0]}}]).accuracy == {"m": 1}
+    assert decoder.decode(scores, labels=order).labels["m"].tolist() == [[True, False]]
+    assert decoder.decode(scores, labels=order, pins={"m": [[None, True]]}).codes["m"].tolist() == [[1, 1]]
+
+
+def test_more_pins_than_cells_is_an_error():
+    decoder = jw.Decoder(schema_of({"y": {"labels": ["a", "b"], "over": ["step"]}}))
+    with pytest.raises(jw.InputError, match="y has 2 labels along an axis where its scores have 1"):
+        decoder.decode([{"scores": {"y": [[1, 0]]}, "pins": {"y": ["a", "b"]}}])
 
 
 def test_an_empty_batch(engine):

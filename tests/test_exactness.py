@@ -111,7 +111,8 @@ def test_a_plan_counts_each_valid_answer_once(kind, rng):
 @given(rng=randoms)
 def test_the_integer_program_admits_exactly_the_valid_answers(kind, rng):
     runtime, group, answers = one_shape(kind, rng)
-    problem, _, program = runtime.planner.unplanned(group.shape)
+    prepared = runtime.planner.unplanned(group.shape)
+    problem, program = prepared.problem, prepared.program
     names = {
         name: group.labels[name][0].names if name in group.labels else layout.labels
         for name, layout in problem.layouts.items()
@@ -133,8 +134,8 @@ def test_the_integer_program_admits_exactly_the_valid_answers(kind, rng):
         for answer, _ in sample:
             losses = np.full(problem.starts[-1], np.inf)
             losses[problem.starts[:-1] + code(answer)] = 0
-            everything = np.ones(program().first_factor_unit - program().variables, bool)
-            statuses.append(search.Search(program(), solver, losses, code(answer), None).run(everything))
+            everything = np.ones(program.first_factor_unit - program.variables, bool)
+            statuses.append(search.Search(program, solver, losses, code(answer), None).run(everything))
 
     sample, statuses = rng.sample(answers, min(len(answers), 60)), []
     worker = threading.Thread(target=solve_each)

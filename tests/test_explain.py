@@ -201,6 +201,7 @@ def test_the_check_command(cli, tmp_path):
     )
     status, output, _ = cli("check", tmp_path / "schema.yaml", "--json")
     assert (status, json.loads(output)["conflict"]) == (3, ["leaf lies under top", "no cats", "animals", "no dogs"])
+    assert "may name more rules" in cli("check", tmp_path / "schema.yaml", "--time-limit", "1e-9")[1]
 
 
 def test_a_rule_that_needs_a_longer_example_is_no_contradiction(cli, tmp_path):

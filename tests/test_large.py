@@ -140,12 +140,8 @@ def test_the_integer_program_is_exact_over_27_decades_of_weights():
     schema = schema_of({"y": {"labels": range(3), "over": ["step"], "input": "scores"}}, *rules)
     scores = noise(100, 8, 3) * 10 ** np.random.default_rng(1).uniform(-12, 15, (100, 8, 1))
     losses = scores.max(axis=2, keepdims=True) - scores
-    exact, ilp = (
-        np.take_along_axis(
-            losses, jw.Decoder(schema, engine=engine).decode({"y": scores}).codes["y"][..., None], 2
-        ).sum(axis=(1, 2))
-        for engine in ("compiled", "ilp")
-    )
+    results = (jw.Decoder(schema, engine=engine).decode({"y": scores}) for engine in ("compiled", "ilp"))
+    exact, ilp = (np.take_along_axis(losses, each.codes["y"][..., None], 2).sum(axis=(1, 2)) for each in results)
     np.testing.assert_allclose(ilp, exact, rtol=1e-8)
 
 

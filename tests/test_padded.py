@@ -50,7 +50,7 @@ def test_arrays_with_lengths_equal_records(engine, shared_factor):
         extras = {
             "labels": {"place": places, "act": order},
             "given": {"limit": limits[row]},
-            "pins": {"act": pins[row]},
+            "pins": {"act": pins[row, :steps]},
         }
         records.append({"scores": scores, **extras})
     if shared_factor:

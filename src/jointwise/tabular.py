@@ -137,6 +137,10 @@ def write_parquet(path: Path, columns: Mapping[str, Array]) -> None:
     """Write float arrays as DOUBLE, integer ones as INTEGER and the rest as text. NaN, -1 and None become null."""
     import duckdb
 
+    if clash := first_repeat(name.casefold() for name in columns):
+        raise InputError(
+            f"two columns would be called {clash!r} in Parquet, which ignores case; write CSV or JSON Lines"
+        )
     casts = {"f": "{}::DOUBLE", "i": "nullif({}, -1)::INTEGER"}
     selected = ", ".join(
         casts.get(column.dtype.kind, "{}::VARCHAR").format(f"v{at}") + ' AS "' + name.replace('"', '""') + '"'

@@ -112,9 +112,9 @@ class Decoder:
         pins: by decision, labels that are known, shaped like `Result.labels` with None for the free ones.
         """
         extras = Extras(labels=labels, lengths=lengths, missing=missing, given=given, pins=pins)
-        runtime, wanted = self._runtime, ["probability"] * probability + ["margin"] * margin
+        runtime, wanted = self._runtime, ["probability"] * bool(probability) + ["margin"] * bool(margin)
         batch = runtime.read(scores, extras)
-        return Result(runtime, answer(runtime, batch, wanted).parts, batch.grids)
+        return Result(runtime, answer(runtime, batch, wanted).parts, batch)
 
     def marginals(self, scores: Scores, **extras: Unpack[Extras]) -> dict[str, Any]:
         """By decision, the exact probability of each label, over the valid answers in proportion to exp(objective).
@@ -131,13 +131,13 @@ class Decoder:
         """For each example, a Result whose rows are its k best answers in order, or as many as there are."""
         runtime = self._runtime
         batch = runtime.read(scores, extras)
-        parts, examples = answer(runtime, batch, ["probability"] * probability, k)
+        parts, examples = answer(runtime, batch, ["probability"] * bool(probability), k)
         results = {}
         for part in parts:
             for members in equal_groups(examples[part.rows]):
                 valid = members[part.answers.status[members] != INFEASIBLE]
                 own = [part.take(valid, np.arange(len(valid)))] if len(valid) else []
-                results[int(examples[part.rows[members[0]]])] = Result(runtime, own, batch.grids)
+                results[int(examples[part.rows[members[0]]])] = Result(runtime, own, batch)
         return [results[example] for example in range(batch.size)]
 
     def explain(

@@ -1,7 +1,7 @@
 """The public result."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,17 +11,22 @@ from ..arrays import Array, Floats
 from ..decoding.naming import BrokenRule, broken_rules, cell_labels, nested_labels, padded, unpadded, user_codes
 from ..decoding.runtime import Decoded, Runtime
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
+from ..inputs.batch import Batch
+
+_NO_CODE = np.array(-1, np.int32)
 
 
 class Result:
     """The answers for a batch, in its order. `Decoder.decode` makes it."""
 
-    def __init__(self, runtime: Runtime, parts: Sequence[Decoded], grids: dict[str, tuple[int, ...]] | None) -> None:
+    def __init__(self, runtime: Runtime, parts: Sequence[Decoded], batch: Batch) -> None:
         self._runtime, self._size, self._parts = runtime, sum(len(part.rows) for part in parts), parts
         specs = runtime.model.decisions
         single = {name: () for name, spec in specs.items() if not spec.axes and not spec.multi_label}
         # The decisions that come back as arrays. Those of records that differ in size come back as lists.
-        self._grids: dict[str, tuple[int, ...]] = grids or dict(single)
+        self._grids: dict[str, tuple[int, ...]] = batch.grids or dict(single)
+        # The last axis of a multi-label decision follows the columns of its scores.
+        self._orders = {name: codes for name, codes in batch.columns.items() if specs[name].multi_label}
 
     def __len__(self) -> int:
         return self._size
@@ -34,7 +39,7 @@ class Result:
         no answer. For records, entry i is example i's own nested lists, as in JSON Lines output.
         """
         return {
-            name: padded(self._parts, partial(cell_labels, name=name), (self._size, *self._grids[name]), np.array(None))
+            name: self._array(name, cell_labels, np.array(None))
             if name in self._grids
             else nested_labels(self._parts, name, self._size)
             for name in self._runtime.model.decisions
@@ -46,13 +51,16 @@ class Result:
 
         A multi-label decision has 0 or 1 for each label. -1 stands for no label.
         """
-        return {name: self._codes(name) for name in self._runtime.model.decisions}
+        return {
+            name: self._array(name, user_codes, _NO_CODE)
+            if name in self._grids
+            else unpadded(self._parts, partial(user_codes, name=name))
+            for name in self._runtime.model.decisions
+        }
 
-    def _codes(self, name: str) -> Any:
-        codes = partial(user_codes, name=name)
-        if name in self._grids:
-            return padded(self._parts, codes, (self._size, *self._grids[name]), np.array(-1, np.int32))
-        return unpadded(self._parts, codes)
+    def _array(self, name: str, values: Callable[[Decoded, str], Array], fill: Array) -> Array:
+        whole = padded(self._parts, lambda part: values(part, name), (self._size, *self._grids[name]), fill)
+        return whole[..., self._orders[name]] if name in self._orders else whole
 
     @cached_property
     def status(self) -> Array:

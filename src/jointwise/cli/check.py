@@ -87,6 +87,8 @@ def _warnings(found: Mapping[str, Any], links: set[str]) -> Iterator[str]:
     for idle in found["idle_rules"]:
         if idle["rule"] not in used or "instance" not in idle["why"]:
             yield f"{idle['rule']!r} can never fire: {idle['why']}"
+    if not found["minimal"]:
+        yield "the time limit stopped the search, so the conflict may name more rules than it needs"
     if found["unchecked"]:
         yield f"{listing(found['unchecked'])} read facts of an example, so they are only checked with scores"
 

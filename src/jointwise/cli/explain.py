@@ -32,10 +32,13 @@ def explain(
     time_limit: options.TimeLimit = None,
 ) -> None:
     """Say what changed in one example, which rules forced it, and how close the call was."""
+    wishes = dict(map(_wish, why_not or ()))
+    if len(wishes) < len(why_not or ()):
+        raise InputError("--why-not labels are wanted together, so each must be for a different decision")
     inputs = Inputs(schema, Options(engine, time_limit=time_limit))
     batch = inputs.scores(scores, pins=pins)
     runtime = inputs.weighted(weighting, dev, weights, accuracy, accuracy_exponent)
-    found = diagnosis.explain(runtime, batch, row_of(batch, example), dict(map(_wish, why_not or ())))
+    found = diagnosis.explain(runtime, batch, row_of(batch, example), wishes)
     if as_json:
         print_json(found)
     else:

@@ -51,7 +51,8 @@ def summarise(runtime: Runtime, batch: Batch, ranking: Ranking) -> str:
             if rules is None
             else f"ruled out by {listing(rules) or 'pins or scores of -inf'}"
         )
-        lines.append(f"no valid answer for {batch.ids[row]!r}: {why}")
+        pins = ", given its pins" * bool(rules and any(labels[row] is not None for labels in batch.pins.values()))
+        lines.append(f"no valid answer for {batch.ids[row]!r}: {why}{pins}")
     if len(unanswered) > _CONFLICTS_SHOWN:
         lines.append(f"and for {len(unanswered) - _CONFLICTS_SHOWN:,} more; `jointwise explain` says why")
     return "\n".join(map(printable, lines))

@@ -9,8 +9,8 @@ from .network import NO_BLOCK, Network, Table
 from .relations import OverBudget, Recipe
 
 _HUB = 24  # fill-in is not worked out for a variable with more neighbours than this
-_HOPELESS = 200  # a join is not tried if its estimate is this many times the budget
-_JOIN_SLACK = 2  # a join may hold this many times the budget before it is filtered
+_HOPELESS = 50  # a join is not tried if its estimate is this many times the budget
+_LARGEST_JOIN = 8_000_000
 
 
 class Step(NamedTuple):
@@ -135,13 +135,13 @@ class Elimination:
         return gone, kept
 
     def _reduce(self, bucket: list[Table], kept: list[int]) -> None:
+        # A join may hold more than its share of the budget before it is filtered.
+        most_rows = min(2 * (self._budget - self.work), _LARGEST_JOIN)
         columns: dict[int, int] = {}
         inputs = tuple(
             [(t.relation, tuple([columns.setdefault(v, len(columns)) for v in t.variables])) for t in bucket]
         )
-        recipe = self._network.relations.eliminate(
-            inputs, tuple([columns[each] for each in kept]), _JOIN_SLACK * (self._budget - self.work)
-        )
+        recipe = self._network.relations.eliminate(inputs, tuple([columns[each] for each in kept]), most_rows)
         self.work += recipe.indexes.size or len(recipe.indexes)
         if self.work > self._budget:
             raise OverBudget

@@ -32,7 +32,7 @@ class Recipe(NamedTuple):
     message: Relation
     starts: Ints
     indexes: Ints  # [row, term]: the slot within each scored input's block
-    peak: int  # the most rows held while joining
+    peak: int  # the most rows held while joining, with wide ones counted several times
 
 
 # The inputs of an elimination: each relation with the join's columns that it covers.
@@ -106,7 +106,7 @@ def _join(bucket: Bucket, most_rows: int) -> tuple[dict[int, Ints], dict[int, In
         first = np.searchsorted(theirs, keys[:rows])
         matches = np.searchsorted(theirs, keys[:rows], "right") - first
         rows = int(matches.sum())
-        peak = max(peak, rows * (1 + (len(picks) + len(scope)) // 8))
+        peak = max(peak, rows * (1 + (2 * len(picks) + len(columns) + len(scope)) // 8))
         if peak > most_rows:
             raise OverBudget
         if (matches != 1).any():

@@ -10,6 +10,7 @@ from ..arrays import Array
 from .jit import kernel, part
 from .lanes import (
     add,
+    divide,
     element,
     exp,
     lanes_of,
@@ -23,6 +24,7 @@ from .lanes import (
     where_greater,
 )
 from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
+from .sources import BLOCKS, LABELS
 from .tiles import read_tile, report_tile, row_sum
 
 _LEAST_SHARE = 2e-35  # just above the least that `exp` gives, so that what is forbidden gets exactly 0
@@ -65,6 +67,20 @@ def _backward(
             for term in range(width):
                 into = element(terms, 2 * (first + term)) + element(indexes, at + term) + to_share
                 store(work, into, add(share, load(work, into)) if summing else maximum(share, load(work, into)))
+
+
+@part
+def _normalise(work: Array, sources: Array, base: int, decisions: int) -> None:
+    """Make each decision's marginals sum to 1, which rounding along a long chain would otherwise drift from."""
+    for source in sources:
+        for _ in range(min(source[BLOCKS], decisions)):
+            total = repeat(work, 0)
+            for slot in range(base, base + source[LABELS]):
+                total = add(total, load(work, slot))
+            inverse = divide(repeat(work, 1), total)
+            for slot in range(base, base + source[LABELS]):
+                store(work, slot, multiply(load(work, slot), inverse))
+            base, decisions = base + source[LABELS], decisions - 1
 
 
 @kernel
@@ -113,6 +129,7 @@ def spread_tiles(
                 _backward(work, to_share, steps[at], terms, starts, indexes, 3, summing)
             else:
                 _backward(work, to_share, steps[at], terms, starts, indexes, steps[at, WIDTH], summing)
+        _normalise(work, sources, to_share, own.shape[1] * summing)
         for lane in range(min(lanes, examples - first)):
             row = shares[first + lane]
             for column in range(columns):

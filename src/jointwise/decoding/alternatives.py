@@ -34,6 +34,9 @@ def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
 
         return part, job
 
+    if len(batch.groups) > 1:  # the widest shape is the likeliest to be refused, so it goes first
+        widest = max(batch.groups, key=lambda group: sum(block.values.shape[1] for block in group.blocks.values()))
+        runtime.task(batch, widest, runtime.planner.for_marginals)
     return runtime.run(batch, start, prepare=runtime.planner.for_marginals)
 
 

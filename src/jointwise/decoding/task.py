@@ -28,7 +28,7 @@ class Task:
         self.group, self.size = group, len(group.rows)
         if group.factors:
             self.group = replace(group, factors={each.name: self._used_tables(each) for each in self.problem.factors})
-        self.pins = code_known(self.problem, group, batch.pins, batch.locate, None) if batch.pins else None
+        self.pins = code_known(self.problem, group, batch.pins, batch.locate, None, batch.grids) if batch.pins else None
 
     def _used_tables(self, factor: GroundFactor) -> Floats:
         tables = self.group.factors[factor.name]
@@ -100,7 +100,7 @@ class Task:
         return declared | {name: own[row].names for name, own in self.group.labels.items()}
 
     def gold(self, strangers: dict[str, int]) -> Ints:
-        return code_known(self.problem, self.group, self._batch.gold, self._batch.locate, strangers)
+        return code_known(self.problem, self.group, self._batch.gold, self._batch.locate, strangers, self._batch.grids)
 
     def scores(self, rows: Ints | slice, with_pins: bool = True) -> Floats:
         """The examples' checked and weighted scores in float64, as the problem's vectors."""

@@ -40,6 +40,7 @@ class Subsets:
         self._prepared = {self.rules: prepared}
         # Compiling a subset costs more than one LP, except where factors make the LP large.
         self._compiles = prepared.plan is not None and bool(self._problem.factors)
+        self.settled = True  # until a time limit stops a solve, after which a set may not be minimal
         self._best: dict[tuple[Rules, bytes], Answers] = {}
 
     def best(self, rules: Rules, scores: Floats) -> Answers:
@@ -49,6 +50,7 @@ class Subsets:
             self._prepared[rules] = self._planner.choose(problem) if self._compiles else Prepared(problem, None)
         if (key := (rules, scores.tobytes())) not in self._best:
             self._best[key] = self._prepared[rules].best(scores, self._session)
+            self.settled &= bool(self._best[key].status[0] in (OPTIMAL, INFEASIBLE))
         return self._best[key]
 
     def conflict(self, scores: Floats) -> Rules:

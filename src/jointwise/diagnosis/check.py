@@ -83,10 +83,12 @@ def _against_each_other(runtime: Runtime, shapes: list[Shape], session: Session)
         ((shape, hard) for shape, hard in tried if hard.best(zeros(hard), session).status[0] != INFEASIBLE), None
     )
     shape, hard = solvable or (shapes[0], hard_rules(shapes[0]))
+    subsets = Subsets(planner, hard, session)
     answers = count_answers(hard.plan) if hard.plan else None if solvable else 0
     found: dict[str, Any] = {
         "axes": dict(zip(model.axes.names, shape.axes, strict=True)),
-        "conflict": [] if solvable else list(Subsets(planner, hard, session).conflict(zeros(hard))),
+        "conflict": [] if solvable else list(subsets.conflict(zeros(hard))),
+        "minimal": subsets.settled,
         "valid_answers": answers if answers is None or answers < _LARGEST_COUNT else None,
         "log10_valid_answers": math.log10(answers) if answers else None,
         "plan": _plan(planner.prepare(shape)),

@@ -32,7 +32,9 @@ def explain(
     def work(session: Session) -> dict[str, Any]:
         explainer = _Explainer(runtime, task, rows, session)
         found = {"version": 1, "id": example if batch.ids is None else batch.ids[example], **explainer.answer()}
-        return found if wish is None else found | {"why_not": explainer.why_not(wish)}
+        if wish is not None:
+            found["why_not"] = explainer.why_not(wish)
+        return found | {"minimal": explainer.subsets.settled}
 
     return runtime.on_worker(work)
 
@@ -53,7 +55,7 @@ def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mappi
     alone = replace(
         task.group, rows=np.zeros(1, int), labels={name: [own[rows[0]]] for name, own in task.group.labels.items()}
     )
-    wish = code_known(task.problem, alone, known, lambda *_: "why not", None)
+    wish = code_known(task.problem, alone, known, lambda *_: "the wish", None)
     if (wish >= 0).sum() < len(why_not):
         raise InputError(f"why not: the example has no such cell among {', '.join(map(str, why_not))}")
     return wish
@@ -62,7 +64,7 @@ def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mappi
 class _Explainer:
     def __init__(self, runtime: Runtime, task: Task, rows: Ints, session: Session) -> None:
         self._task, self._problem, self._session = task, task.problem, session
-        self._subsets = Subsets(runtime.planner, task.prepared, session)
+        self.subsets = Subsets(runtime.planner, task.prepared, session)
         self._scores, self._unpinned = task.scores(rows), task.scores(rows, with_pins=False)[0]
         self._own = task.own(rows)[0]
         self._pins = np.full_like(self._own, -1) if task.pins is None else task.pins[rows[0]]
@@ -78,12 +80,13 @@ class _Explainer:
             "objective": _number(best.objective[0]),
             "own": self._named(self._own),
             "broken": broken_at(self._problem, self._own),
+            "pinned": {self._names[at]: self._labels[at][self._pins[at]] for at in np.flatnonzero(self._pins >= 0)},
             "decisions": None,
             "changes": [],
             "paid": [],
             "runner_up": None,
             "margin": None,
-            "conflict": list(self._subsets.conflict(self._scores)) if best.status[0] == INFEASIBLE else [],
+            "conflict": list(self.subsets.conflict(self._scores)) if best.status[0] == INFEASIBLE else [],
         }
         if best.status[0] >= INFEASIBLE:
             return found
@@ -102,7 +105,7 @@ class _Explainer:
         wanted = {self._names[at]: self._labels[at][wish[0, at]] for at in np.flatnonzero(wish[0] >= 0)}
         found = {"wanted": wanted, "status": STATUS_NAMES[other.status[0]]}
         if other.status[0] == INFEASIBLE:
-            return found | {"conflict": list(self._subsets.conflict(scores))}
+            return found | {"conflict": list(self.subsets.conflict(scores))}
         return found | self._alternative(other) if max(other.status[0], self._best.status[0]) < INFEASIBLE else found
 
     def _named(self, codes: Ints) -> dict[str, Any]:
@@ -129,7 +132,7 @@ class _Explainer:
         undone[variable] = own
         blocking = broken_at(self._problem, undone, variable)
         near = [family.rule.name for family in self._problem.families if (family.variables == variable).any()]
-        rules = self._subsets.forcing(self._scores, variable, own, near)
+        rules = self.subsets.forcing(self._scores, variable, own, near)
         if rules is None or rules:
             cause = "rules" if rules else "tie"
         else:

@@ -23,6 +23,8 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
     yield f"{found['id']}: {found['status']}{objective}"
     yield f"The models alone: {_labels(found['own'])}"
     yield from _listed("That breaks:", list(map(_instance, found["broken"]))) or ["That breaks no rule."]
+    if found["pinned"]:
+        yield f"Pinned: {_labels(found['pinned'])}"
     if found["status"] == "infeasible":
         yield f"There is no valid answer: {_excluded(found['conflict'])}"
     if found["decisions"] is not None:
@@ -41,6 +43,8 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield "No other answer was found."
     if wish := found.get("why_not"):
         yield f"Why not {_labels(wish['wanted'])}? {_why_not(wish)}"
+    if not found["minimal"]:
+        yield "The time limit stopped the search, so more rules may be named than are needed."
 
 
 def _why_not(wish: Mapping[str, Any]) -> str:

@@ -23,7 +23,7 @@ ADDITIONS = ("changed", "broken", "margin", "probability", "marginals")
 class Fields:
     def __init__(self, runtime: Runtime, batch: Batch, ranking: Ranking, wanted: Collection[str], ranked: bool) -> None:
         self._runtime, self._parts, self._wanted = runtime, ranking.parts, wanted
-        self._result = Result(runtime, ranking.parts, batch.grids)
+        self._result = Result(runtime, ranking.parts, batch)
         self._size = len(ranking.examples)
         self._ids = np.array(batch.ids, object)[ranking.examples]
         self._ranks = (

@@ -1,5 +1,6 @@
 """Read the SCORES arguments of the command line: a folder, tables named singly, or JSON Lines."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..errors import InputError, unknown
+from ..errors import InputError, JointwiseWarning, listing, unknown
 from ..inputs.arrays import Extras, read_arrays
 from ..inputs.batch import Batch
 from ..inputs.frames import join_order, refuse_repeats
@@ -48,11 +49,20 @@ def read_known(model: Model, path: Path, ids: list[str], strict: bool) -> dict[s
     if strangers and (strict or len(strangers) == len(rows)):
         stranger = min(strangers, key=rows.__getitem__)
         raise InputError(f"{path}, row {rows[stranger] + 1}: the scores have no id {stranger!r}")
+    if strangers and set(ids) - rows.keys():
+        _warn(f"{path}: the scores have no id {listing(sorted(strangers))}, and some of their ids have no gold")
     try:
         known = known_from_columns(model, columns, strict)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    if unused := [column for column in columns if column.partition("[")[0] not in known and column not in known]:
+        for name in model.decisions.keys() - known.keys() if not strict else ():
+            _warn(f"{path} has no column for {name}; it does not use {listing(unused)}")
     return {name: [entries[rows[each]] if each in rows else None for each in ids] for name, entries in known.items()}
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, JointwiseWarning, 3)
 
 
 def _find_tables(model: Model, arguments: Sequence[str]) -> dict[str, Path]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import repeat
+from itertools import product, repeat
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -104,17 +104,21 @@ class Grounder:
                     raise SchemaError(str(error)) from None
 
     def _hierarchy(self, frame: Frame) -> Iterator[Grounded]:
-        level = {name: frame.layouts[name].variables[0] for name, spec in frame.specs.items() if spec.none}
-        constraints: dict[str, Constraint] = {
-            link.name: Among((level[link.upper], level[link.lower]), packed(link.pairs)) for link in self._model.links
+        levels = {name: frame.layouts[name].variables for name, spec in frame.specs.items() if spec.none}
+        # As in any rule, an instance that names a level with a null score is left out.
+        instances: dict[str, list[Constraint]] = {
+            link.name: [Among(pair, packed(link.pairs)) for pair in product(levels[link.upper], levels[link.lower])]
+            for link in self._model.links
         }
-        for name, variable in level.items():
-            # Links exclude a none column that no path needs, but a hierarchy of one level has no links.
-            if len(level) == 1 and frame.sizes[variable] > len(frame.specs[name].codes):
-                constraints[f"{name} has a label"] = Is(variable, frozenset({frame.sizes[variable] - 1}), False)
-        for name, constraint in constraints.items():
+        for name, variables in levels.items():
+            # Links exclude a none column that no path needs, but a level may stand without them.
+            spare = len(frame.specs[name].codes)
+            linked = any(instances[link.name] for link in self._model.links if name in link[:2])
+            if len(frame.layouts[name].labels) > spare and not linked:
+                instances[f"{name} has a label"] = [Is(variable, frozenset({spare}), False) for variable in variables]
+        for name, constraints in instances.items():
             rule = GroundRule(name, f"the hierarchy ({name})")
-            yield rule, self._families(rule, [Instance(0, [constraint], None)], frame.sizes)
+            yield rule, self._families(rule, [Instance(0, [each], None) for each in constraints], frame.sizes)
 
     def _ground_rule(self, grounder: RuleGrounder, frame: Frame) -> Grounded:
         bindings = grounder.bindings(frame)

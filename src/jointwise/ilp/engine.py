@@ -53,11 +53,8 @@ def solve(problem: Problem, program: Callable[[], Program], scores: Floats, own:
         # A search that was cut short may have found nothing better than the own labels, which soft rules allow.
         own_worth = _worth(problem, scores[stopped], own[stopped])
         better = stopped[own_worth > objective[stopped]]
-        codes[better], objective[stopped], status[stopped] = (
-            own[better],
-            np.maximum(objective[stopped], own_worth),
-            FEASIBLE,
-        )
+        codes[better] = own[better]
+        objective[stopped], status[stopped] = np.maximum(objective[stopped], own_worth), FEASIBLE
     status[rows[objective[rows] == -np.inf]] = UNKNOWN  # whatever the solver says, invalid labels never go out
     codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
     return Answers(codes, own, objective, status)

@@ -11,8 +11,8 @@ from ..ground.problem import Shape
 from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
-from .frames import frame_columns, read_frames
-from .known import known_from_columns
+from .frames import first_index, frame_columns, read_frames, require_same_index
+from .known import known_from_columns, named_truths
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
 
 
@@ -55,9 +55,28 @@ def one_an_example(values: Any, what: str, size: int) -> Sequence[Any]:
 def read_known_labels(model: Model, given: Any, what: str, batch: Batch) -> dict[str, Sequence[Any]]:
     """Gold or pins: a mapping by decision, or a data frame with the columns of the output."""
     if hasattr(given, "columns"):
-        given = known_from_columns(model, frame_columns(given, what, batch.ids), strict=what == "pins")
-    known = by_name(given, what, "decision", model.decisions)
-    return {name: one_an_example(labels, f"the {what} of {name}", batch.size) for name, labels in known.items()}
+        if batch.ids is None or "id" not in list(given.columns):
+            require_same_index(given, what, batch.index)
+        return dict(
+            _one_each(known_from_columns(model, frame_columns(given, what, batch.ids), what == "pins"), what, batch)
+        )
+    known = dict(by_name(given, what, "decision", model.decisions))
+    for name, labels in known.items():
+        spec = model.decisions[name]
+        require_same_index(labels, what, batch.index)
+        if spec.multi_label and hasattr(labels, "columns"):
+            columns = frame_columns(labels, what, batch.ids)
+            known[name] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        elif spec.multi_label and spec.labels and name in batch.columns:
+            names = [spec.labels[code] for code in batch.columns[name]]
+            known[name] = named_truths(
+                one_an_example(labels, f"the {what} of {name}", batch.size), len(spec.axes) + 1, names
+            )
+    return dict(_one_each(known, what, batch))
+
+
+def _one_each(known: Mapping[str, Any], what: str, batch: Batch) -> Iterable[tuple[str, Sequence[Any]]]:
+    return ((name, one_an_example(labels, f"the {what} of {name}", batch.size)) for name, labels in known.items())
 
 
 class _ArrayReader:
@@ -67,6 +86,7 @@ class _ArrayReader:
         self._model, self._locate, self._extras = model, locate, extras
         labels = dict(by_name(extras.get("labels"), "labels", "decision", model.decisions))
         frames, self._ids = read_frames(model, scores)
+        self._index = first_index(model, scores) if frames else None
         self._values: dict[str, Floats] = {}
         self._columns: dict[str, Columns] = {}
         self.size = -1
@@ -181,6 +201,7 @@ class _ArrayReader:
             for name, values in self._values.items()
         }
         batch = Batch(self.size, [self._group(rows) for rows in parts], self._locate, grids, self._ids)
+        batch.index = self._index
         batch.shapes = {name: values.shape for name, values in self._values.items()}
         batch.columns = {name: codes for name, (_, codes) in self._columns.items() if codes is not None}
         if (pins := self._extras.get("pins")) is not None:

@@ -20,7 +20,12 @@ _TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "
 
 
 def code_known(
-    problem: Problem, group: Group, known: Mapping[str, Sequence[Any]], locate: Locate, strangers: dict[str, int] | None
+    problem: Problem,
+    group: Group,
+    known: Mapping[str, Sequence[Any]],
+    locate: Locate,
+    strangers: dict[str, int] | None,
+    grids: Mapping[str, tuple[int, ...]] | None = None,
 ) -> Ints:
     """Codes as [example, variable]. A label that an example lacks is an error, unless `strangers` is there to number
     such labels; the code of the n-th is -2 - n.
@@ -33,11 +38,29 @@ def code_known(
             if name in group.labels:
                 lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
             try:
+                _check_lengths(name, entries[row], layout.grid if grids is None else grids[name])
                 cells = _cells(name, layout, entries[row], lookup, strangers)
             except InputError as error:
-                raise InputError(f"{locate('', row)}: {'pins' if strangers is None else 'gold'}: {error}") from None
+                raise InputError(
+                    f"the {'pins' if strangers is None else 'gold'} for {locate('', row)}: {error}"
+                ) from None
             codes[member, layout.cells] = cells if layout.present is None else np.array(cells)[layout.present]
     return codes
+
+
+def named_truths(nested: Any, depth: int, names: Sequence[str]) -> Any:
+    """A multi-label decision's labels, with each innermost list in the order of `names` made a mapping."""
+    if not isinstance(nested, list | tuple | np.ndarray):
+        return nested
+    if depth:
+        return [named_truths(inner, depth - 1, names) for inner in nested]
+    return dict(zip(names, nested, strict=True)) if len(nested) == len(names) else nested
+
+
+def _text(cell: object, lookup: Mapping[str, int]) -> str:
+    """A column of whole numbers with gaps comes from pandas as floats, so 2.0 can be the label 2."""
+    text = str(cell)
+    return text if text in lookup or text.removesuffix(".0") not in lookup else text.removesuffix(".0")
 
 
 def _is_blank(value: object) -> bool:
@@ -56,13 +79,24 @@ def _cells(
     for cell in cells:
         if isinstance(cell, list | tuple | dict):
             raise InputError(f"{name} takes one label here, not {cell!r}")
-        if _is_blank(cell) or str(cell) in lookup:
-            codes.append(UNLABELLED if _is_blank(cell) else lookup[str(cell)])
+        if _is_blank(cell):
+            codes.append(UNLABELLED)
+        elif (text := _text(cell, lookup)) in lookup:
+            codes.append(lookup[text])
         elif strangers is None:
             raise InputError(unknown(f"{name} label", cell, lookup))
         else:
             codes.append(-2 - strangers.setdefault(str(cell), len(strangers)))
     return codes
+
+
+def _check_lengths(name: str, entry: Any, grid: tuple[int, ...]) -> None:
+    """More labels than the scores have cells, padding included, means that the two do not line up."""
+    if grid and isinstance(entry, list | tuple | np.ndarray):
+        if not all(map(_is_blank, entry[grid[0] :])):
+            raise InputError(f"{name} has {len(entry)} labels along an axis where its scores have {grid[0]}")
+        for inner in entry if grid[1:] else ():
+            _check_lengths(name, inner, grid[1:])
 
 
 def _padded(name: str, cell: Any, size: int) -> list[Any]:

@@ -16,6 +16,7 @@ from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .arrays import by_name
 from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
+from .known import named_truths
 from .labels import LabelKeys, OwnLabels, label_names, match_columns
 from .validation import cell_name
 
@@ -51,7 +52,11 @@ def read_records(model: Model, keys: LabelKeys, records: Sequence[Any], locate: 
             for name in model.decisions.keys() & labels.keys() if isinstance(labels, Mapping) else ():
                 if name not in extras[key]:
                     extras[key][name] = [None] * len(records)
-                extras[key][name][row] = labels[name]
+                spec, order = model.decisions[name], (record.get("labels") or {}).get(name)
+                by_order = spec.multi_label and order is not None
+                extras[key][name][row] = (
+                    named_truths(labels[name], len(spec.axes), label_names(order, name)) if by_order else labels[name]
+                )
     return Batch(
         len(records),
         [_stack(members) for members in groups.values()],
