@@ -27,6 +27,9 @@ class Flagged(NamedTuple):
     imprecise: Ints = np.zeros(0, int)
 
 
+_NONE_FLAGGED = Flagged()
+
+
 def examples_a_call(plan: Plan) -> int:
     examples = min(_WORK_A_CALL // (plan.work + 1), _SCORES_A_CALL // (len(plan.columns) + 1), 1 << 15)
     return max(examples // _TILE, 1) * _TILE
@@ -106,8 +109,8 @@ def _run(
         flags,
         *arguments,
     )
-    if not flags.any():  # which, as a status, is optimal
-        return Flagged()
+    if not np.count_nonzero(flags):  # which, as a status, is optimal
+        return _NONE_FLAGGED
     flagged, excluded = Flagged((flags & ODD).nonzero()[0], (flags & IMPRECISE).nonzero()[0]), (flags & EXCLUDED) > 0
     codes[excluded], objective[excluded], flags[:] = -1, np.nan, np.where(excluded, INFEASIBLE, OPTIMAL)
     return flagged
