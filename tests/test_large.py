@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 
 import jointwise as jw
 from jointwise.cli.demo import DEMO
+from jointwise.ilp import program
 
 ENTANGLED = {
     "decisions": {"y": {"labels": list("abcde"), "over": ["node"], "input": "scores"}},
@@ -93,6 +94,20 @@ def test_a_wide_tree_and_a_long_chain_compile():
         best = (best[:, None] + moves).max(axis=0) + step
     result = jw.Decoder(chain).decode({"y": emissions, "move": moves})
     assert (engines_used(result), result.objective[0]) == ({"compiled"}, pytest.approx(best.max()))
+
+
+def test_a_chain_over_a_large_tag_set_compiles():
+    tags = ["O", *(f"{role}-{kind}" for kind in range(150) for role in "BI")]
+    factors = {"move": {"for": "t in step", "between": "y[t], y[t + 1]"}}
+    schema = schema_of({"y": {"labels": tags, "over": ["step"], "input": "scores"}}, "bio(y)", factors=factors)
+    result = jw.Decoder(schema).decode({"y": noise(1, 200, len(tags)), "move": noise(len(tags), len(tags))})
+    assert (engines_used(result), result.status[0]) == ({"compiled"}, "optimal")
+
+
+def test_too_large_to_solve_names_the_rule(monkeypatch):
+    monkeypatch.setattr(program, "MOST_NONZEROS_A_SOLVE", 1000)
+    with pytest.raises(jw.TooLargeError, match="rule 'rivals' takes the integer program past 1,000"):
+        jw.Decoder(jw.Schema.from_dict(ENTANGLED)).decode({"y": noise(1, 60, 5)})
 
 
 def test_marginals_that_do_not_compile_are_refused():

@@ -5,12 +5,13 @@ import math
 from enum import Enum, auto
 from typing import NamedTuple
 
-from .network import NO_BLOCK, Network, Table
+from .network import MOST_STORED, NO_BLOCK, Network, Table
 from .relations import OverBudget, Recipe
 
 _HUB = 24  # fill-in is not worked out for a variable with more neighbours than this
 _HOPELESS = 50  # a join is not tried if its estimate is this many times the budget
-_LARGEST_JOIN = 8_000_000
+_LARGEST_JOIN = 8_000_000  # below 2**24, since kernels keep row numbers in float32
+MOST_SLOTS = 4_000_000
 
 
 class Step(NamedTuple):
@@ -43,6 +44,8 @@ class Elimination:
         self.filled = False  # whether any choice cost fill-in, so that another order could do better
         self._network = network
         self._budget = budget
+        self._stored = 0
+        self._recipes: set[int] = set()
         self._tables: list[Table] = []
         self._touching: list[set[int]] = [set() for _ in network.sizes]
         self._neighbours: list[set[int]] = [set() for _ in network.sizes]
@@ -126,7 +129,7 @@ class Elimination:
         for each in kept:
             self._neighbours[each].difference_update(gone)
         try:
-            if _HOPELESS * self._budget < cost[1] < math.inf:
+            if _HOPELESS * min(self._budget, _LARGEST_JOIN) < cost[1] < math.inf:
                 raise OverBudget
             self._reduce(bucket, kept)
         except OverBudget as error:
@@ -143,7 +146,10 @@ class Elimination:
         )
         recipe = self._network.relations.eliminate(inputs, tuple([columns[each] for each in kept]), most_rows)
         self.work += recipe.indexes.size or len(recipe.indexes)
-        if self.work > self._budget:
+        if id(recipe) not in self._recipes:
+            self._recipes.add(id(recipe))
+            self._stored += recipe.indexes.size
+        if self.work > self._budget or self._stored > MOST_STORED or self.slots > MOST_SLOTS:
             raise OverBudget
         self.feasible &= len(recipe.indexes) > 0
         base, block = self.slots, NO_BLOCK

@@ -13,6 +13,8 @@ from .lowering import Lowering, all_rows, is_narrow, is_table
 from .relations import OverBudget, Relation, Relations
 
 NO_BLOCK = -1
+MOST_STORED = 12_000_000  # cells of distinct tables or recipes; those that repeat are stored once
+_MOST_TABLES = 2_000_000
 
 
 class Table(NamedTuple):
@@ -33,6 +35,7 @@ class Network:
         self.constants: list[float] = []  # the slots after those
         self.charged: list[int] = []  # the family that each constant comes from
         self.rows = 0
+        self._stored = 0
         self._any_width = any_width
         self._budget = budget
         self._lowered: dict[Hashable, Lowering] = {}
@@ -45,6 +48,7 @@ class Network:
         self.tables += [Table(unary[size], (at,), starts[at], at) for at, size in enumerate(self.sizes)]
         self.rows += sum(self.sizes)
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+            self._stored += math.prod(factor.sizes) * bool(len(blocks))
             self._spend(len(blocks) * math.prod(factor.sizes), factor.origin)
             relations: dict[tuple[int, ...], Relation] = {}
             for variables, block in zip(factor.variables.tolist(), blocks.tolist(), strict=True):
@@ -92,13 +96,16 @@ class Network:
         self, key: Hashable, sizes: Sequence[int], origin: str, how: Callable[..., None], what: object
     ) -> Lowering:
         if key not in self._lowered:
-            lowering = Lowering(self.relations, sizes, self._any_width, self._budget - self.rows)
+            lowering = Lowering(
+                self.relations, sizes, self._any_width, min(self._budget - self.rows, MOST_STORED - self._stored)
+            )
             try:
                 how(lowering, what)
             except OverBudget as error:
                 error.origin = origin
                 raise
             self._lowered[key] = lowering
+            self._stored += sum(len(piece.relation.rows) for piece in lowering.pieces)
         return self._lowered[key]
 
     def _place(self, lowering: Lowering, variables: list[int], origin: str, base: int = 0) -> None:
@@ -111,7 +118,7 @@ class Network:
 
     def _spend(self, rows: int, origin: str) -> None:
         self.rows += rows
-        if self.rows > self._budget:
+        if self.rows > self._budget or self._stored > MOST_STORED or len(self.tables) > _MOST_TABLES:
             error = OverBudget()
             error.origin = origin
             raise error

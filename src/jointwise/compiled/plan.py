@@ -12,8 +12,8 @@ from .lowering import is_narrow
 from .network import Network
 from .relations import OverBudget, Relations
 
-MOST_WORK = 12_000_000  # below 2**24, since kernels keep row numbers in float32
-MOST_SLOTS = 4_000_000
+MOST_HEADROOM = 12_000_000
+_MOST_WORK = 2_000_000_000
 _MOST_REMEMBERED = 30_000_000
 
 # The columns of Plan.steps.
@@ -64,8 +64,10 @@ class Compiler:
     def _compile(self, problem: Problem, headroom: int, any_width: bool) -> Plan:
         scopes = [family.variables for family in problem.families] + [factor.variables for factor in problem.factors]
         cells = int(problem.sizes.sum()) + sum(int(problem.sizes[variables].sum()) for variables in scopes)
-        network = Network(problem, self._relations, any_width, min(MOST_WORK, headroom + 64 * cells))
-        budget = min(MOST_WORK, headroom + 12 * network.rows)
+        # A factor's tuples are work for either engine, and far less of it for this one.
+        tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors)
+        network = Network(problem, self._relations, any_width, min(_MOST_WORK, headroom + 64 * cells + 3 * tuples))
+        budget = min(_MOST_WORK, headroom + 12 * network.rows)
         best: Elimination | None = None
         failure: OverBudget | None = None
         for order in Order:
@@ -75,7 +77,7 @@ class Compiler:
                 best = Elimination(network, order, best.work - 1 if best else budget)
             except OverBudget as error:
                 failure = failure or error.with_traceback(None)
-        if best is None or best.slots > MOST_SLOTS:
+        if best is None:
             raise failure or OverBudget()
         return _flatten(network, best)
 

@@ -11,6 +11,7 @@ _FEW = 5  # tables of this many variables may be sparse enough to compile, whate
 
 def looks_wider_than(problem: Problem, rows: int) -> bool:
     """Whether eliminating by least degree meets a clique of many variables with more than `rows` terms to sum."""
+    rows += 12 * sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors)
     scopes = {
         variables.tobytes(): variables
         for variables in [each.variables for each in problem.families] + [each.variables for each in problem.factors]

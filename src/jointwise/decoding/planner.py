@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
-from ..compiled.plan import MOST_WORK, Compiler, Plan
+from ..compiled.plan import MOST_HEADROOM, Compiler, Plan
 from ..compiled.relations import OverBudget
 from ..compiled.width import looks_wider_than
 from ..errors import TooLargeError
@@ -101,7 +101,7 @@ class Planner:
         return chosen if chosen.plan else self._compiled(chosen.problem, "exact probabilities need a compiled plan")
 
     def _compiled(self, problem: Problem, advice: str) -> Prepared:
-        if isinstance(plan := self._plan(problem, MOST_WORK), str):
+        if isinstance(plan := self._plan(problem, MOST_HEADROOM), str):
             raise TooLargeError(f"{plan} too large to compile; {advice}")
         return Prepared(problem, plan, "it was asked for")
 

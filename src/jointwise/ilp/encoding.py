@@ -37,7 +37,7 @@ class Connection(NamedTuple):
 
 
 class Encoding(NamedTuple):
-    """Rows over the columns of the template's variables, and then over helper columns."""
+    """Rows over some columns of the template's variables, and then over helper columns."""
 
     lengths: Ints
     columns: Ints
@@ -226,21 +226,28 @@ class _Encoder:
     def finish(self) -> Encoding:
         linears, lower, upper, flow = zip(*self._rows, strict=True) if self._rows else ((), (), (), ())
         helpers = np.array(self._helpers, float).reshape(-1, 4).T
-        owners = np.repeat(np.arange(len(self._sizes)), np.diff(self._first))
+        # Of the variables' columns, only those in use are kept: a count over many labels reads one of each.
+        first, columns = np.array(self._first), np.fromiter(chain.from_iterable(linears), int)
+        used = np.union1d(columns, first[-1] + np.arange(len(self._helpers)))
+        own = used[used < first[-1]]
+        owners = np.searchsorted(first, own, "right") - 1
         return Encoding(
             np.array([len(linear) for linear in linears], int),
-            np.fromiter(chain.from_iterable(linears), int),
+            np.searchsorted(used, columns),
             np.fromiter(chain.from_iterable(linear.values() for linear in linears), float),
             np.array(lower, float),
             np.array(upper, float),
             np.array(flow, bool),
             owners,
-            np.arange(len(owners)) - np.array(self._first)[owners],
+            own - first[owners],
             helpers[0],
             helpers[1] > 0,
             helpers[2] > 0,
             helpers[3] > 0,
-            self._connections,
+            [
+                each._replace(arcs=np.searchsorted(used, each.arcs), switch=int(np.searchsorted(used, each.switch)))
+                for each in self._connections
+            ],
         )
 
 

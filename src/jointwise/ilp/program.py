@@ -10,6 +10,7 @@ from ..ground.problem import Problem
 from .encoding import Connection, Encoding, encode_factor, encode_hard, encode_soft
 
 MOST_NONZEROS = 20_000_000
+MOST_NONZEROS_A_SOLVE = 4_000_000  # HiGHS takes some hundreds of bytes for each
 NO_SCORE = -1
 
 
@@ -54,6 +55,7 @@ class Program:
         self._entries: list[tuple[Ints, Floats]] = []
         self._touches: list[tuple[Ints, Ints]] = [(np.zeros(0, int), np.zeros(0, int))]
         self._connections: list[tuple[int, Connection]] = []
+        self._origins: list[tuple[str, slice]] = []
         self._add_variables()
         for rule, template, variables, _, penalties in problem.families:
             encoding = encode_hard(template) if penalties is None else encode_soft(template)
@@ -99,6 +101,7 @@ class Program:
         if self._nonzeros > MOST_NONZEROS:
             raise TooLargeError(f"{origin} takes the integer program past {MOST_NONZEROS:,} coefficients")
         units = np.arange(self.units, self.units + members)
+        self._origins.append((origin, slice(self.units, self.units + members)))
 
         def each(values: Array) -> Array:
             return values[None].repeat(members, axis=0).ravel()
@@ -157,6 +160,12 @@ class Program:
         rows = np.flatnonzero(units[self.rows.unit] & (flow | ~self.rows.flow))
         numbers = np.cumsum(kept, dtype=np.int32) - 1
         lengths = self.rows.lengths[rows]
+        if lengths.sum() > MOST_NONZEROS_A_SOLVE:
+            by_unit = np.bincount(self.rows.unit[rows], lengths, self.units)
+            origin, _ = max(self._origins, key=lambda each: by_unit[each[1]].sum(), default=("the example", None))
+            raise TooLargeError(
+                f"{origin} takes the integer program past {MOST_NONZEROS_A_SOLVE:,} coefficients in use"
+            )
         entries = ranges(self._row_starts[rows], lengths)
         return Part(
             np.flatnonzero(kept),
