@@ -100,6 +100,8 @@ def test_a_none_column_that_no_path_needs_is_never_chosen(engine):
         (TREE_YAML + "rules:\n- then: !x or y", "line 6: YAML takes '!x' for a tag"),
         (TREE_YAML + "rules:\n- then: 'oak' == leaf", "line 6.*needs quotes around it"),
         (TREE_YAML + "rules:\n- name: n\n  if: top == 'plant'\n  then: laef == 'oak'", "line 8: rule 'n'.*mean 'leaf'"),
+        (TREE_YAML + "rules:\n- then: top == 'plant'\n  if:", "line 7: rule 1: `if` is empty"),
+        (TREE_YAML.replace("  tree", "\ttree"), "line 4.*not tabs"),
         ("[" * 500, "nested more than"),
         ("version: 1 # é".encode("cp1252"), "not UTF-8"),
     ],

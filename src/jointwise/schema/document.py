@@ -66,14 +66,22 @@ def read_document(path: Path) -> object:
         documents = [_value(next(events), events, 0) for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
-        hint = " (a rule that starts with a quote or bracket, or holds ': ', needs quotes around it)"
-        raise Located(f"malformed file: {error.problem}{hint if 'block' in str(error) else ''}", line) from None
+        raise Located(f"malformed file: {error.problem}{_hint(text, line, error)}", line) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise SchemaError(f"malformed file: {str(error).splitlines()[0]}") from None
     documents = [document for document in documents if document != ""]
     if len(documents) != 1:
         raise SchemaError(f"expected one schema, found {len(documents)}")
     return documents[0]
+
+
+def _hint(text: str, line: int, error: Exception) -> str:
+    nearby = "".join(text.split("\n")[max(line - 2, 0) : line])
+    if "\t" in nearby or "\xa0" in nearby:
+        return " (YAML takes only plain spaces here, not tabs or no-break spaces)"
+    if "block" in str(error) or "mapping values" in str(error):
+        return " (check the indent; text that starts with a quote or bracket, or holds ': ', needs quotes around it)"
+    return ""
 
 
 def _value(event: Any, events: Iterator[Any], depth: int) -> object:

@@ -66,6 +66,10 @@ def as_part(kind: type[Part], value: object) -> Part:
         return value
     fields = {field.name.rstrip("_"): field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
     entries = known_keys(value, "it", fields)
+    for key, entry in mapping(value, "it").items():
+        # An `if` or a `penalty` that was never filled in must not quietly change what the rule means.
+        if isinstance(entry, str) and not entry:
+            raise Located(f"`{key}` is empty", line_of(key))
     for key, field in fields.items():
         if field.default is dataclasses.MISSING and key not in entries:
             raise SchemaError(f"the key {key!r} is missing")
