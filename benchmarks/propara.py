@@ -10,7 +10,7 @@ from peers import gurobi_model, solve_kept
 
 import jointwise as jw
 
-ACTIONS = CREATE, EXIST, MOVE, DESTROY, PRIOR, POST = range(6)
+CREATE, EXIST, MOVE, DESTROY, PRIOR, POST = range(6)
 ROWS, GUROBI_ROWS, STEPS, PLACES = 50_000, 200, 8, 30
 
 

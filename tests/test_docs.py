@@ -25,7 +25,7 @@ def test_example(path, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_page(page, cli, capsys, tmp_path, monkeypatch):
-    """Runs a page's blocks in order, beside a copy of the demo: Python, whole schemas, and `$ jointwise` sessions."""
+    """Runs a page's blocks in order, beside a copy of the demo: Python, whole schemas, and `$ jointwise` commands."""
     monkeypatch.chdir(tmp_path)
     cli("demo", "--copy", "demo")
     text, names = page.read_text(encoding="utf-8"), {}

@@ -214,6 +214,13 @@ def test_a_rule_that_needs_a_longer_example_is_no_contradiction(cli, tmp_path):
     assert cli("check", schema, "--size", "step=7")[0] == 3
 
 
+def test_made_up_labels_cause_no_false_contradiction(cli, tmp_path):
+    text = "version: 1\ndecisions: {a: {labels: per-example}, b: {labels: per-example}, home: {labels: [sea]}}\n"
+    write(tmp_path, schema_yaml=text + "tables: {t: {x: [cave]}}\nrules: [a == home, a == b, a in t.x or b in t.x]")
+    status, output, _ = cli("check", tmp_path / "schema.yaml", "--json")
+    assert (status, json.loads(output)["unchecked"]) == (0, ["a in t.x or b in t.x"])
+
+
 def test_gold_that_breaks_propara_s_rule(cli, shared):
     output = cli("check", shared / "schemas/propara.yaml", shared / "data/propara/scores/test.jsonl", "--json")[1]
     rules = {rule["rule"]: rule for rule in json.loads(output)["rules"]}

@@ -90,7 +90,7 @@ def _warnings(found: Mapping[str, Any], links: set[str]) -> Iterator[str]:
     if not found["minimal"]:
         yield "the time limit stopped the search, so the conflict may name more rules than it needs"
     if found["unchecked"]:
-        yield f"{listing(found['unchecked'])} read facts of an example, so they are only checked with scores"
+        yield f"{listing(found['unchecked'])} depend on an example's facts or labels: only checked with scores"
 
     def share(count: int) -> str:
         return f"{count:,} of {found['examples_with_gold']:,} examples ({count / found['examples_with_gold']:.1%})"

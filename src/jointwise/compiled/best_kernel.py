@@ -5,7 +5,6 @@ import numpy as np
 from ..arrays import Array
 from .jit import kernel, part
 from .lanes import (
-    SLOT_BYTES,
     add,
     element,
     lanes_of,
@@ -18,6 +17,7 @@ from .lanes import (
 from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
 from .sources import (
     ADDRESS,
+    SLOT_BYTES,
     STRIDE,
 )
 from .tiles import read_tile, report_tile, row_sum

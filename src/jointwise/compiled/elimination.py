@@ -28,9 +28,8 @@ class Order(Enum):
     # the counters first and tie every step together.
     FRONT = auto()
     MIN_FILL = auto()  # weighted by the numbers of labels; it suits grids and trees of cliques
-    WAVES = (
-        auto()
-    )  # breadth first from a far end; looser than FRONT, but it cannot run ahead along one of many counters
+    # Breadth first from a far end. It is looser than FRONT, but cannot run ahead along one of many counters.
+    WAVES = auto()
 
 
 class Elimination:

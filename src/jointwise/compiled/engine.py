@@ -8,9 +8,8 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..ground.problem import INFEASIBLE, OPTIMAL, Answers
 from .plan import Plan
-from .sources import EXCLUDED, IMPRECISE, ODD, Source
+from .sources import EXCLUDED, IMPRECISE, ODD, SLOT_BYTES, Source
 
-_SLOT_BYTES = 64
 _TILE = 16
 # An example that gives up more score than this to the rules is flagged, to be decoded again in float64.
 _PRECISE_LOSS, _PRECISE_LOSS_A_DECISION = 1024.0, 32.0
@@ -125,6 +124,6 @@ def _readable(values: Floats, dtype: type[np.floating]) -> Floats:
 
 def _workspace(slots: int, dtype: type[np.floating]) -> Floats:
     """Slots aligned to cache lines."""
-    memory = np.empty((slots + 1) * _SLOT_BYTES, np.uint8)
-    start = -memory.ctypes.data % _SLOT_BYTES
-    return memory[start : start + slots * _SLOT_BYTES].view(dtype)
+    memory = np.empty((slots + 1) * SLOT_BYTES, np.uint8)
+    start = -memory.ctypes.data % SLOT_BYTES
+    return memory[start : start + slots * SLOT_BYTES].view(dtype)

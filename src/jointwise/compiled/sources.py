@@ -11,6 +11,7 @@ LOGITS = 2  # x - ln sum(e^x)
 LINEAR = 3  # x * scale
 ENTROPY = 4  # x * scale / max(H(x), floor)
 
+SLOT_BYTES = 64  # one value for each example of a tile
 PROBABILITY_FLOOR = 1e-12
 ENTROPY_FLOOR = 1e-6
 SUM_TOLERANCE = 0.01  # probabilities that sum further from 1 are flagged, for the caller to judge

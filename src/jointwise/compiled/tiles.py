@@ -7,7 +7,6 @@ import numpy as np
 from ..arrays import Array
 from .jit import part
 from .lanes import (
-    SLOT_BYTES,
     add,
     divide,
     element,
@@ -42,6 +41,7 @@ from .sources import (
     ODD,
     PROBABILITY_FLOOR,
     REPEATS,
+    SLOT_BYTES,
     STRIDE,
     SUM_TOLERANCE,
     TILTED,

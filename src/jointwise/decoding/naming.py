@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array, Floats, Ints
 from ..ground.check import breaches
-from ..ground.problem import INFEASIBLE, Family, Layout, Problem, Shape
+from ..ground.problem import INFEASIBLE, Family, Layout, Problem, Shape, cell_name
 from ..inputs.batch import Batch
 from ..language.vocabulary import DecisionSpec
 from .runtime import Decoded
@@ -94,10 +94,6 @@ def _by_label(truths: list[Any], names: tuple[str, ...], depth: int) -> object:
         return [_by_label(inner, names, depth - 1) for inner in truths]
     scored = {name: truth for name, truth in zip(names, truths, strict=True) if truth is not None}
     return scored if scored or not names else None
-
-
-def cell_name(decision: str, index: Sequence[object]) -> str:
-    return f"{decision}[{','.join(map(str, index))}]" if index else decision
 
 
 def variable_names(

@@ -19,7 +19,9 @@ from ..ground.problem import INFEASIBLE, Problem, Shape
 from ..ilp.engine import Session
 from ..inputs.batch import Batch
 from ..inputs.known import UNLABELLED
+from ..inputs.labels import LabelKeys
 from ..language.tree import Constant
+from ..language.vocabulary import Usage
 from ..schema.model import Model
 from ..weighting import LOG
 from .blame import Subsets
@@ -38,12 +40,12 @@ def check(runtime: Runtime, batch: Batch | None, sizes: Mapping[str, int]) -> di
         shapes = [group.shape for group in sorted(batch.groups, key=lambda group: -len(group.rows))[: len(TRIAL_SIZES)]]
         against_data = _against_data(Truth(runtime, batch))
     else:
-        unchecked = [rule.name for rule in model.rules if rule.usage.facts]
+        unchecked = [rule.name for rule in model.rules if _needs_data(model, rule.usage)]
         factors = {name: factor for name, factor in model.factors.items() if not factor.usage.facts}
         rules = tuple(
             replace(rule, missing="skip") if rule.missing == "error" else rule
             for rule in model.rules
-            if not rule.usage.facts
+            if not _needs_data(model, rule.usage)
         )
         runtime = Runtime(replace(model, rules=rules, factors=factors), LOG, runtime.options)
         shapes, against_data = list(dict.fromkeys(_trial_shapes(runtime.model, sizes))), {}
@@ -51,18 +53,24 @@ def check(runtime: Runtime, batch: Batch | None, sizes: Mapping[str, int]) -> di
     return {"version": 1, **alone, "unchecked": unchecked, **against_data}
 
 
+def _needs_data(model: Model, usage: Usage) -> bool:
+    """Whether a made-up example could lack what the rule needs: a fact, or per-example labels that it computes."""
+    own_labels = any(model.decisions[name].labels is None for name in usage.decisions)
+    return bool(usage.facts) or (usage.computes_labels and own_labels)
+
+
 def _trial_shapes(model: Model, sizes: Mapping[str, int]) -> Iterator[Shape]:
     for axis in sizes.keys() - set(model.axes.names):
         raise InputError(unknown("axis", axis, model.axes.names))
-    named = Grounder(model).named_labels()
+    one_of, yes_no = sorted(LabelKeys(model).named), Grounder(model).named_labels()
     for size in TRIAL_SIZES:
         trial = model.axes.fit((axis, size, "") for axis in model.axes.free)
         axes = model.axes.fit([(axis, given, "--size") for axis, given in sizes.items()], trial)
-        others = [str(number) for number in range(max([2, *axes.values()]) + 1)]  # rules may compute such labels
+        others = [f"other {number}" for number in range(max([2, *axes.values()]) + 1)]
         labels = tuple(
             None
             if spec.labels
-            else tuple(dict.fromkeys(named[name] + others * (not spec.multi_label or not named[name])))
+            else tuple(dict.fromkeys(yes_no[name] or others if spec.multi_label else one_of + others))
             for name, spec in model.decisions.items()
         )
         yield Shape(tuple(axes.values()), labels, (None,) * len(labels), (True,) * len(model.factors))
@@ -125,7 +133,7 @@ def _impossible_labels(model: Model, problem: Problem, reach: Reach) -> dict[str
         labels = layout.cell_labels() if layout.multi_label else np.arange(len(layout.labels))
         taken = cells[:, 1] if layout.multi_label else cells.any(axis=0)
         never = [layout.labels[code] for code in np.setdiff1d(labels, labels[taken])] if len(cells) else []
-        literals = {label for rule in model.rules for label in rule.usage.literals}
+        literals = {label for rule in model.rules if name in rule.usage.decisions for label in rule.usage.literals}
         if own := [
             label
             for label in never

@@ -11,10 +11,11 @@ import numpy as np
 from ..api.result import Result
 from ..arrays import Array
 from ..decoding.alternatives import Ranking
-from ..decoding.naming import cell_codes, cell_labels, cell_marginals, cell_name, nested_labels, variable_names
+from ..decoding.naming import cell_codes, cell_labels, cell_marginals, nested_labels, variable_names
 from ..decoding.runtime import Decoded, Runtime
 from ..errors import InputError
 from ..ground.check import broken_instances
+from ..ground.problem import cell_name
 from ..inputs.batch import Batch
 
 ADDITIONS = ("changed", "broken", "margin", "probability", "marginals")

@@ -29,6 +29,11 @@ class Shape(NamedTuple):
     given: str = ""  # the facts that rules read, as JSON
 
 
+def cell_name(decision: str, index: Sequence[object]) -> str:
+    """As in the columns of the output: `level1`, `relation[0,2]`, `topic[sport]`."""
+    return f"{decision}[{','.join(map(str, index))}]" if index else decision
+
+
 class Layout(NamedTuple):
     """Where one decision's cells are among the variables."""
 

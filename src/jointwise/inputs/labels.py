@@ -70,8 +70,8 @@ class LabelKeys:
         usages = [part.usage for part in model.parts]
         compared = {name for usage in usages if usage.compares_decisions for name in usage.decisions}
         self._compared = compared
-        self._named = {label for usage in usages for label in usage.literals}
-        self._named |= {label for name in compared for label in model.decisions[name].codes}
+        self.named = {label for usage in usages for label in usage.literals}
+        self.named |= {label for name in compared for label in model.decisions[name].codes}
         # Any label of these may matter to a rule.
         self._verbatim = {name for name, spec in model.decisions.items() if spec.multi_label}
         for usage in usages:
@@ -91,7 +91,7 @@ class LabelKeys:
             if decision in self._verbatim:
                 keys[decision] = names, own
                 continue
-            named = sorted(self._named.intersection(names))
+            named = sorted(self.named.intersection(names))
             if decision not in self._in_factors and list(names[: len(named)]) != named:
                 columns = (*map(names.index, named), *(at for at, name in enumerate(names) if name not in named))
                 own = OwnLabels(tuple([names[at] for at in columns]), columns)

@@ -18,7 +18,7 @@ from .arrays import by_name
 from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
 from .known import named_truths
 from .labels import LabelKeys, OwnLabels, label_names, match_columns
-from .validation import cell_name
+from .validation import cell_at
 
 
 class _Example(NamedTuple):
@@ -172,7 +172,7 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: obj
             in_order = names and type(cell) is dict and tuple(cell) == names
             rows.append(gap if cell is None else [*cell.values()] if in_order else _in_order(spec, cell, names))
         except InputError as error:
-            raise InputError(f"{cell_name(spec.name, grid, at)}: {error}" if grid else str(error)) from None
+            raise InputError(f"{cell_at(spec.name, grid, at)}: {error}" if grid else str(error)) from None
     present = np.array([cell is not None for cell in cells], bool)
     values = _numbers(rows)
     if values is not None and values.shape == (len(cells), len(names)):
@@ -181,7 +181,7 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: obj
     for at, row in enumerate(rows):
         for name, value in zip(names, row, strict=True):
             if (value is not None or not spec.multi_label) and _numbers([[value]]) is None:
-                raise InputError(f"{cell_name(spec.name, grid, at)}, label {name!r}: {value!r} is not a number")
+                raise InputError(f"{cell_at(spec.name, grid, at)}, label {name!r}: {value!r} is not a number")
     shape = len(cells), len(names)
     if spec.multi_label:
         present = np.array([[value is not None for value in row] for row in rows], bool).reshape(shape)

@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Bools, Floats, Ints
 from ..compiled.sources import SUM_TOLERANCE
 from ..errors import InputError
-from ..ground.problem import Layout, Problem
+from ..ground.problem import Layout, Problem, cell_name
 from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .batch import Group, Locate
@@ -17,8 +17,8 @@ _DECIMALS = (2, 3, 4, 5, 6)
 _LOGITS_HINT = "; if these are logits or additive scores, say so with `input: logits` or `input: scores`"
 
 
-def cell_name(decision: str, grid: Sequence[int], flat: int) -> str:
-    return decision + (str([int(index) for index in np.unravel_index(flat, grid)]) if len(grid) else "")
+def cell_at(decision: str, grid: Sequence[int], flat: int) -> str:
+    return cell_name(decision, np.unravel_index(flat, grid))
 
 
 def validate(model: Model, problem: Problem, group: Group, rows: Ints | slice, locate: Locate) -> None:
@@ -85,4 +85,4 @@ def _describe(spec: DecisionSpec, layout: Layout, group: Group, member: int, cel
         (flat, column), grid = divmod(flat, grid[-1]), grid[:-1]
     elif column is not None and (codes := group.blocks[spec.name].codes) is not None:
         column = int(codes[column])
-    return cell_name(spec.name, grid, flat) + ("" if column is None else f", label {labels[column]!r}")
+    return cell_at(spec.name, grid, flat) + ("" if column is None else f", label {labels[column]!r}")
