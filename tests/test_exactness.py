@@ -130,7 +130,7 @@ def test_the_integer_program_admits_exactly_the_valid_answers(kind, rng):
         )
 
     def solve_each():
-        solver = ilp.Session(None, threading.Event()).solver
+        solver = ilp.Session(None, lambda: False).solver
         for answer, _ in sample:
             losses = np.full(problem.starts[-1], np.inf)
             losses[problem.starts[:-1] + code(answer)] = 0

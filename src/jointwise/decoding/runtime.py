@@ -100,7 +100,7 @@ class Runtime:
         return Runtime(self.model, weighting, options or self.options, self.planner if same_problems else None)
 
     def read(self, scores: object, extras: Extras) -> Batch:
-        for name in extras.keys() - Extras.__annotations__.keys():
+        for name in extras.keys() - Extras.__optional_keys__:
             raise TypeError(unknown("keyword argument", name, Extras.__annotations__))
         if isinstance(scores, Mapping):
             return read_arrays(self.model, self.keys, scores, extras)

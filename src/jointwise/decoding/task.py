@@ -82,7 +82,7 @@ class Task:
         """Judge the kernel's odd examples, and return those to do again from `scores`: pinned, or needing float64."""
         if len(flagged.odd):
             self.validate(flagged.odd + rows.start)
-        again: Ints = flagged.imprecise + rows.start
+        again: Ints = flagged.imprecise + rows.start if len(flagged.imprecise) else flagged.imprecise
         if self.pins is None:
             return again
         return np.union1d(again, np.flatnonzero((self.pins[rows] >= 0).any(axis=1)) + rows.start)

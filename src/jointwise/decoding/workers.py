@@ -1,7 +1,6 @@
 """Run jobs on threads, a bounded number at a time, so that errors come in order and Ctrl-C is prompt."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,13 +16,17 @@ class Workers:
     """No thread outlives the block, so the process can be forked or pickled between calls."""
 
     def __init__(self, threads: int) -> None:
-        self.cancelled = threading.Event()
+        self._stopping = False
         self._threads = threads
         self._pool: ThreadPoolExecutor | None = None
         self._running: deque[Future[None]] = deque()
 
     def __enter__(self) -> Self:
         return self
+
+    def cancelled(self) -> bool:
+        """Whether running jobs should give up."""
+        return self._stopping
 
     def submit(self, job: Callable[[], None]) -> None:
         self._pool = self._pool or ThreadPoolExecutor(self._threads, "jointwise")
@@ -44,5 +47,5 @@ class Workers:
             if kind is None:
                 self._wait(0)
         finally:
-            self.cancelled.set()
+            self._stopping = True
             self._pool.shutdown(cancel_futures=True)

@@ -16,7 +16,7 @@ from .search import Search
 class Session:
     """The solvers of one run, one for each thread that asks."""
 
-    def __init__(self, time_limit: float | None, cancelled: threading.Event) -> None:
+    def __init__(self, time_limit: float | None, cancelled: Callable[[], bool]) -> None:
         self.time_limit = time_limit
         self._cancelled = cancelled
         self._local = threading.local()

@@ -1,8 +1,7 @@
 """Solve and write programs with HiGHS: its one home."""
 
-import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,13 +69,13 @@ class Solver:
     calling thread, which would get in the way of a caller who uses HiGHS too.
     """
 
-    def __init__(self, cancelled: threading.Event) -> None:
+    def __init__(self, cancelled: Callable[[], bool]) -> None:
         self._cancelled = cancelled
         self._lp = _new(presolve="off")
         self._watching = False
 
     def _interrupt(self, event: Any) -> None:
-        if self._cancelled.is_set():
+        if self._cancelled():
             event.interrupt()
 
     def relax(self, part: Part, objective: Objective, deadline: float) -> Outcome:
@@ -110,7 +109,7 @@ class Solver:
 
     def _run(self, highs: Any, deadline: float, earlier_lp_time: float | None) -> Outcome:
         left = deadline - time.monotonic()
-        if left <= 0 or self._cancelled.is_set():
+        if left <= 0 or self._cancelled():
             return Outcome(UNKNOWN)
         _set(highs, time_limit=left + (earlier_lp_time or 0))  # an LP's limit counts all of the object's runs
         highs.run()

@@ -223,25 +223,38 @@ class _ArrayReader:
         for name, spec in model.decisions.items():
             labels, codes = self._columns.get(name) or (self._own[first][name][0], None)
             sizes[name] = len(labels or spec.labels or ())
-            cells: tuple[Any, ...] = tuple([slice(axes[axis]) for axis in spec.axes])
-            values = self._values[name][(picked, *cells, slice(sizes[name]))]
-            mask = self._missing[name][(first, *cells)] if name in self._missing else None
-            if name not in self._columns:
+            if spec.labels is None:
                 own_labels[name] = [self._own[row][name][1] for row in rows.tolist()]
-                values = _in_code_order(values, own_labels[name])
-            if spec.multi_label:
-                order = slice(sizes[name]) if codes is None else np.argsort(codes)
-                values, mask = values[..., order, None], None if mask is None else mask[..., order]
-            values = values.reshape(len(rows), -1, values.shape[-1])
-            there = None if mask is None or not mask.any() else ~np.ravel(mask)
-            blocks[name] = Block(values if there is None else values[:, there], None if spec.multi_label else codes)
+            if spec.labels and not (spec.axes or spec.multi_label or self._missing):  # one cell, as it was given
+                blocks[name], there = Block(self._values[name][picked, None], codes), None
+            else:
+                cells = tuple([slice(axes[axis]) for axis in spec.axes])
+                blocks[name], there = self._cells(
+                    spec, (picked, *cells, slice(sizes[name])), first, own_labels.get(name, [])
+                )
             shape_labels.append(labels)
-            present.append(None if there is None else there.tobytes())
+            present.append(there)
         factors = {name: self._factor(name, picked, sizes) for name in model.factors}
         shared = tuple([self._factors[name].ndim == len(spec.cells) for name, spec in model.factors.items()])
         given = self._given[first] if self._given else ""
         shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), shared, given)
         return Group(shape, rows, blocks, factors, own_labels)
+
+    def _cells(
+        self, spec: DecisionSpec, index: tuple[Any, ...], first: int, own: list[OwnLabels]
+    ) -> tuple[Block, bytes | None]:
+        """The indexed scores without the missing cells, and the flags of those that are there."""
+        values = _in_code_order(self._values[spec.name][index], own)
+        mask = self._missing[spec.name][(first, *index[1:-1])] if spec.name in self._missing else None
+        codes = self._columns[spec.name].codes if spec.labels else None
+        if spec.multi_label:
+            order = index[-1] if codes is None else np.argsort(codes)
+            values, mask, codes = values[..., order, None], None if mask is None else mask[..., order], None
+        values = values.reshape(len(values), -1, values.shape[-1])
+        if mask is None or not mask.any():
+            return Block(values, codes), None
+        there = ~np.ravel(mask)
+        return Block(values[:, there], codes), there.tobytes()
 
     def _factor(self, name: str, picked: Ints | slice, sizes: Mapping[str, int]) -> Floats:
         tables, cells = self._factors[name], self._model.factors[name].cells
