@@ -55,10 +55,10 @@ def decode(
         raise InputError(f"--add: {unknown('addition', name, ADDITIONS)}")
     inputs = Inputs(schema, Options(engine, threads, time_limit), sequential)
     batch = inputs.scores(scores, pins=pins)
-    if output:
+    if output:  # before a fit, which can be slow
         check_destination(output, inputs.files)
     runtime = inputs.weighted(weighting, dev, weights, accuracy, accuracy_exponent)
-    if output:
+    if output:  # and again, now that the dev and weights files are among the inputs
         check_destination(output, inputs.files)
     with progress_bar("Decoding", batch.size) as advance:
         ranking = answer(runtime, batch, wanted, top_k, advance)

@@ -44,11 +44,11 @@ def demo(
     batch, dev = (inputs.scores([str(DEMO / split)], with_gold=True) for split in ("test", "dev"))
     print(textwrap.fill(_INTRODUCTION, 80), end="\n\n", flush=True)
     with progress_bar("Decoding (the first run compiles its kernels)", None):
-        ranking, truth = answer(inputs.runtime, batch, ()), Truth(inputs.runtime, batch)
+        ranking = answer(inputs.runtime, batch, ())
         known = Weighting("accuracy", Truth(inputs.runtime, dev).own_accuracy(), learned=learn(inputs.runtime, dev))
-        comparison = compare(inputs.runtime, batch, known, ["None"])
+        comparison = compare(inputs.runtime, batch, known)
 
-    (part,), (labelled,) = ranking.parts, truth.groups
+    (part,), (labelled,) = ranking.parts, comparison.truth.groups
     layouts, joint = part.layouts.values(), part.answers.codes
 
     def labels(codes: Ints) -> str:

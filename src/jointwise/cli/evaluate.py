@@ -86,7 +86,7 @@ def evaluate(
             known, accuracy=measured, learned=known.learned or inputs.learn(held_out, metric, penalties, none)
         )
     with progress_bar("Evaluating", None):
-        comparison = compare(inputs.runtime, batch, known, none or ["None"])
+        comparison = compare(inputs.runtime, batch, known, none)
         if report:
             with replacing(report) as scratch:
                 text = page(comparison, batch, f"Joint decoding with {schema.name}")

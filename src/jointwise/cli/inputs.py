@@ -41,7 +41,7 @@ class Inputs:
         self, dev: Batch, metric: str = "set_correctness", penalties: bool = False, nones: list[str] | None = None
     ) -> Learned:
         with progress_bar("Fitting", None):
-            return learn(self.runtime, dev, metric, penalties, tuple(nones or ["None"]))
+            return learn(self.runtime, dev, metric, penalties, nones)
 
     def weighted(
         self, name: str | None, dev: list[str] | None, weights: Path | None, accuracy: list[str] | None, exponent: float

@@ -60,7 +60,7 @@ def compare(
     runtime: Runtime,
     batch: Batch,
     known: Weighting,
-    none_labels: Sequence[str],
+    none_labels: Sequence[str] | None = None,
 ) -> Comparison:
     truth = Truth(runtime, batch, none_labels)
     own = [group.own for group in truth.groups]

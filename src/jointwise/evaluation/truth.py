@@ -24,10 +24,10 @@ class GroupTruth(NamedTuple):
 
 
 class Truth:
-    def __init__(self, runtime: Runtime, batch: Batch, none_labels: Sequence[str] = ("None",)) -> None:
+    def __init__(self, runtime: Runtime, batch: Batch, none_labels: Sequence[str] | None = None) -> None:
         self.model, self.size = runtime.model, batch.size
         self.strangers: dict[str, int] = {}
-        self.none_labels = none_labels
+        self.none_labels = none_labels or ("None",)
         self.groups = []
         for task in runtime.tasks(batch, runtime.planner.unplanned):
             task.validate(slice(None))

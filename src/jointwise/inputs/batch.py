@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -41,7 +41,7 @@ class Batch:
     locate: Locate
     grids: dict[str, tuple[int, ...]] | None  # each decision's padded cells; None for records, which have no padding
     ids: list[Any] | None = None  # where the examples have them
-    index: list[Any] | None = None  # of the first data frame among the scores
+    index: Iterable[Any] | None = None  # of the first data frame among the scores
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the arrays as they were given
     columns: Mapping[str, Ints] = field(default_factory=dict)  # each column's label code, where they are out of order
     # By decision, each example's labels, nested as in a result.

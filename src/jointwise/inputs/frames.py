@@ -1,6 +1,6 @@
 """Data frames as arrays with named columns, their rows joined by id."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,20 +63,19 @@ def read_frames(model: Model, scores: Mapping[str, Any]) -> tuple[dict[str, Name
     return named, first[0] if first and all(has_ids.values()) else None
 
 
-def require_same_index(labels: Any, what: str, index: list[Any] | None) -> None:
+def require_same_index(labels: Any, what: str, index: Iterable[Any] | None) -> None:
     """Labels go by position. With an index unlike the scores', the user may have meant either, so they must say."""
     own = getattr(labels, "index", None)
-    if index is not None and hasattr(own, "tolist") and own.tolist() != index:  # type: ignore[union-attr]
+    if index is not None and hasattr(own, "tolist") and own.tolist() != list(index):  # type: ignore[union-attr]
         raise InputError(
             f"the index of `{what}` is not that of the scores; give both an `id` column, align them with "
             ".loc[scores.index], or match by position with .to_numpy()"
         )
 
 
-def first_index(model: Model, scores: Mapping[str, Any]) -> list[Any] | None:
+def first_index(model: Model, scores: Mapping[str, Any]) -> Iterable[Any] | None:
     frames = (scores[name] for name in model.decisions if hasattr(scores[name], "columns"))
-    index = getattr(next(frames, None), "index", None)
-    return None if index is None else list(index)
+    return getattr(next(frames, None), "index", None)
 
 
 def frame_columns(frame: Any, what: str, ids: list[Any] | None) -> dict[str, list[Any]]:

@@ -1,6 +1,6 @@
 """Fit the `learned` weighting, choosing its regularisation, and whether to keep it, by cross-validation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +41,7 @@ def learn(
     batch: Batch,
     metric: str = HEADLINES[0],
     penalties: bool = False,
-    none_labels: tuple[str, ...] = ("None",),
+    none_labels: Sequence[str] | None = None,
 ) -> Learned:
     if metric not in HEADLINES:
         raise InputError(unknown("metric", metric, HEADLINES))
