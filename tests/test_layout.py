@@ -22,8 +22,10 @@ LAYERS = [
     ["decoding", "weights_file"],
     ["evaluation"],
     ["learning", "diagnosis"],
+    ["linear"],
     ["api", "report"],
-    ["files", "__init__"],
+    ["files", "__init__", "torch", "sklearn"],
+    ["dask"],
     ["cli"],
     ["__main__"],
 ]

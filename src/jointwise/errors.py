@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 _MOST_CANDIDATES = 20_000
@@ -27,6 +28,17 @@ class TooLargeError(JointwiseError, ValueError):
 
 class JointwiseWarning(UserWarning):
     """Something is probably a mistake, though the answers are valid."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional library: if it is missing, say how to install it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        command = f'pip install ".[{extra}]"'
+        message = f"jointwise.{extra} needs {error.name}. In your copy of jointwise, run: {command}"
+        raise ModuleNotFoundError(message, name=error.name) from None
 
 
 def listing(names: Iterable[object]) -> str:
