@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from helpers import LEAF, TOP, TREE_YAML, write
 from hypothesis import HealthCheck, settings
 
 from jointwise.cli.app import main
@@ -30,6 +31,13 @@ def shared():
 @pytest.fixture(params=["compiled", "ilp"])
 def engine(request):
     return request.param
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A schema and a folder of scores, whose answers are `EXPECTED`."""
+    write(tmp_path, schema_yaml=TREE_YAML)
+    return tmp_path / "schema.yaml", write(tmp_path / "scores", top_csv=TOP, leaf_csv=LEAF)
 
 
 @pytest.fixture

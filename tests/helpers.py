@@ -1,5 +1,8 @@
 """Small schemas and scores that several test files use."""
 
+import csv
+import io
+
 import numpy as np
 
 import jointwise as jw
@@ -8,6 +11,14 @@ TREE = {"animal": ["cat", "dog"], "plant": ["oak"]}
 SCORES = {"top": np.array([[0.6, 0.4]]), "leaf": np.array([[0.15, 0.05, 0.8]])}
 TOP_AND_LEAF = {"top": {"labels": ["animal", "plant"]}, "leaf": {"labels": ["cat", "dog", "oak"]}}
 TREE_YAML = "version: 1\nhierarchy:\n  levels: [top, leaf]\n  tree: {animal: [cat, dog], plant: [oak]}\n"
+TOP = "id,animal,plant\n007,0.6,0.4\nNA,0.9,0.1\n"
+LEAF = "id,cat,dog,oak\n007,0.15,0.05,0.8\nNA,0.2,0.7,0.1\n"
+EXPECTED = [["007", "plant", "oak", "optimal"], ["NA", "animal", "dog", "optimal"]]
+
+
+def table(text):
+    """The rows of CSV output, without the header and the objective."""
+    return [row[:-1] for row in csv.reader(io.StringIO(text))][1:]
 
 
 def tree_schema(tree=TREE, rules=(), **options):

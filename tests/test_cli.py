@@ -6,13 +6,8 @@ import sys
 
 import duckdb
 import pytest
-from helpers import TREE_YAML, write
+from helpers import EXPECTED, LEAF, TREE_YAML, table, write
 
-from jointwise.files import answers
-
-TOP = "id,animal,plant\n007,0.6,0.4\nNA,0.9,0.1\n"
-LEAF = "id,cat,dog,oak\n007,0.15,0.05,0.8\nNA,0.2,0.7,0.1\n"
-EXPECTED = [["007", "plant", "oak", "optimal"], ["NA", "animal", "dog", "optimal"]]
 SEQUENCES = """version: 1
 decisions:
   tag: {labels: [O, B, I], over: [token]}
@@ -26,16 +21,6 @@ RECORDS = [
     {"id": "é", "scores": {"tag": [None], "topic": {"a": 0.2}}, "note": "ignored"},
     {"id": "3", "scores": {"tag": [[0.1, 0.2, 0.7]], "topic": {}}, "pins": {"tag": ["I"]}},
 ]
-
-
-@pytest.fixture
-def job(tmp_path):
-    write(tmp_path, schema_yaml=TREE_YAML)
-    return tmp_path / "schema.yaml", write(tmp_path / "scores", top_csv=TOP, leaf_csv=LEAF)
-
-
-def table(text):
-    return [row[:-1] for row in csv.reader(io.StringIO(text))][1:]
 
 
 def test_answers_go_to_standard_output_and_a_summary_to_standard_error(cli, job):
@@ -53,22 +38,6 @@ def test_a_terminal_gets_a_progress_bar(cli, job, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     assert "Decoding" in cli("decode", *job)[2]
-
-
-@pytest.mark.parametrize(
-    "leaf",
-    [
-        "oak,id,dog,cat\n0.1,NA,0.7,0.2\n0.8,007,0.05,0.15\n",
-        "\ufeffid;cat;dog;oak\r\n007;0,15;0,05;0,8\r\nNA;0,2;0,7;0,1\r\n",
-        "Leaf model\nID, cat, dog, oak\n\n007, 0.15, 0.05, 8e-1\nNA, 0.2, 0.7, 0.1",
-        "Leaf model,,,,\nid,cat,dog,oak,\n007,0.15,0.05,0.8,\n,,,,\nNA,0.2,0.7,0.1,\n",
-        ',"id","cat","dog","oak"\n0,"007",0.15,0.05,0.8\n1,"NA",0.2,0.7,0.1\n',
-        LEAF.replace(",", "\t"),
-    ],
-)
-def test_tables_as_people_save_them(cli, job, leaf):
-    write(job[1], leaf_csv=leaf)
-    assert table(cli("decode", *job)[1]) == EXPECTED
 
 
 def test_files_named_singly_and_every_format(cli, job, tmp_path):
@@ -103,9 +72,9 @@ def test_files_named_singly_and_every_format(cli, job, tmp_path):
         (LEAF + "007,1,0,0\n", "leaf.csv: the id '007' is in both row 1 and row 3"),
         (LEAF.replace("007", "7"), "leaf.csv has no row for the id '007'"),
         (LEAF + "x,1,0,0\n", "top.csv has no row for the id 'x', which is in row 3"),
-        (LEAF + "x,1,0,0,0\n", "leaf.csv, line 4: 5 fields, but line 1 has 4"),
-        (LEAF.replace("0.05,", ""), "leaf.csv, line 2: 3 fields"),
-        (LEAF + "x,1,0,0\n" * 5000 + "y,1\n", "Line: 5004"),
+        (LEAF + "x,1,0,0,0\n", "leaf.csv, row 3: 5 fields, but the header has 4"),
+        (LEAF.replace("0.05,", ""), "leaf.csv, row 1: 3 fields"),
+        (LEAF.replace("NA", '"NA'), 'a quote (") is opened and never closed'),
         (LEAF.replace("NA", "né").encode("cp1252"), "not UTF-8"),
         ("", "leaf.csv: the file is empty"),
     ],
@@ -143,17 +112,6 @@ def test_bad_arguments(cli, job, monkeypatch, arguments, message):
     assert message in error
 
 
-def test_a_failed_write_leaves_nothing(cli, job, tmp_path, monkeypatch):
-    def full_disk(fields, file, suffix):
-        file.write("id,")
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(answers, "_write_text", full_disk)
-    status, _, error = cli("decode", *job, "-o", write(tmp_path / "out") / "a.csv")
-    assert (status, list((tmp_path / "out").iterdir())) == (2, [])
-    assert "No space left" in error
-
-
 def test_accuracy_from_dev_or_given(cli, job):
     write(job[1], gold_csv="id,leaf,top\nNA,dog,plant\n007,oak,plant\n")
     _, output, summary = cli("decode", *job, "--weighting", "accuracy", "--dev", job[1])
@@ -165,10 +123,10 @@ def test_accuracy_from_dev_or_given(cli, job):
 
 
 def test_gold_that_looks_mismatched_gets_a_warning(cli, job):
-    write(job[1], gold_csv="id,top,Leaf\nNA,animal,dog\n7,plant,oak\n")
+    write(job[1], gold_csv="id,top,leaves\nNA,animal,dog\n7,plant,oak\n")
     errors = cli("evaluate", *job)[2]
     assert "the scores have no id '7'" in errors
-    assert "no column for leaf; it does not use 'Leaf'" in errors
+    assert "no column for leaf; it does not use 'leaves'" in errors
 
 
 def test_parquet_never_renames_a_column(cli, tmp_path):

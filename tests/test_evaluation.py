@@ -6,8 +6,8 @@ import pytest
 from helpers import TREE_YAML, write
 from sklearn.metrics import accuracy_score, f1_score
 
-from jointwise.evaluation.calibration import reliability
-from jointwise.evaluation.metrics import gains
+from jointwise.evaluation.calibration import binned, reliability
+from jointwise.evaluation.metrics import Pairs
 from jointwise.evaluation.truth import LABELLED, RIGHT
 
 
@@ -114,13 +114,16 @@ def test_intervals_are_paired():
     better = baseline.copy()
     better[1000:1060, 0, RIGHT], better[:20, 0, RIGHT] = 1, 0
     error = 1.96 * np.sqrt((80 / 2000 - 0.02**2) / 2000)  # unpaired, it would be over three times this
-    assert gains(better, baseline)["accuracy"] == pytest.approx(
+    pairs = Pairs()
+    for rows in (slice(1030), slice(1030, None)):
+        pairs.add(better[rows], baseline[rows])
+    assert pairs.gains()["accuracy"] == pytest.approx(
         {"gain": 0.02, "low": 0.02 - error, "high": 0.02 + error}, abs=0.001
     )
 
 
 def test_calibration_error():
-    curve = reliability(np.array([0.95, 0.95, 0.55, 0.55]), np.array([True, False, True, False]))
+    curve = reliability(binned(np.array([0.95, 0.95, 0.55, 0.55]), np.array([True, False, True, False])))
     assert curve.error == pytest.approx((0.45 + 0.05) / 2)
 
 

@@ -85,7 +85,7 @@ def test_a_none_column_that_no_path_needs_is_never_chosen(engine):
         ("version: 1\ndecisions:\n  x: [a, b]", "must be a mapping"),
         ("version: 1\ndecisions:\n  status: {labels: [a]}", "reserved"),
         ("version: 1\ndecisions:\n  x: {labels: [a]}\n  x: {labels: [b]}", "line 4: the key 'x' is there twice"),
-        ("version: 1\ndecisions:\n  x: &one {labels: [a]}\n  y: *one", "line 4: YAML aliases"),
+        ("version: 1\ndecisions:\n  x: &one {labels: [a]}\n  y: *two", "line 4: no finished value is called &two"),
         ("version: 1\ndecisions:\n  x: {labels: {column: t.c}}", "unknown table 't'"),
         (
             "version: 1\ndecisions:\n  x: {labels: [a], over: [step]}\naxes: {state: stp + 1}",
@@ -119,8 +119,8 @@ def test_a_malformed_schema_says_where(tmp_path, text, message):
         ("parent,child\n,a\na,b\nb,a\n", "cycle"),
         ("parent,child\n,a\nb,c\nc,b\n", "cycle"),
         ("level,parent,child\n2,,a\n", "row 1 of `edges`"),
-        ("parent,child\n,a\na,b\na,c,d\n", "line 4: 3 fields"),
-        ("from,to\n,a\n", "no 'child' column"),
+        ("parent,child\n,a\na,b\na,c,d\n", "row 3: 3 fields"),
+        ("from,to\n,a\n", "no 'parent' column"),
     ],
 )
 def test_malformed_edges(tmp_path, edges, message):

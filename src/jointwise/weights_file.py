@@ -13,6 +13,7 @@ from .weighting import Learned, Tilt
 
 VERSION = 1
 _LARGEST = 1e30
+_MOST_BYTES = 100_000_000
 
 
 def _form(spec: DecisionSpec) -> dict[str, str]:
@@ -39,7 +40,11 @@ def save_weights(model: Model, learned: Learned, path: Path) -> None:
 
 def load_weights(model: Model, path: Path) -> Learned:
     try:
-        document = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise ValueError(f"it is larger than {_MOST_BYTES:,} bytes")
+        document = json.loads(content)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

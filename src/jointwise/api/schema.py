@@ -1,6 +1,7 @@
 """The public schema."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -10,20 +11,21 @@ from ..ground.grounder import Grounder
 from ..schema.document import place, read_document
 from ..schema.fields import Decision, Factor, Hierarchy, Rule, TableSource
 from ..schema.model import Model, build_model
+from ..text_input import UTF8, Encodings
 
 
-def _checked(document: object, folder: Path, path: Path | None) -> Model:
-    model = build_model(document, folder, path)
+def _checked(document: object, folder: Path, path: Path | None, encodings: Encodings = UTF8) -> Model:
+    model = build_model(document, folder, path, encodings)
     Grounder(model).try_rules()
     return model
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: Path, encodings: Encodings = UTF8) -> Model:
     try:
-        document = read_document(path)
+        document = read_document(path, replace(encodings, usual="utf-8").of(path))
     except SchemaError as error:
         raise SchemaError(f"{place(path, getattr(error, 'line', 0))}{error}") from None
-    return _checked(document, path.parent, path)
+    return _checked(document, path.parent, path, encodings)
 
 
 class Schema:
@@ -46,9 +48,9 @@ class Schema:
         self._model = _checked({**keys, "factors": factors}, Path(), None)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a YAML or JSON file. Paths in it are relative to the file."""
-        return cls._of(load_model(Path(path)))
+    def load(cls, path: str | PathLike[str], *, encoding: str = "utf-8") -> Self:
+        """Read a YAML or JSON file. Paths in it are relative to the file, and `encoding` is that of its tables."""
+        return cls._of(load_model(Path(path), Encodings(encoding)))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], *, folder: str | PathLike[str] = ".") -> Self:

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -60,6 +61,8 @@ def main(arguments: list[str] | None = None) -> None:
 def script() -> None:
     """The entry point. Most of a short run is imports, whose objects the collector would only walk again and again."""
     gc.set_threshold(200_000)
+    # Unwind as for Ctrl-C, so that temporary files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         main()
     finally:

@@ -1,6 +1,7 @@
 """The `check` command."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +11,7 @@ from ..diagnosis import check as diagnosis
 from ..errors import InputError, listing, printable
 from ..report.tables import TextTable
 from . import options
-from .inputs import Inputs
+from .inputs import Inputs, reading
 from .show import print_json, print_table, progress_bar
 
 
@@ -26,15 +27,17 @@ def check(
     ] = None,
     engine: options.Engine = "auto",
     time_limit: options.TimeLimit = 30,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
 ) -> None:
     """Look for contradictions, impossible labels and idle rules; with scores, count what breaks each rule."""
     sizes = {axis: number for axis, _, number in (argument.rpartition("=") for argument in size or ())}
     if not all(number.isdecimal() for number in sizes.values()) or (sizes and scores):
         raise InputError("--size takes AXIS=N, such as step=8, and only without scores")
-    inputs = Inputs(schema, Options(engine, time_limit=time_limit))
-    batch = inputs.scores(scores, with_gold=True) if scores else None
-    with progress_bar("Checking", None):
-        found = diagnosis.check(inputs.runtime, batch, {axis: int(number) for axis, number in sizes.items()})
+    inputs = Inputs(schema, Options(engine, time_limit=time_limit), reading(encoding, id_column))
+    with inputs.scores(scores, with_gold=True) if scores else nullcontext() as source, progress_bar("Checking", None):
+        batches = inputs.batches(source) if source else ()
+        found = diagnosis.check(inputs.runtime, batches, {axis: int(number) for axis, number in sizes.items()})
     found["warnings"] = list(_warnings(found, {link.name for link in inputs.model.links}))
     if as_json:
         print_json(found)

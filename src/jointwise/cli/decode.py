@@ -1,21 +1,25 @@
 """The `decode` and `export` commands."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..decoding.alternatives import answer
-from ..decoding.runtime import Options
-from ..errors import InputError, unknown
-from ..files.answers import check_destination, write_answers
-from ..files.fields import ADDITIONS, Fields
-from ..ground.problem import INFEASIBLE
+from ..decoding.runtime import Options, warn_of_idle
+from ..errors import InputError
+from ..files.answers import Destination
+from ..files.fields import ADDITIONS, has_fixed_columns
+from ..streaming.job import Outcome, Request, decode_chunks
+from ..streaming.summary import Summary
+from ..text_input import STANDARD_INPUT, format_of
 from . import options
-from .inputs import Inputs, row_of
+from .inputs import Inputs, reading
+from .outputs import outputs
 from .show import progress_bar
-from .summary import summarise
 
 
 def decode(
@@ -48,25 +52,53 @@ def decode(
     engine: options.Engine = "auto",
     threads: options.Threads = None,
     time_limit: options.TimeLimit = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Decode on a running Dask cluster, such as tcp://HOST:8786.")
+    ] = None,
+    bad_rows: options.BadRows = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
 ) -> None:
     """Write the best consistent labels for each example."""
-    wanted = [name.strip() for names in add or () for name in names.split(",")]
-    for name in set(wanted) - set(ADDITIONS):
-        raise InputError(f"--add: {unknown('addition', name, ADDITIONS)}")
-    inputs = Inputs(schema, Options(engine, threads, time_limit), sequential)
-    batch = inputs.scores(scores, pins=pins)
-    if output:  # before a fit, which can be slow
-        check_destination(output, inputs.files)
-    runtime = inputs.weighted(weighting, dev, weights, accuracy, accuracy_exponent)
-    if output:  # and again, now that the dev and weights files are among the inputs
-        check_destination(output, inputs.files)
-    with progress_bar("Decoding", batch.size) as advance:
-        ranking = answer(runtime, batch, wanted, top_k, advance)
-    write_answers(Fields(runtime, batch, ranking, wanted, ranked=top_k is not None), output)
-    sys.stdout.flush()
-    print(summarise(runtime, batch, ranking), file=sys.stderr)
-    if any((part.answers.status >= INFEASIBLE).any() for part in ranking.parts):
+    wanted = tuple(name.strip() for names in add or () for name in names.split(","))
+    output = None if output == STANDARD_INPUT else output
+    inputs = Inputs(schema, Options(engine, threads, time_limit), reading(encoding, id_column), sequential)
+    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    inputs.check_destinations(output, bad_rows)
+    form = format_of(output) if output else ".jsonl" if source.as_lines else ".csv"
+    destination = Destination(output, form, has_fixed_columns(inputs.model, wanted))
+    request = Request(wanted, top_k, destination.takes_lines, tolerant=bad_rows is not None)
+    with _decoding(scheduler) as outcomes, source:
+        runtime = inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent)
+        summary, idle = Summary(), {rule.origin for rule in inputs.model.rules}
+        with (
+            outputs(bad_rows, destination) as (reject, (answers,)),
+            progress_bar("Decoding", source.most_rows) as advance,
+        ):
+            for outcome in outcomes(runtime, source.chunks(reject), request, advance):
+                answers.write(outcome.piece)
+                for row in outcome.bad_rows:
+                    reject(row)
+                summary.add(outcome.summary)
+                idle &= outcome.idle_rules
+    warn_of_idle(idle if summary.examples else ())
+    print(summary.text(runtime.weighting), file=sys.stderr)
+    if summary.unanswered:
         raise typer.Exit(options.NO_VALID_ANSWER)
+
+
+@contextmanager
+def _decoding(scheduler: str | None) -> Iterator[Callable[..., Iterator[Outcome]]]:
+    """Something that works like `decode_chunks`, here or on a cluster."""
+    if scheduler is None:
+        yield decode_chunks
+        return
+    try:
+        from ..dask import cluster
+    except ModuleNotFoundError as error:
+        raise InputError(f"--scheduler: {error}") from None
+    with cluster.connect(scheduler) as client:
+        yield partial(cluster.decode_chunks, client)
 
 
 def export(
@@ -80,10 +112,12 @@ def export(
     accuracy: options.Accuracy = None,
     accuracy_exponent: options.Exponent = 1.0,
     pins: options.Pins = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
 ) -> None:
     """Write one example's integer program, to read or to give to another solver."""
-    inputs = Inputs(schema, Options())
-    batch = inputs.scores(scores, pins=pins)
-    runtime = inputs.weighted(weighting, dev, weights, accuracy, accuracy_exponent)
-    check_destination(output, inputs.files, (".lp", ".mps"))
-    runtime.export(batch, row_of(batch, example), output)
+    inputs = Inputs(schema, Options(), reading(encoding, id_column))
+    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    inputs.check_destinations(output, suffixes=(".lp", ".mps"))
+    batch, row = inputs.example(source, example)
+    inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent).export(batch, row, output)

@@ -13,15 +13,16 @@ from ..arrays import Ints
 from ..decoding.alternatives import answer
 from ..decoding.runtime import Options
 from ..errors import InputError
-from ..evaluation.comparison import compare
+from ..evaluation.comparison import Comparison
 from ..evaluation.truth import Truth
+from ..files.reading import Reading
 from ..learning.fit import learn
 from ..report.tables import TextTable
+from ..streaming.summary import Summary
 from ..weighting import Weighting
 from .evaluate import print_overall
-from .inputs import Inputs, ids_of
+from .inputs import Inputs
 from .show import print_table, progress_bar
-from .summary import summarise
 
 _INTRODUCTION = (
     "Three models looked at the same Fashion-MNIST pictures. One names the department, one the item, and one the "
@@ -40,29 +41,29 @@ def demo(
     if copy:
         _copy_to(copy)
         return
-    inputs = Inputs(DEMO / "schema.yaml", Options())
-    batch, dev = (inputs.scores([str(DEMO / split)], with_gold=True) for split in ("test", "dev"))
+    inputs = Inputs(DEMO / "schema.yaml", Options(), Reading())
+    batch, dev = (inputs.whole(inputs.scores([str(DEMO / split)], with_gold=True)) for split in ("test", "dev"))
     print(textwrap.fill(_INTRODUCTION, 80), end="\n\n", flush=True)
     with progress_bar("Decoding (the first run compiles its kernels)", None):
         ranking = answer(inputs.runtime, batch, ())
         known = Weighting("accuracy", Truth(inputs.runtime, dev).own_accuracy(), learned=learn(inputs.runtime, dev))
-        comparison = compare(inputs.runtime, batch, known)
+        comparison = Comparison(inputs.runtime, known)
+        judged = comparison.add(batch)
 
-    (part,), (labelled,) = ranking.parts, comparison.truth.groups
+    (part,), (labelled,) = ranking.parts, judged.truth.groups
     layouts, joint = part.layouts.values(), part.answers.codes
 
     def labels(codes: Ints) -> str:
         return ", ".join(layout.labels[code] for layout, code in zip(layouts, codes, strict=True))
 
     changed = np.flatnonzero((labelled.own != joint).any(axis=1))[:_SHOWN]
-    rows = [
-        [ids_of(batch)[row], *(labels(codes[row]) for codes in (labelled.own, joint, labelled.gold))] for row in changed
-    ]
+    ids = batch.ids or ()
+    rows = [[ids[row], *(labels(codes[row]) for codes in (labelled.own, joint, labelled.gold))] for row in changed]
     print_table(TextTable(["id", "each model alone", "jointwise", "gold"], rows))
-    print("", summarise(inputs.runtime, batch, ranking), sep="\n", end="\n\n")
+    print("", Summary.of(inputs.runtime, batch, ranking).text(inputs.runtime.weighting), sep="\n", end="\n\n")
     print("To start from this schema and these scores: jointwise demo --copy FOLDER")
     print("Here is every method, with accuracies and `learned` fitted on the dev split:\n")
-    print_overall(comparison.figures)
+    print_overall(comparison.figures())
 
 
 def _copy_to(folder: Path) -> None:

@@ -2,44 +2,49 @@
 
 import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ..decoding.runtime import Options
+from ..decoding.runtime import Options, Runtime, warn_of_idle
 from ..errors import InputError
-from ..evaluation.comparison import BASELINE, compare
+from ..evaluation.comparison import BASELINE, NO_GOLD, Comparison, Judged
 from ..evaluation.truth import Truth
-from ..files.answers import check_destination
+from ..files.chunks import Reject, stop_at
+from ..files.scores import Scores
 from ..report import tables
-from ..report.page import page
+from ..report.page import Page
 from ..safe_write import replacing
+from ..streaming.screening import read_chunk
 from ..weighting import Learned, Weighting
 from ..weights_file import save_weights
 from . import options
-from .inputs import Inputs, parse_accuracy
+from .inputs import Inputs, parse_accuracy, reading
+from .outputs import outputs
 from .show import print_json, print_table, progress_bar
 
 
 def fit(
     schema: options.Schema,
     dev: Annotated[
-        list[str], typer.Argument(metavar="DEV...", help="Scores with gold: a folder, NAME=FILE, or JSON Lines.")
+        list[str], typer.Argument(metavar="DEV...", help="Scores with gold, in any form that `decode` reads.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The .json file for the weights.")],
     metric: options.Metric = "set_correctness",
     penalties: options.Penalties = False,
     none: options.NoneLabels = None,
     time_limit: options.TimeLimit = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
 ) -> None:
     """Learn how far to trust each model and label, for `decode --weights`."""
-    inputs = Inputs(schema, Options(time_limit=time_limit))
-    batch = inputs.scores(dev, with_gold=True)
-    check_destination(output, inputs.files, (".json",))
-    learned = inputs.learn(batch, metric, penalties, none)
+    inputs = Inputs(schema, Options(time_limit=time_limit), reading(encoding, id_column))
+    source = inputs.scores(dev, with_gold=True)
+    inputs.check_destinations(output, suffixes=(".json",))
+    learned = inputs.learn(inputs.whole(source), metric, penalties, none)
     save_weights(inputs.model, learned, output)
     print(_how_it_went(learned), file=sys.stderr)
 
@@ -70,34 +75,58 @@ def evaluate(
     engine: options.Engine = "auto",
     threads: options.Threads = None,
     time_limit: options.TimeLimit = None,
+    bad_rows: options.BadRows = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
 ) -> None:
     """Compare the models alone, sequential decoding and every weighting, against gold."""
     if (penalties or metric != "set_correctness") and (weights or not dev):
         raise InputError("--metric and --penalties steer the fit on --dev, and there is none to do")
-    inputs = Inputs(schema, Options(engine, threads, time_limit))
-    batch, held_out = inputs.scores(scores, with_gold=True), dev and inputs.scores(dev, with_gold=True)
+    inputs = Inputs(schema, Options(engine, threads, time_limit), reading(encoding, id_column))
+    source, held_out = inputs.scores(scores, with_gold=True), inputs.fitting(dev, weights)
+    inputs.check_destinations(report, suffixes=(".html", ".htm"))
+    inputs.check_destinations(bad_rows)
     known = Weighting.parse("accuracy", inputs.model.decisions, parse_accuracy(accuracy), accuracy_exponent)
     known = replace(known, learned=inputs.weights(weights) if weights else None)
-    if report:
-        check_destination(report, inputs.files, (".html", ".htm"))
-    if held_out:
-        measured = {**Truth(inputs.runtime, held_out).own_accuracy(), **known.accuracy}
-        known = replace(
-            known, accuracy=measured, learned=known.learned or inputs.learn(held_out, metric, penalties, none)
-        )
-    with progress_bar("Evaluating", None):
-        comparison = compare(inputs.runtime, batch, known, none)
+    with source, outputs(bad_rows) as (reject, _):
+        if not source.may_have_gold:
+            raise InputError(NO_GOLD)
+        if held_out:
+            batch = inputs.whole(held_out)
+            measured = {**Truth(inputs.runtime, batch).own_accuracy(), **known.accuracy}
+            known = replace(
+                known, accuracy=measured, learned=known.learned or inputs.learn(batch, metric, penalties, none)
+            )
+        comparison, page = Comparison(inputs.runtime, known, none), Page()
+        for judged in _judged(inputs.runtime, comparison, source, reject):
+            if report:
+                page.add(judged)
+        figures = comparison.figures()
         if report:
             with replacing(report) as scratch:
-                text = page(comparison, batch, f"Joint decoding with {schema.name}")
+                text = page.html(figures, comparison.featured, f"Joint decoding with {schema.name}")
                 scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
     if as_json:
-        print_json(comparison.figures)
+        print_json(figures)
     else:
-        _print_decisions(comparison.figures)
-        print_overall(comparison.figures)
-    if any(method.get("unanswered") for method in comparison.figures["methods"].values()):
+        _print_decisions(figures)
+        print_overall(figures)
+    if any(method.get("unanswered") for method in figures["methods"].values()):
         raise typer.Exit(options.NO_VALID_ANSWER)
+
+
+def _judged(runtime: Runtime, comparison: Comparison, source: Scores, reject: Reject) -> Iterator[Judged]:
+    idle: set[str] | None = None
+    with progress_bar("Evaluating", source.most_rows) as advance:
+        for chunk in source.chunks(reject):
+            batch, bad_rows = read_chunk(runtime, chunk, tolerant=reject is not stop_at, with_gold=True)
+            for row in bad_rows:
+                reject(row)
+            if batch.size:
+                yield comparison.add(batch)
+                idle = runtime.idle_rules(batch) if idle is None else idle & runtime.idle_rules(batch)
+            advance(len(chunk.ids))
+    warn_of_idle(idle or ())
 
 
 def _print_decisions(figures: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from ..diagnosis import explain as diagnosis
 from ..diagnosis.wording import describe
 from ..errors import InputError
 from . import options
-from .inputs import Inputs, row_of
+from .inputs import Inputs, reading
 from .show import print_json
 
 
@@ -30,15 +30,18 @@ def explain(
     pins: options.Pins = None,
     engine: options.Engine = "auto",
     time_limit: options.TimeLimit = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
 ) -> None:
     """Say what changed in one example, which rules forced it, and how close the call was."""
     wishes = dict(map(_wish, why_not or ()))
     if len(wishes) < len(why_not or ()):
         raise InputError("--why-not labels are wanted together, so each must be for a different decision")
-    inputs = Inputs(schema, Options(engine, time_limit=time_limit))
-    batch = inputs.scores(scores, pins=pins)
-    runtime = inputs.weighted(weighting, dev, weights, accuracy, accuracy_exponent)
-    found = diagnosis.explain(runtime, batch, row_of(batch, example), wishes)
+    inputs = Inputs(schema, Options(engine, time_limit=time_limit), reading(encoding, id_column))
+    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    batch, row = inputs.example(source, example)
+    runtime = inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent)
+    found = diagnosis.explain(runtime, batch, row, wishes)
     if as_json:
         print_json(found)
     else:

@@ -9,7 +9,11 @@ NO_VALID_ANSWER = 3
 
 Schema = Annotated[Path, Argument(metavar="SCHEMA", help="The decisions and rules, as YAML or JSON.")]
 Scores = Annotated[
-    list[str], Argument(metavar="SCORES...", help="A folder with a table a decision, NAME=FILE, or JSON Lines.")
+    list[str],
+    Argument(
+        metavar="SCORES...",
+        help="A folder with a table a decision, NAME=FILE, a wide or long table, .npz, or JSON Lines (- for stdin).",
+    ),
 ]
 Weighting = Annotated[
     str | None,
@@ -34,6 +38,15 @@ Pins = Annotated[
 Engine = Annotated[str, Option(metavar="auto|compiled|ilp", help="All are exact.")]
 Threads = Annotated[int | None, Option(metavar="N", help="By default, one a core.")]
 TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="What the integer program may spend on one solve.")]
+Encoding = Annotated[
+    list[str] | None,
+    Option(metavar="[FILE=]NAME", help="The encoding of one text file, or of all but the schema. By default UTF-8."),
+]
+IdColumn = Annotated[str | None, Option(metavar="NAME", help="The column or key of the ids, where it is not `id`.")]
+BadRows = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Set bad rows aside in this table or .jsonl file, with reasons, and go on."),
+]
 Id = Annotated[str, Option("--id", metavar="ID", help="The example.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead.")]
 Metric = Annotated[

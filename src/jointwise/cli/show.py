@@ -39,9 +39,9 @@ def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], obje
         yield lambda done: None
         return
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-    columns = [BarColumn(), TimeElapsedColumn()] if total is None else [BarColumn(), MofNCompleteColumn()]
+    columns = [BarColumn(), TimeElapsedColumn() if total is None else TaskProgressColumn()]
     with Progress(title, *columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total)
         yield lambda done: bar.advance(task, done)

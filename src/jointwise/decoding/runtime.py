@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -153,11 +153,16 @@ class Runtime:
                         workers.submit(functools.partial(chunk, job, rows))
                 if self._idle_rules:
                     self._idle_rules -= {rule.origin for rule in task.problem.rules if rule.instances}
-        if batch.size and self._idle_rules:
+        if batch.size and self._idle_rules and not batch.partial:
             idle, self._idle_rules = self._idle_rules, set()
-            for origin in sorted(idle):
-                warnings.warn(f"{origin} had no instance in any example, so it did nothing", JointwiseWarning, 4)
+            warn_of_idle(idle)
         return outcomes
+
+    def idle_rules(self, batch: Batch) -> set[str]:
+        """The origins of the rules that have no instance in the batch."""
+        problems = (self.planner.problem(group.shape) for group in batch.groups)
+        used = {rule.origin for problem in problems for rule in problem.rules if rule.instances}
+        return {rule.origin for rule in self.model.rules} - used
 
     def on_worker(self, work: Callable[[Session], Outcome]) -> Outcome:
         """Do one piece of work that may use the integer program."""
@@ -193,6 +198,11 @@ class Runtime:
         scores = task.scores(rows)[0]
         with replacing(path) as scratch:
             export(task.problem, scores, task.label_names(int(rows[0])), scratch)
+
+
+def warn_of_idle(origins: Iterable[str]) -> None:
+    for origin in sorted(origins):
+        warnings.warn(f"{origin} had no instance in any example, so it did nothing", JointwiseWarning, 5)
 
 
 def _penalty_scales(weighting: Weighting) -> Mapping[str, float]:

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..arrays import Ints
 from ..decoding.prepared import Prepared
 from ..decoding.runtime import Runtime
 from ..errors import InputError, unknown
-from ..evaluation.truth import Truth
+from ..evaluation.truth import GoldLabels, Truth
 from ..ground.check import broken_instances
 from ..ground.grounder import Grounder
 from ..ground.problem import INFEASIBLE, Problem, Shape
@@ -33,12 +34,13 @@ _COUNTING_HEADROOM = 1_000_000
 _LARGEST_COUNT = 10**100
 
 
-def check(runtime: Runtime, batch: Batch | None, sizes: Mapping[str, int]) -> dict[str, Any]:
-    """With a batch, the rules are checked for its most common shapes; else for made-up ones."""
+def check(runtime: Runtime, batches: Iterable[Batch], sizes: Mapping[str, int]) -> dict[str, Any]:
+    """With data, the rules are checked for the most common shapes of its first batch; else for made-up ones."""
     model, unchecked = runtime.model, []
-    if batch and batch.size:
+    filled = (batch for batch in batches if batch.size)
+    if batch := next(filled, None):
         shapes = [group.shape for group in sorted(batch.groups, key=lambda group: -len(group.rows))[: len(TRIAL_SIZES)]]
-        against_data = _against_data(Truth(runtime, batch))
+        against_data = _against_data(runtime, chain([batch], filled))
     else:
         unchecked = [rule.name for rule in model.rules if _needs_data(model, rule.usage)]
         factors = {name: factor for name, factor in model.factors.items() if not factor.usage.facts}
@@ -157,11 +159,14 @@ def _idle_rules(model: Model, shape: Shape, problem: Problem, reach: Reach) -> I
             yield {"rule": rule.name, "why": "it holds whatever the labels are"}
 
 
-def _against_data(truth: Truth) -> dict[str, Any]:
-    model = truth.model
+def _against_data(runtime: Runtime, batches: Iterable[Batch]) -> dict[str, Any]:
+    model, gold_labels = runtime.model, GoldLabels()
     rules: dict[str, Counter[str]] = {}
-    early_stops = 0
-    for task, gold, own, none in truth.groups:
+    examples = with_gold = early_stops = 0
+    for task, gold, own, none in (
+        group for batch in batches for group in Truth(runtime, batch, None, gold_labels).groups
+    ):
+        examples, with_gold = examples + task.size, with_gold + int((gold != UNLABELLED).any(axis=1).sum())
         by_models, by_gold = broken_instances(task.problem, own), broken_instances(task.problem, gold)
         for rule, models, golds in zip(task.problem.rules, by_models.T, by_gold.T, strict=True):
             rules.setdefault(rule.name, Counter()).update(
@@ -173,10 +178,11 @@ def _against_data(truth: Truth) -> dict[str, Any]:
                 examples_broken_by_gold=int(np.count_nonzero(golds)),
             )
         early_stops += _early_stops(model, task.problem, gold, none)
+    gold_labels.require_some_known()
     soft = {rule.name for rule in model.rules if rule.penalty}
     return {
-        "examples": truth.size,
-        "examples_with_gold": sum(int((group.gold != UNLABELLED).any(axis=1).sum()) for group in truth.groups),
+        "examples": examples,
+        "examples_with_gold": with_gold,
         "rules": [{"rule": name, "hard": name not in soft, **counts} for name, counts in rules.items()],
         "gold_stops_early": early_stops,
     }

@@ -1,10 +1,10 @@
-"""Decode one batch by every method, and measure each."""
+"""Decode each chunk of a run by every method, and measure each."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from ..arrays import Ints
 from ..decoding.runtime import Decoded, Runtime
 from ..decoding.sequential import turns_of
 from ..errors import InputError
@@ -12,9 +12,10 @@ from ..ground.problem import INFEASIBLE
 from ..inputs.batch import Batch
 from ..weighting import LOG, Weighting
 from . import metrics
-from .truth import LABELLED, Truth
+from .truth import GoldLabels, Truth
 
 BASELINE = "baseline"
+NO_GOLD = 'evaluation needs gold: a gold.csv beside the scores, or "gold" in the records'
 # The six integer programs of the paper's tables, with the two other combinations of its factors.
 WEIGHTINGS = (
     "raw",
@@ -29,13 +30,13 @@ WEIGHTINGS = (
 )
 
 
-@dataclass
-class Comparison:
+class Judged(NamedTuple):
+    """One chunk under the featured method: `learned` if there is one, else `log`."""
+
+    batch: Batch
     truth: Truth
-    figures: dict[str, Any]  # as `evaluate --json` gives them
-    featured: str  # the method to show more of: `learned` if there is one, else `log`
-    runtime: Runtime  # of that method
-    parts: list[Decoded]  # and its answers
+    runtime: Runtime
+    parts: list[Decoded]
 
 
 def methods(runtime: Runtime, known: Weighting) -> Iterator[tuple[str, Runtime]]:
@@ -56,37 +57,40 @@ def methods(runtime: Runtime, known: Weighting) -> Iterator[tuple[str, Runtime]]
         yield "learned", runtime.but(Weighting("learned", learned=known.learned))
 
 
-def compare(
-    runtime: Runtime,
-    batch: Batch,
-    known: Weighting,
-    none_labels: Sequence[str] | None = None,
-) -> Comparison:
-    truth = Truth(runtime, batch, none_labels)
-    own = [group.own for group in truth.groups]
-    baseline = truth.count(own)
-    if not baseline[..., LABELLED].any():
-        raise InputError('evaluation needs gold: a gold.csv beside the scores, or "gold" in the records')
-    measured = {BASELINE: _measure(truth, own, baseline)}
-    for name, method in methods(runtime, known):
-        parts = method.decode(batch)
-        codes = [part.answers.codes for part in parts]
-        counts = truth.count(codes)
-        measured[name] = _measure(truth, codes, counts) | {
-            "against_baseline": metrics.gains(counts, baseline),
-            "unanswered": sum(int((part.answers.status >= INFEASIBLE).sum()) for part in parts),
-        }
-    figures = {"version": 1, "examples": batch.size, "gold": metrics.gold_summary(truth), "methods": measured}
-    return Comparison(truth, figures, name, method, parts)
+class Comparison:
+    def __init__(self, runtime: Runtime, known: Weighting, none_labels: Sequence[str] | None = None) -> None:
+        self._runtime, self._none_labels = runtime, none_labels
+        self._methods = dict(methods(runtime, known))
+        self.featured = list(self._methods)[-1]
+        self._tallies = {name: metrics.Tally(runtime.model) for name in (BASELINE, *self._methods)}
+        self._examples = 0
+        self._unanswered, self._gold = Counter[str](), Counter[str]()
+        self._gold_labels = GoldLabels()
 
+    def add(self, batch: Batch) -> Judged:
+        """The batch must not be empty."""
+        truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
+        self._examples += batch.size
+        self._gold.update(metrics.gold_summary(truth))
+        own = [group.own for group in truth.groups]
+        baseline = truth.count(own)
+        self._tallies[BASELINE].add(truth, own, baseline, baseline)
+        for name, method in self._methods.items():
+            parts = method.decode(batch)
+            codes = [part.answers.codes for part in parts]
+            self._tallies[name].add(truth, codes, truth.count(codes), baseline)
+            self._unanswered[name] += sum(int((part.answers.status >= INFEASIBLE).sum()) for part in parts)
+        return Judged(batch, truth, method, parts)
 
-def _measure(truth: Truth, codes: Sequence[Ints], counts: Ints) -> dict[str, Any]:
-    held = metrics.satisfaction(truth, codes)
-    return {
-        **metrics.headlines(counts),
-        "satisfaction": held.instances,
-        "consistent": held.examples,
-        **metrics.hierarchical(truth, counts),
-        "decisions": metrics.by_decision(truth, codes, counts),
-        "broken_rules": held.broken,
-    }
+    def figures(self) -> dict[str, Any]:
+        """As `evaluate --json` gives them."""
+        if not self._tallies[BASELINE].labelled:
+            raise InputError(NO_GOLD)
+        self._gold_labels.require_some_known()
+        measured = {name: tally.figures() for name, tally in self._tallies.items()}
+        for name in self._methods:
+            measured[name] |= {
+                "against_baseline": self._tallies[name].against_baseline.gains(),
+                "unanswered": self._unanswered[name],
+            }
+        return {"version": 1, "examples": self._examples, "gold": dict(self._gold), "methods": measured}

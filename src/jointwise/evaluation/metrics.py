@@ -1,13 +1,16 @@
 """The metrics of the paper's appendix B, and a few more."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, Floats, Ints, row_keys, runs
 from ..ground.check import broken_instances
 from ..inputs.known import UNLABELLED
+from ..schema.model import Model
 from .truth import BROKEN, CHANGES, CHOSEN_POSITIVE, FIXED, GOLD_POSITIVE, LABELLED, RIGHT, RIGHT_POSITIVE, Truth
 
 HEADLINES = ("set_correctness", "accuracy", "f1")
@@ -46,97 +49,131 @@ def headlines(counts: Ints) -> dict[str, float]:
     return {name: float(value) for name, value in _headlines(_summable(counts).sum(axis=0)).items()}
 
 
-def gains(counts: Ints, baseline: Ints) -> dict[str, dict[str, float]]:
-    """Each headline's gain over the baseline, with a 95% interval from resampling the examples of both together."""
-    paired = np.stack([_summable(counts), _summable(baseline)], axis=1)[..., : RIGHT_POSITIVE + 1]
-    # Examples with equal counts are interchangeable, so the cost is in the distinct ones.
-    order, starts = runs(row_keys(paired.reshape(len(paired), -1)))
-    kinds, shares = paired[order[starts[:-1]]].astype(np.float64), np.diff(starts) / len(paired)
-    rng = np.random.default_rng(0)
-    draws = (rng.multinomial(len(paired), shares, 100) for _ in range(RESAMPLES // 100))
-    resampled = _headlines(np.concatenate([np.tensordot(draw, kinds, 1) for draw in draws]))
-    found = {}
-    for name, (ours, theirs) in _headlines(paired.sum(axis=0)).items():
-        differences = resampled[name][:, 0] - resampled[name][:, 1]
-        differences = differences[~np.isnan(differences)]
-        low, high = np.quantile(differences, [0.025, 0.975]) if len(differences) else (np.nan, np.nan)
-        found[name] = {"gain": float(ours - theirs), "low": float(low), "high": float(high)}
-    return found
+class Pairs:
+    """Each example's counts beside the baseline's. Equal pairs are interchangeable, so only their number is kept."""
+
+    def __init__(self) -> None:
+        self._kinds: Ints = np.zeros(0, np.int32)
+        self._of_kind: Ints = np.zeros(0, np.int64)
+
+    def add(self, counts: Ints, baseline: Ints) -> None:
+        paired = np.stack([_summable(counts), _summable(baseline)], axis=1)[..., : RIGHT_POSITIVE + 1]
+        kinds = np.concatenate([self._kinds.reshape(-1, *paired.shape[1:]), paired])
+        of_kind = np.concatenate([self._of_kind, np.ones(len(paired), int)])
+        order, starts = runs(row_keys(kinds.reshape(len(kinds), -1)))
+        self._kinds, self._of_kind = kinds[order[starts[:-1]]], np.add.reduceat(of_kind[order], starts[:-1])
+
+    def gains(self) -> dict[str, dict[str, float]]:
+        """Each headline's gain over the baseline, with a 95% interval from resampling the examples of both together."""
+        kinds, examples = self._kinds.astype(np.float64), self._of_kind.sum()
+        rng = np.random.default_rng(0)
+        draws = (rng.multinomial(examples, self._of_kind / examples, 100) for _ in range(RESAMPLES // 100))
+        resampled = _headlines(np.concatenate([np.tensordot(draw, kinds, 1) for draw in draws]))
+        found = {}
+        for name, (ours, theirs) in _headlines(np.tensordot(self._of_kind, kinds, 1)).items():
+            differences = resampled[name][:, 0] - resampled[name][:, 1]
+            differences = differences[~np.isnan(differences)]
+            low, high = np.quantile(differences, [0.025, 0.975]) if len(differences) else (np.nan, np.nan)
+            found[name] = {"gain": float(ours - theirs), "low": float(low), "high": float(high)}
+        return found
 
 
-def by_decision(truth: Truth, codes: Sequence[Ints], counts: Ints) -> dict[str, dict[str, float]]:
-    return {
-        name: {
+class Tally:
+    """One method's counts, added up over the chunks of a run."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._totals = np.zeros((len(model.decisions) + 1, BROKEN + 1), np.int64)
+        self.against_baseline = Pairs()
+        self._by_label: dict[str, tuple[Counter[str], Counter[str]]] = {
+            n: (Counter(), Counter()) for n in model.decisions
+        }
+        self._broken = Counter[str]()
+        self._examples = self._instances = self._held = self._consistent = 0
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self._totals[:, LABELLED].any())
+
+    def add(self, truth: Truth, codes: Sequence[Ints], counts: Ints, baseline: Ints) -> None:
+        """`codes` are the method's answers for each group; `counts` and `baseline` are from `Truth.count`."""
+        self._examples += truth.size
+        self._totals += _summable(counts).sum(axis=0)
+        self.against_baseline.add(counts, baseline)
+        self._add_satisfaction(truth, codes)
+        for name in self._model.decisions:
+            self._add_labels(truth, codes, name)
+
+    def _add_satisfaction(self, truth: Truth, codes: Sequence[Ints]) -> None:
+        """An example with no answer satisfies nothing."""
+        for group, chosen in zip(truth.groups, codes, strict=True):
+            problem, answered = group.task.problem, chosen[(chosen >= 0).all(axis=1)]
+            times = broken_instances(problem, answered)
+            each = sum(rule.instances for rule in problem.rules)
+            self._instances += each * len(chosen)
+            self._held += each * len(answered) - int(times.sum())
+            self._consistent += int((~times.any(axis=1)).sum())
+            for rule, total in zip(problem.rules, times.sum(axis=0).tolist(), strict=True):
+                self._broken[rule.name] += total
+
+    def _add_labels(self, truth: Truth, codes: Sequence[Ints], name: str) -> None:
+        """For each label other than none: how often it is in the gold or the answers, and how often in both."""
+        numbers = dict(truth.strangers)
+        golds: list[Ints] = []
+        choices: list[Ints] = []
+        for (task, gold, _, none), chosen in zip(truth.groups, codes, strict=True):
+            layout = task.problem.layouts[name]
+            lists = [own.names for own in task.group.labels.get(name, ())] or [layout.labels]
+            ids = np.array([[numbers.setdefault(label, len(numbers)) for label in labels] + [-1] for labels in lists])
+            labelled = gold[:, layout.cells] != UNLABELLED
+            for into, cells in ((golds, gold[:, layout.cells]), (choices, chosen[:, layout.cells])):
+                if layout.multi_label:
+                    found = np.where(cells > 0, ids[:, layout.cell_labels()], -1)
+                else:
+                    found = np.where(cells < -1, -2 - cells, np.take_along_axis(ids, np.maximum(cells, -1), axis=1))
+                    found[cells == none[:, layout.cells]] = -1
+                into.append(found[labelled])
+        gold_ids, chosen_ids, labels = np.concatenate(golds), np.concatenate(choices), list(numbers)
+        counted = np.concatenate([gold_ids, chosen_ids]), gold_ids[gold_ids == chosen_ids]
+        for counter, ids in zip(self._by_label[name], counted, strict=True):
+            times = np.bincount(ids[ids >= 0])
+            counter.update({labels[at]: int(times[at]) for at in np.flatnonzero(times).tolist()})
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            **{name: float(value) for name, value in _headlines(self._totals).items()},
+            "satisfaction": self._held / self._instances if self._instances else 1.0,
+            "consistent": self._consistent / self._examples,
+            **self._hierarchical(),
+            "decisions": {
+                name: self._of_decision(name, self._totals[at]) for at, name in enumerate(self._model.decisions)
+            },
+            "broken_rules": dict(self._broken),
+        }
+
+    def _of_decision(self, name: str, totals: Ints) -> dict[str, float]:
+        seen, right = self._by_label[name]
+        return {
             "accuracy": float(_ratio(totals[RIGHT], totals[LABELLED])),
             "f1": float(_f1(totals)),
-            "macro_f1": _macro_f1(truth, codes, name),
+            "macro_f1": math.fsum(2 * right[label] / times for label, times in seen.items()) / len(seen)
+            if seen
+            else np.nan,
             "changes": int(totals[CHANGES]),
             "fixed": int(totals[FIXED]),
             "broken": int(totals[BROKEN]),
         }
-        for name, totals in zip(truth.model.decisions, counts.sum(axis=0), strict=True)
-    }
 
-
-def _macro_f1(truth: Truth, codes: Sequence[Ints], name: str) -> float:
-    """The mean F1 of the labels, other than none, that are in the gold or the answers."""
-    numbers = dict(truth.strangers)
-    golds: list[Ints] = []
-    choices: list[Ints] = []
-    for (task, gold, _, none), chosen in zip(truth.groups, codes, strict=True):
-        layout = task.problem.layouts[name]
-        lists = [own.names for own in task.group.labels.get(name, ())] or [layout.labels]
-        ids = np.array([[numbers.setdefault(label, len(numbers)) for label in labels] + [-1] for labels in lists])
-        labelled = gold[:, layout.cells] != UNLABELLED
-        for into, cells in ((golds, gold[:, layout.cells]), (choices, chosen[:, layout.cells])):
-            if layout.multi_label:
-                found = np.where(cells > 0, ids[:, layout.cell_labels()], -1)
-            else:
-                found = np.where(cells < -1, -2 - cells, np.take_along_axis(ids, np.maximum(cells, -1), axis=1))
-                found[cells == none[:, layout.cells]] = -1
-            into.append(found[labelled])
-    gold_ids, chosen_ids = np.concatenate(golds), np.concatenate(choices)
-    in_gold, in_answers, right = (
-        np.bincount(ids[ids >= 0], minlength=len(numbers))
-        for ids in (gold_ids, chosen_ids, gold_ids[gold_ids == chosen_ids])
-    )
-    seen = in_gold + in_answers > 0
-    return float(np.mean(2 * right[seen] / (in_gold + in_answers)[seen])) if seen.any() else np.nan
-
-
-def hierarchical(truth: Truth, counts: Ints) -> dict[str, float]:
-    """Precision and recall over the labels on an example's path, summed over all examples and levels."""
-    levels = [spec.none is not None for spec in truth.model.decisions.values()]
-    totals = counts[:, levels].sum(axis=(0, 1))
-    return (
-        {
+    def _hierarchical(self) -> dict[str, float]:
+        """Precision and recall over the labels on an example's path, summed over all examples and levels."""
+        levels = [spec.none is not None for spec in self._model.decisions.values()]
+        if not any(levels):
+            return {}
+        totals = self._totals[:-1][levels].sum(axis=0)
+        return {
             "hierarchical_precision": float(_ratio(totals[RIGHT_POSITIVE], totals[CHOSEN_POSITIVE])),
             "hierarchical_recall": float(_ratio(totals[RIGHT_POSITIVE], totals[GOLD_POSITIVE])),
         }
-        if any(levels)
-        else {}
-    )
-
-
-class Satisfaction(NamedTuple):
-    instances: float  # the share of rule instances that hold
-    examples: float  # the share of examples in which all do
-    broken: dict[str, int]  # instances by rule
-
-
-def satisfaction(truth: Truth, codes: Sequence[Ints]) -> Satisfaction:
-    """An example with no answer satisfies nothing."""
-    instances = held = consistent = 0
-    broken: dict[str, int] = {}
-    for group, chosen in zip(truth.groups, codes, strict=True):
-        problem, answered = group.task.problem, chosen[(chosen >= 0).all(axis=1)]
-        times = broken_instances(problem, answered)
-        each = sum(rule.instances for rule in problem.rules)
-        instances, held = instances + each * len(chosen), held + each * len(answered) - int(times.sum())
-        consistent += int((~times.any(axis=1)).sum())
-        for rule, total in zip(problem.rules, times.sum(axis=0).tolist(), strict=True):
-            broken[rule.name] = broken.get(rule.name, 0) + total
-    return Satisfaction(held / instances if instances else 1.0, consistent / truth.size, broken)
 
 
 def gold_summary(truth: Truth) -> dict[str, int]:

@@ -23,8 +23,23 @@ class GroupTruth(NamedTuple):
     none: Ints  # [example, variable]: the code of the none label, as in `gold`
 
 
+class GoldLabels:
+    """Which decisions have gold among their labels, and which have gold outside them."""
+
+    def __init__(self) -> None:
+        self.inside: set[str] = set()
+        self.outside: set[str] = set()
+
+    def require_some_known(self) -> None:
+        for name in sorted(self.outside - self.inside):
+            raise InputError(f"none of the gold of {name} is among its labels; give labels, not their codes")
+
+
 class Truth:
-    def __init__(self, runtime: Runtime, batch: Batch, none_labels: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, runtime: Runtime, batch: Batch, none_labels: Sequence[str] | None = None, run: GoldLabels | None = None
+    ) -> None:
+        """If the batch is one chunk of a `run`, its gold is noted there, to be judged at the end."""
         self.model, self.size = runtime.model, batch.size
         self.strangers: dict[str, int] = {}
         self.none_labels = none_labels or ("None",)
@@ -33,9 +48,11 @@ class Truth:
             task.validate(slice(None))
             gold = task.gold(self.strangers)
             self.groups.append(GroupTruth(task, gold, task.own(slice(None)), self._is_none(task)))
-        for name, gold in self.by_decision([group.gold for group in self.groups]).items():
-            if (gold < UNLABELLED).any() and not (gold >= 0).any():
-                raise InputError(f"none of the gold of {name} is among its labels; give labels, not their codes")
+        seen, golds = run or GoldLabels(), self.by_decision([group.gold for group in self.groups])
+        seen.inside |= {name for name, gold in golds.items() if (gold >= 0).any()}
+        seen.outside |= {name for name, gold in golds.items() if (gold < UNLABELLED).any()}
+        if run is None:
+            seen.require_some_known()
 
     def _is_none(self, task: Task) -> Ints:
         codes = np.zeros((task.size, len(task.problem.sizes)), np.int32)

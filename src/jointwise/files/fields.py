@@ -11,14 +11,23 @@ import numpy as np
 from ..api.result import Result
 from ..arrays import Array
 from ..decoding.alternatives import Ranking
-from ..decoding.naming import cell_codes, cell_labels, cell_marginals, nested_labels, variable_names
+from ..decoding.naming import cell_codes, cell_labels, cell_marginals, nested_labels, padded, variable_names
 from ..decoding.runtime import Decoded, Runtime
 from ..errors import InputError
 from ..ground.check import broken_instances
-from ..ground.problem import cell_name
+from ..ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
 from ..inputs.batch import Batch
+from ..schema.model import Model
+from .chunks import ids_at
+from .columns import Coded, Column, Columns
 
 ADDITIONS = ("changed", "broken", "margin", "probability", "marginals")
+
+
+def has_fixed_columns(model: Model, wanted: Collection[str]) -> bool:
+    """Whether a table's columns are known before any example is."""
+    varying = any(spec.axes or (spec.multi_label and spec.labels is None) for spec in model.decisions.values())
+    return not varying and "marginals" not in wanted
 
 
 class Fields:
@@ -26,13 +35,13 @@ class Fields:
         self._runtime, self._parts, self._wanted = runtime, ranking.parts, wanted
         self._result = Result(runtime, ranking.parts, batch)
         self._size = len(ranking.examples)
-        self._ids = np.array(batch.ids, object)[ranking.examples]
+        ids = [] if batch.ids is None else batch.ids
+        self._ids = ids_at(ids, ranking.examples) if ranked else ids
         self._ranks = (
             {"rank": np.arange(1, self._size + 1) - np.searchsorted(ranking.examples, ranking.examples)}
             if ranked
             else {}
         )
-        self.came_as_records = batch.grids is None
 
     def records(self) -> Iterator[dict[str, Any]]:
         result, names = self._result, self._runtime.model.decisions
@@ -41,10 +50,10 @@ class Fields:
         if "broken" in self._wanted:
             lists["broken"] = [[asdict(each) for each in broken] for broken in result.broken]
         marginals = {name: self._nested_marginals(name) for name in names if "marginals" in self._wanted}
-        for row in range(self._size):
+        for row, example in enumerate(self._ids):
             answered = not math.isnan(numbers["objective"][row])
             yield {
-                "id": self._ids[row],
+                "id": example,
                 **{name: int(ranks[row]) for name, ranks in self._ranks.items()},
                 "decisions": {name: own[row] for name, own in labels.items()} if answered else None,
                 "status": result.status[row],
@@ -57,20 +66,21 @@ class Fields:
                 ),
             }
 
-    def columns(self) -> dict[str, Array]:
+    def columns(self) -> Columns:
         names, lists = self._runtime.model.decisions, self._lists()
         if "broken" in self._wanted:
             lists["broken"] = [list(dict.fromkeys(each.rule for each in broken)) for broken in self._result.broken]
-        added = {"status": self._result.status, **self._numbers()}
+        statuses = padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE))
+        added = {"status": Coded(statuses, STATUS_NAMES), **self._numbers()}
         added |= {name: np.array(["; ".join(entries) for entries in values], object) for name, values in lists.items()}
         for name in names.keys() & {*added, *self._ranks}:
             raise InputError(f"the column {name!r} is taken by a decision; write JSON Lines instead")
-        columns = {"id": np.array(list(map(str, self._ids)), object), **self._ranks}
-        for name in names:
-            columns |= self._label_columns(name)
-        columns |= added
-        for name in names if "marginals" in self._wanted else ():
-            columns |= self._marginal_columns(name)
+        columns = {name: Column(values) for name, values in {"id": self._ids, **self._ranks}.items()}
+        for number, name in enumerate(names):
+            columns |= self._label_columns(name, (1, number))
+        columns |= {name: Column(values, (2,)) for name, values in added.items()}
+        for number, name in enumerate(names if "marginals" in self._wanted else ()):
+            columns |= self._marginal_columns(name, (3, number))
         return columns
 
     def _numbers(self) -> dict[str, Array]:
@@ -99,9 +109,12 @@ class Fields:
         problem = self._runtime.planner.problem(part.shape)
         return [rule.name for rule in problem.rules], broken_instances(problem, part.answers.own)
 
-    def _label_columns(self, name: str) -> dict[str, Array]:
+    def _label_columns(self, name: str, place: tuple[int, ...]) -> Columns:
         """A column for each cell that any example has: `level1`, `tag[3]`, `relation[0,2]` or `topic[sport]`."""
         spec = self._runtime.model.decisions[name]
+        if spec.labels and not spec.axes and not spec.multi_label:
+            codes = padded(self._parts, lambda part: cell_codes(part, name), (self._size,), np.array(-1, np.int32))
+            return {name: Column(Coded(codes, spec.labels), place)}
         blank = np.array(-1, np.int8) if spec.multi_label else np.array(None)
         known = [] if spec.axes else [(label,) for label in spec.labels or ()] if spec.multi_label else [()]
         cells: dict[tuple[Any, ...], Array] = {index: np.full(self._size, blank) for index in known}
@@ -109,10 +122,11 @@ class Fields:
             values = (cell_codes if spec.multi_label else cell_labels)(part, name)
             self._fill(cells, blank, part.rows, values, part.layouts[name].labels if spec.multi_label else None)
         return {
-            cell_name(name, index): cells[index] for index in sorted(cells, key=lambda index: index[: len(spec.axes)])
+            cell_name(name, index): Column(cells[index], (*place, *index[: len(spec.axes)]))
+            for index in sorted(cells, key=lambda index: index[: len(spec.axes)])
         }
 
-    def _marginal_columns(self, name: str) -> dict[str, Array]:
+    def _marginal_columns(self, name: str, place: tuple[int, ...]) -> Columns:
         """`P(level1=cat)`, `P(tag[3]=B)`, or for a multi-label decision `P(topic[sport])`."""
         spec = self._runtime.model.decisions[name]
         cells: dict[tuple[Any, ...], Array] = {}
@@ -121,7 +135,7 @@ class Fields:
         return {
             f"P({cell_name(name, index)})"
             if spec.multi_label
-            else f"P({cell_name(name, index[:-1])}={index[-1]})": cells[index]
+            else f"P({cell_name(name, index[:-1])}={index[-1]})": Column(cells[index], (*place, *index[:-1]))
             for index in sorted(cells, key=lambda index: index[:-1])
         }
 

@@ -1,42 +1,69 @@
 """Read JSON Lines."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, first_repeat
+from ..errors import InputError, TooLargeError, first_repeat
+from ..text_input import STANDARD_INPUT, Encodings, open_text, wrong_encoding
+from .chunks import BadRow, RecordChunk, Reject
+from .id_store import IdStore
 
 SUFFIXES = (".jsonl", ".ndjson")
+LONGEST_LINE = 50_000_000
+TEXT_A_CHUNK = 4_000_000
 
 
-def read(paths: Sequence[Path]) -> tuple[list[Any], list[Any], list[str]]:
-    """The records of all the files, their ids, and the file and line of each."""
-    records, ids, places = [], [], []
-    seen: dict[str, str] = {}
+def chunks(
+    paths: Sequence[Path], id_keys: Sequence[str], encodings: Encodings, most_rows: int, reject: Reject
+) -> Generator[RecordChunk, None, None]:
+    with IdStore() as seen:
+        chunk, ids, text = RecordChunk(ids=[], records=[], places=[]), [], 0
+        for place, line in _lines(paths, encodings):
+            name = None
+            try:
+                record = _parse(line)
+                name = _id_of(record, id_keys)
+                if not seen.add([(str(name), place.encode(errors="replace"))]):
+                    raise InputError(f"the id {name!r} is also at {seen.get(str(name)).decode()}")
+            except InputError as error:
+                reject(BadRow(name, f"{place}: {error}", line))
+                continue
+            ids.append(name)
+            chunk.records.append(record)
+            chunk.places.append(place)
+            chunk.lines.append(line)
+            chunk.ids, text = ids, text + len(line)
+            if text >= TEXT_A_CHUNK or len(ids) >= most_rows:
+                yield chunk
+                chunk, ids, text = RecordChunk(ids=[], records=[], places=[]), [], 0
+        if ids:
+            yield chunk
+
+
+def _lines(paths: Sequence[Path], encodings: Encodings) -> Iterator[tuple[str, str]]:
     for path in paths:
-        for number, line in _lines(path):
-            place = f"{path}, line {number}"
-            record = _parse(line, place)
-            if not isinstance(record, dict) or type(record.get("id")) not in (str, int, float):
-                raise InputError(f'{place}: each line must be an object with an "id" that is text or a number')
-            if (key := str(record["id"])) in seen:
-                raise InputError(f"{place}: the id {record['id']!r} is also at {seen[key]}")
-            seen[key] = place
-            records.append(record)
-            ids.append(record["id"])
-            places.append(place)
-    return records, ids, places
+        number, source = 0, "standard input" if path == STANDARD_INPUT else str(path)
+        with open_text(path, encodings) as file:
+            while line := file.readline(LONGEST_LINE + 1):
+                number += 1
+                if len(line := line.removesuffix("\n")) > LONGEST_LINE:
+                    raise TooLargeError(f"{source}, line {number}: it is longer than {LONGEST_LINE:,} characters")
+                if number == 1 and "\0" in line:
+                    raise wrong_encoding(path, file.encoding)
+                # Files that were joined together may each have brought a byte order mark.
+                if line := line.lstrip("\ufeff").strip():
+                    yield f"{source}, line {number}", line
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+def _id_of(record: object, keys: Sequence[str]) -> Any:
+    name = next((record[key] for key in keys if key in record), None) if isinstance(record, dict) else None
+    if type(name) not in (str, int, float) or name != name or name in (float("inf"), float("-inf")):
+        raise InputError(
+            f'each line must be an object with an "{keys[0]}" that is text or a number; --id-column names another key'
+        )
+    return name
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -46,10 +73,15 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _parse(line: str, place: str) -> object:
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+
+
+def _parse(line: str) -> object:
     try:
-        return json.loads(line, object_pairs_hook=_object)
+        return _DECODER.decode(line)
     except json.JSONDecodeError as error:
-        raise InputError(f"{place}: not one whole JSON object ({error.msg}, column {error.pos + 1})") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{place}: {error}") from None
+        raise InputError(f"not one whole JSON object ({error.msg}, column {error.pos + 1})") from None
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(str(error)) from None

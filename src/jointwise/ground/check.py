@@ -37,7 +37,8 @@ def broken_instances(problem: Problem, codes: Ints) -> Ints:
             judged = ~unknown[example[:, None], family.variables[member]].any(axis=1)
             found[family.rule].append(example[judged] * len(family.rule.bindings) + family.bindings[member[judged]])
         for rule, keys in found.items():
-            examples = np.unique(np.concatenate(keys)) // len(rule.bindings)
+            ordered = np.sort(np.concatenate(keys))  # many times faster than np.unique
+            examples = ordered[np.diff(ordered, prepend=-1) > 0] // len(rule.bindings)
             counts[start : start + step, problem.rules.index(rule)] = np.bincount(examples, minlength=len(chunk))
     return counts
 

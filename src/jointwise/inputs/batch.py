@@ -2,9 +2,11 @@
 
 import json
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, compress
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -16,6 +18,12 @@ from .labels import OwnLabels
 
 # Says where an example's scores came from, given the decision (or "") and the example's place in the batch.
 Locate: TypeAlias = Callable[[str, int], str]
+# Is told of a bad example: its place in the batch, and the whole message.
+OnFault: TypeAlias = Callable[[int, str], None]
+
+
+def refuse(row: int, message: str) -> NoReturn:
+    raise InputError(message) from None
 
 
 class Block(NamedTuple):
@@ -33,6 +41,15 @@ class Group:
     factors: dict[str, Floats] = field(default_factory=dict)  # [example or 1, instance or 1, tuple of labels]
     labels: dict[str, list[OwnLabels]] = field(default_factory=dict)  # by example, for per-example labels
 
+    def take(self, members: Ints) -> "Group":
+        return Group(
+            self.shape,
+            self.rows[members],
+            {name: block._replace(values=block.values[members]) for name, block in self.blocks.items()},
+            {name: own if len(own) < len(self.rows) else own[members] for name, own in self.factors.items()},
+            {name: [own[member] for member in members.tolist()] for name, own in self.labels.items()},
+        )
+
 
 @dataclass
 class Batch:
@@ -40,13 +57,62 @@ class Batch:
     groups: list[Group]
     locate: Locate
     grids: dict[str, tuple[int, ...]] | None  # each decision's padded cells; None for records, which have no padding
-    ids: list[Any] | None = None  # where the examples have them
+    ids: Sequence[Any] | None = None  # where the examples have them
     index: Iterable[Any] | None = None  # of the first data frame among the scores
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the arrays as they were given
     columns: Mapping[str, Ints] = field(default_factory=dict)  # each column's label code, where they are out of order
     # By decision, each example's labels, nested as in a result.
     pins: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     gold: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    partial: bool = False  # it is one chunk of a run, so what none of its examples has may yet come
+
+    def take(self, rows: Ints) -> "Batch":
+        """These examples, which are in order, without their ids."""
+        places = np.full(self.size, -1)
+        places[rows] = np.arange(len(rows))
+        kept = (group.take(np.flatnonzero(places[group.rows] >= 0)) for group in self.groups)
+
+        def picked(entries: Iterable[Any]) -> list[Any]:
+            return list(compress(entries, (places >= 0).tolist()))
+
+        return replace(
+            self,
+            size=len(rows),
+            groups=[replace(group, rows=places[group.rows]) for group in kept if len(group.rows)],
+            locate=lambda decision, row: self.locate(decision, int(rows[row])),
+            ids=None,
+            pins={name: picked(entries) for name, entries in self.pins.items()},
+            gold={name: picked(entries) for name, entries in self.gold.items()},
+        )
+
+
+def joined(chunks: Sequence[Batch]) -> Batch:
+    """All the chunks of a run, as one batch."""
+    starts = [0, *accumulate(chunk.size for chunk in chunks)]
+
+    def locate(decision: str, row: int) -> str:
+        at = bisect_right(starts, row) - 1
+        return chunks[at].locate(decision, row - starts[at])
+
+    def known(by_chunk: list[Mapping[str, Sequence[Any]]]) -> dict[str, list[Any]]:
+        pairs = list(zip(chunks, by_chunk, strict=True))
+        return {
+            name: [entry for chunk, own in pairs for entry in own.get(name) or [None] * chunk.size]
+            for name in dict.fromkeys(name for own in by_chunk for name in own)
+        }
+
+    return replace(
+        chunks[0],
+        size=starts[-1],
+        groups=[
+            replace(g, rows=g.rows + start) for chunk, start in zip(chunks, starts, strict=False) for g in chunk.groups
+        ],
+        locate=locate,
+        ids=[each for chunk in chunks for each in chunk.ids or ()],
+        pins=known([chunk.pins for chunk in chunks]),
+        gold=known([chunk.gold for chunk in chunks]),
+        partial=False,
+    )
 
 
 def check_names(model: Model, scores: Mapping[str, object]) -> None:

@@ -78,7 +78,7 @@ def first_index(model: Model, scores: Mapping[str, Any]) -> Iterable[Any] | None
     return getattr(next(frames, None), "index", None)
 
 
-def frame_columns(frame: Any, what: str, ids: list[Any] | None) -> dict[str, list[Any]]:
+def frame_columns(frame: Any, what: str, ids: Sequence[Any] | None) -> dict[str, list[Any]]:
     """A frame of labels by column, in the order of the scores' ids if both have them."""
     columns = {str(name): np.asarray(frame[name], object) for name in frame.columns}
     order = None

@@ -1,21 +1,23 @@
 """Code the labels that are known for a group's examples: gold, or pins."""
 
+import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Ints
 from ..errors import InputError, unknown
 from ..ground.problem import Layout, Problem
+from ..names import folded, spellings
 from ..schema.model import Model
 from .batch import Group, Locate
 
 UNLABELLED = -1
-_OUTPUT_COLUMNS = ("id", "status", "objective", "changed", "broken", "broken_before", "margin", "probability")
+OUTPUT_COLUMNS = ("id", "status", "objective", "changed", "broken", "broken_before", "margin", "probability")
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
 
 
@@ -31,15 +33,23 @@ def code_known(
     such labels; the code of the n-th is -2 - n.
     """
     codes = np.full((len(group.rows), len(problem.sizes)), UNLABELLED, np.int32)
+    rows = group.rows.tolist()
     for name, entries in known.items():
         layout = problem.layouts[name]
         lookup = {label: code for code, label in enumerate(layout.labels)}
-        for member, row in enumerate(group.rows.tolist()):
+        forms = {} if name in group.labels else _forms(layout.labels)
+        members: Iterable[int] = range(len(group.rows))
+        if not layout.grid and layout.variables and name not in group.labels:  # one cell, and usually plain text
+            plain = [lookup.get(e, UNLABELLED) if type(e := entries[row]) is str else UNLABELLED for row in rows]
+            codes[:, layout.variables[0]] = plain
+            members = [at for at, code in enumerate(plain) if code < 0 and entries[rows[at]] is not None]
+        for member in members:
+            row = rows[member]
             if name in group.labels:
                 lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
             try:
                 _check_lengths(name, entries[row], layout.grid if grids is None else grids[name])
-                cells = _cells(name, layout, entries[row], lookup, strangers)
+                cells = _cells(name, layout, entries[row], _Labels(lookup, forms), strangers)
             except InputError as error:
                 raise InputError(
                     f"the {'pins' if strangers is None else 'gold'} for {locate('', row)}: {error}"
@@ -57,31 +67,37 @@ def named_truths(nested: Any, depth: int, names: Sequence[str]) -> Any:
     return dict(zip(names, nested, strict=True)) if len(nested) == len(names) else nested
 
 
-def _text(cell: object, lookup: Mapping[str, int]) -> str:
-    """A column of whole numbers with gaps comes from pandas as floats, so 2.0 can be the label 2."""
-    text = str(cell)
-    return text if text in lookup or text.removesuffix(".0") not in lookup else text.removesuffix(".0")
+class _Labels(NamedTuple):
+    codes: Mapping[str, int]
+    forms: Mapping[str, str]  # declared labels are also known in another letter case
+
+    def spelt(self, cell: object) -> str:
+        """A column of whole numbers with gaps comes from pandas as floats, so 2.0 can be the label 2."""
+        if (text := str(cell)) in self.codes:
+            return text
+        return whole if (whole := text.removesuffix(".0")) in self.codes else self.forms.get(folded(text), text)
+
+
+_forms = functools.lru_cache(maxsize=64)(spellings)
 
 
 def _is_blank(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value)) or str(value) in ("", "<NA>")
 
 
-def _cells(
-    name: str, layout: Layout, entry: Any, lookup: Mapping[str, int], strangers: dict[str, int] | None
-) -> list[int]:
-    cells = [entry]
+def _cells(name: str, layout: Layout, entry: Any, labels: _Labels, strangers: dict[str, int] | None) -> list[int]:
+    cells, lookup = [entry], labels.codes
     for size in layout.grid[: -1 if layout.multi_label else None]:
         cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
     if layout.multi_label:
-        return [code for cell in cells for code in _truths(name, cell, lookup, strangers is None)]
+        return [code for cell in cells for code in _truths(name, cell, labels, strangers is None)]
     codes = []
     for cell in cells:
         if isinstance(cell, list | tuple | dict):
             raise InputError(f"{name} takes one label here, not {cell!r}")
         if _is_blank(cell):
             codes.append(UNLABELLED)
-        elif (text := _text(cell, lookup)) in lookup:
+        elif (text := labels.spelt(cell)) in lookup:
             codes.append(lookup[text])
         elif strangers is None:
             raise InputError(unknown(f"{name} label", cell, lookup))
@@ -107,9 +123,10 @@ def _padded(name: str, cell: Any, size: int) -> list[Any]:
     return entries + [None] * (size - len(entries))
 
 
-def _truths(name: str, cell: Any, lookup: Mapping[str, int], strict: bool) -> list[int]:
+def _truths(name: str, cell: Any, labels: _Labels, strict: bool) -> list[int]:
+    lookup = labels.codes
     if isinstance(cell, Mapping):
-        by_label = {str(label): value for label, value in cell.items()}
+        by_label = {labels.spelt(label): value for label, value in cell.items()}
         for label in by_label.keys() - lookup.keys() if strict else ():
             raise InputError(unknown(f"{name} label", label, lookup))
         values = [by_label.get(label) for label in lookup]
@@ -127,7 +144,7 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
     for column, cells in columns.items():
         name, _, inside = column.removesuffix("]").partition("[") if column not in model.decisions else (column, "", "")
         if name not in model.decisions:
-            if strict and column not in _OUTPUT_COLUMNS:
+            if strict and column not in OUTPUT_COLUMNS:
                 raise InputError(unknown("decision", name, model.decisions))
             continue
         spec = model.decisions[name]
@@ -137,6 +154,9 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
             form = ",".join([*spec.axes, *["label"] * spec.multi_label])
             raise InputError(f"the column {column!r} should be of the form {f'{name}[{form}]' if form else name}")
         path: list[int | str] = [*map(int, positions), *parts[len(spec.axes) :]]
+        if not path:
+            known[name] = [(cell or None) if type(cell) is str else None if _is_blank(cell) else cell for cell in cells]
+            continue
         entries = known.get(name) or [None] * len(cells)
         known[name] = [
             entry if _is_blank(cell) else _put(entry, path, cell) for entry, cell in zip(entries, cells, strict=True)

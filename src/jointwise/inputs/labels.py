@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Ints
 from ..errors import InputError, first_repeat, listing, unknown
 from ..language.vocabulary import DecisionSpec
+from ..names import respelt
 from ..schema.model import Model
 
 
@@ -50,15 +51,17 @@ def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = Fa
     if names is spec.labels or names == spec.labels:
         return _AS_DECLARED
     codes, labels = spec.codes, None
+    if not all(name in codes for name in names):
+        names = label_names(respelt(names, {*codes, spec.none} if spec.none else codes), spec.name)
     if spec.none and spec.none not in codes and spec.none in names:
         codes = {**codes, spec.none: len(codes)}
         labels = tuple(codes)
     given = set(names)
-    lacking = [label for label in codes if label not in given]
+    lacking = (label for label in codes if label not in given)
     for name in names:
         if name not in codes:
-            raise InputError(unknown(f"{spec.name} label", name, lacking or codes))
-    if lacking and not partial:
+            raise InputError(unknown(f"{spec.name} label", name, list(lacking) or codes))
+    if len(given) < len(codes) and not partial:
         raise InputError(f"{spec.name} has no score for {listing(lacking)}")
     return Columns(labels, np.array([codes[name] for name in names], int))
 

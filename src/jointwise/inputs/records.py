@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,8 +14,21 @@ from ..ground.frame import MOST_TERMS
 from ..ground.problem import Shape
 from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
+from . import ranked
 from .arrays import by_name
-from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
+from .batch import (
+    Batch,
+    Block,
+    Group,
+    Locate,
+    OnFault,
+    as_array,
+    as_scores,
+    check_names,
+    factor_tables,
+    facts_key,
+    refuse,
+)
 from .known import named_truths
 from .labels import LabelKeys, OwnLabels, label_names, match_columns
 from .validation import cell_at
@@ -36,7 +49,10 @@ class _Cells(NamedTuple):
     present: Any  # [cell], or [cell, column] for a multi-label decision
 
 
-def read_records(model: Model, keys: LabelKeys, records: Sequence[Any], locate: Locate | None = None) -> Batch:
+def read_records(
+    model: Model, keys: LabelKeys, records: Sequence[Any], locate: Locate | None = None, on_fault: OnFault = refuse
+) -> Batch:
+    """If `on_fault` returns, the bad record is in no group."""
     ids = [record.get("id") if isinstance(record, Mapping) else None for record in records]
     locate = locate or (lambda _, row: f"record {row}" + ("" if ids[row] is None else f" (id {ids[row]!r})"))
     groups: dict[tuple[object, ...], list[tuple[int, _Example]]] = defaultdict(list)
@@ -46,7 +62,8 @@ def read_records(model: Model, keys: LabelKeys, records: Sequence[Any], locate: 
             example = _read(model, keys, record)
             pins = by_name(record.get("pins"), "pins", "decision", model.decisions)
         except InputError as error:
-            raise InputError(f"{locate('', row)}: {error}") from None
+            on_fault(row, f"{locate('', row)}: {error}")
+            continue
         groups[example.shape, *(tables.shape for tables in example.factors.values())].append((row, example))
         for key, labels in (("pins", pins), ("gold", record.get("gold"))):
             for name in model.decisions.keys() & labels.keys() if isinstance(labels, Mapping) else ():
@@ -156,7 +173,7 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: obj
     cells = [nested]
     for size in grid:
         cells = list(chain.from_iterable([None] * size if entry is None else entry for entry in cells))
-    objects = (cell for cell in cells if isinstance(cell, Mapping))
+    objects = (labels for cell in cells if (labels := _labels_in(cell)) is not None)
     if listed is not None:
         names = label_names(listed, spec.name)
     elif spec.labels is None:
@@ -188,15 +205,24 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: obj
     return _Cells(names, np.array(rows, np.float64).reshape(shape), present)
 
 
+def _labels_in(cell: Any) -> Collection[str] | None:
+    """The labels that a cell names, if it names any."""
+    if (entries := ranked.entries_of(cell)) is None:
+        return cell if isinstance(cell, Mapping) else None
+    return [entry.name.strip() if entry.is_token else entry.name for entry in entries]
+
+
 def _in_order(spec: DecisionSpec, cell: Any, names: tuple[str, ...]) -> Any:
     """One cell's numbers in the order of `names`."""
+    if (entries := ranked.entries_of(cell)) is not None:
+        return ranked.in_order(spec, entries, names)
     if isinstance(cell, Mapping):
         texts = label_names(cell.keys(), spec.name)
         if not spec.multi_label and not texts:
             raise InputError(f"{spec.name} has no labels; write null for a decision that is not there")
-        match_columns(DecisionSpec(spec.name, names), texts, partial=spec.multi_label)
-        by_text = dict(zip(texts, cell.values(), strict=True))
-        return [by_text.get(name) for name in names]
+        codes = match_columns(DecisionSpec(spec.name, names), texts, partial=spec.multi_label).codes
+        by_code = dict(zip(range(len(names)) if codes is None else codes.tolist(), cell.values(), strict=True))
+        return [by_code.get(code) for code in range(len(names))]
     if hasattr(cell, "tolist"):
         cell = as_array(cell, spec.name).tolist()
     if not isinstance(cell, list | tuple):

@@ -1,6 +1,7 @@
 """Refuse numbers that are not what the schema says they are, naming the first one at fault."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ..errors import InputError
 from ..ground.problem import Layout, Problem, cell_name
 from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
-from .batch import Group, Locate
+from .batch import Group, Locate, OnFault, refuse
 
 ABOVE_ONE = 1e-6  # what a yes/no probability may exceed 1 by
 _DECIMALS = (2, 3, 4, 5, 6)
@@ -21,46 +22,57 @@ def cell_at(decision: str, grid: Sequence[int], flat: int) -> str:
     return cell_name(decision, np.unravel_index(flat, grid))
 
 
-def validate(model: Model, problem: Problem, group: Group, rows: Ints | slice, locate: Locate) -> None:
-    """Check these examples of the group."""
-    faults = []
-    for name, spec in model.decisions.items():
-        if fault := _fault(spec, group.blocks[name].values[rows]):
-            faults.append((fault, spec))
-    if faults:
-        (row, cell, column, complaint), spec = min(faults, key=lambda found: found[0][0])
-        member = int(np.arange(len(group.rows))[rows][row])
-        place = _describe(spec, problem.layouts[spec.name], group, member, cell, column)
-        raise InputError(f"{locate(spec.name, int(group.rows[member]))}: {place}: {complaint}")
+def validate(
+    model: Model, problem: Problem, group: Group, rows: Ints | slice, locate: Locate, on_fault: OnFault = refuse
+) -> None:
+    """Check these examples of the group. `on_fault` is told of each bad one's first fault."""
+    members = np.arange(len(group.rows))[rows]
+    values = {name: group.blocks[name].values[rows] for name in model.decisions}
+    faulty = {name: _faulty_cells(spec, values[name]) for name, spec in model.decisions.items()}
+    bad = np.logical_or.reduce([cells.any(axis=1) for cells in faulty.values()])
+    for row in np.flatnonzero(bad).tolist():
+        name = next(name for name, cells in faulty.items() if cells[row].any())
+        spec, cell, member = model.decisions[name], int(faulty[name][row].argmax()), int(members[row])
+        column, complaint = _complaint(spec, values[name][row, cell])
+        place, example = _describe(spec, problem.layouts[name], group, member, cell, column), int(group.rows[member])
+        on_fault(example, f"{locate(name, example)}: {place}: {complaint}")
     for name, tables in group.factors.items():
         shared = len(tables) < len(group.rows)
-        for row, instance, _ in np.argwhere(~((tables if shared else tables[rows]) < np.inf))[:1]:
-            where = "" if shared else f"{locate('', int(group.rows[rows][row]))}: "
-            raise InputError(f"{where}the factor {name} has NaN or +inf in table {instance}")
+        wrong: Any = ~((tables if shared else tables[rows]) < np.inf).all(axis=2)
+        for row in np.flatnonzero(wrong.any(axis=1) if len(members) else ()).tolist():
+            complaint, example = (
+                f"the factor {name} has NaN or +inf in table {wrong[row].argmax()}",
+                int(group.rows[members[row]]),
+            )
+            if shared:
+                raise InputError(complaint)
+            on_fault(example, f"{locate('', example)}: {complaint}")
 
 
-def _fault(spec: DecisionSpec, values: Floats) -> tuple[int, int, int | None, str] | None:
-    """The row, cell and column of the first fault, and what it is."""
-    probabilities = spec.input == "probabilities"
-    wrong = ~(values < np.inf)
-    if probabilities:
+def _wrong(spec: DecisionSpec, values: Floats) -> Bools:
+    wrong: Bools = ~(values < np.inf)
+    if spec.input == "probabilities":
         wrong |= (values < 0) | (values > 1 + (ABOVE_ONE if spec.multi_label else SUM_TOLERANCE))
-    faulty = wrong.any(axis=2)
-    if probabilities and not spec.multi_label:
-        faulty |= _unnormalised(values)
-    if not faulty.any():
-        return None
-    row, cell = map(int, np.argwhere(faulty)[0])
-    if not wrong[row, cell].any():
-        total = values[row, cell].sum(dtype=np.float64)
-        return row, cell, None, f"the probabilities sum to {total:.6g}, not 1{_LOGITS_HINT}"
-    column = int(wrong[row, cell].argmax())
-    value = values[row, cell, column]
+    return wrong
+
+
+def _faulty_cells(spec: DecisionSpec, values: Floats) -> Any:
+    faulty: Any = _wrong(spec, values).any(axis=2)
+    return faulty | _unnormalised(values) if spec.input == "probabilities" and not spec.multi_label else faulty
+
+
+def _complaint(spec: DecisionSpec, cell: Floats) -> tuple[int | None, str]:
+    """The column at fault, if there is one, and what is wrong."""
+    wrong = _wrong(spec, cell)
+    if not wrong.any():
+        return None, f"the probabilities sum to {cell.sum(dtype=np.float64):.6g}, not 1{_LOGITS_HINT}"
+    column = int(wrong.argmax())
+    value = cell[column]
     if np.isnan(value):
-        return row, cell, column, "the score is NaN, empty or not a number"
-    if not probabilities:
-        return row, cell, column, "the score is +inf; to force a label, pin it"
-    return row, cell, column, f"{value:.6g} is {'negative, so ' if value < 0 else ''}not a probability{_LOGITS_HINT}"
+        return column, "the score is NaN, empty or not a number"
+    if spec.input != "probabilities":
+        return column, "the score is +inf; to force a label, pin it"
+    return column, f"{value:.6g} is {'negative, so ' if value < 0 else ''}not a probability{_LOGITS_HINT}"
 
 
 def _unnormalised(values: Floats) -> Bools:

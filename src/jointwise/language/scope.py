@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..errors import SchemaError, unknown
+from ..names import respelt
 from . import tree
 from .syntax import name_of, quote
 from .tree import Kind
@@ -102,6 +103,8 @@ class Scope:
         table = self._bound.get(name) or self.table_named(base)
         if table and text is not None:
             columns, rows = self.vocabulary.tables[table]
+            (text,) = respelt([text], columns)
+            key = constant(text)
             if text not in columns:
                 raise SchemaError(unknown(f"{table} column", text, columns))
             if name == table:
@@ -145,6 +148,7 @@ class Scope:
         columns, rows = self.vocabulary.tables[table]
         cells = element.items or (element,)
         names = [cell.node.decision if isinstance(cell.node, tree.Cell) else "" for cell in cells]
+        names = respelt(names, columns)
         if len(set(names)) < len(names) or not set(names) <= set(columns):
             if len(columns) != len(cells):
                 raise SchemaError(f"{table} needs a column named after each decision, or exactly {len(cells)} columns")

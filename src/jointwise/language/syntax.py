@@ -11,6 +11,7 @@ _OUR_KEYWORDS = {"and", "or", "not", "in", "for", "if", "else", "is", "True", "F
 _TOKEN = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]+)`|([^\W\d]\w*)""")
 _ESCAPED = "_jointwise_"
 _LONGEST_QUOTE = 80
+_LONGEST_EXPRESSION = 200_000
 
 
 def parse_expression(text: str) -> ast.expr:
@@ -66,15 +67,20 @@ def _escape(text: str) -> str:
             return match[0]
         return _ESCAPED + (quoted or word).encode(errors="replace").hex()
 
+    if len(text) > _LONGEST_EXPRESSION:
+        raise SchemaError(
+            f"the expression is longer than {_LONGEST_EXPRESSION:,} characters; move its lists to a table"
+        )
     return _TOKEN.sub(escaped, text)
 
 
 def _parse(text: str, opening: str, closing: str) -> ast.expr:
     if not text.strip():
         raise SchemaError("the expression is empty")
+    escaped = _escape(text)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(opening + _escape(text) + closing, mode="eval").body
+            return ast.parse(opening + escaped + closing, mode="eval").body
     except (SyntaxError, ValueError) as error:
         raise SchemaError(f"cannot read {shorten(text.strip())!r}: {_hint(text, error)}") from None
     except (RecursionError, MemoryError):

@@ -1,5 +1,6 @@
 """The HTML report. It has no script and fetches nothing, and all the user's text in it is escaped."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -8,14 +9,14 @@ import numpy as np
 
 from ..diagnosis.explain import explain
 from ..diagnosis.wording import describe
-from ..evaluation.calibration import calibration
-from ..evaluation.comparison import BASELINE, Comparison
+from ..evaluation.calibration import Calibration
+from ..evaluation.comparison import BASELINE, Judged
 from ..evaluation.truth import BROKEN, CHANGES, FIXED
-from ..inputs.batch import Batch
 from . import charts, tables
 
 _RULES_SHOWN = 12
 _EXAMPLES_OF_EACH_KIND = 4
+_KINDS = {1: "Made better", -1: "Made worse", 0: "Changed, with no net gain"}  # by the sign of the net gain
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1d2430; --faint: #667085; --rule: #dde1e8; --panel: #f5f6f9;
         --good: #1769aa; --bad: #d2601a; --unsure: #98a2b3; }
@@ -37,17 +38,34 @@ line.good, line.bad, line.unsure { stroke-width: 2.5; }
 """
 
 
-def page(comparison: Comparison, batch: Batch, title: str) -> str:
-    sections = [*_methods(comparison), *_decisions(comparison), *_rules(comparison.figures)]
-    sections += [*_calibration(comparison, batch), *_examples(comparison, batch)]
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-        f"<title>{escape(title)}</title><style>{_STYLE}</style></head><body><h1>{escape(title)}</h1>\n"
-        + "\n".join(sections)
-        + "\n</body></html>\n"
-    )
+class Page:
+    """It gathers, chunk by chunk, what it shows beyond the figures."""
+
+    def __init__(self) -> None:
+        self._calibration = Calibration()
+        self._counts = Counter[str]()
+        self._shown: dict[str, list[str]] = {kind: [] for kind in _KINDS.values()}
+
+    def add(self, judged: Judged) -> None:
+        self._calibration.add(judged)
+        counts = judged.truth.count([part.answers.codes for part in judged.parts]).sum(axis=1)
+        for sign, kind in _KINDS.items():
+            rows = np.flatnonzero((np.sign(counts[:, FIXED] - counts[:, BROKEN]) == sign) & (counts[:, CHANGES] > 0))
+            self._counts[kind] += len(rows)
+            first = rows[: _EXAMPLES_OF_EACH_KIND - len(self._shown[kind])].tolist()
+            self._shown[kind] += [describe(explain(judged.runtime, judged.batch, row)) for row in first]
+
+    def html(self, figures: Mapping[str, Any], featured: str, title: str) -> str:
+        sections = [*_methods(figures, featured), *_decisions(figures, featured), *_rules(figures)]
+        sections += [*_calibration(self._calibration, figures, featured), *_examples(self._counts, self._shown)]
+        return (
+            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+            f"<title>{escape(title)}</title><style>{_STYLE}</style></head><body><h1>{escape(title)}</h1>\n"
+            + "\n".join(sections)
+            + "\n</body></html>\n"
+        )
 
 
 def _paragraph(text: str, kind: str = "note") -> str:
@@ -62,13 +80,13 @@ def _table(table: tables.TextTable) -> str:
     return f'<div class="wide"><table>{rows}</table></div>'
 
 
-def _methods(comparison: Comparison) -> Iterator[str]:
-    figures, methods = comparison.figures, comparison.figures["methods"]
-    before, after = (tables.percent(methods[name]["set_correctness"]) for name in (BASELINE, comparison.featured))
+def _methods(figures: Mapping[str, Any], featured: str) -> Iterator[str]:
+    methods = figures["methods"]
+    before, after = (tables.percent(methods[name]["set_correctness"]) for name in (BASELINE, featured))
     yield _paragraph(
         f"On {figures['examples']:,} examples, the models alone break a rule in "
         f"{tables.percent(1 - methods[BASELINE]['consistent'])}% and get every decision right in {before}%. "
-        f"Decoded jointly with {comparison.featured}, they get every decision right in {after}%.",
+        f"Decoded jointly with {featured}, they get every decision right in {after}%.",
         "lead",
     )
     yield from map(_paragraph, tables.notes(figures))
@@ -80,15 +98,15 @@ def _methods(comparison: Comparison) -> Iterator[str]:
     yield _table(tables.overall(figures)) + _paragraph(tables.LEGEND)
 
 
-def _decisions(comparison: Comparison) -> Iterator[str]:
-    decisions = comparison.figures["methods"][comparison.featured]["decisions"]
-    yield "<h2>Fixed and broken</h2>" + _paragraph(f"Labels that {comparison.featured} made right, and made wrong.")
+def _decisions(figures: Mapping[str, Any], featured: str) -> Iterator[str]:
+    decisions = figures["methods"][featured]["decisions"]
+    yield "<h2>Fixed and broken</h2>" + _paragraph(f"Labels that {featured} made right, and made wrong.")
     counts = {
         name: [(own["fixed"], "good", "fixed"), (own["broken"], "bad", "broken")] for name, own in decisions.items()
     }
     yield charts.bars("fixed and broken", counts)
     for name in decisions:
-        table = _table(tables.of_decision(comparison.figures, name)) + _paragraph(tables.DECISION_LEGEND)
+        table = _table(tables.of_decision(figures, name)) + _paragraph(tables.DECISION_LEGEND)
         yield f"<details><summary>{escape(name)}, by every method</summary>{table}</details>"
 
 
@@ -100,29 +118,23 @@ def _rules(figures: Mapping[str, Any]) -> Iterator[str]:
     yield charts.bars("most-broken rules", {name: [(broken[name], "bad", "")] for name in worst})
 
 
-def _calibration(comparison: Comparison, batch: Batch) -> Iterator[str]:
+def _calibration(calibration: Calibration, figures: Mapping[str, Any], featured: str) -> Iterator[str]:
     yield "<h2>Calibration</h2>"
-    found = calibration(comparison, batch)
-    if found is None:
+    if not (curves := calibration.curves()):
         yield _paragraph("The rules are too entangled for exact marginals.")
         return
-    partly = f" Over the {found.examples:,} examples that have exact marginals." * (found.examples < batch.size)
+    partly = f" Over the {calibration.examples:,} examples that have exact marginals."
+    partly *= calibration.examples < figures["examples"]
     yield _paragraph(f"On the diagonal, labels are right as often as their probability says.{partly}")
-    yield charts.reliability("Alone", found.before, "unsure") + charts.reliability(
-        f"With {comparison.featured}", found.after, "good"
-    )
+    yield charts.reliability("Alone", curves[0], "unsure") + charts.reliability(f"With {featured}", curves[1], "good")
 
 
-def _examples(comparison: Comparison, batch: Batch) -> Iterator[str]:
-    counts = comparison.truth.count([part.answers.codes for part in comparison.parts]).sum(axis=1)
-    net = counts[:, FIXED] - counts[:, BROKEN]
+def _examples(counts: Mapping[str, int], shown: Mapping[str, list[str]]) -> Iterator[str]:
     yield "<h2>Example changes</h2>"
     yield _paragraph(
-        "The first examples of each kind, and why they changed." if counts[:, CHANGES].any() else "Nothing changed."
+        "The first examples of each kind, and why they changed." if any(shown.values()) else "Nothing changed."
     )
-    for kind, chosen in (("Made better", net > 0), ("Made worse", net < 0), ("Changed, with no net gain", net == 0)):
-        rows = np.flatnonzero(chosen & (counts[:, CHANGES] > 0)).tolist()
-        if rows:
-            yield f"<h3>{kind} ({len(rows):,})</h3>"
-        for row in rows[:_EXAMPLES_OF_EACH_KIND]:
-            yield f"<pre>{escape(describe(explain(comparison.runtime, batch, row)))}</pre>"
+    for kind, texts in shown.items():
+        if texts:
+            yield f"<h3>{kind} ({counts[kind]:,})</h3>"
+        yield from (f"<pre>{escape(text)}</pre>" for text in texts)

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from ..errors import SchemaError
+from ..errors import SchemaError, TooLargeError
 
+MOST_CHARACTERS = 10_000_000
+_MOST_EXPANDED = 2 * MOST_CHARACTERS  # once aliases are written out
 _MOST_DEPTH = 100
 
 
@@ -17,6 +19,7 @@ class Text(str):
 
     line = 0
     is_null = False  # unquoted and empty, `~` or `null`: no value, except where a label is expected
+    is_merge = False  # YAML's key `<<`, which takes in the entries of other mappings
 
 
 class Located(SchemaError):
@@ -50,20 +53,25 @@ def within(part: str, *values: object) -> Iterator[None]:
         raise Located(f"{part}: {error}", getattr(error, "line", 0) or line_of(*values)) from None
 
 
-def read_document(path: Path) -> object:
+def read_document(path: Path, encoding: str) -> object:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise SchemaError("the file is not UTF-8 text; save it as UTF-8") from None
+        with path.open(encoding=encoding) as file:
+            text = file.read(MOST_CHARACTERS + 1).removeprefix("\ufeff")
+    except UnicodeError:
+        advice = f"save it as UTF-8, or give its encoding as in --encoding {path.name}=cp1252"
+        raise SchemaError(f"the file is not {encoding.upper()} text; {advice}") from None
     except OSError as error:
         raise SchemaError(f"cannot read the schema: {error.strerror}") from None
+    if len(text) > MOST_CHARACTERS:
+        raise TooLargeError(f"{path} is longer than {MOST_CHARACTERS:,} characters; move long lists to tables")
     loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     if path.suffix.lower() == ".json":
         # JSON is YAML, but for indenting with tabs and for the surrogate pairs that the C parser refuses.
         text, loader = text.replace("\t", " "), yaml.BaseLoader
     try:
         events = yaml.parse(text, loader)
-        documents = [_value(next(events), events, 0) for event in events if isinstance(event, yaml.DocumentStartEvent)]
+        reader = _Reader(events)
+        documents = [reader.value(next(events), 0) for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         raise Located(f"malformed file: {error.problem}{_hint(text, line, error)}", line) from None
@@ -84,28 +92,70 @@ def _hint(text: str, line: int, error: Exception) -> str:
     return ""
 
 
-def _value(event: Any, events: Iterator[Any], depth: int) -> object:
-    line = event.start_mark.line + 1
-    if isinstance(event, yaml.AliasEvent):
-        raise Located("YAML aliases are not supported; write the value out, or take labels from a table", line)
-    if event.tag:
-        raise Located(f"YAML takes {event.tag!r} for a tag; write `not` as a word, or quote the text", line)
-    if depth > _MOST_DEPTH:
-        raise Located(f"the file is nested more than {_MOST_DEPTH} deep", line)
-    if isinstance(event, yaml.ScalarEvent):
-        text = Text(event.value.encode("utf-16", "surrogatepass").decode("utf-16"))
-        text.line, text.is_null = line, not event.style and text in ("", "~", "null")
-        return text
-    entries = []
-    while not isinstance(inner := next(events), yaml.CollectionEndEvent):
-        entries.append(_value(inner, events, depth + 1))
-    if isinstance(event, yaml.SequenceStartEvent):
-        return entries
+class _Anchored(NamedTuple):
+    value: object
+    size: int
+    height: int
+
+
+class _Reader:
+    """Aliases share their anchor's value, but count in full towards the limits, since later steps walk them."""
+
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, _Anchored] = {}
+        self._size = self._deepest = 0
+
+    def value(self, event: Any, depth: int) -> object:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if (anchored := self._anchors.get(str(event.anchor))) is None:
+                raise Located(f"no finished value is called &{event.anchor}; quote text that starts with *", line)
+            self._grow(anchored.size, depth + anchored.height, line)
+            return anchored.value
+        if event.tag:
+            raise Located(f"YAML takes {event.tag!r} for a tag; write `not` as a word, or quote the text", line)
+        size, deepest, self._deepest = self._size, self._deepest, depth
+        self._grow(1 + len(getattr(event, "value", "")), depth, line)
+        value = _scalar(event, line) if isinstance(event, yaml.ScalarEvent) else self._collection(event, depth, line)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchored(value, self._size - size, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest)
+        return value
+
+    def _grow(self, size: int, depth: int, line: int) -> None:
+        self._size, self._deepest = self._size + size, max(self._deepest, depth)
+        if depth > _MOST_DEPTH:
+            raise Located(f"the file is nested more than {_MOST_DEPTH} deep", line)
+        if self._size > _MOST_EXPANDED:
+            raise Located(f"with its aliases written out, the file is longer than {_MOST_EXPANDED:,} characters", line)
+
+    def _collection(self, event: Any, depth: int, line: int) -> object:
+        entries = []
+        while not isinstance(inner := next(self._events), yaml.CollectionEndEvent):
+            entries.append(self.value(inner, depth + 1))
+        return entries if isinstance(event, yaml.SequenceStartEvent) else _mapping(entries, line)
+
+
+def _scalar(event: Any, line: int) -> Text:
+    text = Text(event.value.encode("utf-16", "surrogatepass").decode("utf-16"))
+    text.line, text.is_null = line, not event.style and text in ("", "~", "null")
+    text.is_merge = not event.style and text == "<<"
+    return text
+
+
+def _mapping(entries: list[object], line: int) -> dict[str, object]:
     mapping: dict[str, object] = {}
+    merged: dict[str, object] = {}
     for key, value in zip(entries[::2], entries[1::2], strict=True):
         if not isinstance(key, Text):
             raise Located("a key must be plain text", line)
         if key in mapping:
             raise Located(f"the key {str(key)!r} is there twice", key.line)
-        mapping[key] = value
-    return mapping
+        sources: list[Any] = value if isinstance(value, list) else [value]
+        if key.is_merge and sources and all(isinstance(source, dict) for source in sources):
+            for source in sources:
+                merged |= {name: entry for name, entry in source.items() if name not in merged}
+        else:
+            mapping[key] = value
+    return merged | mapping

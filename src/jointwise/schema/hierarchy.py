@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from ..arrays import Ints
 from ..errors import SchemaError, unknown
 from ..language.vocabulary import DecisionSpec, Table
 from .fields import Hierarchy
-from .tables import load_table
+from .tables import Sources, load_table
 from .values import choice, distinct_names, is_null, text
 
 INPUTS = ("probabilities", "logits", "scores")
@@ -37,7 +36,7 @@ class _Edge(NamedTuple):
 
 
 def expand(
-    hierarchy: Hierarchy, tables: Mapping[str, Table], folder: Path, files: list[Path]
+    hierarchy: Hierarchy, tables: Mapping[str, Table], sources: Sources
 ) -> tuple[list[DecisionSpec], list[Link]]:
     if (hierarchy.edges is None) == (hierarchy.tree is None):
         raise SchemaError("give either `edges` or `tree`")
@@ -45,7 +44,7 @@ def expand(
         edges = list(_tree_edges(hierarchy.tree, "", 0))
     else:
         named = tables.get(hierarchy.edges) if isinstance(hierarchy.edges, str) else None
-        edges = _table_edges(named or load_table(hierarchy.edges, folder, files, "child"))
+        edges = _table_edges(named or load_table(hierarchy.edges, sources, ["child"]))
     if not edges:
         raise SchemaError("it has no labels")
     none = text(hierarchy.none, "none")

@@ -9,12 +9,14 @@ from typing import Any
 from ..errors import SchemaError, unknown
 from ..language.syntax import shorten
 from ..language.vocabulary import DecisionSpec, Table, Vocabulary
+from ..names import respelt
+from ..text_input import UTF8, Encodings
 from .axes import Axes
 from .document import Located, line_of, place, within
 from .fields import Decision, Factor, Hierarchy, Rule
 from .hierarchy import INPUTS, Link, expand
 from .rules import FactorSpec, RuleSpec, parse_factor, parse_rule
-from .tables import load_table
+from .tables import Sources, load_table
 from .values import as_part, choice, distinct_names, known_keys, listed, mapping, text
 
 VERSION = "1"
@@ -43,31 +45,30 @@ class Model:
         return sorted({fact for part in self.parts for fact in part.usage.facts})
 
 
-def build_model(document: object, folder: Path, path: Path | None) -> Model:
+def build_model(document: object, folder: Path, path: Path | None, encodings: Encodings = UTF8) -> Model:
     """Check a schema given as the keys of the file format. Typed parts may stand in for their mappings."""
     try:
-        return _build(known_keys(document, "a schema", _KEYS), folder, path)
+        return _build(known_keys(document, "a schema", _KEYS), Sources(folder, encodings, [path] if path else []), path)
     except SchemaError as error:
         raise SchemaError(f"{place(path, getattr(error, 'line', 0))}{error}") from None
 
 
-def _build(keys: Mapping[str, Any], folder: Path, path: Path | None) -> Model:
+def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Model:
     if "version" not in keys and path:
         raise SchemaError(f"the schema needs `version: {VERSION}`")
     if str(version := keys.get("version", VERSION)) != VERSION:
         raise Located(f"this release reads schema version {VERSION}, not {version}", line_of(version))
-    files = [path] if path else []
     tables = {}
     for name, source in mapping(keys.get("tables"), "`tables`").items():
         with within(f"table {str(name)!r}", name):
-            tables[str(name)] = load_table(source, folder, files)
+            tables[str(name)] = load_table(source, sources)
 
     specs: list[DecisionSpec] = []
     links: list[Link] = []
     for key, value in keys.items():  # decisions keep the order of the file
         if key == "hierarchy":
             with within("hierarchy", value):
-                levels, links = expand(as_part(Hierarchy, value), tables, folder, files)
+                levels, links = expand(as_part(Hierarchy, value), tables, sources)
             specs += levels
         elif key == "decisions":
             for name, entry in mapping(value, "`decisions`").items():
@@ -87,7 +88,7 @@ def _build(keys: Mapping[str, Any], folder: Path, path: Path | None) -> Model:
         with within(f"factor {str(name)!r}", name):
             factors[str(name)] = parse_factor(str(name), as_part(Factor, entry), vocabulary, path)
     rules = _rules(listed(keys.get("rules"), "`rules`"), vocabulary, path)
-    return Model(dict(vocabulary.decisions), axes, tables, tuple(links), rules, factors, tuple(files))
+    return Model(dict(vocabulary.decisions), axes, tables, tuple(links), rules, factors, tuple(sources.files))
 
 
 def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> DecisionSpec:
@@ -111,6 +112,7 @@ def _labels(source: object, tables: Mapping[str, Table]) -> tuple[str, ...] | No
         table, _, column = text(reference, "`column`").partition(".")
         if table not in tables:
             raise Located(unknown("table", table, tables), line_of(reference))
+        (column,) = respelt([column], tables[table].columns)
         if column not in tables[table].columns:
             raise Located(unknown(f"{table} column", column, tables[table].columns), line_of(reference))
         labels = tuple(dict.fromkeys(row[column] for row in tables[table].rows if row[column]))

@@ -1,36 +1,46 @@
 """Load the tables that a schema names or holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InputError, SchemaError
 from ..language.vocabulary import Table
-from ..tabular import open_sheet
+from ..tabular.opening import open_sheet
+from ..tabular.sheet import MOST_CELLS
+from ..text_input import Encodings
 from .values import is_null, listed, mapping
 
 
-def load_table(source: Any, folder: Path, files: list[Path], key: str | None = None) -> Table:
-    """Read a table with every cell as text. If it is a file, note it in `files`."""
+class Sources(NamedTuple):
+    folder: Path  # that paths are relative to
+    encodings: Encodings
+    files: list[Path]  # all that have been read
+
+
+def load_table(source: Any, sources: Sources, keys: Sequence[str] = ()) -> Table:
+    """Read a table with every cell as text."""
     if isinstance(source, str | PathLike):
-        files.append(folder / str(source))
+        sources.files.append(sources.folder / str(source))
         try:
-            with open_sheet(files[-1], key) as sheet:
+            with open_sheet(sources.files[-1], keys, sources.encodings) as sheet:
                 names, columns = sheet.columns, sheet.text(sheet.columns)
         except InputError as error:
             raise SchemaError(str(error)) from None
     elif isinstance(source, Mapping) or hasattr(source, "columns"):
-        keys = list(source if isinstance(source, Mapping) else source.columns)
-        names = [str(name) for name in keys]
-        columns = [[_cell(cell) for cell in listed(source[name], f"the column {name}")] for name in keys]
+        header = list(source if isinstance(source, Mapping) else source.columns)
+        names = [str(name) for name in header]
+        columns = [[_cell(cell) for cell in listed(source[name], f"the column {name}")] for name in header]
         if len({len(column) for column in columns}) > 1:
             raise SchemaError("the columns differ in length")
     else:
         rows = [mapping(row, "a row") for row in listed(source, "a table that is not a file")]
-        keys = list(dict.fromkeys(name for row in rows for name in row))
-        names = [str(name) for name in keys]
-        columns = [[_cell(row.get(name)) for row in rows] for name in keys]
+        header = list(dict.fromkeys(name for row in rows for name in row))
+        if len(header) * len(rows) > MOST_CELLS:
+            raise SchemaError(f"the table has more than {MOST_CELLS:,} cells")
+        names = [str(name) for name in header]
+        columns = [[_cell(row.get(name)) for row in rows] for name in header]
     return Table(tuple(names), tuple(dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)))
 
 

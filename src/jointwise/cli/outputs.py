@@ -1,0 +1,25 @@
+"""Open what a command writes, with the file of bad rows if it was asked for."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import printable
+from ..files import bad_rows
+from ..files.answers import Destination, Output, writing
+from ..files.chunks import Reject, stop_at
+
+
+@contextmanager
+def outputs(bad: Path | None, *destinations: Destination) -> Iterator[tuple[Reject, list[Output]]]:
+    """What to do with a bad row, and an output for each destination."""
+    if bad is None:
+        with writing(destinations) as opened:
+            yield stop_at, opened
+        return
+    with writing([bad_rows.destination(bad), *destinations]) as (first, *opened):
+        aside = bad_rows.BadRows(bad, first)
+        yield aside.add, opened
+        aside.flush()
+    print(printable(aside.text()), file=sys.stderr)

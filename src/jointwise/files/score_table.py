@@ -1,0 +1,68 @@
+"""One table of scores with a row an example, streamed as arrays."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, Floats
+from ..tabular.sheet import Sheet
+from .headers import Columns
+from .spool import Rows
+
+NO_ID = -1  # as a row's fault; a ragged row's is its number of fields
+
+
+def as_numpy(column: Any) -> Array:
+    """Arrow's own `to_numpy` imports pandas, which takes longer than a small run does."""
+    return np.from_dlpack(column)
+
+
+class KeyedTable:
+    """Its rows have an "id", the id's "hash", their "row" number and a "fault" that is 0 in a sound row."""
+
+    def __init__(self, sheet: Sheet, key: str) -> None:
+        self.sheet, self.path, self._key = sheet, sheet.path, key
+
+    @property
+    def has_whole_ids(self) -> bool:
+        return self.sheet.as_whole_number(self._key) is not None
+
+    def keyed(self, expressions: Sequence[str], rows: int, whole_ids: bool) -> Iterator[tuple[Rows, list[Any]]]:
+        """Those four columns, and beside them the expressions' values."""
+        whole = self.sheet.as_whole_number(self._key) if whole_ids else None
+        ids = f"coalesce({whole}, 0)" if whole else self.sheet.as_text(self._key)
+        lacking = f"{whole} IS NULL" if whole else f"{ids} = ''"
+        fault = f"CASE WHEN {lacking} THEN {NO_ID} ELSE {self.sheet.ragged} END"
+        done = 0
+        for batch in self.sheet.stream([ids, f"(hash({ids}) >> 1)::BIGINT", fault, *expressions], rows):
+            own, hashes, faults, *values = batch.columns
+            numbers = np.arange(done, done := done + len(batch))
+            yield {"id": own, "hash": as_numpy(hashes), "row": numbers, "fault": as_numpy(faults)}, values
+
+    def complaint(self, row: int, fault: int) -> str:
+        return f"{self.path}, row {row + 1}: {'the id is empty' if fault == NO_ID else self.sheet.misfit(int(fault))}"
+
+
+class ScoreTable(KeyedTable):
+    def __init__(self, sheet: Sheet, key: str, columns: dict[str, Columns]) -> None:
+        super().__init__(sheet, key)
+        self.columns = columns
+        self.labels = {name: own.labels for name, own in columns.items()}
+        self.width = sum(map(len, self.labels.values()))
+
+    def rows(self, rows: int, whole_ids: bool = False) -> Iterator[Rows]:
+        """Each decision's scores are under the key (name,), which no other column can have."""
+        numbers = [each for own in self.columns.values() for each in self.sheet.as_numbers(own.names)]
+        for keys, values in self.keyed(numbers, rows, whole_ids):
+            columns = map(as_numpy, values)
+            yield keys | {(name,): _as_matrix([next(columns) for _ in own]) for name, own in self.labels.items()}
+
+
+def _as_matrix(columns: Sequence[Floats]) -> Floats:
+    """A block of rows at a time, so that the strided writes stay in the cache."""
+    stacked = np.array(columns)
+    whole = np.empty(stacked.shape[::-1], stacked.dtype)
+    for start in range(0, len(whole), 2048):
+        whole[start : start + 2048] = stacked[:, start : start + 2048].T
+    return whole

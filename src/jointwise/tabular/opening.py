@@ -1,0 +1,37 @@
+"""Open a table in the format that its name gives."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..text_input import UTF8, Encodings, format_of
+from .delimited import DelimitedSheet
+from .parquet import ParquetSheet
+from .sheet import SESSION, Sheet, naming_errors
+
+SUFFIXES = (".csv", ".tsv", ".parquet")
+
+# With more threads, DuckDB reads ahead of a stream without bound.
+_SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1, "enable_external_file_cache": False}
+
+
+@contextmanager
+def open_sheet(path: Path, keys: Sequence[str] = (), encodings: Encodings = UTF8) -> Iterator[Sheet]:
+    """`keys` are columns of which the header has one, which tells it from a title above it."""
+    import duckdb
+
+    if format_of(path) in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path}: a workbook cannot be read; save its sheet as CSV")
+    if not path.exists():
+        raise InputError(f"{path}: no such file")
+    with tempfile.TemporaryDirectory(prefix="jointwise-") as scratch, duckdb.connect(config=_SETTINGS) as connection:
+        with naming_errors(path):
+            connection.execute(SESSION)
+            if path.is_dir() or format_of(path) == ".parquet":
+                sheet: Sheet = ParquetSheet(connection, path)
+            else:
+                sheet = DelimitedSheet(connection, path, keys, encodings, Path(scratch, "table.csv"))
+        yield sheet

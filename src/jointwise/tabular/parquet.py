@@ -1,0 +1,48 @@
+"""A Parquet file, or a folder of them that is one partitioned table."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import InputError
+from .sheet import Sheet, literal, refuse_width
+
+if TYPE_CHECKING:
+    import duckdb
+
+
+def parts_of(folder: Path) -> list[Path]:
+    """The files of a partitioned table, with part 2 before part 10."""
+    inside = (file for file in folder.rglob("*") if file.suffix.lower() == ".parquet" and file.is_file())
+    parts = (file for file in inside if not any(name[0] in "._" for name in file.relative_to(folder).parts))
+    return sorted(parts, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+class ParquetSheet(Sheet):
+    def __init__(self, connection: "duckdb.DuckDBPyConnection", path: Path) -> None:
+        files = parts_of(path) if path.is_dir() else [path]
+        if not files:
+            raise InputError(f"{path}: the folder has no Parquet files")
+        source = f"read_parquet([{', '.join(map(literal, files))}], hive_partitioning=false, union_by_name=true)"
+        table = connection.sql(f"FROM {source}")
+        refuse_width(path, len(table.columns))
+        self._types = list(map(str, table.types))
+        # DuckDB renames `a` to `a_1` if there is also an `A`.
+        leaves = f"SELECT name FROM parquet_schema({literal(files[0])}) WHERE coalesce(num_children, 0) = 0"
+        stored = [str(name) for (name,) in connection.sql(leaves).fetchall()]
+        renamed = len(stored) == len(table.columns) and all(map(str.startswith, table.columns, stored))
+        numbered = f"{source} AS t({', '.join(f'c{at}' for at in range(len(table.columns)))})"
+        super().__init__(connection, path, numbered, stored if renamed else table.columns, len(table))
+
+    def holds_numbers(self, column: str) -> bool:
+        return bool(re.fullmatch(r"FLOAT|DOUBLE|DECIMAL.*\)|\w*INT(EGER)?", self._types[self._position[column]]))
+
+    def as_whole_number(self, column: str) -> str | None:
+        at = self._position[column]
+        return f"c{at}::BIGINT" if re.fullmatch("U?(TINYINT|SMALLINT|INTEGER)|BIGINT", self._types[at]) else None
+
+    def as_numbers(self, columns: Sequence[str]) -> list[str]:
+        positions = [self._position[name] for name in columns]
+        kind = "FLOAT" if all(self._types[at] == "FLOAT" for at in positions) else "DOUBLE"
+        return [f"coalesce(TRY_CAST(c{at} AS {kind}), 'nan')" for at in positions]

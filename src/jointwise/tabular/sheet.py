@@ -1,0 +1,126 @@
+"""What every table offers, whatever its format: a header, expressions for its cells, and their values."""
+
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import InputError, TooLargeError, first_repeat, listing
+from ..names import folded
+
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+
+MOST_COLUMNS = 20_000
+MOST_CELLS = 10_000_000  # of a table that is read whole
+SPACES = "' \t\xa0'"
+# Prefetching holds a whole row group in memory, however large the file's writer made it.
+SESSION = "SET enable_progress_bar = false; SET disable_parquet_prefetching = true"
+
+_PANDAS_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+
+
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def literal(path: Path) -> str:
+    return quoted(glob.escape(str(path.resolve())))
+
+
+@contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    import duckdb
+
+    try:
+        yield
+    except (duckdb.Error, OSError, RuntimeError) as error:  # through Arrow, DuckDB's errors come as the other two
+        if "interrupted" in str(error)[:40].lower():
+            raise KeyboardInterrupt from None
+        lines = [line for line in str(error).split("Possible")[0].split("The search")[0].splitlines() if line]
+        raise InputError(f"{path}: cannot read the table: {'; '.join(line[:200] for line in lines[:3])}") from None
+
+
+def refuse_width(path: Path, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise TooLargeError(f"{path} has more than {MOST_COLUMNS:,} columns; use .npy or a long table")
+
+
+class Sheet:
+    """One table on disk, as a query whose columns are c0, c1, ..."""
+
+    ragged = "0"  # an expression: the row's number of fields if they do not fit the header, else 0
+
+    def __init__(
+        self, connection: "duckdb.DuckDBPyConnection", path: Path, source: str, header: list[str], most_rows: int
+    ) -> None:
+        self.path, self.most_rows = path, most_rows
+        self._connection, self._source = connection, source
+        self._header = ["" if _PANDAS_INDEX.fullmatch(name) else name.strip() for name in header]
+        self.columns = [name for name in self._header if name]
+        if repeated := first_repeat(self.columns):
+            raise InputError(f"{path}: the column {repeated!r} is there twice")
+        # "" stands for the first column with no name.
+        self._position = {name: at for at, name in reversed(list(enumerate(self._header)))}
+
+    def find(self, names: Sequence[str]) -> str | None:
+        """The first of these columns that the table has, as it spells it."""
+        spelt = (own for name in names for own in (name, *self._position) if folded(own) == folded(name))
+        return next((own for own in spelt if own in self._position), None)
+
+    def id_column(self, names: Sequence[str]) -> str:
+        if (found := self.find(names)) is not None:
+            return found
+        index = ", or --id-column '' for the one with no name" * ("" in self._position)
+        raise InputError(
+            f"{self.path}: there is no {names[0]!r} column among {listing(self.columns)}; "
+            f"name the column of ids with --id-column NAME{index}"
+        )
+
+    def misfit(self, fields: int) -> str:
+        return f"{fields} field{'s' * (fields != 1)}, but the header has {len(self._header)}"
+
+    def holds_numbers(self, column: str) -> bool:
+        """False for a column such as the text that was scored."""
+        raise NotImplementedError
+
+    def as_whole_number(self, column: str) -> str | None:
+        """An expression for the cell, if the file stores it as an integer."""
+        return None
+
+    def as_text(self, column: str) -> str:
+        """An expression for the cell without surrounding spaces. An empty one is the empty string."""
+        cell = f"c{self._position[column]}::VARCHAR"
+        return f"coalesce(trim({cell}), '')"
+
+    def as_numbers(self, columns: Sequence[str]) -> list[str]:
+        """Expressions of one float type. A cell that is empty or not a number is NaN."""
+        raise NotImplementedError
+
+    def text(self, columns: Sequence[str]) -> list[list[str]]:
+        """The named columns, whole."""
+        if self.most_rows * len(columns) > MOST_CELLS:
+            raise TooLargeError(f"{self.path} has more than {MOST_CELLS:,} cells")
+        return [
+            [cell for part in parts for cell in part] for parts in zip(*self.texts(columns, 100_000), strict=True)
+        ] or [[] for _ in columns]
+
+    def texts(self, columns: Sequence[str], rows: int) -> Iterator[list[list[str]]]:
+        """The named columns, up to this many rows at a time."""
+        done = 0
+        for batch in self.stream([self.ragged, *map(self.as_text, columns)], rows):
+            ragged, *cells = (column.to_pylist() for column in batch.columns)
+            if fields := next(filter(None, ragged), 0):
+                raise InputError(f"{self.path}, row {done + ragged.index(fields) + 1}: {self.misfit(fields)}")
+            done += len(batch)
+            yield cells
+
+    def stream(self, expressions: Sequence[str], rows: int) -> Iterator["pa.RecordBatch"]:
+        """The expressions' values, up to this many rows at a time."""
+        selected = ", ".join(f"{expression} AS v{at}" for at, expression in enumerate(expressions))
+        with naming_errors(self.path), self._connection.cursor() as cursor:
+            cursor.execute(SESSION)
+            yield from filter(len, cursor.sql(f"SELECT {selected} FROM {self._source}").to_arrow_reader(rows))
