@@ -2,6 +2,7 @@
 
 from .api.decoder import Decoder
 from .api.explanation import Explanation
+from .api.linear import LinearModel
 from .api.result import Result
 from .api.schema import Schema
 from .decoding.naming import BrokenRule
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "JointwiseError",
     "JointwiseWarning",
+    "LinearModel",
     "Result",
     "Rule",
     "Schema",

@@ -1,1 +1,1 @@
-"""Fit a weighting on dev data."""
+"""Fit a weighting on dev data, and what other learners share."""

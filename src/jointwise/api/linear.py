@@ -1,0 +1,112 @@
+"""The public linear learner."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from ..arrays import Floats
+from ..decoding.runtime import Options, Runtime
+from ..errors import InputError
+from ..inputs.arrays import Extras, read_known_labels
+from ..learning.variants import require_declared_labels, with_input, without_rules
+from ..linear.features import read_features
+from ..linear.gold import labelled_groups
+from ..linear.scorer import Scorer
+from ..linear.settings import Settings
+from ..linear.training import Training
+from ..weighting import LOG
+from .decoder import Decoder
+from .result import Result
+from .schema import Schema
+
+
+class LinearModel:
+    """Learns a weight for each feature and label, and the factors' tables, with inference inside the training loop.
+
+    Penalties stay as the schema gives them, and its `input` is ignored. It can be pickled.
+
+    loss: "perceptron" for the averaged structured perceptron, or "crf" for a conditional random field.
+    constrained: whether training sees the rules. It always sees the factors, and `decode` always keeps the rules.
+    epochs: passes over the examples.
+    batch_size: the most examples in one update.
+    learning_rate: the size of the perceptron's steps, or of the CRF's first step for each feature.
+    l2: for the CRF, which minimises the summed negative log-likelihood plus l2 / 2 times the squared weights.
+        By default it is 0.1.
+    seed: of the order of the examples.
+    engine: as for `Decoder`. The CRF always trains on compiled plans.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        *,
+        loss: Literal["perceptron", "crf"] = "perceptron",
+        constrained: bool = True,
+        epochs: int = 10,
+        batch_size: int = 16,
+        learning_rate: float = 1.0,
+        l2: float | None = None,
+        seed: int = 0,
+        engine: Literal["auto", "compiled", "ilp"] = "auto",
+    ) -> None:
+        if not isinstance(schema, Schema):
+            raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
+        require_declared_labels(schema._model, "LinearModel")
+        model = with_input(schema._model, "scores")
+        self._schema, self._decoder = schema, Decoder(Schema._of(model), engine=engine)
+        self._settings = Settings(loss, constrained, epochs, batch_size, learning_rate, l2, seed)
+        self._training = Runtime(model if constrained else without_rules(model), LOG, Options(engine))
+        self._scorer: Scorer | None = None
+
+    @property
+    def schema(self) -> Schema:
+        return self._schema
+
+    def fit(
+        self,
+        features: Any,
+        gold: Any,
+        *,
+        lengths: Mapping[str, Any] | None = None,
+        missing: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Train from zero weights, and return this model.
+
+        features: a dense array or SciPy sparse matrix for all decisions, or a mapping of them by decision. Each is
+            [batch, *axes, feature]; or, for a decision over axes, [cell, feature], with a row for each cell that is
+            there, example after example, and the last axis running fastest.
+        gold: by decision, the right labels, shaped like `Result.labels` with None where one is not known; or a data
+            frame with the columns of the output.
+        lengths, missing, given: as for `Decoder.decode`.
+        """
+        runtime, settings = self._training, self._settings
+        batch, read = read_features(runtime, features, Extras(lengths=lengths, missing=missing, given=given))
+        batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
+        groups = labelled_groups(runtime, batch, needs_marginals=settings.loss == "crf")
+        self._scorer = Training(runtime.model, read, groups, settings).run()
+        return self
+
+    def scores(
+        self, features: Any, *, lengths: Mapping[str, Any] | None = None, missing: Mapping[str, Any] | None = None
+    ) -> dict[str, Floats]:
+        """Additive scores: by decision, [batch, *axes, label], with 0 for padding; and by factor, its table."""
+        if self._scorer is None:
+            raise InputError("the model has no weights yet; call fit first")
+        _, read = read_features(self._training, features, Extras(lengths=lengths, missing=missing))
+        return self._scorer.scores(read)
+
+    def decode(
+        self,
+        features: Any,
+        *,
+        lengths: Mapping[str, Any] | None = None,
+        missing: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | None = None,
+        pins: Mapping[str, Any] | None = None,
+    ) -> Result:
+        """The best answer for each example under the rules, however the model was trained."""
+        scores = self.scores(features, lengths=lengths, missing=missing)
+        return self._decoder.decode(scores, lengths=lengths, missing=missing, given=given, pins=pins)
+
+    def __repr__(self) -> str:
+        return f"LinearModel({self._schema!r}, loss={self._settings.loss!r}, constrained={self._settings.constrained})"

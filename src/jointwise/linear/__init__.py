@@ -1,0 +1,1 @@
+"""Linear models from features, trained with inference in the loop."""

@@ -1,0 +1,118 @@
+"""Read features: find the examples' shapes, and which cell each row of a matrix belongs to."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Bools
+from ..decoding.runtime import Runtime
+from ..errors import InputError, listing
+from ..inputs.arrays import Extras, by_name
+from ..inputs.batch import Batch, as_array
+from ..language.vocabulary import DecisionSpec
+from ..schema.model import Model
+from .matrices import Matrix, as_matrix, require_finite
+
+
+class Features(NamedTuple):
+    """One decision's features."""
+
+    matrix: Matrix  # a row for each cell that is there, in the order of `there`
+    there: Bools  # [example, *axes], padded
+    names: list[Any] | None  # of the columns, if it came as a data frame
+
+
+def table_shapes(model: Model) -> dict[str, tuple[int, ...]]:
+    """By factor, the shape of its table of scores."""
+    sizes = {name: 2 if spec.multi_label else len(spec.codes) for name, spec in model.decisions.items()}
+    return {name: tuple(sizes[cell.decision] for cell in factor.cells) for name, factor in model.factors.items()}
+
+
+def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batch, dict[str, Features]]:
+    """The examples grouped by shape, with scores of 0, and each decision's features."""
+    model = runtime.model
+    given = _by_decision(model, features)
+    distinct = {id(each): (name, each) for name, each in reversed(given.items())}
+    converted = {key: as_matrix(each, _what(name)) for key, (name, each) in reversed(distinct.items())}
+    matrices = {name: converted[id(each)] for name, each in given.items()}
+    size, axes = _measure(model, matrices, by_name(extras.get("lengths"), "lengths", "axis", model.axes.names))
+
+    grids = {name: (size, *(axes[axis] for axis in spec.axes)) for name, spec in model.decisions.items()}
+    shapes = {name: (*grid, len(model.decisions[name].codes)) for name, grid in grids.items()} | table_shapes(model)
+    batch = runtime.read({name: np.broadcast_to(np.float32(0), shape) for name, shape in shapes.items()}, extras)
+    single = (given[name] for name, spec in model.decisions.items() if not spec.axes)
+    batch.index = next((getattr(each, "index", None) for each in single if hasattr(each, "columns")), None)
+
+    read = {}
+    for name, spec in model.decisions.items():
+        there = _cells_there(model, spec, batch, grids[name])
+        names = list(given[name].columns) if hasattr(given[name], "columns") else None
+        read[name] = Features(_stacked(spec, matrices[name], there), there, names)
+    return batch, read
+
+
+def _what(name: str) -> str:
+    return f"the feature matrix of {name}"
+
+
+def _by_decision(model: Model, features: Any) -> dict[str, Any]:
+    if not isinstance(features, Mapping) or hasattr(features, "tocsr"):  # SciPy's DOK matrix is a dict
+        return dict.fromkeys(model.decisions, features)
+    by_name(features, "features", "decision", model.decisions)
+    if lacking := [name for name in model.decisions if name not in features]:
+        raise InputError(f"there are no features for {listing(lacking)}")
+    return {name: features[name] for name in model.decisions}
+
+
+def _measure(model: Model, matrices: Mapping[str, Matrix], lengths: Mapping[str, Any]) -> tuple[int, dict[str, int]]:
+    """The number of examples, and each axis's padded size."""
+    counts: dict[str, int] = {}
+    padded: list[tuple[str, int, str]] = []
+    for name, spec in model.decisions.items():
+        shape = matrices[name].shape
+        if len(shape) == len(spec.axes) + 2:
+            counts[_what(name)] = shape[0]
+            padded += [(axis, size, _what(name)) for axis, size in zip(spec.axes, shape[1:], strict=False)]
+        elif len(shape) != 2:
+            forms = f"[{', '.join(['batch', *spec.axes, 'feature'])}]" + " or [cell, feature]" * bool(spec.axes)
+            raise InputError(f"{_what(name)} must be shaped {forms}, not {list(shape)}")
+    longest = []
+    for axis, given in lengths.items():
+        sizes = as_array(given, f"the lengths of {axis}")
+        if sizes.ndim != 1 or (sizes.size and sizes.dtype.kind not in "iu"):
+            raise InputError(f"the lengths of {axis} must be whole numbers, one an example")
+        counts[f"`lengths` of {axis}"] = len(sizes)
+        if len(sizes):
+            longest.append((axis, int(sizes.max(initial=0)), "`lengths`"))
+    if not counts:
+        raise InputError(f"a matrix with a row for each cell needs `lengths` for {listing(model.axes.names)}")
+    (first, size), *others = counts.items()
+    for other, count in others:
+        if count != size:
+            raise InputError(f"{other} has {count} examples, but {first} has {size}")
+    return size, model.axes.fit(padded, model.axes.fit(longest))
+
+
+def _cells_there(model: Model, spec: DecisionSpec, batch: Batch, grid: tuple[int, ...]) -> Bools:
+    """Which cells are neither padding nor missing. A multi-label cell is there if any of its labels is."""
+    there, number = np.zeros(grid, bool), list(model.decisions).index(spec.name)
+    for group in batch.groups:
+        sizes = [group.shape.axes[model.axes.names.index(axis)] for axis in spec.axes]
+        flags = group.shape.present[number]
+        index: tuple[Any, ...] = group.rows, *map(slice, sizes)
+        there[index] = flags is None or np.frombuffer(flags, bool).reshape(*sizes, -1).any(axis=-1)
+    return there
+
+
+def _stacked(spec: DecisionSpec, matrix: Matrix, there: Bools) -> Matrix:
+    if matrix.ndim == there.ndim + 1:
+        matrix = matrix.reshape(there.size, matrix.shape[-1]) if spec.axes else matrix
+        matrix = matrix if there.all() else matrix[np.flatnonzero(there)]
+    elif matrix.shape[0] != (cells := np.count_nonzero(there)):
+        raise InputError(
+            f"{_what(spec.name)} has {matrix.shape[0]} rows, but by `lengths` the examples have {cells} cells over "
+            f"[{', '.join(spec.axes)}]; it needs a row for each, and none for a cell that is `missing`"
+        )
+    require_finite(matrix, _what(spec.name))
+    return matrix
