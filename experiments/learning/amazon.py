@@ -6,9 +6,10 @@ from pathlib import Path
 import duckdb
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
-from splits import DataSet, Split
 
 import jointwise as jw
+
+from .splits import DataSet, Split
 
 LEVELS = ["level1", "level2", "level3"]
 Review = dict[str, str]

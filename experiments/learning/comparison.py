@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from splits import DataSet, Split
 
 import jointwise as jw
+
+from .splits import DataSet, Split
 
 Setting = Mapping[str, Any]  # options of LinearModel
 Labels = Mapping[str, np.ndarray]

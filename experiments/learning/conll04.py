@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
-from splits import DataSet, Split
 
 import jointwise as jw
+
+from .splits import DataSet, Split
 
 # The rules tie every pair of mentions, so the CRF's exact sum grows fourfold with each one. Longer sentences are left
 # out of training for every arm alike, and stay in dev and test.

@@ -14,6 +14,8 @@ from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .matrices import Matrix, as_matrix, require_finite
 
+_UNKNOWN = -1
+
 
 class Features(NamedTuple):
     """One decision's features."""
@@ -33,8 +35,10 @@ def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batc
     """The examples grouped by shape, with scores of 0, and each decision's features."""
     model = runtime.model
     given = _by_decision(model, features)
-    distinct = {id(each): (name, each) for name, each in reversed(given.items())}
-    converted = {key: as_matrix(each, _what(name)) for key, (name, each) in reversed(distinct.items())}
+    converted: dict[int, Matrix] = {}  # a matrix that decisions share stays one
+    for name, each in given.items():
+        if id(each) not in converted:
+            converted[id(each)] = as_matrix(each, _what(name))
     matrices = {name: converted[id(each)] for name, each in given.items()}
     size, axes = _measure(model, matrices, by_name(extras.get("lengths"), "lengths", "axis", model.axes.names))
 
@@ -83,15 +87,16 @@ def _measure(model: Model, matrices: Mapping[str, Matrix], lengths: Mapping[str,
         if sizes.ndim != 1 or (sizes.size and sizes.dtype.kind not in "iu"):
             raise InputError(f"the lengths of {axis} must be whole numbers, one an example")
         counts[f"`lengths` of {axis}"] = len(sizes)
-        if len(sizes):
-            longest.append((axis, int(sizes.max(initial=0)), "`lengths`"))
-    if not counts:
-        raise InputError(f"a matrix with a row for each cell needs `lengths` for {listing(model.axes.names)}")
+        longest.append((axis, int(sizes.max(initial=0)), "`lengths`"))
+    axes = model.axes.fit(padded, model.axes.fit(longest, dict.fromkeys(model.axes.names, _UNKNOWN)))
+    used = dict.fromkeys(axis for spec in model.decisions.values() for axis in spec.axes)
+    if lacking := [axis for axis in used if axes[axis] == _UNKNOWN or not counts]:
+        raise InputError(f"a matrix with a row for each cell needs `lengths` for {listing(lacking)}")
     (first, size), *others = counts.items()
     for other, count in others:
         if count != size:
             raise InputError(f"{other} has {count} examples, but {first} has {size}")
-    return size, model.axes.fit(padded, model.axes.fit(longest))
+    return size, axes
 
 
 def _cells_there(model: Model, spec: DecisionSpec, batch: Batch, grid: tuple[int, ...]) -> Bools:

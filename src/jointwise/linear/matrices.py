@@ -40,7 +40,7 @@ def _needs_stacking(entries: Any) -> bool:
 def require_finite(matrix: Matrix, what: str) -> None:
     dense = isinstance(matrix, np.ndarray)
     values: Floats = matrix if dense else matrix.data
-    if -_LARGEST < float(values.min(initial=0)) and float(values.max(initial=0)) < _LARGEST:
+    if float(values.min(initial=0)) > -_LARGEST and float(values.max(initial=0)) < _LARGEST:
         return
     first = np.argwhere(~(np.abs(values, dtype=np.float64) < _LARGEST))[0]
     row = first[0] if dense else np.searchsorted(matrix.indptr, first[0], side="right") - 1

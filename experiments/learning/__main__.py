@@ -7,10 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import amazon
-import conll04
-from comparison import Setting, compare
-from splits import DataSet
+from . import amazon, conll04
+from .comparison import Setting, compare
+from .splits import DataSet
 
 LOADERS = {"conll04": conll04.load, "amazon": amazon.load}
 SHARES = (0.1, 1.0)
@@ -41,10 +40,10 @@ def table(data: DataSet, shares: Sequence[float], grids: Mapping[str, Sequence[S
         yield "| " + " | ".join([*row, *cells]) + " |"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m experiments.learning", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds conll04/ and amazon/")
-    folder = parser.parse_args().data
+    folder = parser.parse_args(arguments).data
     for name in LOADERS:
         if not (folder / name / "raw").is_dir():
             parser.error(f"there is no folder {folder / name / 'raw'}")

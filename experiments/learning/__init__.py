@@ -1,0 +1,1 @@
+"""Local learning, local learning with inference, and global learning, compared on two data sets."""
