@@ -247,6 +247,8 @@ def test_the_rules_teach_a_decision_that_has_no_gold(loss):
     split = {"top": features, "leaf": np.zeros((200, 0))}  # so only the top's weights can tell oaks from the rest
     model = jw.LinearModel(tree_schema(), loss=loss).fit(split, {"leaf": gold["leaf"]})
     assert (model.decode(split).labels["top"] == gold["top"]).mean() > 0.95
+    with pytest.warns(jw.JointwiseWarning, match="nothing is learned for 'top'"):
+        jw.LinearModel(tree_schema(), loss=loss, constrained=False).fit(split, {"leaf": gold["leaf"]})
 
 
 def test_decoding_keeps_rules_facts_and_pins_that_training_dropped():
@@ -312,6 +314,7 @@ def test_misshapen_input_is_refused(features, gold, message):
     [
         (TOKENS, None, "with a row for each cell needs `lengths` for 'token'"),
         (TOKENS, {"token": [2, 2]}, "has 3 rows, but .* 4 cells"),
+        (TOKENS, {"token": [2, 1]}, r"gold for row 0 has too few labels for tag, whose cells are \[2\]"),
         (TOKENS, {"token": [3]}, "`lengths` of token has 1 examples"),
         (TOKENS, {"token": [1.5, 1.5]}, "whole numbers"),
         (TOKENS, {"token": [4, -1]}, "row 1: the length -1"),

@@ -105,6 +105,11 @@ def test_mappings_and_arrays_come_back_in_their_types():
     assert repr(memoriser(TYPED).fit(BY_SIZE, rows).predict(BY_SIZE).tolist()) == repr(rows)
 
 
+def test_booleans_can_be_the_labels_1_and_0():
+    model = memoriser(schema_of({"big": {"labels": ["1", "0"]}}, 'big == "1"')).fit(BY_SIZE, np.zeros(12, bool))
+    np.testing.assert_array_equal(model.predict(BY_SIZE), np.ones(12, bool), strict=True)
+
+
 @pytest.mark.parametrize(("label", "chosen"), [("300", 300), ("None", "None"), ("007", "007")])
 @pytest.mark.parametrize("dtype", ["int8", "category"])
 def test_the_rules_can_choose_a_class_that_training_lacked(label, chosen, dtype):

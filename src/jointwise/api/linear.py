@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from ..arrays import Floats
 from ..decoding.runtime import Options, Runtime
 from ..errors import InputError
-from ..inputs.arrays import Extras, read_known_labels
+from ..inputs.arrays import Extras
 from ..learning.variants import require_declared_labels, with_input, without_rules
 from ..linear.features import read_features
 from ..linear.gold import labelled_groups
@@ -81,8 +81,7 @@ class LinearModel:
         """
         runtime, settings = self._training, self._settings
         batch, read = read_features(runtime, features, Extras(lengths=lengths, missing=missing, given=given))
-        batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
-        groups = labelled_groups(runtime, batch, needs_marginals=settings.loss == "crf")
+        groups = labelled_groups(runtime, batch, gold, needs_marginals=settings.loss == "crf")
         self._scorer = Training(runtime.model, read, groups, settings).run()
         return self
 

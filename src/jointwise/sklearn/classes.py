@@ -16,7 +16,7 @@ _TRUTHS = {"0": 0, "1": 1, "False": 0, "True": 1}
 def _spellings(value: object) -> list[str]:
     text = str(value)
     if isinstance(value, bool | np.bool_):
-        return [text, text.lower(), text.upper()]
+        return [text, text.lower(), text.upper(), str(int(value))]
     return [text, text.removesuffix(".0")] if isinstance(value, float | np.floating) else [text]
 
 

@@ -72,9 +72,10 @@ def _fitting(dtype: Any, cells: Array) -> Any:
     if hasattr(dtype, "categories"):
         new = [each for each in dict.fromkeys(cells.tolist()) if each not in dtype.categories]
         return type(dtype)([*dtype.categories, *new], dtype.ordered) if new else dtype
-    outgrown = dtype.kind in "biuf" and not np.can_cast(cells.dtype, getattr(dtype, "numpy_dtype", dtype), "safe")
-    # Whole numbers with gaps reach NumPy as floats, though pandas holds them in a type of its own.
-    return cells.dtype if outgrown and cells.dtype.kind != "f" else dtype
+    if dtype.kind not in "biuf":
+        return dtype
+    holds = cells.dtype.kind in "biuf" and (cells.astype(getattr(dtype, "numpy_dtype", dtype)) == cells).all()
+    return dtype if holds else cells.dtype
 
 
 def _warn_of_lost_none(name: str, blanks: Array) -> None:
