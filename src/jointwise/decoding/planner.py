@@ -98,7 +98,11 @@ class Planner:
 
     def for_marginals(self, shape: Shape) -> Prepared:
         chosen = self.prepare(shape)
-        return chosen if chosen.plan else self._compiled(chosen.problem, "exact probabilities need a compiled plan")
+        return chosen if chosen.plan else self.summable(chosen.problem)
+
+    def summable(self, problem: Problem) -> Prepared:
+        """The problem with a plan, whatever the decoder's engine."""
+        return self._compiled(problem, "exact probabilities need a compiled plan")
 
     def _compiled(self, problem: Problem, advice: str) -> Prepared:
         if isinstance(plan := self._plan(problem, MOST_HEADROOM), str):

@@ -1,0 +1,57 @@
+"""Hand to autograd what was worked out without it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .arrangement import Part
+from .totals import Totals, sum_of_answers
+from .waves import Sweep
+
+
+def attached(table: Tensor, totals: Totals, weight: float | None = None) -> Tensor:
+    """The totals as a function of the table; with a weight, their sum times it."""
+    values: Tensor = _Attached.apply(table, totals, weight)  # type: ignore[no-untyped-call]
+    return values
+
+
+def marginals(table: Tensor, parts: Sequence[Part]) -> Tensor:
+    shares: Tensor = _Marginals.apply(table, parts)  # type: ignore[no-untyped-call]
+    return shares
+
+
+def _refuse_second_derivatives() -> None:
+    """Autograd would take the gradient for a constant, and silently leave terms out."""
+    if torch.is_grad_enabled():
+        raise NotImplementedError("JointLayer has first derivatives only; to differentiate marginals, use `marginals`")
+
+
+class _Attached(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, totals: Totals, weight: float | None) -> Tensor:
+        ctx.save_for_backward(totals.shares)
+        ctx.weight = weight
+        return (totals.values if weight is None else totals.values.sum() * weight).to(table.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        _refuse_second_derivatives()
+        (shares,) = ctx.saved_tensors
+        return shares * (upstream[:, None] if ctx.weight is None else upstream * ctx.weight), None, None
+
+
+class _Marginals(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, parts: Sequence[Part]) -> Tensor:
+        ctx.save_for_backward(table)
+        ctx.parts = parts
+        return sum_of_answers(table.detach(), parts).shares
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        _refuse_second_derivatives()
+        (table,) = ctx.saved_tensors
+        # A further loss may have no finite slope at a marginal of 0, as with its log. That cannot move, so it is safe.
+        return Sweep(table, ctx.parts, summing=True).change_of_shares(upstream), None
