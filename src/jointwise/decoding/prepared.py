@@ -1,7 +1,9 @@
 """A problem with its engine, ready for any vectors of additive scores."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -48,13 +50,19 @@ class Prepared:
         return answers.objective, shares
 
     def _sources(self, scores: Floats) -> list[Source]:
-        problem = self.problem
-        sources = [Source(problem.block_of(scores, layout)) for layout in problem.layouts.values()]
-        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
-            if factor.blocks:
-                tables = scores[:, problem.starts[blocks[0]] : problem.starts[blocks[-1] + 1]]
-                sources.append(Source(tables.reshape(len(scores), factor.blocks, -1), repeats=factor.repeats))
-        return sources
+        return [
+            Source(scores[:, span].reshape(len(scores), blocks, labels), repeats=repeats)
+            for span, blocks, labels, repeats in self._spans
+        ]
+
+    @cached_property
+    def _spans(self) -> list[tuple[slice, int, int, int]]:
+        """For each decision and factor: its part of a vector, its blocks, their size, and how often each counts."""
+        layouts, factors = self.problem.layouts.values(), self.problem.factors
+        runs = [(len(each.variables), 2 if each.multi_label else len(each.labels), 1) for each in layouts]
+        runs += [(each.blocks, math.prod(each.sizes), each.repeats) for each in factors if each.blocks]
+        ends = accumulate(blocks * labels for blocks, labels, _ in runs)
+        return [(slice(end - run[0] * run[1], end), *run) for end, run in zip(ends, runs, strict=True)]
 
 
 def pinned(problem: Problem, scores: Floats, pins: Ints) -> Floats:

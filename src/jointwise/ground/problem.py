@@ -165,8 +165,8 @@ class Problem:
         """Where in the vector of scores each answer's labels and tuples lie, as [example, term]."""
         places = [codes + self.starts[: len(self.sizes)]]
         for factor, blocks in zip(self.factors, self.factor_blocks, strict=True):
-            within = np.ravel_multi_index(tuple(np.moveaxis(codes[:, factor.variables], 2, 0)), factor.sizes)
-            places.append(self.starts[blocks] + within)
+            strides = np.array([math.prod(factor.sizes[after:]) for after in range(1, len(factor.sizes) + 1)])
+            places.append(self.starts[blocks] + codes.take(factor.variables, axis=1) @ strides)
         return np.concatenate(places, axis=1)
 
     def with_families(self, families: list[Family]) -> "Problem":

@@ -1,6 +1,6 @@
 """Read gold as codes for each part, and say which hard rules it breaks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..errors import InputError, listing, unknown
 from ..ground.problem import INFEASIBLE
 from ..ilp.engine import Session
 from ..inputs.arrays import by_name, read_known_labels
-from ..inputs.batch import as_array
+from ..inputs.batch import Batch
 from ..inputs.known import UNLABELLED, code_known
 from .arrangement import Arrangement
 
@@ -30,16 +30,10 @@ def read_gold(arrangement: Arrangement, gold: Mapping[str, Any]) -> list[Ints]:
     texts = read_known_labels(model, as_text, "gold", batch) if as_text else {}
     parts = []
     for task in arrangement.tasks:
-        strangers: dict[str, int] = {}
-        codes = code_known(task.problem, task.group, texts, batch.locate, strangers, batch.grids).astype(np.int64)
-        if strangers:
-            member, variable = np.argwhere(codes < UNLABELLED)[0]
-            label = list(strangers)[-2 - codes[member, variable]]
-            where, labels = _cell(task, member, variable)
-            raise InputError(f"{where}: {unknown('label', label, labels)}")
+        codes = _from_text(batch, task, texts) if texts else np.full((task.size, len(task.problem.sizes)), UNLABELLED)
         for name, cells in coded.items():
             codes[:, task.problem.layouts[name].cells] = _of_group(arrangement, task, name, cells)
-        if (beyond := codes >= task.problem.sizes).any():
+        if np.count_nonzero(beyond := codes >= task.problem.sizes):
             member, variable = np.argwhere(beyond)[0]
             where, labels = _cell(task, member, variable)
             raise InputError(f"{where}: the code {codes[member, variable]} is not from 0 to {len(labels) - 1}")
@@ -47,10 +41,20 @@ def read_gold(arrangement: Arrangement, gold: Mapping[str, Any]) -> list[Ints]:
     return parts
 
 
+def _from_text(batch: Batch, task: Task, texts: Mapping[str, Sequence[Any]]) -> Ints:
+    strangers: dict[str, int] = {}
+    codes = code_known(task.problem, task.group, texts, batch.locate, strangers, batch.grids)
+    for member, variable in np.argwhere(codes < UNLABELLED)[:1]:
+        where, labels = _cell(task, member, variable)
+        raise InputError(f"{where}: {unknown('label', list(strangers)[-2 - codes[member, variable]], labels)}")
+    return codes.astype(np.int64)
+
+
 def _coded(arrangement: Arrangement, name: str, gold: Tensor) -> Array:
     """The codes on the host, as [example, cell]."""
     multi_label, shape = arrangement.model.decisions[name].multi_label, arrangement.batch.shapes[name]
-    codes, wanted = as_array(gold, name), shape if multi_label else shape[:-1]
+    codes = (gold.float() if gold.is_floating_point() else gold).numpy(force=True)
+    wanted = shape if multi_label else shape[:-1]
     if codes.shape != wanted:
         raise InputError(f"the gold of {name} must be shaped {list(wanted)}, not {list(codes.shape)}")
     if codes.dtype.kind not in "iu":
@@ -96,6 +100,8 @@ def wrong_labels(arrangement: Arrangement, gold: list[Ints]) -> Bools:
 
 def require_valid(arrangement: Arrangement, gold: list[Ints], suspects: Bools) -> None:
     """Raise for the first of these examples whose gold no answer within the hard rules agrees with."""
+    if not np.count_nonzero(suspects):
+        return
     found = [
         (int(part.rows[member]), part.prepared, codes[member])
         for part, codes in zip(arrangement.parts, gold, strict=True)

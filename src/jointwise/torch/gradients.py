@@ -12,7 +12,7 @@ from .waves import Sweep
 
 
 def attached(table: Tensor, totals: Totals, weight: float | None = None) -> Tensor:
-    """The totals as a function of the table; with a weight, their sum times it."""
+    """The totals as a function of the table; with a weight, their sum times that."""
     values: Tensor = _Attached.apply(table, totals, weight)  # type: ignore[no-untyped-call]
     return values
 
@@ -33,7 +33,7 @@ class _Attached(torch.autograd.Function):
     def forward(ctx: Any, table: Tensor, totals: Totals, weight: float | None) -> Tensor:
         ctx.save_for_backward(totals.shares)
         ctx.weight = weight
-        return (totals.values if weight is None else totals.values.sum() * weight).to(table.dtype)
+        return table.new_tensor(totals.values if weight is None else float(totals.values.sum()) * weight)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
@@ -45,13 +45,14 @@ class _Attached(torch.autograd.Function):
 class _Marginals(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, parts: Sequence[Part]) -> Tensor:
-        ctx.save_for_backward(table)
+        shares = sum_of_answers(table.detach(), parts).shares
+        ctx.save_for_backward(table, shares == 0)
         ctx.parts = parts
-        return sum_of_answers(table.detach(), parts).shares
+        return shares
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         _refuse_second_derivatives()
-        (table,) = ctx.saved_tensors
-        # A further loss may have no finite slope at a marginal of 0, as with its log. That cannot move, so it is safe.
-        return Sweep(table, ctx.parts, summing=True).change_of_shares(upstream), None
+        table, impossible = ctx.saved_tensors
+        # A marginal of 0 cannot move, and a further loss, such as its log, may have no finite slope there.
+        return Sweep(table, ctx.parts, summing=True).change_of_shares(upstream.masked_fill(impossible, 0)), None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
 import torch
 from torch import Tensor, nn
@@ -161,7 +161,7 @@ class JointLayer(nn.Module):
     def _read(self, scores: Mapping[str, Tensor], keywords: Keywords, prepare: Prepare) -> tuple[Arrangement, Tensor]:
         for name in keywords.keys() - Keywords.__optional_keys__:
             raise TypeError(unknown("keyword argument", name, Keywords.__annotations__))
-        extras = Extras(**keywords)
+        extras = cast(Extras, keywords)
         scores = self._with_factors(scores, extras.get("labels"))
         arrangement = self._arrange({name: each.shape for name, each in scores.items()}, extras, prepare)
         table = build_table(arrangement, scores)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Ints
+from ..arrays import Bools, Ints
 from ..ground.check import charges
 from .arrangement import Arrangement, Part
 from .gold import require_valid, wrong_labels
@@ -20,26 +20,24 @@ Total: TypeAlias = Callable[[Tensor, Sequence[Part]], Totals]
 def against_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints], total: Total, cost: float = 0) -> Totals:
     """The total over all answers, with `cost` added for each wrong label, less that over those that fit the gold."""
     complete, partial, invalid = _by_completeness(arrangement, gold)
-    if invalid.any():
-        require_valid(arrangement, gold, invalid)
+    require_valid(arrangement, gold, invalid)
     if cost or partial:
         wrong = torch.as_tensor(wrong_labels(arrangement, gold), device=table.device)
     loss = total(table.add(wrong, alpha=cost) if cost else table, arrangement.parts)
     add_answers(loss, table, complete, sign=-1)
     if partial:
         loss.subtract(total(table.masked_fill(wrong, -math.inf), partial))
-    if not math.isfinite(loss.values.sum()):
-        require_valid(arrangement, gold, _give_up(loss).cpu().numpy())
-    loss.values.clamp_min_(0)  # against rounding
+    require_valid(arrangement, gold, _finish(loss))
     return loss
 
 
-def _by_completeness(arrangement: Arrangement, gold: list[Ints]) -> tuple[list[Chosen], list[Part], np.ndarray]:
+def _by_completeness(arrangement: Arrangement, gold: list[Ints]) -> tuple[list[Chosen], list[Part], Bools]:
     """Complete gold is one answer, so it needs no plan. Also mark the examples where it breaks a hard rule."""
     complete, partial, invalid = [], [], np.zeros(arrangement.size, bool)
     for part, codes in zip(arrangement.parts, gold, strict=True):
-        if codes.min(initial=0) < 0 or not codes.size:
-            whole = (codes >= 0).all(axis=1) & (codes.size > 0)
+        # An example with no decisions has no gold to blame, even if its rules cannot hold.
+        if not codes.size or codes.min() < 0:
+            whole = (codes >= 0).sum(axis=1) == max(codes.shape[1], 1)
             partial.append(part.only(~whole, arrangement.width))
             part, codes = part.only(whole, arrangement.width), codes[whole]
         if len(codes):
@@ -55,14 +53,12 @@ def against_hard_rules(arrangement: Arrangement, table: Tensor) -> Totals:
     free = [part._replace(prepared=planner.summable(part.prepared.problem.with_families([]))) for part in parts]
     loss = sum_of_answers(table, free)
     loss.subtract(sum_of_answers(table, hard))
-    _give_up(loss)
-    loss.values.clamp_min_(0)  # against rounding
+    _finish(loss)
     return loss
 
 
-def _give_up(loss: Totals) -> Tensor:
-    """Give an example with no wanted answer an infinite loss and no gradient, and mark it."""
-    hopeless = ~loss.values.isfinite()
-    loss.values.masked_fill_(hopeless, math.inf)
-    loss.shares.masked_fill_(hopeless[:, None], 0)
+def _finish(loss: Totals) -> Bools:
+    """Mark the examples that have no wanted answer. Their loss is infinite, and rounding leaves no other below 0."""
+    hopeless = loss.settle(math.inf)
+    np.maximum(loss.values, 0, out=loss.values)
     return hopeless

@@ -5,7 +5,7 @@ whatever their lengths, and the independent steps of a wide plan go together.
 """
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ from torch import Tensor
 from ..arrays import Ints, offsets, ranges, row_keys, runs
 from ..compiled.plan import BASE, TERMS_AT, Plan
 from .arrangement import Part
+
+# The fields of a step of one example.
+_DEPTH, _KIND, _FIRST_TERM, _OUTPUT, _EXAMPLE = range(5)
 
 
 class Structure:
@@ -28,8 +31,7 @@ class Structure:
     def on(self, device: torch.device) -> tuple[Tensor, ...]:
         """The indexes as [term, 1, row], and the slot of each row."""
         if device not in self._tensors:
-            with torch.inference_mode(False):  # they outlive the call
-                self._tensors[device] = tuple(torch.tensor(a, dtype=torch.int64, device=device) for a in self._arrays)
+            self._tensors[device] = tuple(torch.tensor(a, dtype=torch.int64, device=device) for a in self._arrays)
         return self._tensors[device]
 
 
@@ -61,7 +63,7 @@ def _outline(plan: Plan) -> _Outline:
     blocks = (plan.terms[:, 1] - plan.decisions).tolist()
     numbers: dict[int, int] = {}
     depths: list[int] = []
-    structures = []
+    structures: list[Structure] = []
     for slots, starts_at, indexes_at, width, terms_at, _ in plan.steps.tolist():
         depths.append(max((depths[step] + 1 for step in blocks[terms_at : terms_at + width] if step >= 0), default=0))
         if starts_at not in numbers:
@@ -79,50 +81,50 @@ class Schedule:
     """For parts that have feasible plans, in a table of the given shape."""
 
     def __init__(self, parts: Sequence[Part], shape: Sequence[int], device: torch.device) -> None:
-        cells = shape[0] * shape[1]
-        numbers: dict[Structure, int] = {}
+        self._device, cells = device, shape[0] * shape[1]
+        kinds: dict[Structure, int] = {}
         none = np.zeros(0, int)
-        constants, sources, roots, bases, steps = [np.zeros(1)], [none], [none], [none], [np.zeros((0, 5), int)]
+        sources, roots, bases, steps = [none], [none], [none], [none.reshape(5, 0)]
+        self.constants = [0.0]
         slots = terms = 0
-        next_constant = cells + 1
         for prepared, rows, places in parts:
             plan = prepared.plan
             assert plan is not None
-            outline, scores, firsts = _outline(plan), len(plan.columns), slots + plan.slots * np.arange(len(rows))
+            outline, scores, members = _outline(plan), len(plan.columns), np.arange(len(rows))[:, None]
             own = np.full((len(rows), plan.slots), cells)
             own[:, :scores] = np.arange(cells).reshape(shape) if places is None else places
-            own[:, scores : scores + len(plan.constants)] = next_constant + np.arange(len(plan.constants))
+            own[:, scores:][:, : len(plan.constants)] += len(self.constants) + np.arange(len(plan.constants))
+            self.constants += plan.constants.tolist()
+            firsts = slots + plan.slots * members
+            fields = np.empty((5, len(rows), len(plan.steps)), int)
+            fields[_DEPTH], fields[_EXAMPLE] = outline.depths, rows[:, None]
+            fields[_KIND] = np.array([kinds.setdefault(each, len(kinds)) for each in outline.structures])[outline.kinds]
+            fields[_FIRST_TERM] = terms + len(plan.terms) * members + plan.steps[:, TERMS_AT]
+            fields[_OUTPUT] = firsts + plan.steps[:, BASE]
+            steps.append(fields.reshape(5, -1))
             sources.append(own.ravel())
-            constants.append(plan.constants)
-            roots.append((firsts[:, None] + plan.steps[plan.roots, BASE]).ravel())
-            bases.append((firsts[:, None] + plan.terms[:, 0]).ravel())
-            kinds = np.array([numbers.setdefault(each, len(numbers)) for each in outline.structures], int)
-            first_terms = terms + len(plan.terms) * np.arange(len(rows))[:, None] + plan.steps[:, TERMS_AT]
-            outputs = firsts[:, None] + plan.steps[:, BASE]
-            fields = np.broadcast_arrays(outline.depths, kinds[outline.kinds], first_terms, outputs, rows[:, None])
-            steps.append(np.stack(fields, axis=2).reshape(-1, 5))
-            slots, terms, next_constant = slots + own.size, terms + bases[-1].size, next_constant + len(plan.constants)
+            roots.append(fields[_OUTPUT][:, plan.roots].ravel())
+            bases.append((firsts + plan.terms[:, 0]).ravel())
+            slots, terms = slots + own.size, terms + bases[-1].size
+        # What each slot starts as: an element of the flat table or, past its end, one of the constants.
+        self.sources = self._moved(np.concatenate(sources))
+        self.roots = self._moved(np.concatenate(roots))
+        fields = np.concatenate(steps, axis=1)
+        order, starts = runs(row_keys(fields[[_DEPTH, _KIND]].T))
+        self.examples: Ints = fields[_EXAMPLE, order]  # of each step, in the order of the waves
+        self.waves = list(self._waves(fields[:, order], starts, list(kinds), np.concatenate(bases)))
 
-        joined = np.concatenate(steps)
-        order, starts = runs(row_keys(joined[:, :2]))
-        _, kind_of_step, first_terms, outputs, examples = joined[order].T
-        structures = list(numbers)
-        widths = np.array([each.width for each in structures], int)[kind_of_step]
-        counts = np.array([each.slots for each in structures], int)[kind_of_step]
-
-        def moved(indexes: Ints) -> Tensor:
-            return torch.as_tensor(np.ascontiguousarray(indexes), device=device)
-
-        # Each slot starts as an element of the flat table, followed by these constants.
-        self.sources, self.constants = moved(np.concatenate(sources)), np.concatenate(constants)
-        self.roots = moved(np.concatenate(roots))
-        self.examples = moved(examples)  # of each step, in the order of the waves
-        read = moved(np.concatenate(bases)[ranges(first_terms, widths)]).split(
-            np.diff(offsets(widths)[starts]).tolist()
-        )
-        written = moved(ranges(outputs, counts)).split(np.diff(offsets(counts)[starts]).tolist())
-        self.waves = []
-        for kind, own_bases, own_outputs in zip(kind_of_step[starts[:-1]].tolist(), read, written, strict=True):
+    def _waves(self, steps: Ints, starts: Ints, structures: Sequence[Structure], bases: Ints) -> Iterator[Wave]:
+        """Each run of steps as views of two arrays, since every copy to a device has a fixed cost."""
+        widths = np.array([each.width for each in structures], int)[steps[_KIND]]
+        slots = np.array([each.slots for each in structures], int)[steps[_KIND]]
+        read = self._moved(bases[ranges(steps[_FIRST_TERM], widths)]).tensor_split(offsets(widths)[starts[1:]].tolist())
+        written = self._moved(ranges(steps[_OUTPUT], slots)).tensor_split(offsets(slots)[starts[1:]].tolist())
+        for number, kind in enumerate(steps[_KIND, starts[:-1]].tolist()):
             structure = structures[kind]
-            by_term = own_bases.view(-1, structure.width).T[:, :, None]
-            self.waves.append(Wave(by_term, *structure.on(device), own_outputs.view(-1, structure.slots)))
+            indexes, slot_of_row = structure.on(self._device)
+            by_term = read[number].view(-1, structure.width).T[:, :, None].contiguous()
+            yield Wave(by_term, indexes, slot_of_row, written[number].view(-1, structure.slots))
+
+    def _moved(self, indexes: Ints) -> Tensor:
+        return torch.as_tensor(indexes, device=self._device)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
 from ..decoding.workers import Workers, available_threads
 from ..ground.check import charges
 from ..ground.problem import INFEASIBLE
@@ -20,14 +20,23 @@ KERNEL_DEVICES = ("cpu",)  # where the decoder's own kernels can read the table
 
 
 class Totals(NamedTuple):
-    """Both are 0 for examples that were not asked about. One with no valid answer has -inf, and shares of 0."""
+    """Both are 0 for the examples that were not asked about."""
 
-    values: Tensor  # [example]; the kernels give float64, so that two large totals differ precisely
+    values: Floats  # [example]; in float64, so that two large totals differ precisely, and so on the host
     shares: Tensor  # [example, column]
 
     def subtract(self, other: "Totals") -> None:
-        self.values.sub_(other.values)
+        with np.errstate(invalid="ignore"):
+            self.values[:] -= other.values
         self.shares.sub_(other.shares)
+
+    def settle(self, value: float) -> Bools:
+        """Give this value, and no gradient, to the examples whose total is not finite, and mark them."""
+        hopeless: Bools = ~np.isfinite(self.values)
+        if np.count_nonzero(hopeless):
+            self.values[hopeless] = value
+            self.shares.masked_fill_(torch.as_tensor(hopeless[:, None], device=self.shares.device), 0)
+        return hopeless
 
 
 class Chosen(NamedTuple):
@@ -39,40 +48,43 @@ class Chosen(NamedTuple):
 
 
 def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
-    """The log partition function and the marginals."""
-    if table.device.type not in KERNEL_DEVICES:
-        sweep = Sweep(table, parts, summing=True)
-        return Totals(sweep.totals, sweep.shares())
-    scores, values = table.numpy(), np.zeros(len(table))
-    whole = len(parts) == 1 and parts[0].places is None
-    shares = scores if whole else np.zeros_like(scores)
-    for part in parts:
-        vectors = part.read(scores)
-        values[part.rows], own = part.prepared.spread(vectors, summing=True)
-        if whole:
-            shares = own[:, : vectors.shape[1]]
-        else:
-            part.write(shares, own[:, : vectors.shape[1]])
-    if (unanswered := np.isnan(values)).any():
-        values[unanswered], shares[unanswered] = -np.inf, 0
-    return Totals(torch.from_numpy(values), torch.from_numpy(shares))
-
-
-def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -> Totals:
-    """The best answer's objective, and how many times it uses each score."""
+    """The log partition function and the marginals; -inf and 0 where there is no valid answer."""
     if table.device.type in KERNEL_DEVICES:
-        totals = Totals(table.new_zeros(len(table), dtype=torch.float64), torch.zeros_like(table))
+        totals = _sum_with_kernel(table.numpy(), parts)
     else:
-        sweep = Sweep(table, [part for part in parts if part.prepared.plan], summing=False)
-        totals, parts = Totals(sweep.totals, sweep.shares()), [part for part in parts if not part.prepared.plan]
-    if parts:
-        chosen, unanswered = _decode(table.cpu().numpy(), parts, threads or available_threads())
-        add_answers(totals, table, chosen, sign=1)
-        totals.values.masked_fill_(torch.as_tensor(unanswered, device=table.device), -np.inf)
+        sweep = Sweep(table, parts, summing=True)
+        totals = Totals(sweep.totals(), sweep.shares())
+    totals.settle(-np.inf)
     return totals
 
 
-def _decode(scores: Floats, parts: Sequence[Part], threads: int) -> tuple[list[Chosen], Floats]:
+def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
+    if parts and parts[0].places is None:  # the table is its vectors, so nothing is copied
+        values, shares = parts[0].prepared.spread(scores, summing=True)
+        return Totals(values, torch.from_numpy(shares[:, : scores.shape[1]]))
+    values, shares = np.zeros(len(scores)), np.zeros_like(scores)
+    for part in parts:
+        vectors = part.read(scores)
+        values[part.rows], own = part.prepared.spread(vectors, summing=True)
+        part.write(shares, own[:, : vectors.shape[1]])
+    return Totals(values, torch.from_numpy(shares))
+
+
+def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -> Totals:
+    """The best answer's objective, or -inf if there is none, and how many times it uses each score."""
+    if table.device.type in KERNEL_DEVICES:
+        totals = Totals(np.zeros(len(table)), torch.zeros_like(table))
+    else:
+        sweep = Sweep(table, [part for part in parts if part.prepared.plan], summing=False)
+        totals, parts = Totals(sweep.totals(), sweep.shares()), [part for part in parts if not part.prepared.plan]
+    if parts:
+        chosen, unanswered = _decode(table.cpu().numpy(), parts, threads or available_threads())
+        add_answers(totals, table, chosen, sign=1)
+        totals.values[unanswered] = -np.inf
+    return totals
+
+
+def _decode(scores: Floats, parts: Sequence[Part], threads: int) -> tuple[list[Chosen], Bools]:
     chosen, unanswered = [], np.zeros(len(scores), bool)
     with Workers(threads) as workers:
         session = Session(None, workers.cancelled)
@@ -99,16 +111,14 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
     """Add the objectives of these answers and their gradients, or with a sign of -1 take them away."""
     if not answers:
         return
-    width, penalties, used = table.shape[1], np.zeros(len(table)), []
-    for (prepared, rows, places), codes, own_penalties in answers:
+    width, objectives, used = table.shape[1], np.zeros(len(table)), []
+    for (prepared, rows, places), codes, penalties in answers:
         own = prepared.problem.places(codes)
-        used.append(
-            (rows[:, None] * width + own if places is None else places[np.arange(len(own))[:, None], own]).ravel()
-        )
-        penalties[rows] = own_penalties
-    flat = np.concatenate(used)
-    cells, examples = (torch.as_tensor(each, device=table.device) for each in (flat, flat // max(width, 1)))
-    totals.values.index_add_(0, examples, table.take(cells).to(totals.values.dtype), alpha=sign)
-    if penalties.any():
-        totals.values.sub_(totals.values.new_tensor(penalties), alpha=sign)
+        used.append(rows[:, None] * width + own if places is None else places[np.arange(len(own))[:, None], own])
+        objectives[rows] = -penalties
+    flat = np.concatenate(used, axis=None)
+    cells = torch.as_tensor(flat, device=table.device)
+    objectives += np.bincount(flat // max(width, 1), table.take(cells).cpu().numpy(), len(table))
+    with np.errstate(invalid="ignore"):
+        totals.values[:] += sign * objectives
     totals.shares.put_(cells, table.new_full(cells.shape, sign), accumulate=True)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arrays import Floats
 from .arrangement import Part
 from .schedule import Schedule, Wave
 
@@ -16,12 +17,12 @@ class Sweep:
 
     def __init__(self, table: Tensor, parts: Sequence[Part], summing: bool) -> None:
         self._table = table
-        totals, feasible = np.zeros(len(table)), []
+        self._bans, feasible = np.zeros(len(table)), []  # -inf where the rules alone leave no answer
         for part in parts:
             if part.prepared.plan and part.prepared.plan.feasible:
                 feasible.append(part)
             else:
-                totals[part.rows] = -np.inf
+                self._bans[part.rows] = -np.inf
         self._schedule = schedule = Schedule(feasible, table.shape, table.device)
         # For each wave, as [step, row]: each row's part in its slot.
         self._weights: list[Tensor] = []
@@ -33,7 +34,11 @@ class Sweep:
             peaks.append(values.amax(dim=1))
             work[wave.outputs] = values - peaks[-1].nan_to_num(neginf=0)[:, None]
             self._weights.append(weights)
-        self.totals = table.new_tensor(totals).index_add_(0, schedule.examples, torch.cat(peaks))
+        self._peaks = torch.cat(peaks)
+
+    def totals(self) -> Floats:
+        """Each example's log partition function, or its best objective; -inf if it has no valid answer."""
+        return self._bans + np.bincount(self._schedule.examples, self._peaks.cpu().numpy(), len(self._bans))
 
     def shares(self) -> Tensor:
         """The gradient of each example's total in its row of the table: marginals, or the best answer's counts."""
@@ -66,7 +71,7 @@ class Sweep:
     def _to_table(self, slots: Tensor) -> Tensor:
         cells = self._table.numel()
         flat = slots.new_zeros(cells + len(self._schedule.constants)).index_add_(0, self._schedule.sources, slots)
-        return flat[:cells].view(self._table.shape).masked_fill(self.totals.isneginf()[:, None], 0)
+        return flat[:cells].view(self._table.shape)
 
 
 def _row_sums(work: Tensor, wave: Wave) -> Tensor:
