@@ -68,7 +68,7 @@ def chain_rows() -> Iterator[Row]:
         yield faster(case, ours, "pytorch-crf", theirs, 1)
         ours, theirs = compare_chains(SCHEMA, lengths)
         yield faster("the same under the BIO rule", ours, "pytorch-crf", theirs, 1)
-        with mock.patch.object(totals, "KERNEL_DEVICES", ()):
+        with mock.patch.object(totals, "_on_host", return_value=False):
             ours, theirs = compare_chains(SCHEMA, lengths)
         yield faster("the same by the path for other devices, run on the CPU", ours, "pytorch-crf", theirs, None)
 

@@ -2,6 +2,7 @@
 
 import math
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,9 +19,8 @@ fewer = settings(max_examples=settings().max_examples // 3)
 
 
 def on_each_path():
-    for devices in (("cpu",), ()):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(totals, "KERNEL_DEVICES", devices)
+    for on_host in (True, False):
+        with mock.patch.object(totals, "_on_host", return_value=on_host):
             yield
 
 

@@ -33,7 +33,9 @@ class _Attached(torch.autograd.Function):
     def forward(ctx: Any, table: Tensor, totals: Totals, weight: float | None) -> Tensor:
         ctx.save_for_backward(totals.shares)
         ctx.weight = weight
-        return table.new_tensor(totals.values if weight is None else float(totals.values.sum()) * weight)
+        if weight is None:
+            return table.new_tensor(totals.values)
+        return table.new_full((), float(totals.values.sum()) * weight)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:

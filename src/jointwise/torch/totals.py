@@ -16,14 +16,12 @@ from ..ilp.engine import Session
 from .arrangement import Part
 from .waves import Sweep
 
-KERNEL_DEVICES = ("cpu",)  # where the decoder's own kernels can read the table
-
 
 class Totals(NamedTuple):
     """Both are 0 for the examples that were not asked about."""
 
-    values: Floats  # [example]; in float64, so that two large totals differ precisely, and so on the host
-    shares: Tensor  # [example, column]
+    values: Floats  # [example], on the host: they need float64 to differ precisely, which not every device has
+    shares: Tensor  # [example, column], contiguous
 
     def subtract(self, other: "Totals") -> None:
         with np.errstate(invalid="ignore"):
@@ -47,9 +45,14 @@ class Chosen(NamedTuple):
     penalties: Floats
 
 
+def _on_host(table: Tensor) -> bool:
+    """Whether NumPy and the decoder's own kernels can read the table."""
+    return table.is_cpu
+
+
 def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
     """The log partition function and the marginals; -inf and 0 where there is no valid answer."""
-    if table.device.type in KERNEL_DEVICES:
+    if _on_host(table):
         totals = _sum_with_kernel(table.numpy(), parts)
     else:
         sweep = Sweep(table, parts, summing=True)
@@ -61,8 +64,8 @@ def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
 def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
     if parts and parts[0].places is None:  # the table is its vectors, so nothing is copied
         values, shares = parts[0].prepared.spread(scores, summing=True)
-        return Totals(values, torch.from_numpy(shares[:, : scores.shape[1]]))
-    values, shares = np.zeros(len(scores)), np.zeros_like(scores)
+        return Totals(values, torch.from_numpy(np.ascontiguousarray(shares[:, : scores.shape[1]])))
+    values, shares = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
     for part in parts:
         vectors = part.read(scores)
         values[part.rows], own = part.prepared.spread(vectors, summing=True)
@@ -72,8 +75,8 @@ def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
 
 def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -> Totals:
     """The best answer's objective, or -inf if there is none, and how many times it uses each score."""
-    if table.device.type in KERNEL_DEVICES:
-        totals = Totals(np.zeros(len(table)), torch.zeros_like(table))
+    if _on_host(table):
+        totals = Totals(np.zeros(len(table)), table.new_zeros(table.shape))
     else:
         sweep = Sweep(table, [part for part in parts if part.prepared.plan], summing=False)
         totals, parts = Totals(sweep.totals(), sweep.shares()), [part for part in parts if not part.prepared.plan]
@@ -111,14 +114,18 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
     """Add the objectives of these answers and their gradients, or with a sign of -1 take them away."""
     if not answers:
         return
-    width, objectives, used = table.shape[1], np.zeros(len(table)), []
+    width, charged, used = table.shape[1], np.zeros(len(table)), []
     for (prepared, rows, places), codes, penalties in answers:
         own = prepared.problem.places(codes)
         used.append(rows[:, None] * width + own if places is None else places[np.arange(len(own))[:, None], own])
-        objectives[rows] = -penalties
+        charged[rows] = penalties
     flat = np.concatenate(used, axis=None)
-    cells = torch.as_tensor(flat, device=table.device)
-    objectives += np.bincount(flat // max(width, 1), table.take(cells).cpu().numpy(), len(table))
+    if _on_host(table):  # where NumPy has much less overhead
+        terms = table.numpy().take(flat)
+        np.add.at(totals.shares.numpy().reshape(-1), flat, terms.dtype.type(sign))
+    else:
+        cells = torch.as_tensor(flat, device=table.device)
+        terms = table.take(cells).cpu().numpy()
+        totals.shares.view(-1).index_add_(0, cells, table.new_full(cells.shape, sign))
     with np.errstate(invalid="ignore"):
-        totals.values[:] += sign * objectives
-    totals.shares.put_(cells, table.new_full(cells.shape, sign), accumulate=True)
+        totals.values[:] += sign * (np.bincount(flat // max(width, 1), terms, len(table)) - charged)
