@@ -21,7 +21,7 @@ FREE_CHAIN = jw.Schema(
 BATCHES = 8  # different ones in turn, as in training
 
 
-def step_time(loss: Callable[[int], torch.Tensor], inputs: list[torch.Tensor], rounds: int) -> tuple[float, list]:
+def step_time(loss: Callable[[int], torch.Tensor], inputs: list[torch.Tensor], rounds: int = 1) -> tuple[float, list]:
     """The time of a forward and a backward pass, and the last one's loss and gradients."""
 
     def run() -> list:
@@ -34,26 +34,28 @@ def step_time(loss: Callable[[int], torch.Tensor], inputs: list[torch.Tensor], r
     return seconds / (BATCHES * rounds), results
 
 
+def free_crf(transitions: np.ndarray) -> CRF:
+    crf, ends = CRF(len(TAGS), batch_first=True), torch.zeros(len(TAGS))
+    crf.load_state_dict({"transitions": torch.tensor(transitions), "start_transitions": ends, "end_transitions": ends})
+    return crf
+
+
 def compare_chains(schema: jw.Schema, lengths: np.ndarray) -> tuple[float, float]:
     """Our time and pytorch-crf's, for batches with these lengths [batch, example]."""
     torch.manual_seed(0)
     emissions = torch.randn(lengths.shape[1], lengths.max(), len(TAGS), requires_grad=True)
     layer = JointLayer(schema, trainable=["transition"], threads=1)
     transitions = torch.nn.init.normal_(layer.factors["transition"])
-    crf = masked_crf(transitions.detach().numpy()) if schema is SCHEMA else CRF(len(TAGS), batch_first=True)
-    if schema is not SCHEMA:
-        crf.load_state_dict({name: 0 * each for name, each in crf.state_dict().items()} | {"transitions": transitions})
-    crf.requires_grad_()
+    crf = (free_crf if schema is FREE_CHAIN else masked_crf)(transitions.detach().numpy()).requires_grad_()
     sizes = torch.from_numpy(lengths)
     masks = torch.arange(lengths.max()) < sizes[:, :, None]
     gold = torch.from_numpy(layer.decode({"tag": torch.randn_like(emissions)}).codes["tag"]).long()
     ours, found = step_time(
         lambda batch: layer({"tag": emissions}, {"tag": gold}, lengths={"token": sizes[batch]}),
         [emissions, transitions],
-        1,
     )
     theirs, expected = step_time(
-        lambda batch: -crf(emissions, gold, masks[batch], reduction="mean"), [emissions, crf.transitions], 1
+        lambda batch: -crf(emissions, gold, masks[batch], reduction="mean"), [emissions, crf.transitions]
     )
     for own, other in zip(found, expected, strict=True):
         agree(own, other, 1e-4)
@@ -84,6 +86,7 @@ def tree_row(schema: jw.Schema, examples: int) -> Row:
     theirs, _ = step_time(
         lambda batch: sum(cross_entropy(logits[name], gold[batch][name]) for name in logits), inputs, rounds
     )
+    # The tree's CRF is a softmax over its paths.
     by_path = sum(level.detach()[:, column] for level, column in zip(inputs, paths.T, strict=True))
     agree(loss, cross_entropy(by_path, (truths[-1][:, None] == paths).all(dim=2).int().argmax(dim=1)))
     return costs(f"CRF loss and gradient, okvqa tree, {examples:,} rows", ours, "four cross-entropies", theirs, 3)

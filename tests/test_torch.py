@@ -222,6 +222,15 @@ def test_training_goes_on_after_inference_mode(path):
     assert everything(layer, logits)[0] == loss
 
 
+def test_a_compiled_model_may_hold_the_layer():
+    layer, logits = tagger("bio(tag)"), torch.randn(4, 6, 5)
+
+    def step(logits):
+        return layer({"tag": 2 * logits}, GOLD, lengths=LENGTHS)
+
+    assert torch.compile(step, backend="eager")(logits) == step(logits)
+
+
 def test_codes_and_tables_keep_the_schema_s_order_whatever_the_columns(path):
     layer, logits, order = tagger("bio(tag)"), torch.randn(4, 6, 5), [3, 0, 4, 2, 1]
     shuffled, labels = {"tag": logits[..., order]}, {"tag": [TAGS[code] for code in order]}

@@ -51,15 +51,20 @@ def float_type(sources: Sequence[Source]) -> type[np.floating]:
     return np.float32 if all(source.values.itemsize <= 4 for source in sources) else np.float64
 
 
-def spread(plan: Plan, sources: Sequence[Source], summing: bool, answers: Answers, shares: Floats) -> Flagged:
+def spread(
+    plan: Plan, sources: Sequence[Source], summing: bool, answers: Answers, shares: Floats, rough: bool = False
+) -> Flagged:
     """Fill in the share of each score and constant, as [example, slot] in the sources' float type.
 
     Summing, the shares are marginals and the objective is the log partition function. Otherwise a share is how far the
     best answer that uses the slot falls short of the best of all. Of the answers, the codes are left alone.
+
+    If `rough`, an example is flagged as imprecise only once float32 would spoil a gradient, at about 1e-4.
     """
     from .spread_kernel import spread_tiles
 
-    return _run(spread_tiles, plan, sources, _PRECISE_SPREAD, answers, plan.slots, (plan.slots, summing, shares))
+    precise_loss = _PRECISE_LOSS if rough else _PRECISE_SPREAD
+    return _run(spread_tiles, plan, sources, precise_loss, answers, plan.slots, (plan.slots, summing, shares))
 
 
 def _run(

@@ -44,7 +44,7 @@ class Prepared:
         if not self.plan.feasible:
             return np.full(len(scores), np.nan), shares
         answers = Answers.empty(len(scores), len(self.problem.sizes))
-        imprecise = compiled.spread(self.plan, self._sources(scores), summing, answers, shares).imprecise
+        imprecise = compiled.spread(self.plan, self._sources(scores), summing, answers, shares, rough=True).imprecise
         if len(imprecise):  # which only float32 can be
             answers.objective[imprecise], shares[imprecise] = self.spread(scores[imprecise].astype(np.float64), summing)
         return answers.objective, shares

@@ -54,7 +54,7 @@ class Arrangement:
         self.width = 0
         self.columns: dict[str, slice] = {}
         for name in (*self.model.decisions, *self.model.factors):
-            count = math.prod(shapes[name][not self.is_shared(name, shapes[name]) :])
+            count = math.prod(self._of_one_example(name, shapes[name]))
             count *= 2 if name in self.model.decisions and self.model.decisions[name].multi_label else 1
             self.columns[name] = slice(self.width, self.width + count)
             self.width += count
@@ -64,8 +64,11 @@ class Arrangement:
     def is_shared(self, name: str, shape: Sequence[int]) -> bool:
         return name in self.model.factors and len(shape) == len(self.model.factors[name].cells)
 
+    def _of_one_example(self, name: str, shape: Sequence[int]) -> Sequence[int]:
+        return shape if self.is_shared(name, shape) else shape[1:]
+
     def _positions(self, name: str, shape: Sequence[int]) -> Floats:
-        own = shape[not self.is_shared(name, shape) :]
+        own = self._of_one_example(name, shape)
         return np.broadcast_to(np.arange(math.prod(own), dtype=float).reshape(own), shape)
 
     def _part(self, task: Task) -> Part:

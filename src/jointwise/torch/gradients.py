@@ -25,7 +25,7 @@ def marginals(table: Tensor, parts: Sequence[Part]) -> Tensor:
 def _refuse_second_derivatives() -> None:
     """Autograd would take the gradient for a constant, and silently leave terms out."""
     if torch.is_grad_enabled():
-        raise NotImplementedError("JointLayer has first derivatives only; to differentiate marginals, use `marginals`")
+        raise NotImplementedError("JointLayer has first derivatives only, so it cannot go with create_graph=True")
 
 
 class _Attached(torch.autograd.Function):

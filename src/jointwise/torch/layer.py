@@ -1,9 +1,9 @@
 """The public layer."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +21,7 @@ from .losses import Total, against_gold, against_hard_rules
 from .table import build_table, check_table, decision_cells, with_log_softmax
 from .totals import best_of_answers, sum_of_answers
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 _REDUCTIONS = ("mean", "sum", "none")
@@ -33,6 +34,11 @@ class Keywords(TypedDict, total=False):
     lengths: Mapping[str, Any] | None
     missing: Mapping[str, Any] | None
     given: Mapping[str, Any] | None
+
+
+def _untraced(method: Method) -> Method:
+    """`torch.compile` has to leave the method alone, as it would try to trace the NumPy in it."""
+    return cast(Method, torch.compiler.disable(method))  # type: ignore[no-untyped-call]
 
 
 class JointLayer(nn.Module):
@@ -70,6 +76,7 @@ class JointLayer(nn.Module):
     def schema(self) -> Schema:
         return self._decoder.schema
 
+    @_untraced
     def forward(
         self,
         scores: Mapping[str, Tensor],
@@ -81,6 +88,7 @@ class JointLayer(nn.Module):
         """The CRF loss: minus the log probability of the gold, with its unlabelled decisions summed out."""
         return self._loss(scores, gold, reduction, keywords, self._runtime.planner.for_marginals, sum_of_answers)
 
+    @_untraced
     def perceptron_loss(
         self,
         scores: Mapping[str, Tensor],
@@ -93,6 +101,7 @@ class JointLayer(nn.Module):
         best = partial(best_of_answers, threads=self._runtime.options.threads)
         return self._loss(scores, gold, reduction, keywords, self._runtime.planner.prepare, best)
 
+    @_untraced
     def hinge_loss(
         self,
         scores: Mapping[str, Tensor],
@@ -105,6 +114,7 @@ class JointLayer(nn.Module):
         best = partial(best_of_answers, threads=self._runtime.options.threads)
         return self._loss(scores, gold, reduction, keywords, self._runtime.planner.prepare, best, cost=1)
 
+    @_untraced
     def semantic_loss(
         self, scores: Mapping[str, Tensor], *, reduction: Reduction = "mean", **keywords: Unpack[Keywords]
     ) -> Tensor:
@@ -113,12 +123,14 @@ class JointLayer(nn.Module):
         weight = _weight(reduction, arrangement.size)
         return gradients.attached(table, against_hard_rules(arrangement, table.detach()), weight)
 
+    @_untraced
     def log_partition(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> Tensor:
         """For each example, the log of the sum of exp(objective) over its valid answers; -inf if it has none."""
         arrangement, table = self._read(scores, keywords, self._runtime.planner.for_marginals)
         table = with_log_softmax(arrangement, table)
         return gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
 
+    @_untraced
     def marginals(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> dict[str, Tensor]:
         """By decision, each label's probability, shaped like the scores. They are differentiable.
 
@@ -130,6 +142,7 @@ class JointLayer(nn.Module):
         cells = {name: decision_cells(arrangement, shares, name) for name in specs}
         return {name: (each[..., 1] if specs[name].multi_label else each).contiguous() for name, each in cells.items()}
 
+    @_untraced
     def decode(
         self, scores: Mapping[str, Tensor], *, probability: bool = False, margin: bool = False, **extras: Unpack[Extras]
     ) -> Result:
