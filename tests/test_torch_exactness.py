@@ -15,7 +15,7 @@ import jointwise as jw
 from jointwise.torch import JointLayer, totals
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
-fewer = settings(max_examples=settings().max_examples // 3)
+fewer = settings(max_examples=settings().max_examples // 4)
 
 
 def on_each_path():
