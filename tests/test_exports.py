@@ -173,3 +173,10 @@ def test_yaml_aliases_and_merges(tmp_path):
     schema = jw.Schema.load(write(tmp_path, s_yaml=text) / "s.yaml")
     assert [schema.labels(name) for name in "xyz"] == [["a", "b"]] * 3
     assert jw.Decoder(schema).decode({"x": [[1, 0]], "y": [[1, 0]], "z": [[-3, 5]]}).labels["z"][0] == "b"
+
+
+def test_a_column_of_long_texts_with_line_breaks(tmp_path):
+    texts = ["é字 x\n," * (3000 if row > 500 else 1) for row in range(3000)]
+    pd.DataFrame({"id": range(3000), "text": texts}).to_csv(tmp_path / "t.csv")
+    with open_sheet(tmp_path / "t.csv", ["id"]) as sheet:
+        assert sheet.text(["id"]) == [list(map(str, range(3000)))]

@@ -56,6 +56,9 @@ def main(arguments: list[str] | None = None) -> None:
         except (JointwiseError, OSError) as error:
             print(printable(f"error: {error}"), file=sys.stderr)
             sys.exit(BAD_INPUT)
+        except MemoryError:
+            print("error: out of memory; one example, or the schema, is too large for this machine", file=sys.stderr)
+            sys.exit(BAD_INPUT)
 
 
 def script() -> None:

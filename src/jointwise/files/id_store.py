@@ -45,9 +45,10 @@ class IdStore:
 
     def pop(self, ids: Sequence[str]) -> list[bytes | None]:
         keys, found = list(map(_key, ids)), dict[bytes, bytes]()
+        in_order = sorted(keys)  # so that each page is read once
         with _naming_failure():
             for start in range(0, len(keys), _IDS_A_QUERY):
-                some = keys[start : start + _IDS_A_QUERY]
+                some = in_order[start : start + _IDS_A_QUERY]
                 rows = f"FROM store WHERE id IN ({', '.join('?' * len(some))})"
                 found.update(self._database.execute(f"SELECT id, value {rows}", some))
                 self._database.execute(f"DELETE {rows}", some)

@@ -9,9 +9,10 @@ import numpy as np
 
 from ..arrays import Floats, Ints, equal_groups
 from ..errors import InputError
+from ..tabular.sheet import as_numpy
 from .ahead import ahead
 from .chunks import ArrayChunk, ArrowIds, BadRow, Reject, as_json, rows_a_chunk
-from .score_table import NO_ID, ScoreTable, as_numpy
+from .score_table import NO_ID, ScoreTable
 from .spool import Rows, Spool, take
 
 CHUNKS_A_BIN = 2

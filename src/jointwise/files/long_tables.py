@@ -18,7 +18,7 @@ from ..tabular.sheet import Sheet, quoted
 from .chunks import BadRow, RecordChunk, Reject, rows_a_chunk
 from .headers import LONG_COLUMNS, cell_column
 from .joining import id_codes, refuse_crowded
-from .score_table import NO_ID, KeyedTable, ScoreTable, as_numpy
+from .score_table import NO_ID, KeyedTable, ScoreTable
 from .spool import Rows, Spool, take
 
 ROWS_A_BIN = 1 << 17
@@ -38,7 +38,11 @@ class LongTable(KeyedTable):
 
     def rows(self, rows: int) -> Iterator[Rows]:
         for keys, (cells, labels, scores) in self.keyed(self._cells, rows, False):
-            yield keys | {"cell": cells, "label": labels, "score": as_numpy(scores).astype(np.float64)}
+            yield keys | {
+                "cell": cells,
+                "label": labels,
+                "score": self.sheet.as_matrix([scores]).ravel().astype(np.float64),
+            }
 
 
 def _unpivoted(table: ScoreTable) -> Iterator[Rows]:

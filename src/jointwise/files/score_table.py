@@ -5,17 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Floats
-from ..tabular.sheet import Sheet
+from ..tabular.sheet import Sheet, as_numpy
 from .headers import Columns
 from .spool import Rows
 
 NO_ID = -1  # as a row's fault; a ragged row's is its number of fields
-
-
-def as_numpy(column: Any) -> Array:
-    """Arrow's own `to_numpy` imports pandas, which takes longer than a small run does."""
-    return np.from_dlpack(column)
 
 
 class KeyedTable:
@@ -53,16 +47,7 @@ class ScoreTable(KeyedTable):
 
     def rows(self, rows: int, whole_ids: bool = False) -> Iterator[Rows]:
         """Each decision's scores are under the key (name,), which no other column can have."""
-        numbers = [each for own in self.columns.values() for each in self.sheet.as_numbers(own.names)]
-        for keys, values in self.keyed(numbers, rows, whole_ids):
-            columns = map(as_numpy, values)
-            yield keys | {(name,): _as_matrix([next(columns) for _ in own]) for name, own in self.labels.items()}
-
-
-def _as_matrix(columns: Sequence[Floats]) -> Floats:
-    """A block of rows at a time, so that the strided writes stay in the cache."""
-    stacked = np.array(columns)
-    whole = np.empty(stacked.shape[::-1], stacked.dtype)
-    for start in range(0, len(whole), 2048):
-        whole[start : start + 2048] = stacked[:, start : start + 2048].T
-    return whole
+        numbers = {name: self.sheet.as_numbers(own.names) for name, own in self.columns.items()}
+        for keys, values in self.keyed([each for own in numbers.values() for each in own], rows, whole_ids):
+            left = iter(values)
+            yield keys | {(name,): self.sheet.as_matrix([next(left) for _ in own]) for name, own in numbers.items()}

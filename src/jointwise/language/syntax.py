@@ -21,9 +21,9 @@ def parse_expression(text: str) -> ast.expr:
 
 def parse_loops(text: str) -> list[ast.comprehension]:
     """Parse `i in axis, r in table`."""
-    body = _escape(text).strip()
+    body = text.strip()
     # Python reads `a in x, b in y` as a tuple of comparisons, and `a, b in x` as a name and then a comparison.
-    parsed = _parse(body, "[", "\n]") if " for " not in body else None
+    parsed = _parse(body, "[", "\n]") if " for " not in _escape(body) else None
     if not isinstance(parsed, ast.List):
         generator = _parse(body, "(0 for ", "\n)")
         if isinstance(generator, ast.GeneratorExp):
@@ -44,14 +44,14 @@ def parse_loops(text: str) -> list[ast.comprehension]:
 
 def name_of(identifier: str) -> str:
     """The name as the user wrote it."""
-    if identifier.startswith(_ESCAPED):
+    if re.fullmatch(_ESCAPED + "([0-9a-f]{2})+", identifier):
         return bytes.fromhex(identifier.removeprefix(_ESCAPED)).decode(errors="replace")
     return identifier
 
 
 def quote(node: ast.AST) -> str:
     """The expression, short enough for a message."""
-    return "`" + shorten(re.sub(_ESCAPED + "[0-9a-f]+", lambda match: name_of(match[0]), ast.unparse(node))) + "`"
+    return "`" + shorten(re.sub(_ESCAPED + "([0-9a-f]{2})+", lambda match: name_of(match[0]), ast.unparse(node))) + "`"
 
 
 def shorten(text: str, longest: int = _LONGEST_QUOTE) -> str:
@@ -63,13 +63,15 @@ def _escape(text: str) -> str:
 
     def escaped(match: re.Match[str]) -> str:
         string, quoted, word = match.groups()
-        if string or (word and word.isascii() and (word in _OUR_KEYWORDS or not keyword.iskeyword(word))):
+        plain = word and word.isascii() and not word.startswith(_ESCAPED)
+        if string or (plain and (word in _OUR_KEYWORDS or not keyword.iskeyword(word))):
             return match[0]
-        return _ESCAPED + (quoted or word).encode(errors="replace").hex()
+        return f"\f{_ESCAPED}{(quoted or word).encode(errors='replace').hex()}\f"  # kept apart from what touches it
 
     if len(text) > _LONGEST_EXPRESSION:
         raise SchemaError(
-            f"the expression is longer than {_LONGEST_EXPRESSION:,} characters; move its lists to a table"
+            f"the expression is longer than {_LONGEST_EXPRESSION:,} characters; "
+            "write a long sum as sum(... for ...), and move lists to a table"
         )
     return _TOKEN.sub(escaped, text)
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..arrays import Floats
 from ..errors import InputError, TooLargeError
 from ..names import folded
 from ..text_input import Encodings, open_text, wrong_encoding
-from .sheet import SPACES, Sheet, literal, quoted, refuse_width
+from .sheet import SPACES, Sheet, as_numpy, literal, quoted, refuse_width
 
 if TYPE_CHECKING:
     import duckdb
@@ -24,6 +25,7 @@ _DIALECT = (
     "all_varchar=true, header=false, quote='\"', escape='\"', comment='', null_padding=true, "
     f"max_line_size={LONGEST_LINE}, buffer_size={2 * LONGEST_LINE}"
 )
+_VECTOR_ROWS = 2048
 _TOP_ROWS = 50
 _SPARE_FIELDS = 32  # room to count the fields of a row that has too many
 
@@ -32,7 +34,7 @@ class DelimitedSheet(Sheet):
     def __init__(
         self, connection: "duckdb.DuckDBPyConnection", path: Path, keys: Sequence[str], encodings: Encodings, copy: Path
     ) -> None:
-        lines = _copy_as_utf8(path, encodings, copy)
+        lines, sparsest = _copy_as_utf8(path, encodings, copy)
         self._delimiter, widest = _sniffed(connection, path, copy)
         refuse_width(path, widest)
         # DuckDB drops all that follows an unclosed quote without a word. A last row of our own shows if it did.
@@ -40,6 +42,9 @@ class DelimitedSheet(Sheet):
         with copy.open("a", newline="") as file:
             file.write(f"\n{self._last_row}\n")
         cells = [f"c{at}" for at in range(widest + min(widest + 2, _SPARE_FIELDS))]
+        # DuckDB keeps what it has read up to its limit, so allow it little more than one vector of rows needs.
+        held = 4 * LONGEST_LINE * (_VECTOR_ROWS // sparsest + 6) + len(cells) * _VECTOR_ROWS * 128
+        connection.execute(f"SET temp_directory = ''; SET memory_limit = '{held}B'")
         columns = ", ".join(f"'{cell}': 'VARCHAR'" for cell in cells)
         # With a null string that no cell is, a missing field differs from an empty one.
         filled = (
@@ -66,8 +71,14 @@ class DelimitedSheet(Sheet):
         return not self._top or any(re.fullmatch(r"[-+\d.,eE]*\d[%.]?", cell) for cell in cells)
 
     def as_numbers(self, columns: Sequence[str]) -> list[str]:
-        cells = (f"c{self._position[name]}" for name in columns)
-        return [f"coalesce(TRY_CAST({cell} AS DOUBLE), {self._as_formatted(cell)}, 'nan')" for cell in cells]
+        # As one list, since DuckDB is slow to plan an expression for each of thousands of columns.
+        cells = ", ".join(f"c{self._position[name]}" for name in columns)
+        return [f"[coalesce(TRY_CAST(cell AS DOUBLE), {self._as_formatted('cell')}, 'nan') FOR cell IN [{cells}]]"]
+
+    def as_matrix(self, values: Sequence["pa.Array"]) -> Floats:
+        (lists,) = values
+        start, stop = as_numpy(lists.offsets)[[0, -1]]
+        return as_numpy(lists.values)[start:stop].reshape(len(lists), -1)
 
     def _as_formatted(self, cell: str) -> str:
         """A number with a decimal comma or a percent sign."""
@@ -88,20 +99,29 @@ class DelimitedSheet(Sheet):
             raise _unclosed(self.path, f"row {done + 1}")
 
 
-def _copy_as_utf8(path: Path, encodings: Encodings, copy: Path) -> int:
-    """DuckDB knows few encodings, and misreads a file that mixes line ends. Returns the number of lines."""
-    lines = 1
+def _copy_as_utf8(path: Path, encodings: Encodings, copy: Path) -> tuple[int, int]:
+    """DuckDB knows few encodings, and misreads a file that mixes line ends.
+
+    Returns the number of lines, and about the fewest rows in any stretch as long as a line may be.
+    """
+    lines, sparsest, quotes = 1, LONGEST_LINE, 0
     with open_text(path, encodings) as text, copy.open("w", encoding="utf-8", newline="") as file:
         while block := text.read(LONGEST_LINE):
             if "\0" in block:
                 raise wrong_encoding(path, text.encoding)
-            if len(block) == LONGEST_LINE and "\n" not in block:
-                raise TooLargeError(f"{path}: a line is longer than {LONGEST_LINE:,} bytes")
+            if len(block) == LONGEST_LINE:
+                if "\n" not in block:
+                    raise TooLargeError(f"{path}: a line is longer than {LONGEST_LINE:,} bytes")
+                between_quotes = block.split('"')
+                sparsest = min(sparsest, "".join(between_quotes[quotes % 2 :: 2]).count("\n") + 1)
+                quotes += len(between_quotes) - 1
+            if lines == 1:  # before the sniffer takes memory for each column
+                refuse_width(path, 1 + max(line.count(mark) for line in block.split("\n", 9)[:9] for mark in ",;\t|"))
             lines += block.count("\n")
             file.write(block)
     if not copy.stat().st_size:
         raise InputError(f"{path}: the file is empty")
-    return lines
+    return lines, sparsest
 
 
 def _sniffed(connection: "duckdb.DuckDBPyConnection", path: Path, copy: Path) -> tuple[str, int]:

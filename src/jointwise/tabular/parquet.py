@@ -5,11 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from ..arrays import Floats
 from ..errors import InputError
-from .sheet import Sheet, literal, refuse_width
+from .sheet import Sheet, as_numpy, literal, refuse_width
 
 if TYPE_CHECKING:
     import duckdb
+    import pyarrow as pa
+
+_ROWS_IN_CACHE = 2048
 
 
 def parts_of(folder: Path) -> list[Path]:
@@ -46,3 +52,10 @@ class ParquetSheet(Sheet):
         positions = [self._position[name] for name in columns]
         kind = "FLOAT" if all(self._types[at] == "FLOAT" for at in positions) else "DOUBLE"
         return [f"coalesce(TRY_CAST(c{at} AS {kind}), 'nan')" for at in positions]
+
+    def as_matrix(self, values: Sequence["pa.Array"]) -> Floats:
+        columns = np.array(list(map(as_numpy, values)))
+        rows = np.empty(columns.shape[::-1], columns.dtype)
+        for start in range(0, len(rows), _ROWS_IN_CACHE):
+            rows[start : start + _ROWS_IN_CACHE] = columns[:, start : start + _ROWS_IN_CACHE].T
+        return rows

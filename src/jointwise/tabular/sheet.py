@@ -2,11 +2,15 @@
 
 import glob
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from ..arrays import Array, Floats
 from ..errors import InputError, TooLargeError, first_repeat, listing
 from ..names import folded
 
@@ -21,6 +25,11 @@ SPACES = "' \t\xa0'"
 SESSION = "SET enable_progress_bar = false; SET disable_parquet_prefetching = true"
 
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+
+
+def as_numpy(column: "pa.Array") -> Array:
+    """Arrow's own `to_numpy` imports pandas, which takes longer than a small run does."""
+    return np.from_dlpack(column)
 
 
 def quoted(text: str) -> str:
@@ -49,7 +58,7 @@ def refuse_width(path: Path, columns: int) -> None:
         raise TooLargeError(f"{path} has more than {MOST_COLUMNS:,} columns; use .npy or a long table")
 
 
-class Sheet:
+class Sheet(ABC):
     """One table on disk, as a query whose columns are c0, c1, ..."""
 
     ragged = "0"  # an expression: the row's number of fields if they do not fit the header, else 0
@@ -83,9 +92,9 @@ class Sheet:
     def misfit(self, fields: int) -> str:
         return f"{fields} field{'s' * (fields != 1)}, but the header has {len(self._header)}"
 
+    @abstractmethod
     def holds_numbers(self, column: str) -> bool:
         """False for a column such as the text that was scored."""
-        raise NotImplementedError
 
     def as_whole_number(self, column: str) -> str | None:
         """An expression for the cell, if the file stores it as an integer."""
@@ -96,9 +105,13 @@ class Sheet:
         cell = f"c{self._position[column]}::VARCHAR"
         return f"coalesce(trim({cell}), '')"
 
+    @abstractmethod
     def as_numbers(self, columns: Sequence[str]) -> list[str]:
-        """Expressions of one float type. A cell that is empty or not a number is NaN."""
-        raise NotImplementedError
+        """Expressions whose values `as_matrix` makes floats of. A cell that is empty or not a number is NaN."""
+
+    @abstractmethod
+    def as_matrix(self, values: Sequence["pa.Array"]) -> Floats:
+        """As [row, column]."""
 
     def text(self, columns: Sequence[str]) -> list[list[str]]:
         """The named columns, whole."""
