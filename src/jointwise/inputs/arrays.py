@@ -1,18 +1,19 @@
 """Read a batch given as arrays, tensors or data frames, with the batch axis first."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 
 from ..arrays import Array, Bools, Floats, Ints, equal_groups, row_keys
-from ..errors import InputError, unknown
+from ..errors import InputError, JointwiseWarning, first_repeat, listing, unknown
 from ..ground.problem import Shape
 from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
 from .frames import first_index, frame_columns, read_frames, require_same_index
-from .known import known_from_columns, named_truths
+from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
 
 
@@ -55,24 +56,35 @@ def one_an_example(values: Any, what: str, size: int) -> Sequence[Any]:
 def read_known_labels(model: Model, given: Any, what: str, batch: Batch) -> dict[str, Sequence[Any]]:
     """Gold or pins: a mapping by decision, or a data frame with the columns of the output."""
     if hasattr(given, "columns"):
-        if batch.ids is None or "id" not in list(given.columns):
-            require_same_index(given, what, batch.index)
-        return dict(
-            _one_each(known_from_columns(model, frame_columns(given, what, batch.ids), what == "pins"), what, batch)
-        )
+        return dict(_one_each(_known_from_frame(model, given, what, batch), what, batch))
     known = dict(by_name(given, what, "decision", model.decisions))
     for name, labels in known.items():
         spec = model.decisions[name]
-        require_same_index(labels, what, batch.index)
         if spec.multi_label and hasattr(labels, "columns"):
-            columns = frame_columns(labels, what, batch.ids)
+            columns = frame_columns(labels, what, batch, id_is_label="id" in spec.codes)
             known[name] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        elif spec.multi_label and spec.labels and name in batch.columns:
+            continue
+        require_same_index(labels, what, batch)
+        if spec.multi_label and spec.labels and name in batch.columns:
             names = [spec.labels[code] for code in batch.columns[name]]
             known[name] = named_truths(
                 one_an_example(labels, f"the {what} of {name}", batch.size), len(spec.axes) + 1, names
             )
     return dict(_one_each(known, what, batch))
+
+
+def _known_from_frame(model: Model, frame: Any, what: str, batch: Batch) -> dict[str, list[Any]]:
+    columns = frame_columns(frame, what, batch, id_is_label="id" in model.decisions)
+    # A column that is spelt exactly wins, so `status` can stand beside a decision called `Status`.
+    names = [column if (spelt := respelt_column(model, column)) in columns else spelt for column in columns]
+    if repeated := first_repeat(names):
+        raise InputError(f"`{what}` has the column {repeated!r} twice")
+    known = known_from_columns(model, dict(zip(names, columns.values(), strict=True)), strict=what == "pins")
+    expected = {*known, *OUTPUT_COLUMNS}
+    if unused := [name for name in names if name not in expected and name.partition("[")[0] not in known]:
+        for name in (name for name in model.decisions if name not in known):
+            warnings.warn(f"`{what}` has no column for {name}; it does not use {listing(unused)}", JointwiseWarning, 4)
+    return known
 
 
 def _one_each(known: Mapping[str, Any], what: str, batch: Batch) -> Iterable[tuple[str, Sequence[Any]]]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..errors import InputError, first_repeat
+from ..errors import InputError, first_repeat, listing
 from ..schema.model import Model
-from .batch import as_scores
+from .batch import Batch, as_scores
 
 
 class Named(NamedTuple):
@@ -47,29 +47,47 @@ def read_frames(model: Model, scores: Mapping[str, Any]) -> tuple[dict[str, Name
     has_ids = {
         name: "id" in list(frame.columns) and "id" not in model.decisions[name].codes for name, frame in frames.items()
     }
+    orders, ids = join_frames(frames, has_ids)
     named = {}
-    first: tuple[list[Any], str] | None = None
     for name, frame in frames.items():
         labels = [column for column in frame.columns if column != "id" or not has_ids[name]]
         values = as_scores((frame[labels] if has_ids[name] else frame).to_numpy(), f"the data frame of {name}")
-        ids = frame["id"] if all(has_ids.values()) else getattr(frame, "index", None)
-        if ids is not None:
-            these = np.asarray(ids).tolist(), f"the {'data frame' if all(has_ids.values()) else 'index'} of {name}"
+        named[name] = Named(values[orders[name]] if name in orders else values, labels)
+    return named, ids
+
+
+def join_frames(frames: Mapping[str, Any], has_ids: Mapping[str, bool]) -> tuple[dict[str, Ints], list[Any] | None]:
+    """The order of rows that lines each frame up with the first, where it needs one; and the examples' ids.
+
+    They are joined by their `id` columns if all have one, and else by their indexes.
+    """
+    by_id = all(has_ids.values())
+    orders = {}
+    first: tuple[list[Any], str] | None = None
+    for name, frame in frames.items():
+        if (keys := frame["id"] if by_id else getattr(frame, "index", None)) is not None:
+            these = np.asarray(keys).tolist(), f"the {'data frame' if by_id else 'index'} of {name}"
             first = first or these
             if these[0] != first[0]:
                 refuse_repeats(*first)
-                values = values[join_order(*these, *first)]
-        named[name] = Named(values, labels)
-    return named, first[0] if first and all(has_ids.values()) else None
+            if (order := join_order(*these, *first)) is not None:
+                orders[name] = order
+    if by_id:
+        return orders, first[0] if first else None
+    ids = [np.asarray(frames[name]["id"])[orders.get(name, slice(None))].tolist() for name in frames if has_ids[name]]
+    if any(each != ids[0] for each in ids[1:]):
+        lacking = listing(name for name in frames if not has_ids[name])
+        raise InputError(f"the data frames' ids are in different orders; to join them, give {lacking} an `id` column")
+    return orders, ids[0] if ids else None
 
 
-def require_same_index(labels: Any, what: str, index: Iterable[Any] | None) -> None:
+def require_same_index(labels: Any, what: str, batch: Batch) -> None:
     """Labels go by position. With an index unlike the scores', the user may have meant either, so they must say."""
     own = getattr(labels, "index", None)
-    if index is not None and hasattr(own, "tolist") and own.tolist() != list(index):  # type: ignore[union-attr]
+    if batch.index is not None and hasattr(own, "tolist") and own.tolist() != list(batch.index):  # type: ignore[union-attr]
         raise InputError(
-            f"the index of `{what}` is not that of the scores; give both an `id` column, align them with "
-            ".loc[scores.index], or match by position with .to_numpy()"
+            f"the index of `{what}` is not that of the scores or features; give both an `id` column, align them with "
+            ".loc, or match by position with .to_numpy()"
         )
 
 
@@ -78,10 +96,14 @@ def first_index(model: Model, scores: Mapping[str, Any]) -> Iterable[Any] | None
     return getattr(next(frames, None), "index", None)
 
 
-def frame_columns(frame: Any, what: str, ids: Sequence[Any] | None) -> dict[str, list[Any]]:
-    """A frame of labels by column, in the order of the scores' ids if both have them."""
+def frame_columns(frame: Any, what: str, batch: Batch, id_is_label: bool = False) -> dict[str, list[Any]]:
+    """A frame of labels by column, in the order of the batch's ids if both have them."""
+    if repeated := first_repeat(map(str, frame.columns)):
+        raise InputError(f"`{what}` has the column {repeated!r} twice")
     columns = {str(name): np.asarray(frame[name], object) for name in frame.columns}
-    order = None
-    if ids is not None and "id" in columns:
-        order = join_order(columns["id"].tolist(), f"`{what}`", ids, "the scores")
+    ids, order = None if id_is_label else columns.pop("id", None), None
+    if ids is None or batch.ids is None:
+        require_same_index(frame, what, batch)
+    else:
+        order = join_order(ids.tolist(), f"`{what}`", batch.ids, "the batch")
     return {name: (cells if order is None else cells[order]).tolist() for name, cells in columns.items()}

@@ -1,8 +1,8 @@
 """Code the labels that are known for a group's examples: gold, or pins."""
 
 import functools
-import math
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Ints
-from ..errors import InputError, unknown
+from ..errors import InputError, JointwiseWarning, unknown
 from ..ground.problem import Layout, Problem
-from ..names import folded, spellings
+from ..language.vocabulary import DecisionSpec
+from ..names import folded, respelt, spellings
 from ..schema.model import Model
 from .batch import Group, Locate
 
@@ -28,9 +29,13 @@ def code_known(
     locate: Locate,
     strangers: dict[str, int] | None,
     grids: Mapping[str, tuple[int, ...]] | None = None,
+    training: bool = False,
 ) -> Ints:
     """Codes as [example, variable]. A label that an example lacks is an error, unless `strangers` is there to number
     such labels; the code of the n-th is -2 - n.
+
+    A name that a multi-label decision does not declare has no cell to be numbered in. In gold it gets a warning, or if
+    the gold is for `training`, an error.
     """
     codes = np.full((len(group.rows), len(problem.sizes)), UNLABELLED, np.int32)
     rows = group.rows.tolist()
@@ -38,6 +43,8 @@ def code_known(
         layout = problem.layouts[name]
         lookup = {label: code for code, label in enumerate(layout.labels)}
         forms = {} if name in group.labels else _forms(layout.labels)
+        refuses_strays = strangers is None or (training and name not in group.labels)
+        strays: set[str] | None = None if refuses_strays else set()
         members: Iterable[int] = range(len(group.rows))
         if not layout.grid and layout.variables and name not in group.labels:  # one cell, and usually plain text
             plain = [lookup.get(e, UNLABELLED) if type(e := entries[row]) is str else UNLABELLED for row in rows]
@@ -49,12 +56,14 @@ def code_known(
                 lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
             try:
                 _check_lengths(name, entries[row], layout.grid if grids is None else grids[name])
-                cells = _cells(name, layout, entries[row], _Labels(lookup, forms), strangers)
+                cells = _cells(name, layout, entries[row], Spelling(lookup, forms), strangers, strays)
             except InputError as error:
                 raise InputError(
                     f"the {'pins' if strangers is None else 'gold'} for {locate('', row)}: {error}"
                 ) from None
             codes[member, layout.cells] = cells if layout.present is None else np.array(cells)[layout.present]
+        for stray in sorted(strays) if strays and name not in group.labels else ():
+            warnings.warn(f"some gold is ignored: {unknown(f'{name} label', stray, lookup)}", JointwiseWarning, 2)
     return codes
 
 
@@ -67,35 +76,54 @@ def named_truths(nested: Any, depth: int, names: Sequence[str]) -> Any:
     return dict(zip(names, nested, strict=True)) if len(nested) == len(names) else nested
 
 
-class _Labels(NamedTuple):
+class Spelling(NamedTuple):
+    """Finds the label that a value stands for, which need not be text."""
+
     codes: Mapping[str, int]
     forms: Mapping[str, str]  # declared labels are also known in another letter case
+
+    @staticmethod
+    def of(spec: DecisionSpec) -> "Spelling":
+        return Spelling(spec.codes, _forms(spec.labels or ()))
 
     def spelt(self, cell: object) -> str:
         """A column of whole numbers with gaps comes from pandas as floats, so 2.0 can be the label 2."""
         if (text := str(cell)) in self.codes:
             return text
-        return whole if (whole := text.removesuffix(".0")) in self.codes else self.forms.get(folded(text), text)
+        if (whole := text.removesuffix(".0")) in self.codes:
+            return whole
+        if (form := folded(text)) in self.forms:
+            return self.forms[form]
+        return str(int(cell)) if isinstance(cell, bool | np.bool_) and str(int(cell)) in self.codes else text
 
 
 _forms = functools.lru_cache(maxsize=64)(spellings)
 
 
-def _is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value)) or str(value) in ("", "<NA>")
+def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return value in ("", "<NA>")
+    return value is None or str(value) in ("nan", "NaT", "<NA>")
 
 
-def _cells(name: str, layout: Layout, entry: Any, labels: _Labels, strangers: dict[str, int] | None) -> list[int]:
+def truth_code(value: object) -> int | None:
+    """For a label of a multi-label decision, 1 for yes and 0 for no; None if the value is neither."""
+    return _TRUTH.get(str(value).lower())
+
+
+def _cells(
+    name: str, layout: Layout, entry: Any, labels: Spelling, strangers: dict[str, int] | None, strays: set[str] | None
+) -> list[int]:
     cells, lookup = [entry], labels.codes
     for size in layout.grid[: -1 if layout.multi_label else None]:
         cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
     if layout.multi_label:
-        return [code for cell in cells for code in _truths(name, cell, labels, strangers is None)]
+        return [code for cell in cells for code in _truths(name, cell, labels, strays)]
     codes = []
     for cell in cells:
         if isinstance(cell, list | tuple | dict):
             raise InputError(f"{name} takes one label here, not {cell!r}")
-        if _is_blank(cell):
+        if is_blank(cell):
             codes.append(UNLABELLED)
         elif (text := labels.spelt(cell)) in lookup:
             codes.append(lookup[text])
@@ -109,7 +137,7 @@ def _cells(name: str, layout: Layout, entry: Any, labels: _Labels, strangers: di
 def _check_lengths(name: str, entry: Any, grid: tuple[int, ...]) -> None:
     """More labels than the scores have cells, padding included, means that the two do not line up."""
     if grid and isinstance(entry, list | tuple | np.ndarray):
-        if not all(map(_is_blank, entry[grid[0] :])):
+        if not all(map(is_blank, entry[grid[0] :])):
             raise InputError(f"{name} has {len(entry)} labels along an axis where its scores have {grid[0]}")
         for inner in entry if grid[1:] else ():
             _check_lengths(name, inner, grid[1:])
@@ -123,19 +151,30 @@ def _padded(name: str, cell: Any, size: int) -> list[Any]:
     return entries + [None] * (size - len(entries))
 
 
-def _truths(name: str, cell: Any, labels: _Labels, strict: bool) -> list[int]:
+def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None) -> list[int]:
+    """A name that is no label is an error, unless `strays` is there to collect such names."""
     lookup = labels.codes
     if isinstance(cell, Mapping):
         by_label = {labels.spelt(label): value for label, value in cell.items()}
-        for label in by_label.keys() - lookup.keys() if strict else ():
-            raise InputError(unknown(f"{name} label", label, lookup))
+        for label in sorted(by_label.keys() - lookup.keys()):
+            if strays is None:
+                raise InputError(unknown(f"{name} label", label, lookup))
+            strays.add(label)
         values = [by_label.get(label) for label in lookup]
     else:
         values = _padded(name, cell, len(lookup))
     for value in values:
-        if not _is_blank(value) and str(value).lower() not in _TRUTH:
+        if not is_blank(value) and truth_code(value) is None:
             raise InputError(f"a label of {name} is true or false, not {value!r}")
-    return [UNLABELLED if _is_blank(value) else _TRUTH[str(value).lower()] for value in values]
+    return [UNLABELLED if is_blank(value) else _TRUTH[str(value).lower()] for value in values]
+
+
+def respelt_column(model: Model, column: str) -> str:
+    """The column of a table like the output, with its decision spelt as in the schema."""
+    if (whole := respelt([column], model.decisions)[0]) in model.decisions:
+        return whole
+    name, bracket, rest = column.strip().partition("[")
+    return respelt([name.strip()], model.decisions)[0] + bracket + rest
 
 
 def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], strict: bool) -> dict[str, list[Any]]:
@@ -155,11 +194,11 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
             raise InputError(f"the column {column!r} should be of the form {f'{name}[{form}]' if form else name}")
         path: list[int | str] = [*map(int, positions), *parts[len(spec.axes) :]]
         if not path:
-            known[name] = [(cell or None) if type(cell) is str else None if _is_blank(cell) else cell for cell in cells]
+            known[name] = [(cell or None) if type(cell) is str else None if is_blank(cell) else cell for cell in cells]
             continue
         entries = known.get(name) or [None] * len(cells)
         known[name] = [
-            entry if _is_blank(cell) else _put(entry, path, cell) for entry, cell in zip(entries, cells, strict=True)
+            entry if is_blank(cell) else _put(entry, path, cell) for entry, cell in zip(entries, cells, strict=True)
         ]
     return known
 
