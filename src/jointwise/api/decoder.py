@@ -18,6 +18,7 @@ from ..errors import InputError
 from ..ground.problem import INFEASIBLE
 from ..inputs.arrays import Extras, read_known_labels
 from ..learning.fit import learn, measure_accuracy
+from ..learning.gold import require_whole_lists
 from ..weighting import Weighting
 from ..weights_file import load_weights, save_weights
 from .explanation import Explanation
@@ -171,6 +172,9 @@ class Decoder:
             batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
         if not batch.gold:
             raise InputError("fit needs gold labels")
+        if not hasattr(gold, "columns"):  # a data frame leaves out the columns that it has no gold for
+            for task in runtime.tasks(batch, runtime.planner.unplanned):
+                require_whole_lists(batch, task, batch.gold)
         if self._learns:
             self._runtime = runtime.but(Weighting("learned", learned=learn(runtime, batch, metric, penalties)))
         elif penalties or metric != "set_correctness":

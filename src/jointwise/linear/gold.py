@@ -1,7 +1,7 @@
 """Code the gold, and refuse any that training could not move towards."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,12 +10,11 @@ import numpy as np
 from ..arrays import Ints
 from ..decoding.prepared import Prepared, pinned
 from ..decoding.runtime import Runtime
-from ..errors import InputError, JointwiseWarning, TooLargeError, listing, unknown
+from ..errors import InputError, JointwiseWarning, TooLargeError, listing
 from ..ground.check import broken_instances
-from ..ground.problem import INFEASIBLE, Problem
-from ..inputs.arrays import read_known_labels
+from ..ground.problem import INFEASIBLE
 from ..inputs.batch import Batch, Group
-from ..inputs.known import UNLABELLED, code_known
+from ..learning.gold import TrainingGold
 
 _ADVICE = "correct or blank that gold, make the rule soft, or train with constrained=False"
 
@@ -29,15 +28,12 @@ class Labelled(NamedTuple):
 
 
 def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals: bool) -> list[Labelled]:
-    labels = read_known_labels(runtime.model, given, "gold", batch)
+    labels = TrainingGold(runtime.model, batch, given)
     # The widest shape is the likeliest to be refused, so it goes first.
     widest_first = sorted(batch.groups, key=lambda group: -sum(each.values.shape[1] for each in group.blocks.values()))
     groups = []
     for group in widest_first:
-        problem = runtime.task(batch, group, runtime.planner.unplanned).problem
-        gold = _coded(problem, batch, group, labels)
-        if isinstance(given, Mapping):  # a data frame leaves out the columns that it has no gold for
-            _require_whole_lists(problem, group, labels)
+        gold = labels.codes(runtime.task(batch, group, runtime.planner.unplanned))
         if (known := (gold >= 0).any(axis=1)).any():
             rows = group.rows[known]
             prepared = _summable(runtime, group, rows) if needs_marginals else runtime.planner.prepare(group.shape)
@@ -49,34 +45,6 @@ def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals:
         message = f"nothing is learned for {listing(untaught)}: it has no gold, and no rule or factor ties it to any"
         warnings.warn(message, JointwiseWarning, 3)
     return groups
-
-
-def _coded(problem: Problem, batch: Batch, group: Group, labels: Mapping[str, Sequence[Any]]) -> Ints:
-    strangers: dict[str, int] = {}
-    gold = code_known(problem, group, labels, batch.locate, strangers, batch.grids)
-    for member, variable in np.argwhere(gold < UNLABELLED)[:1].tolist():
-        name, layout = next(each for each in problem.layouts.items() if variable in each[1].variables)
-        label = list(strangers)[UNLABELLED - 1 - gold[member, variable]]
-        raise InputError(f"the gold for row {group.rows[member]}: {unknown(f'{name} label', label, layout.labels)}")
-    return gold
-
-
-def _require_whole_lists(problem: Problem, group: Group, labels: Mapping[str, Sequence[Any]]) -> None:
-    """A list shorter than its axis is likelier to be misaligned than to leave its end unlabelled."""
-    for name, entries in labels.items():
-        grid = problem.layouts[name].grid
-        for row in group.rows.tolist() if grid else ():
-            if _is_short(entries[row], grid):
-                raise InputError(
-                    f"the gold for row {row} has too few labels for {name}, whose cells are {list(grid)}; "
-                    "write None for a label that is not known"
-                )
-
-
-def _is_short(entry: Any, grid: tuple[int, ...]) -> bool:
-    if not isinstance(entry, list | tuple | np.ndarray):
-        return False
-    return len(entry) < grid[0] or (len(grid) > 1 and any(_is_short(inner, grid[1:]) for inner in entry[: grid[0]]))
 
 
 def _untaught(groups: Sequence[Labelled]) -> list[str]:
