@@ -14,7 +14,7 @@ from hypothesis import assume, given, settings
 from oracle import Oracle
 from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from worlds import Facts, Flat, Graph, Sequence, randoms
 
 import jointwise as jw
@@ -281,6 +281,49 @@ def test_a_shape_too_wide_to_sum_is_refused_by_the_crf_and_learned_by_the_percep
     with pytest.raises(jw.TooLargeError, match=r'row 0: .*loss="perceptron"'):
         jw.LinearModel(schema, loss="crf").fit(features, gold)
     assert jw.LinearModel(schema).fit(features, gold).decode(features).labels["guest"].tolist() == gold["guest"]
+
+
+def test_data_frames_are_joined_by_id_or_index():
+    features, gold = leaves(30)
+    expected = jw.LinearModel(tree_schema()).fit(features, gold).scores(features)["leaf"]
+    frame, labels = pd.DataFrame(features), pd.DataFrame(gold)
+    named, reversed_gold = frame.assign(id=range(30)), labels.assign(id=range(30))[::-1].reset_index(drop=True)
+    for each, own_gold in [
+        ({"top": frame, "leaf": frame[::-1]}, labels),
+        ({"top": named, "leaf": named[::-1].reset_index(drop=True)}, reversed_gold),
+        ({"top": frame, "leaf": named[::-1]}, reversed_gold),
+        (named, reversed_gold),
+    ]:
+        model = jw.LinearModel(tree_schema()).fit(each, own_gold)
+        np.testing.assert_allclose(model.scores(each)["leaf"], expected)
+    pins = pd.DataFrame({"id": [1, 0], "leaf": ["oak", "dog"]})
+    assert model.decode(named[:2], pins=pins).labels["leaf"].tolist() == ["dog", "oak"]
+    with pytest.raises(jw.InputError, match="the index of `pins`"):
+        model.decode(frame[:2], pins=pins[::-1])
+
+
+def test_data_frames_that_cannot_be_joined_are_refused():
+    frame = pd.DataFrame(np.eye(2))
+    flat, tags = (
+        jw.LinearModel(schema_of({name: {"labels": ["x"], "over": over} for name in "abc"})) for over in ([], ["token"])
+    )
+    for model, frames, message in [
+        (flat, [frame, frame, frame.set_axis([1, 2])], "the index of c has no row for the id 0"),
+        (flat, [frame.assign(id=[0, 1]), frame.assign(id=[1, 0]), frame], "give 'c' an `id` column"),
+        (tags, [frame, frame, frame[::-1]], "the index of the feature matrix of c is not that of a"),
+        (tags, [frame, frame, frame.assign(id=0)], "its rows are cells"),
+    ]:
+        with pytest.raises(jw.InputError, match=message):
+            model.fit(dict(zip("abc", frames, strict=True)), {}, lengths={"token": [2]} if model is tags else None)
+
+
+def test_marginals_are_a_softmax_over_the_paths():
+    features, gold = leaves(30)
+    model = jw.LinearModel(tree_schema(), loss="crf", epochs=1).fit(features, gold)
+    scores = model.scores(features)
+    paths = scores["top"][:, [0, 0, 1]] + scores["leaf"]
+    np.testing.assert_allclose(model.marginals(features)["leaf"], softmax(paths, axis=1), atol=1e-9)
+    assert model.marginals(features[:1], pins={"top": ["plant"]})["leaf"].tolist() == [[0, 0, 1]]
 
 
 FLAT = {"top": ["animal", "plant"], "leaf": ["cat", "oak"]}

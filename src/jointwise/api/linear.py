@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from ..arrays import Floats
 from ..decoding.runtime import Options, Runtime
 from ..errors import InputError
-from ..inputs.arrays import Extras
+from ..inputs.arrays import Extras, read_known_labels
 from ..learning.variants import require_declared_labels, with_input, without_rules
 from ..linear.features import read_features
 from ..linear.gold import labelled_groups
@@ -74,7 +74,8 @@ class LinearModel:
 
         features: a dense array or SciPy sparse matrix for all decisions, or a mapping of them by decision. Each is
             [batch, *axes, feature]; or, for a decision over axes, [cell, feature], with a row for each cell that is
-            there, example after example, and the last axis running fastest.
+            there, example after example, and the last axis running fastest. Data frames with a row an example
+            are joined as `Decoder` joins them, and their `id` column is no feature.
         gold: by decision, the right labels, shaped like `Result.labels` with None where one is not known; or a data
             frame with the columns of the output.
         lengths, missing, given: as for `Decoder.decode`.
@@ -89,10 +90,7 @@ class LinearModel:
         self, features: Any, *, lengths: Mapping[str, Any] | None = None, missing: Mapping[str, Any] | None = None
     ) -> dict[str, Floats]:
         """Additive scores: by decision, [batch, *axes, label], with 0 for padding; and by factor, its table."""
-        if self._scorer is None:
-            raise InputError("the model has no weights yet; call fit first")
-        _, read = read_features(self._training, features, Extras(lengths=lengths, missing=missing))
-        return self._scorer.scores(read)
+        return self._read(features, Extras(lengths=lengths, missing=missing))[0]
 
     def decode(
         self,
@@ -104,8 +102,34 @@ class LinearModel:
         pins: Mapping[str, Any] | None = None,
     ) -> Result:
         """The best answer for each example under the rules, however the model was trained."""
-        scores = self.scores(features, lengths=lengths, missing=missing)
-        return self._decoder.decode(scores, lengths=lengths, missing=missing, given=given, pins=pins)
+        scores, extras = self._read(features, Extras(lengths=lengths, missing=missing, given=given, pins=pins))
+        return self._decoder.decode(scores, **extras)
+
+    def marginals(
+        self,
+        features: Any,
+        *,
+        lengths: Mapping[str, Any] | None = None,
+        missing: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | None = None,
+        pins: Mapping[str, Any] | None = None,
+    ) -> dict[str, Floats]:
+        """By decision, each label's probability under the rules, as from `Decoder.marginals`.
+
+        Only the CRF is trained to give probabilities; the perceptron's scores have no natural scale.
+        """
+        scores, extras = self._read(features, Extras(lengths=lengths, missing=missing, given=given, pins=pins))
+        return self._decoder.marginals(scores, **extras)
+
+    def _read(self, features: Any, extras: Extras) -> tuple[dict[str, Floats], Extras]:
+        """The scores, and the extras with their pins lined up here, as the scores have neither ids nor an index."""
+        if self._scorer is None:
+            raise InputError("the model has no weights yet; call fit first")
+        layout = Extras(lengths=extras.get("lengths"), missing=extras.get("missing"))
+        batch, read = read_features(self._training, features, layout)
+        if (pins := extras.get("pins")) is not None:
+            extras = {**extras, "pins": read_known_labels(self._training.model, pins, "pins", batch)}
+        return self._scorer.scores(read), extras
 
     def __repr__(self) -> str:
         return f"LinearModel({self._schema!r}, loss={self._settings.loss!r}, constrained={self._settings.constrained})"

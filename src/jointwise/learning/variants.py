@@ -16,6 +16,12 @@ def without_rules(model: Model) -> Model:
     return replace(model, rules=(), links=())
 
 
+def table_shapes(model: Model) -> dict[str, tuple[int, ...]]:
+    """By factor, the shape of its table of scores."""
+    sizes = {name: 2 if spec.multi_label else len(spec.codes) for name, spec in model.decisions.items()}
+    return {name: tuple(sizes[cell.decision] for cell in factor.cells) for name, factor in model.factors.items()}
+
+
 def require_declared_labels(model: Model, learner: str) -> None:
     for name, spec in model.decisions.items():
         if spec.labels is None:

@@ -1,16 +1,19 @@
 """Read features: find the examples' shapes, and which cell each row of a matrix belongs to."""
 
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Bools
+from ..arrays import Bools, Ints
 from ..decoding.runtime import Runtime
 from ..errors import InputError, listing
 from ..inputs.arrays import Extras, by_name
 from ..inputs.batch import Batch, as_array
+from ..inputs.frames import join_frames
 from ..language.vocabulary import DecisionSpec
+from ..learning.variants import table_shapes
 from ..schema.model import Model
 from .matrices import Matrix, as_matrix, require_finite
 
@@ -25,35 +28,62 @@ class Features(NamedTuple):
     names: list[Any] | None  # of the columns, if it came as a data frame
 
 
-def table_shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    """By factor, the shape of its table of scores."""
-    sizes = {name: 2 if spec.multi_label else len(spec.codes) for name, spec in model.decisions.items()}
-    return {name: tuple(sizes[cell.decision] for cell in factor.cells) for name, factor in model.factors.items()}
-
-
 def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batch, dict[str, Features]]:
     """The examples grouped by shape, with scores of 0, and each decision's features."""
     model = runtime.model
     given = _by_decision(model, features)
-    converted: dict[int, Matrix] = {}  # a matrix that decisions share stays one
+    frames = {name: each for name, each in given.items() if hasattr(each, "columns")}
+    by_example = {name: frame for name, frame in frames.items() if not model.decisions[name].axes}
+    by_cell = {name: frame for name, frame in frames.items() if name not in by_example}
+    for name in (name for name, frame in by_cell.items() if _has_ids(frame)):
+        raise InputError(
+            f"{_what(name)} has an `id` column, but its rows are cells, which go by position; "
+            "put them in the order of the examples, and drop that column"
+        )
+    orders, ids = join_frames(by_example, {name: _has_ids(frame) for name, frame in by_example.items()})
+    converted: dict[int, tuple[Matrix, list[Any] | None]] = {}  # a matrix that decisions share stays one
     for name, each in given.items():
         if id(each) not in converted:
-            converted[id(each)] = as_matrix(each, _what(name))
-    matrices = {name: converted[id(each)] for name, each in given.items()}
+            converted[id(each)] = _matrix_and_names(name, each, orders.get(name))
+    matrices = {name: converted[id(each)][0] for name, each in given.items()}
     size, axes = _measure(model, matrices, by_name(extras.get("lengths"), "lengths", "axis", model.axes.names))
 
     grids = {name: (size, *(axes[axis] for axis in spec.axes)) for name, spec in model.decisions.items()}
     shapes = {name: (*grid, len(model.decisions[name].codes)) for name, grid in grids.items()} | table_shapes(model)
     batch = runtime.read({name: np.broadcast_to(np.float32(0), shape) for name, shape in shapes.items()}, extras)
-    single = (given[name] for name, spec in model.decisions.items() if not spec.axes)
-    batch.index = next((getattr(each, "index", None) for each in single if hasattr(each, "columns")), None)
+    batch.ids, batch.index = ids, getattr(next(iter(by_example.values()), None), "index", None)
 
     read = {}
     for name, spec in model.decisions.items():
         there = _cells_there(model, spec, batch, grids[name])
-        names = list(given[name].columns) if hasattr(given[name], "columns") else None
-        read[name] = Features(_stacked(spec, matrices[name], there), there, names)
+        read[name] = Features(_stacked(spec, matrices[name], there), there, converted[id(given[name])][1])
+    _require_same_cells(model, by_cell, read)
     return batch, read
+
+
+def _has_ids(frame: Any) -> bool:
+    return "id" in list(frame.columns)
+
+
+def _matrix_and_names(name: str, given: Any, order: Ints | None) -> tuple[Matrix, list[Any] | None]:
+    if not hasattr(given, "columns"):
+        return as_matrix(given, _what(name)), None
+    if _has_ids(given):
+        given = given[[column for column in dict.fromkeys(given.columns) if column != "id"]]
+    matrix = as_matrix(given, _what(name))
+    return matrix if order is None else matrix[order], list(given.columns)
+
+
+def _require_same_cells(model: Model, frames: Mapping[str, Any], read: Mapping[str, Features]) -> None:
+    """Frames with a row for each of the same cells go by position, so their indexes must not say otherwise."""
+    for one, other in combinations([name for name, frame in frames.items() if hasattr(frame, "index")], 2):
+        same_axes = model.decisions[one].axes == model.decisions[other].axes
+        same_cells = same_axes and np.array_equal(read[one].there, read[other].there)
+        if same_cells and not frames[one].index.equals(frames[other].index):
+            raise InputError(
+                f"the index of {_what(other)} is not that of {one}; align them with .loc, "
+                "or match by position with .to_numpy()"
+            )
 
 
 def _what(name: str) -> str:

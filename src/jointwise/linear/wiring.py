@@ -8,8 +8,8 @@ import numpy as np
 
 from ..arrays import Array, Floats, Ints, offsets
 from ..ground.problem import Layout, Problem
+from ..learning.variants import table_shapes
 from ..schema.model import Model
-from .features import table_shapes
 
 
 class Constants:
