@@ -285,7 +285,7 @@ def test_rules_too_entangled_to_compile_still_have_a_hinge_loss():
         ([["O", "O", "O"], ["B-x", "O", "I-x"]], "gold for row 1 breaks the hard rule 'spans'$"),
         ([["O", "O", "O"], ["O", None, "I-y"]], "row 1 breaks the hard rules 'spans', 'late y', however its unlab"),
         ([["O", "B-y", None], None], "gold for row 0 breaks the hard rule 'late y' at t=1"),
-        ([["O", "B-X", "O"], None], r"gold for row 0: tag\[1\]: unknown label 'B-X'; did you mean 'B-x'"),
+        ([["O", "B_x", "O"], None], r"gold for row 0: unknown tag\[1\] label 'B_x'; did you mean 'B-x'"),
         (torch.tensor([[0, 0, 0], [0, 0, 5]]), r"gold for row 1: tag\[2\]: the code 5 is not from 0 to 4"),
         (torch.zeros(2, 3), "must hold integer codes, not torch.float32"),
         (torch.zeros(3, 2, dtype=torch.int64), r"must be shaped \[2, 3\], not \[3, 2\]"),
@@ -296,6 +296,72 @@ def test_bad_gold(gold, message):
     late = {"name": "late y", "for": "t in token", "where": "t < 2", "then": 'tag[t] != "B-y"'}
     with pytest.raises(jw.InputError, match=message):
         tagger({"name": "spans", "then": "bio(tag)"}, late)({"tag": torch.randn(2, 3, 5)}, {"tag": gold})
+
+
+def test_integer_arrays_are_codes_as_tensors_are():
+    layer, scores = tagger("bio(tag)"), {"tag": torch.randn(4, 6, 5)}
+    assert layer(scores, {"tag": GOLD["tag"].numpy()}, lengths=LENGTHS) == layer(scores, GOLD, lengths=LENGTHS)
+    known = (torch.arange(6) < LENGTHS["token"][:, None]) & (GOLD["tag"] >= 0)
+    for pins in (GOLD["tag"], GOLD["tag"].numpy()):
+        codes = layer.decode(scores, lengths=LENGTHS, pins={"tag": pins}).codes["tag"]
+        assert codes[known].tolist() == GOLD["tag"][known].tolist()
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_integer_arrays_are_refused_where_they_could_be_labels(declared):
+    def layer_and_labels(*names):
+        schema = schema_of({"stars": {"labels": list(names) if declared else "per-example"}}, 'stars != "2"')
+        return JointLayer(schema, input="logits"), {"stars": names}
+
+    (layer, labels), scores, codes = layer_and_labels("1", "2", "3"), {"stars": torch.randn(2, 3)}, np.array([2, 0])
+    for call in (layer, lambda scores, pins, labels: layer.decode(scores, pins=pins, labels=labels)):
+        with pytest.raises(jw.InputError, match=r"ambiguous.*torch.as_tensor.*astype\(str\)"):
+            call(scores, {"stars": codes}, labels=labels)
+    as_codes, as_labels = {"stars": torch.as_tensor(codes)}, {"stars": (codes + 1).astype(str)}
+    assert layer(scores, as_codes, labels=labels) == layer(scores, as_labels, labels=labels)
+    assert layer.decode(scores, pins=as_codes, labels=labels).labels["stars"].tolist() == ["3", "1"]
+    layer, labels = layer_and_labels("0", "many", "2")
+    assert layer.decode(scores, pins={"stars": codes // 2}, labels=labels).labels["stars"].tolist() == ["many", "0"]
+
+
+def test_coded_pins_of_a_multi_label_decision_follow_its_columns():
+    layer = JointLayer(schema_of({"has": {"labels": ["a", "b", "c"], "kind": "multi-label"}}))
+    scores, labels = {"has": torch.tensor([[0.9, 0.9, 0.1]])}, {"has": ["c", "a", "b"]}
+    for pins in (torch.tensor([[0.0, -1, 1]]), np.array([[0, -100, 1]])):
+        assert layer.decode(scores, labels=labels, pins={"has": pins}).codes["has"].tolist() == [[0, 1, 1]]
+
+
+def test_a_confident_mistake_has_a_gradient_as_a_logit_and_one_warning_as_a_probability():
+    schema = schema_of({"has": {"labels": ["a"], "kind": "multi-label"}})
+    logit, gold = torch.tensor([[7.0]], dtype=torch.bfloat16, requires_grad=True), {"has": torch.tensor([[0]])}
+    layer = JointLayer(schema, input="logits")
+    assert torch.autograd.grad(layer({"has": logit}, gold), logit)[0].item() == pytest.approx(1, abs=0.01)
+    assert (layer.schema, layer.decode({"has": -logit}).codes["has"].tolist()) == (schema, [[0]])
+    layer, scores = JointLayer(schema), {"has": logit.sigmoid()}
+    layer(scores, {"has": [[True]]})
+    with pytest.warns(jw.JointwiseWarning, match='gold label of has .* input="logits"'):
+        layer(scores, gold)
+    layer(scores, gold)
+
+
+def test_the_floor_is_watched_in_a_padded_batch():
+    layer, scores = tagger(input="probabilities"), {"tag": torch.eye(5)[GOLD["tag"] % 5]}
+    layer(scores, GOLD, lengths=LENGTHS)
+    scores["tag"][2, 3] = torch.eye(5)[0]
+    with pytest.warns(jw.JointwiseWarning, match="gets no gradient"):
+        layer.hinge_loss(scores, GOLD, lengths=LENGTHS)
+
+
+@pytest.mark.parametrize(
+    ("kind", "bad"), [("one-of", [1.0, -3, -2]), ("multi-label", [0, 0, -0.001]), ("multi-label", [0, 0, 1.001])]
+)
+def test_what_decoding_refuses_as_probabilities_so_do_the_losses(kind, bad):
+    layer = JointLayer(schema_of({"x": {"labels": ["a", "b", "c"], "over": ["at"], "kind": kind}}))
+    scores = {"x": torch.tensor([[[1, 0, 0], bad]])}
+    for method in (layer.decode, layer.semantic_loss):
+        method(scores, lengths={"at": [1]})
+        with pytest.raises(jw.InputError, match="not a probability"):
+            method(scores)
 
 
 def test_bad_scores_and_options():
@@ -319,6 +385,9 @@ def test_bad_scores_and_options():
             "holds the table of move",
         ),
         (lambda: JointLayer(tagger().schema, trainable=["moves"]), "did you mean 'move'"),
+        (lambda: JointLayer(tagger().schema, trainable=True), r"a list of factors, such as \['move'\]"),
+        (lambda: JointLayer(tree_schema(), input="logit"), "did you mean 'logits'"),
+        (lambda: layer.decode(logits, pins={"top": torch.tensor([0, 0, 2])}), "pins for row 2: top: the code 2"),
     ]:
         with pytest.raises(jw.InputError, match=message):
             call()

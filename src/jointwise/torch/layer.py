@@ -1,6 +1,7 @@
 """The public layer."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
@@ -11,12 +12,16 @@ from torch import Tensor, nn
 from ..api.decoder import Decoder
 from ..api.result import Result
 from ..api.schema import Schema
-from ..errors import InputError, unknown
+from ..compiled.sources import PROBABILITY_FLOOR
+from ..errors import InputError, JointwiseWarning, unknown
 from ..inputs.arrays import Extras
+from ..learning.variants import with_input
+from ..schema.hierarchy import INPUTS
 from . import gradients
 from .arrangement import Arrangement, Prepare
+from .codes import are_codes, pins_as_labels
 from .factors import in_column_order, trainable_tables
-from .gold import read_gold
+from .gold import floored_gold, read_gold
 from .losses import Total, against_gold, against_hard_rules
 from .table import build_table, check_table, decision_cells, with_log_softmax
 from .totals import best_of_answers, sum_of_answers
@@ -46,14 +51,16 @@ class JointLayer(nn.Module):
 
     An answer's objective is that of `Decoder` with the weighting "log", and its probability goes as exp(objective).
 
+    input: what the scores of every decision are, in place of the schema's own `input`. Train on "logits".
     trainable: the factors whose tables the layer holds, as parameters in `factors`. They start at 0.
     engine, threads: as for `Decoder`. They serve `decode`, `perceptron_loss` and `hinge_loss`; the rest needs a plan.
 
     Every method takes `scores`: by decision, a tensor [batch, *axes, label], with any other factors beside them. It
     also takes `labels`, `lengths`, `missing` and `given`, as `Decoder.decode` does.
 
-    `gold` is by decision: a tensor like `Result.codes`, negative where there is no label, or else labels like
-    `Result.labels`. Decisions may be left out. Gold that breaks a hard rule raises InputError.
+    `gold` is by decision: a tensor or an integer array like `Result.codes`, negative where there is no label, or else
+    labels like `Result.labels`. Or it is a data frame with the columns of the output. Decisions may be left out. Gold
+    that breaks a hard rule raises InputError.
 
     `reduction` is over the examples: "mean", "sum" or "none".
     """
@@ -62,19 +69,27 @@ class JointLayer(nn.Module):
         self,
         schema: Schema,
         *,
+        input: Literal["probabilities", "logits", "scores"] | None = None,
         trainable: Sequence[str] = (),
         engine: Literal["auto", "compiled", "ilp"] = "auto",
         threads: int | None = None,
     ) -> None:
         super().__init__()
-        self._decoder = Decoder(schema, engine=engine, threads=threads)
+        if not isinstance(schema, Schema):
+            raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
+        if input is not None and input not in INPUTS:
+            raise InputError(unknown("input", input, INPUTS))
+        self._schema, self._input = schema, input
+        as_read = schema if input is None else Schema._of(with_input(schema._model, input))
+        self._decoder = Decoder(as_read, engine=engine, threads=threads)
         self._runtime = self._decoder._runtime
         self._last: tuple[object, Arrangement] | None = None
+        self._watches_floor = any(spec.input == "probabilities" for spec in self._runtime.model.decisions.values())
         self.factors = trainable_tables(schema._model, trainable)
 
     @property
     def schema(self) -> Schema:
-        return self._decoder.schema
+        return self._schema
 
     @_untraced
     def forward(
@@ -146,12 +161,16 @@ class JointLayer(nn.Module):
     def decode(
         self, scores: Mapping[str, Tensor], *, probability: bool = False, margin: bool = False, **extras: Unpack[Extras]
     ) -> Result:
-        """`Decoder.decode`, with the layer's own factors added to the scores."""
-        scores = self._with_factors(scores, extras.get("labels"))
+        """`Decoder.decode`, with the layer's own factors added to the scores. `pins` take the forms of gold."""
+        scores, pins = self._with_factors(scores, extras.get("labels")), extras.get("pins")
+        if isinstance(pins, Mapping) and any(map(are_codes, pins.values())):
+            shapes = {name: each.shape for name, each in scores.items()}
+            arrangement = Arrangement(self._runtime, shapes, {**extras, "pins": None}, self._runtime.planner.unplanned)
+            extras["pins"] = pins_as_labels(arrangement, pins)
         return self._decoder.decode(scores, probability=probability, margin=margin, **extras)
 
     def extra_repr(self) -> str:
-        return repr(self.schema)
+        return repr(self.schema) + (f", input={self._input!r}" if self._input else "")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_last": None}  # type: ignore[no-untyped-call]
@@ -168,7 +187,15 @@ class JointLayer(nn.Module):
     ) -> Tensor:
         arrangement, table = self._read(scores, keywords, prepare)
         weight = _weight(reduction, arrangement.size)
-        loss = against_gold(arrangement, table.detach(), read_gold(arrangement, gold), total, cost)
+        codes = read_gold(arrangement, gold)
+        loss = against_gold(arrangement, table.detach(), codes, total, cost)
+        if self._watches_floor and (name := floored_gold(arrangement, table.detach(), codes)):
+            self._watches_floor = False
+            message = (
+                f"a gold label of {name} has a probability under {PROBABILITY_FLOOR:g}, so that mistake gets no "
+                'gradient; pass logits, to JointLayer(schema, input="logits")'
+            )
+            warnings.warn(message, JointwiseWarning, 4)
         return gradients.attached(table, loss, weight)
 
     def _read(self, scores: Mapping[str, Tensor], keywords: Keywords, prepare: Prepare) -> tuple[Arrangement, Tensor]:

@@ -56,12 +56,20 @@ def check_table(arrangement: Arrangement, table: Tensor, scores: Mapping[str, Te
     worst = table.amax()
     for name, spec in arrangement.model.decisions.items():
         if spec.input == "probabilities":
-            totals = decision_cells(arrangement, table, name).exp().sum(dim=-1)
-            worst = worst.masked_fill((((totals - 1).abs() > SUM_TOLERANCE) & (totals > 0)).any(), math.inf)
+            suspect = _unlike_probabilities(spec, scores[name].detach(), decision_cells(arrangement, table, name))
+            worst = worst.masked_fill(suspect, math.inf)
     if not worst.item() < math.inf:
         runtime = arrangement.runtime
         for task in runtime.tasks(runtime.read(scores, extras), runtime.planner.unplanned):
             task.validate(slice(None))
+
+
+def _unlike_probabilities(spec: DecisionSpec, values: Tensor, logs: Tensor) -> Tensor:
+    """The floor hides what is out of range from the `logs`, which are -inf only where nothing is read."""
+    totals = logs.exp().sum(dim=-1)
+    read = (logs[..., 1] if spec.multi_label else logs) > -math.inf
+    outside = ((values < 0) | (values > 1)) & read
+    return outside.any() | (((totals - 1).abs() > SUM_TOLERANCE) & (totals > 0)).any()
 
 
 def with_log_softmax(arrangement: Arrangement, table: Tensor) -> Tensor:
