@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, ShuffleSplit, StratifiedKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, ShuffleSplit, StratifiedKFold, cross_val_predict, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -47,7 +47,7 @@ def plain(schema=TREE, classifiers=None, **options):
 def dev_data(monkeypatch):
     """The scores and the gold that each fit of a weighting is given."""
     calls, fit = [], jw.Decoder.fit
-    monkeypatch.setattr(jw.Decoder, "fit", lambda self, *data: calls.append(data) or fit(self, *data))
+    monkeypatch.setattr(jw.Decoder, "fit", lambda self, *data, **more: calls.append(data) or fit(self, *data, **more))
     return calls
 
 
@@ -155,6 +155,36 @@ def test_multi_label_decisions(classifier, labels):
     assert model.score(features, by_name) == model.score(features, frame.to_numpy()) == 1
 
 
+@pytest.mark.parametrize("scoring", ["roc_auc", "average_precision"])
+def test_one_multi_label_decision_scores_as_one_vs_rest_does(scoring):
+    truths, alone = Y[:, 1:] == PATHS[:, 1], OneVsRestClassifier(GaussianNB())
+    model = plain(schema_of({"has": {"labels": ["c", "a", "b"], "kind": "multi-label"}}), alone)
+    np.testing.assert_allclose(*(cross_val_score(each, X, truths, cv=2, scoring=scoring) for each in (model, alone)))
+    assert (model.fit(X, truths).classes_.tolist(), model.predict_proba(X).shape) == (["c", "a", "b"], (90, 3))
+
+
+def test_labels_that_cross_val_predict_encoded_get_a_hint():
+    with pytest.raises(jw.InputError, match=r"unknown top label '.'.*cross_val_predict"):
+        cross_val_predict(plain(), X, Y, cv=2, method="predict_proba")
+
+
+@pytest.mark.parametrize("weighting", ["prior", "learned"])
+def test_a_frozen_none_class_that_no_path_needs_is_read_as_the_decoder_reads_it(weighting):
+    leaves = np.where(np.arange(90) < 9, "None", Y[:, 1])
+    trained = {"top": GaussianNB().fit(X, Y[:, 0]), "leaf": GaussianNB().fit(X, leaves)}
+    frozen = {name: FrozenEstimator(each) for name, each in trained.items()}
+    model = JointClassifier(TREE, frozen, weighting=weighting).fit(X, Y)
+    scores = {name: pd.DataFrame(each.predict_proba(X), columns=each.classes_) for name, each in trained.items()}
+    decoder = jw.Decoder(TREE, weighting=weighting).fit(scores, {"top": Y[:, 0], "leaf": Y[:, 1]})
+    assert model.predict(X)[:, 1].tolist() == decoder.decode(scores).labels["leaf"].tolist()
+    np.testing.assert_allclose(model.predict_proba(X)[1], decoder.marginals(scores)["leaf"][:, 1:], atol=1e-6)
+
+
+def test_classes_are_spelt_as_gold_is():
+    shouted = np.char.upper(Y)
+    assert plain().fit(X, shouted).predict(X).tolist() == np.char.upper(plain().fit(X, Y).predict(X)).tolist()
+
+
 def test_a_forests_label_that_is_always_on_keeps_its_column():
     schema = schema_of({"has": {"labels": ["a", "b", "c"], "kind": "multi-label"}})
     truths = np.array([[1, 0, 0], [1, 1, 0]])
@@ -176,6 +206,8 @@ def test_groups_stay_within_a_fold():
     model = JointClassifier(TREE, KNeighborsClassifier(1), weighting="accuracy")
     assert model.fit(twins, labels).decoder_.accuracy["leaf"] > 0.9
     assert model.fit(twins, labels, groups=np.arange(360) // 4).decoder_.accuracy["leaf"] < 0.5
+    with pytest.raises(jw.InputError, match="cv=5 needs at least 5 groups, but there are 4"):
+        model.fit(X, Y, groups=np.arange(90) % 4)
 
 
 def test_learned_weights_stop_trusting_a_confident_guesser():

@@ -7,26 +7,17 @@ import numpy as np
 
 from ..arrays import Array, Ints
 from ..errors import InputError, unknown
-from ..inputs.known import UNLABELLED
+from ..inputs.known import UNLABELLED, Spelling, is_blank, truth_code
 from ..language.vocabulary import DecisionSpec
 
-_TRUTHS = {"0": 0, "1": 1, "False": 0, "True": 1}
-
-
-def _spellings(value: object) -> list[str]:
-    text = str(value)
-    if isinstance(value, bool | np.bool_):
-        return [text, text.lower(), text.upper(), str(int(value))]
-    return [text, text.removesuffix(".0")] if isinstance(value, float | np.floating) else [text]
+_ENCODED_HINT = (
+    " (cross_val_predict with method='predict_proba' replaces the labels in y with 0, 1, ...; "
+    "if that is the caller, loop over the folds instead)"
+)
 
 
 def _code(spec: DecisionSpec, value: object) -> int | None:
-    codes = _TRUTHS if spec.multi_label else spec.codes
-    return next((codes[text] for text in _spellings(value) if text in codes), None)
-
-
-def _is_blank(value: Any) -> bool:
-    return value is None or str(value) in ("", "<NA>") or value != value
+    return truth_code(value) if spec.multi_label else spec.codes.get(Spelling.of(spec).spelt(value))
 
 
 def code_classes(spec: DecisionSpec, values: Array, source: str) -> Ints:
@@ -36,11 +27,13 @@ def code_classes(spec: DecisionSpec, values: Array, source: str) -> Ints:
         distinct = dict.fromkeys(flat)
     except TypeError:
         raise InputError(f"{source} has lists or sets for {spec.name}; it needs one value in each cell") from None
-    codes = {value: UNLABELLED if _is_blank(value) else _code(spec, value) for value in distinct}
+    codes = {value: UNLABELLED if is_blank(value) else _code(spec, value) for value in distinct}
     for value in (value for value, code in codes.items() if code is None):
         if spec.multi_label:
             raise InputError(f"{source}: a label of {spec.name} is 0 or 1, or False or True, not {value!r}")
-        raise InputError(f"{source}: {unknown(f'{spec.name} label', value, spec.codes)}")
+        may_be_encoded = source == "y" and values.dtype.kind == "i" and value >= 0
+        complaint = unknown(f"{spec.name} label", value, spec.codes)
+        raise InputError(f"{source}: {complaint}{_ENCODED_HINT * may_be_encoded}")
     return np.array([codes[value] for value in flat], int).reshape(values.shape)
 
 

@@ -18,7 +18,7 @@ from ..learning.variants import require_declared_labels, with_input
 from ..schema.model import Model
 from .classes import sorted_codes
 from .held_out import held_out, make_folds
-from .members import checked_members, fit_member, is_frozen, probabilities, would_lose_its_fit
+from .members import checked_members, column_labels, fit_member, is_frozen, probabilities, would_lose_its_fit
 from .targets import Targets
 
 
@@ -37,7 +37,8 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
 
     classifiers_: the fitted classifiers by decision.
     classes_: for each decision in the schema's order, all its labels in the type of y, sorted; those of a multi-label
-        decision stay in the schema's order. If y had one dimension, the one array alone.
+        decision stay in the schema's order. If y had one dimension, or the schema is one multi-label decision, the
+        one array alone.
     decoder_: the `Decoder`, which takes probabilities.
     n_features_in_, feature_names_in_: as the classifiers have them.
     """
@@ -80,7 +81,8 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         if decoder.weighting == "learned" or "accuracy" in decoder.weighting:
             all_frozen = all(map(is_frozen, members.values()))
             folds = [(everyone[:0], everyone)] if all_frozen else make_folds(self.cv, X, codes, groups)
-            decoder.fit(*held_out(model, members, X, codes, targets.classes, folds, self.n_jobs))
+            scores, gold = held_out(model, members, X, codes, targets.classes, folds, self.n_jobs)
+            decoder.fit(scores, gold, labels=column_labels(model, scores))
 
         self.classifiers_, self.decoder_ = dict(zip(members, fitted, strict=True)), decoder
         self._model, self._targets = model, targets
@@ -88,7 +90,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
             np.array(spec.labels, object) if spec.multi_label else targets.classes[name][self._order(name)]
             for name, spec in model.decisions.items()
         ]
-        self.classes_ = classes[0] if targets.flat else classes
+        self.classes_ = classes[0] if targets.one_array else classes
         return self
 
     def predict(self, X: Any) -> Any:
@@ -99,12 +101,13 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
     def predict_proba(self, X: Any) -> Any:
         """For each decision, the marginals through the rules, as [example, class] in the order of `classes_`.
 
-        A multi-label decision has the probability of yes for each label. If y had one dimension, the one array alone.
+        A multi-label decision has the probability of yes for each label. Where `classes_` is one array, so is this.
         """
         scores = self._scores(X)
-        marginals = [shares[:, self._order(name)] for name, shares in self.decoder_.marginals(scores).items()]
+        by_decision = self.decoder_.marginals(scores, labels=column_labels(self._model, scores))
+        marginals = [shares[:, self._order(name)] for name, shares in by_decision.items()]
         _require_answers(not np.isnan(marginals[0]).any())
-        return marginals[0] if self._targets.flat else marginals
+        return marginals[0] if self._targets.one_array else marginals
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Set correctness: the share of the examples with any label in y that have all of them right."""
@@ -122,7 +125,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
 
     def _decode(self, X: Any) -> dict[str, Ints]:
         scores = self._scores(X)
-        codes = self.decoder_.decode(scores).codes
+        codes = self.decoder_.decode(scores, labels=column_labels(self._model, scores)).codes
         _require_answers(all((each >= 0).all() for each in codes.values()))
         return codes
 

@@ -1,6 +1,7 @@
 """One decision's classifier: check it, fit it, and line its probabilities up with the schema's labels."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..arrays import Array, Floats, Ints
 from ..errors import InputError, listing
 from ..inputs.arrays import by_name
+from ..inputs.known import Spelling
 from ..language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .classes import code_classes
@@ -82,12 +84,15 @@ def fit_member(spec: DecisionSpec, classifier: Any, X: Any, codes: Ints, classes
 
 
 def probabilities(spec: DecisionSpec, classifier: Any, X: Any) -> Floats:
-    """As [example, label] in the schema's order. A class that the classifier never saw gets 0."""
+    """As [example, label] in the schema's order. A class that the classifier never saw gets 0.
+
+    If it has a hierarchy's none label where no path needs one, that is one more column, the last.
+    """
     source = f"the classifier of {spec.name}"
     by_label = spec.multi_label and len(spec.codes) > 1
     found = _own_probabilities(classifier, X, source, by_label)
     if not spec.multi_label:
-        return _aligned(spec, found, classifier.classes_, source)
+        return _aligned(_with_spare_none(spec, classifier.classes_), found, classifier.classes_, source)
     if not by_label:
         return _aligned(spec, found, classifier.classes_, source)[:, 1:]
     if isinstance(found, list):  # as forests give them: for each label, a column for each class that it had
@@ -96,6 +101,19 @@ def probabilities(spec: DecisionSpec, classifier: Any, X: Any) -> Floats:
     if np.shape(found)[1:] != (len(spec.codes),):
         raise InputError(f"{spec.name} has {len(spec.codes)} labels, but {source} gave {list(np.shape(found))}")
     return np.asarray(found, np.float64)
+
+
+def column_labels(model: Model, scores: Mapping[str, Floats]) -> dict[str, list[str | None]]:
+    """The decoder's `labels`, for the decisions whose `probabilities` have a spare none column."""
+    specs = model.decisions.items()
+    return {name: [*spec.codes, spec.none] for name, spec in specs if scores[name].shape[1] > len(spec.codes)}
+
+
+def _with_spare_none(spec: DecisionSpec, classes: Any) -> DecisionSpec:
+    if spec.none is None or spec.none in spec.codes:
+        return spec
+    wider = replace(spec, labels=(*spec.codes, spec.none))
+    return wider if spec.none in map(Spelling.of(wider).spelt, classes) else spec
 
 
 def _own_probabilities(classifier: Any, X: Any, source: str, by_label: bool) -> Any:

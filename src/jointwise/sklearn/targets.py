@@ -29,7 +29,9 @@ class Targets:
         self._array_types = {name: each.dtype for name, each in values.items()}
         self._frame = type(y) if hasattr(y, "columns") else None
         self._mapping = isinstance(y, Mapping)
-        self.flat = not (self._frame or self._mapping) and _as_values(y).ndim == 1
+        self._flat = not (self._frame or self._mapping) and _as_values(y).ndim == 1
+        # Whether scikit-learn expects one array of classes or probabilities, and not a list of them.
+        self.one_array = self._flat or [spec.multi_label for spec in model.decisions.values()] == [True]
         used = {column for spec in model.decisions.values() for column in _column_names(spec)}
         self._column_types = {each: y[each].dtype for each in y.columns if str(each) in used} if self._frame else {}
 
@@ -52,7 +54,7 @@ class Targets:
             return self._as_frame(self._frame, values, X)
         alike = len({each.dtype.kind for each in values.values()}) == 1
         table = np.column_stack([each if alike else each.astype(object) for each in values.values()])
-        return table[:, 0] if self.flat else table
+        return table[:, 0] if self._flat else table
 
     def _as_frame(self, frame_type: type, values: Mapping[str, Array], X: Any) -> Any:
         columns = {
