@@ -9,7 +9,7 @@ test: .venv/.test
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
-	.venv/bin/pytest -q
+	.venv/bin/pytest -q --numprocesses 2 --dist loadfile
 
 bench: .venv/.bench
 	.venv/bin/python benchmarks/run.py $(ONLY)

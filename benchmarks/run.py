@@ -19,6 +19,9 @@ CASES = {
     "alternatives": "needs data",
     "fitting": "needs data",
     "explaining": "needs data",
+    "training": "needs data",
+    "streaming": "needs data",
+    "cluster": "needs data",
 }
 
 

@@ -180,3 +180,11 @@ def test_a_column_of_long_texts_with_line_breaks(tmp_path):
     pd.DataFrame({"id": range(3000), "text": texts}).to_csv(tmp_path / "t.csv")
     with open_sheet(tmp_path / "t.csv", ["id"]) as sheet:
         assert sheet.text(["id"]) == [list(map(str, range(3000)))]
+
+
+def test_labels_in_edges_and_rule_tables_in_another_case_or_unicode_form(tmp_path):
+    rules = "tables: {banned: b.csv}\nrules: [{for: r in banned, then: level2 != r.label}]"
+    write(tmp_path, s_yaml=f"version: 1\nhierarchy: {{edges: e.csv}}\n{rules}", b_csv="label\nCAFE\u0301\n")
+    write(tmp_path, e_csv="parent,child\n,drink\ndrink,café\nDrink,tea\n")
+    result = jw.Decoder(jw.Schema.load(tmp_path / "s.yaml")).decode({"level1": [[1]], "level2": [[0.9, 0.1]]})
+    assert result.labels["level2"][0] == "tea"

@@ -108,6 +108,8 @@ def evaluate(
                 scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
     if as_json:
         print_json(figures)
+        for note in tables.notes(figures):
+            print(f"note: {note}", file=sys.stderr)
     else:
         _print_decisions(figures)
         print_overall(figures)

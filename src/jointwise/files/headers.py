@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..inputs.labels import match_columns
 from ..language.vocabulary import DecisionSpec
-from ..names import folded, respelt
+from ..names import respelt
 from ..schema.model import Model
 
 # What pandas and R call the row numbers that they add.
@@ -76,9 +76,3 @@ def _checked(spec: DecisionSpec, columns: Columns) -> Columns:
     if spec.labels is not None:
         match_columns(spec, columns.labels)
     return columns
-
-
-def cell_column(model: Model, column: str) -> str:
-    """The column of a table like the output, with its decision spelt as in the schema."""
-    name, bracket, rest = (column, "", "") if folded(column) in map(folded, model.decisions) else column.partition("[")
-    return respelt([name.strip()], model.decisions)[0] + bracket + rest

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import InputError, JointwiseWarning, first_repeat, listing
-from ..inputs.known import known_from_columns
+from ..inputs.known import known_from_columns, respelt_column
 from ..schema.model import Model
 from ..tabular.sheet import Sheet
 from .chunks import rows_a_chunk
-from .headers import cell_column
 from .id_store import IdStore
 from .spreadsheet import unguarded
 
@@ -20,7 +19,7 @@ class KnownTable:
         """Pins are `strict`: a column or an id that matches nothing is an error."""
         self._model, self._path, self._store, self._strict = model, sheet.path, store, strict
         self._found = self._lacking = 0
-        spelt = {column: cell_column(model, unguarded(column)) for column in sheet.columns if column != key}
+        spelt = {column: respelt_column(model, unguarded(column)) for column in sheet.columns if column != key}
         if repeated := first_repeat(spelt.values()):
             raise InputError(f"{sheet.path}: the column {repeated!r} is there twice")
         try:

@@ -12,11 +12,12 @@ from ..arrays import Floats, Ints, runs
 from ..errors import InputError, unknown
 from ..ground.frame import MOST_TERMS
 from ..ground.problem import cell_name
+from ..inputs.known import respelt_column
 from ..inputs.ranked import Entry
 from ..schema.model import Model
 from ..tabular.sheet import Sheet, quoted
 from .chunks import BadRow, RecordChunk, Reject, rows_a_chunk
-from .headers import LONG_COLUMNS, cell_column
+from .headers import LONG_COLUMNS
 from .joining import id_codes, refuse_crowded
 from .score_table import NO_ID, KeyedTable, ScoreTable
 from .spool import Rows, Spool, take
@@ -145,7 +146,7 @@ def _first_places(rows: Rows) -> Ints:
 
 
 def _parse_cell(model: Model, text: str) -> tuple[str, tuple[int, ...]]:
-    text = cell_column(model, text)
+    text = respelt_column(model, text)
     name, _, inside = (text, "", "") if text in model.decisions else text.removesuffix("]").partition("[")
     if name not in model.decisions:
         raise InputError(unknown("decision", name, model.decisions))

@@ -12,6 +12,7 @@ from ..arrays import Ints
 from ..errors import SchemaError, TooLargeError, unknown
 from ..language.typed import label_text
 from ..language.vocabulary import DecisionSpec
+from ..names import folded
 from ..schema.model import Model
 from .problem import Layout, Shape
 
@@ -94,9 +95,11 @@ class Frame:
             raise SchemaError(f"{decision} is compared with a list or a table row; use `in`, or name a column")
         code = self.codes(decision).get(label_text(label))
         spec = self.specs[decision]
-        if code is None and spec.labels is not None and label != spec.none:
+        if code is not None or spec.labels is None or label == spec.none:
+            return code
+        if (spelt := spec.spellings.get(folded(label_text(label)))) is None:
             raise UnknownLabel(unknown(f"{decision} label", label_text(label), spec.labels))
-        return code
+        return self.codes(decision)[spelt]
 
     def variable(self, spec: DecisionSpec, indices: list[Any]) -> int:
         layout = self.layouts[spec.name]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from ..names import spellings
+
 
 @dataclass(frozen=True)
 class DecisionSpec:
@@ -18,6 +20,10 @@ class DecisionSpec:
     @cached_property
     def codes(self) -> dict[str, int]:
         return {label: code for code, label in enumerate(self.labels or ())}
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        return spellings(self.codes)
 
 
 class Table(NamedTuple):

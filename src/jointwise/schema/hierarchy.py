@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Ints
 from ..errors import SchemaError, unknown
 from ..language.vocabulary import DecisionSpec, Table
+from ..names import respelt
 from .fields import Hierarchy
 from .tables import Sources, load_table
 from .values import choice, distinct_names, is_null, text
@@ -99,7 +100,10 @@ def _table_edges(table: Table) -> list[_Edge]:
     for needed in ("parent", "child"):
         if needed not in columns:
             raise SchemaError(f"`edges` has no {needed!r} column")
-    pairs = [(row[columns["parent"]], row[columns["child"]]) for row in table.rows]
+    parents, children = ([row[columns[name]] for row in table.rows] for name in ("parent", "child"))
+    if "" in parents:  # every label has a row of its own, so a parent in another letter case cannot be a new one
+        parents = respelt(parents, {"", *children})
+    pairs = list(zip(parents, children, strict=True))
     for number, (_, child) in enumerate(pairs, 1):
         if not child:
             raise SchemaError(f"row {number} of `edges` has no child")

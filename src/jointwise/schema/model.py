@@ -56,7 +56,7 @@ def build_model(document: object, folder: Path, path: Path | None, encodings: En
 def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Model:
     if "version" not in keys and path:
         raise SchemaError(f"the schema needs `version: {VERSION}`")
-    if str(version := keys.get("version", VERSION)) != VERSION:
+    if str(version := keys.get("version", VERSION)).removesuffix(".0") != VERSION:
         raise Located(f"this release reads schema version {VERSION}, not {version}", line_of(version))
     tables = {}
     for name, source in mapping(keys.get("tables"), "`tables`").items():
