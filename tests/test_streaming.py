@@ -227,3 +227,11 @@ def test_a_full_disk_leaves_the_earlier_output(cli, job, tmp_path, name):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (status, error) == (2, f"error: cannot write {folder / name}: File too large\n")
     assert [(path.name, path.read_bytes()) for path in folder.iterdir()] == [(name, earlier)]
+
+
+def test_bad_lines_cost_no_other_example_its_pins(cli, job, tmp_path):
+    lines = write(tmp_path, in_jsonl=LINE % 1 + LINE % 1 + (LINE % 2)[:30], pins_csv="id,leaf\n1,dog\n2,dog\n")
+    options = "--pins", lines / "pins.csv", "--bad-rows", tmp_path / "bad.csv"
+    status, output, summary = cli("decode", job[0], lines / "in.jsonl", *options)
+    assert (status, json.loads(output)["decisions"]["leaf"]) == (0, "dog")
+    assert "no id '2', unless they were bad rows" in summary

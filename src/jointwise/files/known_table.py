@@ -18,7 +18,7 @@ class KnownTable:
     def __init__(self, model: Model, sheet: Sheet, key: str, store: IdStore, strict: bool) -> None:
         """Pins are `strict`: a column or an id that matches nothing is an error."""
         self._model, self._path, self._store, self._strict = model, sheet.path, store, strict
-        self._found = self._lacking = 0
+        self._found = self._lacking = self._nameless = 0
         spelt = {column: respelt_column(model, unguarded(column)) for column in sheet.columns if column != key}
         if repeated := first_repeat(spelt.values()):
             raise InputError(f"{sheet.path}: the column {repeated!r} is there twice")
@@ -54,16 +54,20 @@ class KnownTable:
 
     def excuse(self, name: Any) -> None:
         """The example was a bad row, so it is no surprise that its labels go unused."""
-        self._found += self._store.pop([str(name).strip()]) != [None]
+        if name is None:
+            self._nameless += 1
+        else:
+            self._found += self._store.pop([str(name).strip()]) != [None]
 
     def finish(self) -> None:
         """Once all the scores have been seen, complain of ids that were not among them."""
         strangers = self._store.some_left()
-        if strangers and (self._strict or not self._found):
+        if strangers and (self._strict or not self._found) and not self._nameless:
             row, name = min((marshal.loads(self._store.get(name))[0], name) for name in strangers)
             raise InputError(f"{self._path}, row {row}: the scores have no id {name!r}")
-        if strangers and self._lacking:
-            _warn(f"{self._path}: the scores have no id {listing(strangers)}, and some of their ids have no gold")
+        if strangers and (self._lacking or self._strict):
+            doubt = "unless they were bad rows" if self._nameless else "and some of their ids have no gold"
+            _warn(f"{self._path}: the scores have no id {listing(strangers)}, {doubt}")
 
 
 def _warn(message: str) -> None:

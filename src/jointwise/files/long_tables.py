@@ -1,5 +1,6 @@
 """Long tables, with a row a score: id, decision, label, score. An example's rows may lie anywhere in them."""
 
+import json
 import math
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -79,7 +80,9 @@ class Pivot:
                 try:
                     chunk.records.append({"scores": {**self._scores(tables, numbers, faults, *own), **self._shared}})
                 except InputError as error:
-                    self._reject(BadRow(name or None, str(error), str(list(zip(*own, strict=True)))))
+                    self._reject(
+                        BadRow(name or None, str(error), json.dumps(list(zip(*own, strict=True)), ensure_ascii=False))
+                    )
                     continue
                 chunk.places.append(f"{self._tables[tables[0]].path}, from row {numbers[0] + 1}")
                 kept.append(name)

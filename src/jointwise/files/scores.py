@@ -77,16 +77,20 @@ class Scores:
         for table in self._known.values():
             table.excuse(row.id)
 
+    def _rejected_repeat(self, row: BadRow) -> None:
+        """For sources in which the first row with an id stands, and so keeps its gold and pins."""
+        (self._rejected if row.id is None else self._reject)(row)
+
     def _open_source(self, stack: ExitStack) -> Generator[Chunk, None, None]:
         model, found, reading = self._model, self._found, self._reading
         if self.as_lines:
             if len(found.lines) < len(found.files):
                 raise InputError("give the scores either as JSON Lines or as tables, not both")
             most_rows = rows_a_chunk(sum(len(spec.codes) for spec in model.decisions.values()))
-            return jsonl.chunks(found.lines, reading.id_keys, reading.encodings, most_rows, self._rejected)
+            return jsonl.chunks(found.lines, reading.id_keys, reading.encodings, most_rows, self._rejected_repeat)
         forms = TableForms(model, found, reading, stack)
         if any(format_of(path) in numpy_files.SUFFIXES for path in found.files):
-            arrays = numpy_files.Arrays(model, self._stored_arrays(stack), self._rejected)
+            arrays = numpy_files.Arrays(model, self._stored_arrays(stack), self._rejected_repeat)
             arrays.shared |= {name: forms.factor(name, arrays.labels) for name in model.factors if not arrays.has(name)}
             self.most_rows = arrays.size
             return arrays.chunks()

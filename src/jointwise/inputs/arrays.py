@@ -142,7 +142,9 @@ class _ArrayReader:
             if sizes.shape != (self.size,) or (sizes.size and sizes.dtype.kind not in "iu"):
                 raise InputError(f"the lengths of {axis} must be {self.size} whole numbers, one an example")
             for row in np.flatnonzero((sizes < 0) | (sizes > self._padded[axis]))[:1]:
-                raise InputError(f"row {row}: the length {sizes[row]} of {axis} is not from 0 to {self._padded[axis]}")
+                raise InputError(
+                    f"{self._locate('', row)}: the length {sizes[row]} of {axis} is not from 0 to {self._padded[axis]}"
+                )
             lengths[axis] = sizes.astype(np.int64)
         self._differences += lengths.values()
         return lengths
