@@ -1,7 +1,7 @@
 """Decode each partition of a Dask DataFrame."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -18,8 +18,9 @@ from ..files.chunks import ArrayChunk
 from ..files.columns import Coded
 from ..files.fields import Fields
 from ..files.headers import Columns, own_table, wide_table
+from ..inputs.arrays import by_name
 from ..inputs.batch import as_scores, refuse
-from ..inputs.labels import match_columns
+from ..inputs.factors import in_column_order
 from ..schema.model import Model
 from ..streaming.job import Request
 from .shipping import packed, unpacked
@@ -59,19 +60,23 @@ def decode(
         raise InputError(
             f"there are no scores for {listing(lacking)}; a wide table's columns are like {lacking[0]}.LABEL"
         )
-    shared = {name: as_scores(table, name) for name, table in (factors or {}).items()}
+    labels = {name: own.labels for name, own in columns.items()}
+    shared = {
+        name: in_column_order(model, name, as_scores(table, name), labels)
+        for name, table in by_name(factors, "factors", "factor", model.factors).items()
+    }
     job = _Job(
         columns,
-        _in_column_order(model, shared, columns),
+        shared,
         Request((add,) if isinstance(add, str) else tuple(add)).wanted,
         id_column,
         isinstance(scores, Mapping),
     )
-    # One made-up example shows the columns, and finds faults in the options before any work is sent out.
+    # One made-up example shows the columns, and finds idle rules and bad options before any work is sent out.
     sample = frame._meta_nonempty.iloc[:1].assign(
         **{name: 1 / len(own.names) for own in columns.values() for name in own.names}
     )
-    meta = job.answers(runtime, sample).iloc[:0]
+    meta = job.answers(runtime, sample, partial=False).iloc[:0]
     answers: dd.DataFrame = frame.map_partitions(
         _partition, dask.delayed(packed(runtime), pure=True), job, dask.delayed(meta), meta=meta
     )
@@ -107,20 +112,6 @@ def _joined(model: Model, tables: Mapping[str, Table], id_column: str) -> tuple[
     return joined, columns
 
 
-def _in_column_order(model: Model, factors: Mapping[str, Any], columns: Mapping[str, Columns]) -> dict[str, Any]:
-    """With arrays, a factor's axes follow the columns of the scores."""
-    ordered = dict(factors)
-    for name, factor in model.factors.items():
-        for axis, cell in enumerate(factor.cells if name in factors else ()):
-            spec = model.decisions[cell.decision]
-            codes = (
-                match_columns(spec, columns[spec.name].labels).codes if spec.labels and not spec.multi_label else None
-            )
-            if codes is not None and ordered[name].shape[axis : axis + 1] == codes.shape:
-                ordered[name] = ordered[name].take(codes, axis)
-    return ordered
-
-
 @dataclass(frozen=True)
 class _Job:
     columns: dict[str, Columns]
@@ -129,7 +120,7 @@ class _Job:
     id_column: str
     joined: bool
 
-    def answers(self, runtime: Runtime, frame: pd.DataFrame) -> pd.DataFrame:
+    def answers(self, runtime: Runtime, frame: pd.DataFrame, partial: bool = True) -> pd.DataFrame:
         ids = (frame[self.id_column] if self.id_column in frame.columns else frame.index).tolist()
         if self.joined and (repeated := first_repeat(ids)) is not None:
             raise InputError(f"the id {repeated!r} is on more than one row of a table")
@@ -140,7 +131,7 @@ class _Job:
             labels={name: own.labels for name, own in self.columns.items()},
             shared=self.factors,
         )
-        batch = chunk.batch(runtime.model, runtime.keys, refuse)
+        batch = replace(chunk.batch(runtime.model, runtime.keys, refuse), partial=partial)
         fields = Fields(runtime, batch, answer(runtime, batch, self.wanted), self.wanted, ranked=False)
         columns = {self.id_column: frame[self.id_column].array} if self.id_column in frame.columns else {}
         columns |= {name: _series(column.values) for name, column in fields.columns().items() if name != "id"}

@@ -15,12 +15,13 @@ from ..api.schema import Schema
 from ..compiled.sources import PROBABILITY_FLOOR
 from ..errors import InputError, JointwiseWarning, unknown
 from ..inputs.arrays import Extras
+from ..inputs.factors import in_column_order
 from ..learning.variants import with_input
 from ..schema.hierarchy import INPUTS
 from . import gradients
 from .arrangement import Arrangement, Prepare
 from .codes import are_codes, pins_as_labels
-from .factors import in_column_order, trainable_tables
+from .factors import trainable_tables
 from .gold import floored_gold, read_gold
 from .losses import Total, against_gold, against_hard_rules
 from .table import build_table, check_table, decision_cells, with_log_softmax
