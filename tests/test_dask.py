@@ -87,7 +87,7 @@ def test_bad_frames(client, frames):
     lazy = {name: dd.from_pandas(frame.reset_index(), npartitions=2) for name, frame in frames.items()}
     with pytest.raises(jw.InputError, match="no scores for 'leaf'"):
         jointwise.dask.decode(decoder, {"top": lazy["top"]})
-    with pytest.raises(jw.InputError, match=r"id 5\): leaf, label 'cat': the score is NaN"):
+    with pytest.raises(jw.InputError, match="leaf has no scores for the id 5"):
         jointwise.dask.decode(decoder, lazy | {"leaf": lazy["leaf"].query("id != 5")}).compute()
     with pytest.raises(jw.InputError, match="the id 5 is on more than one row"):
         jointwise.dask.decode(

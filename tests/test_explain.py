@@ -114,11 +114,11 @@ def test_checks_of_a_schema(rng):
     valid = [answer for score, answer in judge.scored(rule["name"] for rule in schema["rules"]) if score > -math.inf]
     runtime = jw.Decoder(jw.Schema.from_dict(schema))._runtime
     if counts := rng.random() < 0.5:
-        found = check(runtime, None, {})
+        found = check(runtime, (), {})
     else:  # as if the rules did not compile
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(runtime.planner.__class__, "_plan", lambda *_: "it is")
-            found = check(runtime, None, {})
+            found = check(runtime, (), {})
     assert found["valid_answers"] == (len(valid) if counts or not valid else None)
     if not valid:
         judge.assert_minimal(found["conflict"], lambda rules: judge.best(rules) == -math.inf)
@@ -237,3 +237,13 @@ def test_gold_that_stops_early_on_amazon(cli, shared, tmp_path):
         write(tmp_path, schema_yaml=f"version: 1\nhierarchy: {{edges: {edges}, stop: {stop}}}")
         output = cli("check", tmp_path / "schema.yaml", shared / "data/amazon/scores/test")[1]
         assert ("214 of 2,420 examples (8.8%); allow that with `stop: anywhere`" in output) == warned
+
+
+def test_a_rule_that_fires_for_some_facts_is_not_called_idle(cli, tmp_path):
+    rule = "{name: vip, if: given.vip, then: x == 'b'}"
+    lines = (json.dumps({"id": at, "scores": {"x": [1, 0]}, "given": {"vip": at == 2}}) for at in range(3))
+    write(
+        tmp_path, s_yaml=f"version: 1\ndecisions: {{x: {{labels: [a, b]}}}}\nrules: [{rule}]", s_jsonl="\n".join(lines)
+    )
+    found = json.loads(cli("check", tmp_path / "s.yaml", tmp_path / "s.jsonl", "--json")[1])
+    assert (found["rules"][0]["broken_by_models"], found["idle_rules"], found["warnings"]) == (1, [], [])

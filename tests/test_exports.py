@@ -62,7 +62,7 @@ def test_every_kind_of_table_as_people_save_it(cli, tmp_path, habit):
 @pytest.mark.parametrize(
     "leaf",
     [
-        "id,cat,dog,oak\n007,15%,5%,80%\nNA,20%,70%,10%\n",
+        "id,cat,dog,oak\n007,15%,5 %,80\xa0%\nNA,20%,70%,10%\n",
         'id,text,cat,dog,oak\n007,"two\nlines, ""quoted""",0.15,0.05,0.8\nNA,id,0.2,0.7,0.1\n',
         "index,id,cat,dog,oak\n5,007,0.15,0.05,0.8\n3,NA,0.2,0.7,0.1\n",
         'id,cat,dog,oak\n007,"0,15","0,05","0,8"\nNA,"0,2","0,7","0,1"\n',
@@ -188,3 +188,29 @@ def test_labels_in_edges_and_rule_tables_in_another_case_or_unicode_form(tmp_pat
     write(tmp_path, e_csv="parent,child\n,drink\ndrink,café\nDrink,tea\n")
     result = jw.Decoder(jw.Schema.load(tmp_path / "s.yaml")).decode({"level1": [[1]], "level2": [[0.9, 0.1]]})
     assert result.labels["level2"][0] == "tea"
+
+
+@pytest.mark.parametrize("separator", ";\t")
+@pytest.mark.parametrize("row", [0, 30, 59])
+def test_a_cell_full_of_commas_does_not_change_the_delimiter(tmp_path, separator, row):
+    texts = ["1,2,3,4,5,6,7,8" if at == row else "x" for at in range(60)]
+    pd.DataFrame({"id": range(60), "text": texts}).to_csv(tmp_path / "t.csv", sep=separator, index=False)
+    with open_sheet(tmp_path / "t.csv", ["id"]) as sheet:
+        assert sheet.text(["text"]) == [texts]
+
+
+def test_the_short_header_of_rs_write_table(cli, job):
+    write(job[1], leaf_csv='"id"\t"cat"\t"dog"\t"oak"\n"1"\t"007"\t0.15\t0.05\t0.8\n"2"\t"NA"\t0.2\t0.7\t0.1\n')
+    assert table(cli("decode", *job)[1]) == EXPECTED
+    write(job[1], leaf_csv='"cat"\t"dog"\t"oak"\n"007"\t0.15\t0.05\t0.8\n"NA"\t0.2\t0.7\t0.1\n')
+    assert table(cli("decode", *job, "--id-column", "")[1]) == EXPECTED
+
+
+def test_stray_quotes_that_swallow_rows_get_a_warning(tmp_path):
+    write(tmp_path, t_tsv='id\ttext\ta\n1\t"hello\t1\n2\tb\t1\n3\tworld"\t1\n')
+    with pytest.warns(jw.JointwiseWarning, match="seems to hold whole rows"), open_sheet(tmp_path / "t.tsv"):
+        pass
+
+
+def test_an_id_column_that_no_table_has_gets_a_warning(cli, job):
+    assert "no table has the column 'imgae'" in cli("decode", *job, "--id-column", "imgae")[2]

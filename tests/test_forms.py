@@ -92,6 +92,7 @@ def test_a_long_table_with_axes(cli, tmp_path):
         ("007,top[1],plant,0.4", "should be written top"),
         ("x,top,plant,1", "from row 11 (id 'x'): there are no scores for 'leaf'"),
         (",top,plant,1", "row 11: the id is empty"),
+        ("x,top,plant,1\nx,leaf,dog,", "leaf, label 'dog': the score is NaN"),
         ("x,top,plant", "row 11: 3 fields"),
     ],
 )
@@ -118,6 +119,7 @@ def tokens(**probabilities):
         ([["dog", 0.5], ["elm", 0.5]], [0, 0.5, 0, 0.5]),
         (tokens(oak=0.6, cat=0.3), [0.3, 0.05, 0.6, 0.05]),
         (tokens(_oak=0.2, Oak=0.1, The=0.5, cat=0.1), [0.2, 0.1, 0.6, 0.1]),
+        ([tokens(oak=0.6)[0] | {"top_logprobs": tokens(oak=0.6, cat=0.3)}, *tokens(dog=1)], [0.3, 0.05, 0.6, 0.05]),
         ([{"token": 17, "token_str": "elm", "score": 0.4}], [0.2, 0.2, 0.2, 0.4]),
     ],
 )
@@ -169,7 +171,8 @@ def test_npy_files_go_by_position(cli, job, tmp_path):
 def test_an_npz_file_with_ids_and_its_own_order_of_labels(cli, job, tmp_path):
     arrays = {"top": FRAMES["top"], "leaf": FRAMES["leaf"].iloc[:, ::-1], "leaf_labels": [b"oak", b"dog", b"cat"]}
     np.savez_compressed(tmp_path / "all.npz", id=["007", "NA"], unused=np.array([{}]), **arrays)
-    assert cli("decode", job[0], tmp_path / "all.npz") == cli("decode", *job)
+    _, output, summary = cli("decode", job[0], tmp_path / "all.npz")
+    assert (output, "ignoring the unknown array 'unused'" in summary) == (cli("decode", *job)[1], True)
 
 
 def test_padded_arrays_with_a_factor(cli, tmp_path):
@@ -211,3 +214,41 @@ def test_partitioned_parquet_keeps_its_order_and_whole_ids(cli, job, tmp_path):
     found = pd.read_parquet(tmp_path / "out.parquet")
     assert (found["id"].tolist(), found["leaf"].tolist()) == (list(range(24)), ["oak", "dog"] * 12)
     assert "inside the input" in cli("decode", job[0], folder, "-o", folder / "out.parquet")[2]
+
+
+@pytest.mark.parametrize("name", ["x.csv", "all.csv"])
+def test_a_full_table_with_its_gold_label_is_not_long(cli, tmp_path, name):
+    write(tmp_path, s_yaml="version: 1\ndecisions: {x: {labels: [a, b]}}")
+    (tmp_path / name).write_text("id,a,b,label,score\n1,0.2,0.8,a,0.8\n")
+    status, output, error = cli("decode", tmp_path / "s.yaml", tmp_path / name)
+    assert (status, table(output)) == ((0, [["1", "b", "optimal"]]) if name == "all.csv" else (2, []))
+    assert ("unknown x label 'score'" in error) == (name == "x.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("id,u,w\n" + "".join(f"{at},1,-inf\n" for at in range(60)) + "60,1,9\n", "w"),
+        ("X,id,u,v,note\n5,7,0.1,0.5,text\n", "v"),
+        ("id,X,Y\n7,0.9,0.5\n", "X"),
+        ("id,variable,value\n7,u,0.1\n7,v,0.5\n", "v"),
+    ],
+)
+def test_which_columns_are_per_example_labels(cli, tmp_path, text, label):
+    write(tmp_path, s_yaml="version: 1\ndecisions: {x: {labels: per-example, input: logits}}", x_csv=text)
+    assert table(cli("decode", tmp_path / "s.yaml", tmp_path)[1])[-1][1] == label
+
+
+def test_parquet_as_pandas_writes_it(cli, job, tmp_path):
+    def answers(path, *options):
+        return table(cli("decode", job[0], path, *options)[1])
+
+    path, numbered = tmp_path / "all.parquet", [[str(at), *row[1:]] for at, row in zip((5, 7), EXPECTED, strict=True)]
+    wide().set_axis(pd.RangeIndex(5, 9, 2, name="id")).to_parquet(path)
+    assert answers(path) == numbered
+    wide().set_axis(pd.RangeIndex(5, 9, 2)).to_parquet(path)
+    assert answers(path, "--id-column", "") == numbered
+    pd.concat(FRAMES, axis=1).reset_index().to_parquet(path)
+    assert answers(path) == EXPECTED
+    LONG.reset_index().to_parquet(tmp_path / "parts", partition_cols=["decision"])
+    assert answers(tmp_path / "parts") == EXPECTED

@@ -235,3 +235,15 @@ def test_bad_lines_cost_no_other_example_its_pins(cli, job, tmp_path):
     status, output, summary = cli("decode", job[0], lines / "in.jsonl", *options)
     assert (status, json.loads(output)["decisions"]["leaf"]) == (0, "dog")
     assert "no id '2', unless they were bad rows" in summary
+
+
+@pytest.mark.parametrize("command", ["decode", "evaluate"])
+def test_a_run_with_only_bad_rows_fails(cli, job, tmp_path, command):
+    write(job[1], top_csv=TOP.replace("0.", "1."), gold_csv="id,top\nNA,plant")
+    status, _, error = cli(command, *job, "--bad-rows", tmp_path / "bad.csv")
+    assert (status, error.startswith("error: every row is bad, starting with")) == (2, True)
+
+
+def test_any_output_can_come_back_as_pins(cli, job, tmp_path):
+    cli("decode", *job, "--add", "changed,broken,margin,probability,marginals", "-o", tmp_path / "out.csv")
+    assert table(cli("decode", *job, "--pins", tmp_path / "out.csv")[1]) == EXPECTED

@@ -65,7 +65,9 @@ def script() -> None:
     """The entry point. Most of a short run is imports, whose objects the collector would only walk again and again."""
     gc.set_threshold(200_000)
     # Unwind as for Ctrl-C, so that temporary files are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stop in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
+        if signal.getsignal(stop) == signal.SIG_DFL:  # nohup has set its own
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
         main()
     finally:

@@ -72,7 +72,7 @@ def decode(
         runtime = inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent)
         summary, idle = Summary(), {rule.origin for rule in inputs.model.rules}
         with (
-            outputs(bad_rows, destination) as (reject, (answers,)),
+            outputs(bad_rows, lambda: summary.examples, destination) as (reject, (answers,)),
             progress_bar("Decoding", source.most_rows) as advance,
         ):
             for outcome in outcomes(runtime, source.chunks(reject), request, advance):

@@ -88,7 +88,7 @@ def evaluate(
     inputs.check_destinations(bad_rows)
     known = Weighting.parse("accuracy", inputs.model.decisions, parse_accuracy(accuracy), accuracy_exponent)
     known = replace(known, learned=inputs.weights(weights) if weights else None)
-    with source, outputs(bad_rows) as (reject, _):
+    with source:
         if not source.may_have_gold:
             raise InputError(NO_GOLD)
         if held_out:
@@ -98,14 +98,15 @@ def evaluate(
                 known, accuracy=measured, learned=known.learned or inputs.learn(batch, metric, penalties, none)
             )
         comparison, page = Comparison(inputs.runtime, known, none), Page()
-        for judged in _judged(inputs.runtime, comparison, source, reject):
-            if report:
-                page.add(judged)
-        figures = comparison.figures()
-        if report:
-            with replacing(report) as scratch:
-                text = page.html(figures, comparison.featured, f"Joint decoding with {schema.name}")
-                scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+        with outputs(bad_rows, lambda: comparison.examples) as (reject, _):
+            for judged in _judged(inputs.runtime, comparison, source, reject):
+                if report:
+                    page.add(judged)
+    figures = comparison.figures()
+    if report:
+        with replacing(report) as scratch:
+            text = page.html(figures, comparison.featured, f"Joint decoding with {schema.name}")
+            scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
     if as_json:
         print_json(figures)
         for note in tables.notes(figures):

@@ -1,7 +1,7 @@
 """Open what a command writes, with the file of bad rows if it was asked for."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,8 +12,10 @@ from ..files.chunks import Reject, stop_at
 
 
 @contextmanager
-def outputs(bad: Path | None, *destinations: Destination) -> Iterator[tuple[Reject, list[Output]]]:
-    """What to do with a bad row, and an output for each destination."""
+def outputs(
+    bad: Path | None, good: Callable[[], int], *destinations: Destination
+) -> Iterator[tuple[Reject, list[Output]]]:
+    """What to do with a bad row, and an output for each destination. At the end, `good` counts the other rows."""
     if bad is None:
         with writing(destinations) as opened:
             yield stop_at, opened
@@ -21,5 +23,6 @@ def outputs(bad: Path | None, *destinations: Destination) -> Iterator[tuple[Reje
     with writing([bad_rows.destination(bad), *destinations]) as (first, *opened):
         aside = bad_rows.BadRows(bad, first)
         yield aside.add, opened
+        aside.require_some_good(good())
         aside.flush()
     print(printable(aside.text()), file=sys.stderr)

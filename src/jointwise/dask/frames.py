@@ -52,6 +52,8 @@ def decode(
         frame, columns = _joined(model, scores, id_column)
     else:
         frame = _opened(scores)
+        if id_column not in ("id", frame.index.name, *frame.columns):
+            raise InputError(unknown("column", id_column, frame.columns))
         columns = wide_table(model, [name for name in frame.columns if name != id_column], _holds_numbers(frame))
         frame = frame[
             [name for name in frame.columns if name == id_column or any(name in own.names for own in columns.values())]
@@ -92,7 +94,7 @@ def _opened(table: Table) -> Any:
 
 
 def _holds_numbers(frame: Any) -> Any:
-    return lambda column: frame.dtypes[column].kind in "fiu"
+    return lambda column, _: frame.dtypes[column].kind in "fiu"
 
 
 def _joined(model: Model, tables: Mapping[str, Table], id_column: str) -> tuple[Any, dict[str, Columns]]:
@@ -105,7 +107,7 @@ def _joined(model: Model, tables: Mapping[str, Table], id_column: str) -> tuple[
         frame = frame.reset_index() if frame.index.name == id_column and id_column not in frame.columns else frame
         if id_column not in frame.columns:
             raise InputError(f"the table of {name} has no column {id_column!r}; name its ids with `id_column`")
-        own = own_table(model.decisions[name], [c for c in frame.columns if c != id_column], _holds_numbers(frame))
+        own = own_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
         columns[name] = own._replace(names=tuple(f"{number}:{column}" for column in own.names))
         frame = frame[[id_column, *own.names]].rename(columns=dict(zip(own.names, columns[name].names, strict=True)))
         joined = frame if joined is None else joined.merge(frame, on=id_column, how="outer")
@@ -122,11 +124,11 @@ class _Job:
 
     def answers(self, runtime: Runtime, frame: pd.DataFrame, partial: bool = True) -> pd.DataFrame:
         ids = (frame[self.id_column] if self.id_column in frame.columns else frame.index).tolist()
-        if self.joined and (repeated := first_repeat(ids)) is not None:
-            raise InputError(f"the id {repeated!r} is on more than one row of a table")
+        if self.joined:
+            self._check_join(frame, ids)
         chunk = ArrayChunk(
             ids=ids,
-            scores={name: _numbers(frame[list(own.names)]) for name, own in self.columns.items()},
+            scores={name: _numbers(name, frame[list(own.names)]) for name, own in self.columns.items()},
             origins=dict.fromkeys(self.columns, ("a partition", np.arange(len(frame)))),
             labels={name: own.labels for name, own in self.columns.items()},
             shared=self.factors,
@@ -137,14 +139,26 @@ class _Job:
         columns |= {name: _series(column.values) for name, column in fields.columns().items() if name != "id"}
         return pd.DataFrame(columns, frame.index)
 
+    def _check_join(self, frame: pd.DataFrame, ids: list[Any]) -> None:
+        if frame[self.id_column].isna().any():
+            raise InputError("a row of a table has no id")
+        if (repeated := first_repeat(ids)) is not None:
+            raise InputError(f"the id {repeated!r} is on more than one row of a table")
+        for name, own in self.columns.items():
+            for row in np.flatnonzero(frame[list(own.names)].isna().all(axis=1))[:1]:
+                raise InputError(f"the table of {name} has no scores for the id {ids[row]!r}")
+
 
 def _partition(frame: pd.DataFrame, package: bytes, job: _Job, empty: pd.DataFrame) -> pd.DataFrame:
     return job.answers(unpacked(package), frame) if len(frame) else empty
 
 
-def _numbers(frame: pd.DataFrame) -> Any:
+def _numbers(decision: str, frame: pd.DataFrame) -> Any:
     single = all(str(dtype).lower().startswith(("float32", "float[")) for dtype in frame.dtypes)
-    return np.ascontiguousarray(frame.to_numpy(np.float32 if single else np.float64, na_value=np.nan))
+    try:
+        return np.ascontiguousarray(frame.to_numpy(np.float32 if single else np.float64, na_value=np.nan))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the scores of {decision} must be numbers: {error}") from None
 
 
 def _series(values: Any) -> Any:

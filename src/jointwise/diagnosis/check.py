@@ -52,6 +52,10 @@ def check(runtime: Runtime, batches: Iterable[Batch], sizes: Mapping[str, int]) 
         runtime = Runtime(replace(model, rules=rules, factors=factors), LOG, runtime.options)
         shapes, against_data = list(dict.fromkeys(_trial_shapes(runtime.model, sizes))), {}
     alone = runtime.on_worker(lambda session: _against_each_other(runtime, shapes, session))
+    if against_data:  # one example's facts and labels do not speak for the others'
+        used = {rule["rule"] for rule in against_data["rules"] if rule["instances"]}
+        varying = used & {rule.name for rule in model.rules if _needs_data(model, rule.usage)}
+        alone["idle_rules"] = [idle for idle in alone["idle_rules"] if idle["rule"] not in varying]
     return {"version": 1, **alone, "unchecked": unchecked, **against_data}
 
 

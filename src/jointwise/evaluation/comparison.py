@@ -63,14 +63,14 @@ class Comparison:
         self._methods = dict(methods(runtime, known))
         self.featured = list(self._methods)[-1]
         self._tallies = {name: metrics.Tally(runtime.model) for name in (BASELINE, *self._methods)}
-        self._examples = 0
+        self.examples = 0
         self._unanswered, self._gold = Counter[str](), Counter[str]()
         self._gold_labels = GoldLabels()
 
     def add(self, batch: Batch) -> Judged:
         """The batch must not be empty."""
         truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
-        self._examples += batch.size
+        self.examples += batch.size
         self._gold.update(metrics.gold_summary(truth))
         own = [group.own for group in truth.groups]
         baseline = truth.count(own)
@@ -93,4 +93,4 @@ class Comparison:
                 "against_baseline": self._tallies[name].against_baseline.gains(),
                 "unanswered": self._unanswered[name],
             }
-        return {"version": 1, "examples": self._examples, "gold": dict(self._gold), "methods": measured}
+        return {"version": 1, "examples": self.examples, "gold": dict(self._gold), "methods": measured}

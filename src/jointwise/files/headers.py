@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..errors import InputError
 from ..inputs.labels import match_columns
@@ -13,7 +13,10 @@ from ..schema.model import Model
 # What pandas and R call the row numbers that they add.
 _ROW_NUMBERS = ("index", "level_0", "X", "...1")
 _PREFIXED = (r"{}\s*[._:/= -]\s*(.+)", r"{}\[(.+)\]", r"P\({}=(.+)\)", r"P\({}\[(.+)\]\)", r"\('{}', '(.+)'\)")
-LONG_COLUMNS = (("decision",), ("label",), ("score", "probability"))
+LONG_COLUMNS = (("decision",), ("label", "variable"), ("score", "probability", "value"))
+
+# Of a column, and given what to say if it seems empty.
+HoldsNumbers: TypeAlias = Callable[[str, bool], bool]
 
 
 class Columns(NamedTuple):
@@ -23,20 +26,25 @@ class Columns(NamedTuple):
     names: tuple[str, ...]  # in the header
 
 
-def own_table(spec: DecisionSpec, header: Sequence[str], holds_numbers: Callable[[str], bool]) -> Columns:
-    """Every column is a label of this decision, but for row numbers and text such as a note."""
+def own_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_numbers: HoldsNumbers) -> Columns:
+    """Every column is a label of this decision, but for the ids, row numbers and text such as a note."""
+    # Where any name could be a label, row numbers are known by their place too.
+    numbering = (
+        _ROW_NUMBERS if spec.labels else [name for name in header[:1] if name in _ROW_NUMBERS and key in header[1:2]]
+    )
+    header = [name for name in header if name != key]
     known = {*spec.codes, spec.none} if spec.none else spec.codes
     names = [
         name
         for name, label in zip(header, respelt(header, known), strict=True)
-        if label in known or (holds_numbers(name) and (name not in _ROW_NUMBERS or spec.labels is None))
+        if label in known or (holds_numbers(name, not spec.labels) and name not in numbering)
     ]
     if not names:
         raise InputError(f"there is no column of scores for {spec.name} beside the ids")
     return _checked(spec, Columns(tuple(names), tuple(names)))
 
 
-def wide_table(model: Model, header: Sequence[str], holds_numbers: Callable[[str], bool]) -> dict[str, Columns]:
+def wide_table(model: Model, header: Sequence[str], holds_numbers: HoldsNumbers) -> dict[str, Columns]:
     """Columns such as `level1.cat`; or just `cat`, if no other decision has that label. Others are ignored."""
     found: dict[str, dict[str, str]] = {name: {} for name in model.decisions}
     left = dict.fromkeys(header)
@@ -45,7 +53,7 @@ def wide_table(model: Model, header: Sequence[str], holds_numbers: Callable[[str
         pattern = re.compile("|".join(_PREFIXED).replace("{}", re.escape(spec.name)), re.IGNORECASE | re.DOTALL)
         labels = {column: match[match.lastindex or 0] for column in left if (match := pattern.fullmatch(column))}
         for (column, label), spelt in zip(labels.items(), respelt(labels.values(), spec.codes), strict=True):
-            if spelt in spec.codes or (holds_numbers(column) and not _is_label(model, column)):
+            if spelt in spec.codes or (holds_numbers(column, not spec.labels) and not _is_label(model, column)):
                 found[spec.name][column] = label
                 del left[column]
     bare = [spec for name, spec in model.decisions.items() if not found[name]]

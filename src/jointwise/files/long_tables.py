@@ -14,7 +14,6 @@ from ..errors import InputError, unknown
 from ..ground.frame import MOST_TERMS
 from ..ground.problem import cell_name
 from ..inputs.known import respelt_column
-from ..inputs.ranked import Entry
 from ..schema.model import Model
 from ..tabular.sheet import Sheet, quoted
 from .chunks import BadRow, RecordChunk, Reject, rows_a_chunk
@@ -126,10 +125,10 @@ class Pivot:
         if fault := next(filter(None, faults), 0):
             at = faults.index(fault)
             raise InputError(self._tables[tables[at]].complaint(rows[at], fault))
-        entries: dict[str, list[Entry]] = {}
+        entries: dict[str, list[tuple[str, float]]] = {}
         for cell, label, score in zip(cells, labels, scores, strict=True):
-            entries.setdefault(cell, []).append(Entry(label, score))
-        by_index: dict[str, dict[tuple[int, ...], list[Entry]]] = {}
+            entries.setdefault(cell, []).append((label, score))
+        by_index: dict[str, dict[tuple[int, ...], list[tuple[str, float]]]] = {}
         for cell, own in entries.items():
             try:
                 name, index = self._cell(cell)
@@ -159,7 +158,7 @@ def _parse_cell(model: Model, text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, index))
 
 
-def _nested(name: str, by_index: Mapping[tuple[int, ...], list[Entry]]) -> Any:
+def _nested(name: str, by_index: Mapping[tuple[int, ...], list[tuple[str, float]]]) -> Any:
     """Cells that have no row are null."""
     grid = [max(indices) + 1 for indices in zip(*by_index, strict=True)]
     if math.prod(grid) > MOST_TERMS:

@@ -1,6 +1,7 @@
 """Read .npy and .npz files a chunk at a time, and never through pickle."""
 
 import shutil
+import warnings
 import zipfile
 import zlib
 from collections.abc import Generator, Mapping
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, Floats
-from ..errors import InputError, TooLargeError
+from ..errors import InputError, JointwiseWarning, TooLargeError, unknown
 from ..inputs.batch import as_scores
 from ..inputs.labels import label_names
 from ..names import respelt
@@ -60,6 +61,8 @@ def unpacked(model: Model, archive: Path, scratch: Path) -> dict[str, Stored]:
                     found[name] = Stored(scratch / f"{number}.npy", f"{archive} ({name})")
                     with members.open(member) as packed, found[name].file.open("wb") as copy:
                         shutil.copyfileobj(packed, copy)
+                else:
+                    warnings.warn(f"{archive}: ignoring the {unknown('array', name, wanted)}", JointwiseWarning, 2)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError) as error:
         raise InputError(f"{archive}: cannot unpack it: {error}") from None
     return found

@@ -1,5 +1,6 @@
 """Open tables of scores, each in the form that its header shows: one decision's, wide, long, or a factor's."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import InputError
+from ..errors import InputError, JointwiseWarning
 from ..inputs.frames import join_order
 from ..language.vocabulary import DecisionSpec
 from ..names import folded, respelt
@@ -30,6 +31,11 @@ class TableForms:
         model, named = self._model, self._found.named
         own = [self._own(named[name], spec) for name, spec in model.decisions.items() if name in named]
         shared = [self._shared(path) for path in self._found.unnamed]
+        wanted = self._reading.id_column
+        if wanted is not None and all(table.sheet.find([wanted]) is None for table in (*own, *shared)):
+            warnings.warn(
+                f"{self._found.asked}: no table has the column {wanted!r}, so ids are `id`", JointwiseWarning, 2
+            )
         holders: dict[str, ScoreTable | LongTable] = {}
         for table in (*own, *shared):
             for name in table.labels if isinstance(table, ScoreTable) else ():
@@ -45,19 +51,20 @@ class TableForms:
 
     def _own(self, path: Path, spec: DecisionSpec) -> ScoreTable | LongTable:
         sheet, key = self._reading.open(path, self._stack)
-        if all(map(sheet.find, LONG_COLUMNS[1:])) and "label" not in map(folded, spec.codes):
+        # A full table may also have columns called `label` and `score`, for its gold or its best label.
+        if all(map(sheet.find, LONG_COLUMNS[1:])) and not spec.spellings.keys() & map(folded, sheet.columns):
             return LongTable(sheet, key, spec.name)
         return _one_decision(sheet, key, spec)
 
     def _shared(self, path: Path) -> ScoreTable | LongTable:
         sheet, key = self._reading.open(path, self._stack)
         only = next(iter(self._model.decisions)) if len(self._model.decisions) == 1 else None
-        if all(map(sheet.find, LONG_COLUMNS[only is not None :])):
-            return LongTable(sheet, key, only)
         try:
             columns = wide_table(self._model, [name for name in sheet.columns if name != key], sheet.holds_numbers)
         except InputError as error:
             raise InputError(f"{path}, header: {error}") from None
+        if not columns and all(map(sheet.find, LONG_COLUMNS[only is not None :])):
+            return LongTable(sheet, key, only)
         if columns := {name: own for name, own in columns.items() if name not in self._found.named}:
             return ScoreTable(sheet, key, columns)
         raise InputError(
@@ -87,7 +94,7 @@ class TableForms:
 
 def _one_decision(sheet: Sheet, key: str, spec: DecisionSpec) -> ScoreTable:
     try:
-        columns = own_table(spec, [name for name in sheet.columns if name != key], sheet.holds_numbers)
+        columns = own_table(spec, sheet.columns, key, sheet.holds_numbers)
     except InputError as error:
         raise InputError(f"{sheet.path}, header: {error}") from None
     return ScoreTable(sheet, key, {spec.name: columns})

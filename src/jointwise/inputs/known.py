@@ -183,7 +183,7 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
     for column, cells in columns.items():
         name, _, inside = column.removesuffix("]").partition("[") if column not in model.decisions else (column, "", "")
         if name not in model.decisions:
-            if strict and column not in OUTPUT_COLUMNS:
+            if strict and column not in OUTPUT_COLUMNS and not column.startswith("P("):
                 raise InputError(unknown("decision", name, model.decisions))
             continue
         spec = model.decisions[name]

@@ -17,31 +17,34 @@ _FORM = 'each entry of a top-k list has "label" or "token", and "score" or "logp
 class Entry(NamedTuple):
     name: str
     number: float
-    is_token: bool = False  # free text from a language model, which need not be a label
-    is_log: bool = False
+    is_token: bool  # free text from a language model, which need not be a label
+    is_log: bool
 
 
 def entries_of(cell: object) -> list[Entry] | None:
     """The entries, if the cell is a top-k list or a single entry of one."""
     if isinstance(cell, Mapping):
-        return [_entry(cell)] if isinstance(cell.get("label"), str) else None
-    if isinstance(cell, list | tuple) and cell and isinstance(cell[0], Mapping | list | tuple):
-        return [_entry(item) for item in cell]
-    return None
+        if not isinstance(cell.get("label", cell.get("token")), str):
+            return None
+        cell = [cell]
+    if not (isinstance(cell, list | tuple) and cell and isinstance(cell[0], Mapping | list | tuple)):
+        return None
+    if isinstance(cell[0], Mapping) and "top_logprobs" in cell[0]:  # a reply's tokens, of which the first is the label
+        top = cell[0]["top_logprobs"]
+        cell = top if isinstance(top, list) and top else cell[:1]
+    return [_entry(item) for item in cell]
 
 
 def _entry(item: Any) -> Entry:
-    if isinstance(item, Entry):
-        return item
     name = number = None
     keys = ["label", "score"]
-    if isinstance(item, Mapping):
+    if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str):
+        name, number = item
+    elif isinstance(item, Mapping):
         # A fill-mask pipeline has the token's number under "token".
         keys[0] = next((key for key in _NAME_KEYS if isinstance(item.get(key), str)), "label")
         keys[1] = next((key for key in _NUMBER_KEYS if key in item), "score")
         name, number = item.get(keys[0]), item.get(keys[1])
-    elif isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str):
-        name, number = item
     try:
         if name is not None and not isinstance(number, str | bool):
             return Entry(str(name), float(number), keys[0] != "label", keys[1] == "logprob")  # type: ignore[arg-type]
@@ -65,7 +68,7 @@ def in_order(spec: DecisionSpec, entries: list[Entry], names: tuple[str, ...]) -
     if spec.multi_label or len(listed) == len(names):
         share = None
     elif spec.input == "probabilities":
-        share = max(1 - sum(numbers), 0) / (len(names) - len(listed))
+        share = max(0, 1 - sum(numbers)) / (len(names) - len(listed))
     else:
         lacking = listing(name for code, name in enumerate(names) if code not in listed)
         raise InputError(f"{spec.name} has no score for {lacking}; only probabilities can be a top-k list")

@@ -3,30 +3,32 @@
 import re
 import secrets
 import statistics
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..arrays import Floats
-from ..errors import InputError, TooLargeError
+from ..errors import InputError, JointwiseWarning
 from ..names import folded
-from ..text_input import Encodings, open_text, wrong_encoding
+from ..text_input import Encodings
 from .sheet import SPACES, Sheet, as_numpy, literal, quoted, refuse_width
+from .utf8_copy import LONGEST_LINE, copy_as_utf8
 
 if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
 
-LONGEST_LINE = 2_000_000
-
-# Left to the sniffer, labels that start with ' or # would be read as quotes or comments. With padding, DuckDB neither
-# skips the rows above a ragged one nor collapses the file to one column.
+# Left to the sniffer, labels that start with ' or # would be read as quotes or comments.
 _DIALECT = (
-    "all_varchar=true, header=false, quote='\"', escape='\"', comment='', null_padding=true, "
+    "all_varchar=true, header=false, quote='\"', escape='\"', comment='', "
     f"max_line_size={LONGEST_LINE}, buffer_size={2 * LONGEST_LINE}"
 )
 _VECTOR_ROWS = 2048
+_NUMBER = re.compile(r"[-+\d.,e]*\d(\.|\s?%)?|[-+]?(inf|infinity|nan)", re.IGNORECASE)
 _TOP_ROWS = 50
+_MOST_TITLE_ROWS = 5  # that are as wide as the table
 _SPARE_FIELDS = 32  # room to count the fields of a row that has too many
 
 
@@ -34,7 +36,7 @@ class DelimitedSheet(Sheet):
     def __init__(
         self, connection: "duckdb.DuckDBPyConnection", path: Path, keys: Sequence[str], encodings: Encodings, copy: Path
     ) -> None:
-        lines, sparsest = _copy_as_utf8(path, encodings, copy)
+        copied = copy_as_utf8(path, encodings, copy)
         self._delimiter, widest = _sniffed(connection, path, copy)
         refuse_width(path, widest)
         # DuckDB drops all that follows an unclosed quote without a word. A last row of our own shows if it did.
@@ -43,13 +45,14 @@ class DelimitedSheet(Sheet):
             file.write(f"\n{self._last_row}\n")
         cells = [f"c{at}" for at in range(widest + min(widest + 2, _SPARE_FIELDS))]
         # DuckDB keeps what it has read up to its limit, so allow it little more than one vector of rows needs.
-        held = 4 * LONGEST_LINE * (_VECTOR_ROWS // sparsest + 6) + len(cells) * _VECTOR_ROWS * 128
+        held = 4 * LONGEST_LINE * (_VECTOR_ROWS // copied.sparsest + 6) + len(cells) * _VECTOR_ROWS * 128
         connection.execute(f"SET temp_directory = ''; SET memory_limit = '{held}B'")
         columns = ", ".join(f"'{cell}': 'VARCHAR'" for cell in cells)
-        # With a null string that no cell is, a missing field differs from an empty one.
+        # With padding, DuckDB neither skips the rows above a ragged one nor collapses the file to one column. With a
+        # null string that no cell is, a missing field differs from an empty one.
         filled = (
             f"FROM read_csv({literal(copy)}, {_DIALECT}, auto_detect=false, hive_partitioning=false, parallel=false, "
-            f"nullstr='\x01', delim={quoted(self._delimiter)}, columns={{{columns}}}) "
+            f"null_padding=true, nullstr='\x01', delim={quoted(self._delimiter)}, columns={{{columns}}}) "
             f"WHERE CASE WHEN {_any_filled(cells[:1])} THEN true ELSE {_any_filled(cells)} END"
         )
         top = connection.sql(f"{filled} LIMIT {_TOP_ROWS}").fetchall()
@@ -57,18 +60,24 @@ class DelimitedSheet(Sheet):
         if not rows:
             raise InputError(f"{path}: the file is empty") if top else _unclosed(path, "header")
         above = _header_row(rows, [folded(key) for key in keys])
-        self._top, width = rows[above + 1 :], _reach(rows[above])
+        header, self._top = rows[above], rows[above + 1 :]
+        if self._delimiter == "\t" and set(map(_reach, self._top)) == {len(header) + 1}:
+            # R's write.table gives its row names no heading.
+            header = ["", *header]
+        width = _reach(header)
+        if self._delimiter == "\t" and copied.has_quoted_lines:
+            _warn_of_swallowed_rows(connection, path, filled, cells[:width])
         fields = f"list_count([{', '.join(cells)}])::INTEGER"
         self.ragged = (
             f"CASE WHEN c{width - 1} IS NULL THEN {fields} WHEN c{width} IS NULL THEN 0 "
             f"WHEN {_any_filled(cells[width:])} THEN {fields} ELSE 0 END"
         )
-        super().__init__(connection, path, f"({filled} OFFSET {above + 1})", rows[above][:width], lines)
+        super().__init__(connection, path, f"({filled} OFFSET {above + 1})", header[:width], copied.lines)
 
-    def holds_numbers(self, column: str) -> bool:
+    def holds_numbers(self, column: str, if_empty: bool) -> bool:
         at = self._position[column]
-        cells = ("".join(row[at : at + 1]) for row in self._top)
-        return not self._top or any(re.fullmatch(r"[-+\d.,eE]*\d[%.]?", cell) for cell in cells)
+        cells = [row[at] for row in self._top if any(row[at : at + 1])]
+        return any(map(_NUMBER.fullmatch, cells)) if cells else if_empty or not self._top
 
     def as_numbers(self, columns: Sequence[str]) -> list[str]:
         # As one list, since DuckDB is slow to plan an expression for each of thousands of columns.
@@ -82,7 +91,7 @@ class DelimitedSheet(Sheet):
 
     def _as_formatted(self, cell: str) -> str:
         """A number with a decimal comma or a percent sign."""
-        number = f"TRY_CAST(replace(replace({cell}, ',', '.'), '%', 'e-2') AS DOUBLE)"
+        number = f"TRY_CAST(regexp_replace(replace({cell}, ',', '.'), '[ \xa0\u202f]?%', 'e-2') AS DOUBLE)"
         if self._delimiter != ",":
             return number
         # In a file of commas, "1,234" may as well be over a thousand.
@@ -99,43 +108,39 @@ class DelimitedSheet(Sheet):
             raise _unclosed(self.path, f"row {done + 1}")
 
 
-def _copy_as_utf8(path: Path, encodings: Encodings, copy: Path) -> tuple[int, int]:
-    """DuckDB knows few encodings, and misreads a file that mixes line ends.
-
-    Returns the number of lines, and about the fewest rows in any stretch as long as a line may be.
-    """
-    lines, sparsest, quotes = 1, LONGEST_LINE, 0
-    with open_text(path, encodings) as text, copy.open("w", encoding="utf-8", newline="") as file:
-        while block := text.read(LONGEST_LINE):
-            if "\0" in block:
-                raise wrong_encoding(path, text.encoding)
-            if len(block) == LONGEST_LINE:
-                if "\n" not in block:
-                    raise TooLargeError(f"{path}: a line is longer than {LONGEST_LINE:,} bytes")
-                between_quotes = block.split('"')
-                sparsest = min(sparsest, "".join(between_quotes[quotes % 2 :: 2]).count("\n") + 1)
-                quotes += len(between_quotes) - 1
-            if lines == 1:  # before the sniffer takes memory for each column
-                refuse_width(path, 1 + max(line.count(mark) for line in block.split("\n", 9)[:9] for mark in ",;\t|"))
-            lines += block.count("\n")
-            file.write(block)
-    if not copy.stat().st_size:
-        raise InputError(f"{path}: the file is empty")
-    return lines, sparsest
-
-
 def _sniffed(connection: "duckdb.DuckDBPyConnection", path: Path, copy: Path) -> tuple[str, int]:
     """The delimiter, and the most fields in any of the first rows."""
     import duckdb
 
-    query = f"SELECT Delimiter, len(Columns) FROM sniff_csv({literal(copy)}, {_DIALECT}, sample_size=200)"
+    def sniff(options: str) -> tuple[str, int]:
+        query = (
+            f"SELECT Delimiter, len(Columns) FROM sniff_csv({literal(copy)}, {_DIALECT}, {options}, sample_size=200)"
+        )
+        return connection.sql(query).fetchall()[0]
+
+    # Even rows are the surer sign. With padding it goes for wide ones, which one cell full of commas can win.
+    with suppress(duckdb.InvalidInputException):
+        if (even := sniff("skip=0"))[1] > 1:
+            return even
     try:
-        delimiter, widest = connection.sql(query).fetchall()[0]
+        return sniff("null_padding=true")
     except duckdb.InvalidInputException as error:
         if "sniffing" not in str(error):
             raise
         raise InputError(f'{path}: a quote (") is opened and never closed, or has text right after its end') from None
-    return delimiter, widest
+
+
+def _warn_of_swallowed_rows(connection: "duckdb.DuckDBPyConnection", path: Path, rows: str, cells: list[str]) -> None:
+    """TSV is often written with no quoting, and then two stray quotes make one cell of all the rows between them."""
+    breaks, tabs = (f"(len(string_split(cell, chr({code}))) - 1)" for code in (10, 9))
+    whole_rows = f"[cell FOR cell IN [{', '.join(cells)}] IF {breaks} > 0 AND {tabs} = {breaks} * {len(cells) - 1}]"
+    for (cell,) in connection.sql(
+        f"SELECT cell FROM (SELECT {whole_rows}[1] AS cell {rows}) WHERE cell NOT NULL LIMIT 1"
+    ).fetchall():
+        message = (
+            f"{path}: the quoted cell {cell[:30]!r}... seems to hold whole rows; if so, save the file with quoting"
+        )
+        warnings.warn(message, JointwiseWarning, 2)
 
 
 def _any_filled(cells: Sequence[str]) -> str:
@@ -156,4 +161,6 @@ def _header_row(rows: Sequence[Sequence[str]], keys: Sequence[str]) -> int:
     usual = min(statistics.multimode(map(_reach, rows)), key=lambda width: (width == 1, width))
     wide = [at for at, row in enumerate(rows) if _reach(row) >= usual]
     keyed = [at for at, row in enumerate(rows) if any(cell and folded(cell) in keys for cell in row)]
-    return keyed[0] if keyed and keyed[0] <= wide[0] + 5 else wide[0]
+    if keyed and keyed[0] <= wide[0] + _MOST_TITLE_ROWS:
+        return keyed[0]
+    return 0 if "" in keys and 1 < len(rows[0]) == usual - 1 else wide[0]  # as R heads a table of named rows

@@ -25,6 +25,10 @@ def open_sheet(path: Path, keys: Sequence[str] = (), encodings: Encodings = UTF8
 
     if format_of(path) in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path}: a workbook cannot be read; save its sheet as CSV")
+    if format_of(path) in (".jsonl", ".ndjson", ".json", ".npy", ".npz"):
+        raise InputError(
+            f"{path}: expected a table here; JSON Lines is read from .jsonl, and holds its own gold and pins"
+        )
     if not path.exists():
         raise InputError(f"{path}: no such file")
     with tempfile.TemporaryDirectory(prefix="jointwise-") as scratch, duckdb.connect(config=_SETTINGS) as connection:

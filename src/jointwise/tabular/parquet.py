@@ -1,5 +1,6 @@
 """A Parquet file, or a folder of them that is one partitioned table."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,23 +26,39 @@ def parts_of(folder: Path) -> list[Path]:
     return sorted(parts, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
 
 
+def _range_index(connection: "duckdb.DuckDBPyConnection", file: Path) -> str | None:
+    """pandas stores an index of evenly spaced numbers as a note in the metadata. This is an expression for it."""
+    notes = connection.sql(f"SELECT value FROM parquet_kv_metadata({literal(file)}) WHERE key = 'pandas'").fetchall()
+    try:
+        (index,) = json.loads(notes[0][0])["index_columns"]
+        name = str(index["name"] or "__index_level_0__").replace('"', '""')
+        return f'{int(index["start"])} + {int(index["step"])} * file_row_number AS "{name}"'
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
 class ParquetSheet(Sheet):
     def __init__(self, connection: "duckdb.DuckDBPyConnection", path: Path) -> None:
         files = parts_of(path) if path.is_dir() else [path]
         if not files:
             raise InputError(f"{path}: the folder has no Parquet files")
-        source = f"read_parquet([{', '.join(map(literal, files))}], hive_partitioning=false, union_by_name=true)"
+        by_folder = path.is_dir() and "=" in str(files[0].parent.relative_to(path))  # as in decision=level1/
+        options = f"hive_partitioning={by_folder}, hive_types_autocast=false, union_by_name=true"
+        source = f"read_parquet([{', '.join(map(literal, files))}], {options})"
+        if len(files) == 1 and (index := _range_index(connection, files[0])):
+            source = f"(SELECT *, {index} FROM {source})"
         table = connection.sql(f"FROM {source}")
         refuse_width(path, len(table.columns))
         self._types = list(map(str, table.types))
         # DuckDB renames `a` to `a_1` if there is also an `A`.
         leaves = f"SELECT name FROM parquet_schema({literal(files[0])}) WHERE coalesce(num_children, 0) = 0"
         stored = [str(name) for (name,) in connection.sql(leaves).fetchall()]
-        renamed = len(stored) == len(table.columns) and all(map(str.startswith, table.columns, stored))
+        renamed = len(stored) <= len(table.columns) and all(map(str.startswith, table.columns, stored))
+        header = [*stored, *table.columns[len(stored) :]] if renamed else table.columns
         numbered = f"{source} AS t({', '.join(f'c{at}' for at in range(len(table.columns)))})"
-        super().__init__(connection, path, numbered, stored if renamed else table.columns, len(table))
+        super().__init__(connection, path, numbered, header, len(table))
 
-    def holds_numbers(self, column: str) -> bool:
+    def holds_numbers(self, column: str, if_empty: bool) -> bool:
         return bool(re.fullmatch(r"FLOAT|DOUBLE|DECIMAL.*\)|\w*INT(EGER)?", self._types[self._position[column]]))
 
     def as_whole_number(self, column: str) -> str | None:

@@ -25,6 +25,7 @@ SPACES = "' \t\xa0'"
 SESSION = "SET enable_progress_bar = false; SET disable_parquet_prefetching = true"
 
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+_PANDAS_PAIR = re.compile(r"^\('([^']*)', ''\)$")  # a plain column among those of a MultiIndex
 
 
 def as_numpy(column: "pa.Array") -> Array:
@@ -68,7 +69,9 @@ class Sheet(ABC):
     ) -> None:
         self.path, self.most_rows = path, most_rows
         self._connection, self._source = connection, source
-        self._header = ["" if _PANDAS_INDEX.fullmatch(name) else name.strip() for name in header]
+        self._header = [
+            "" if _PANDAS_INDEX.fullmatch(name) else _PANDAS_PAIR.sub(r"\1", name).strip() for name in header
+        ]
         self.columns = [name for name in self._header if name]
         if repeated := first_repeat(self.columns):
             raise InputError(f"{path}: the column {repeated!r} is there twice")
@@ -93,7 +96,7 @@ class Sheet(ABC):
         return f"{fields} field{'s' * (fields != 1)}, but the header has {len(self._header)}"
 
     @abstractmethod
-    def holds_numbers(self, column: str) -> bool:
+    def holds_numbers(self, column: str, if_empty: bool) -> bool:
         """False for a column such as the text that was scored."""
 
     def as_whole_number(self, column: str) -> str | None:
