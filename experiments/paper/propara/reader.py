@@ -93,8 +93,10 @@ class Reader(nn.Module):
         for block, step_bias in zip(decoder.block, self.step_bias, strict=True):
             cross_bias = (stamps @ step_bias).masked_fill(sentence[..., None] < 0, HIDDEN).permute(0, 3, 1, 2)
             states = block(states, None, self_bias, encoding.states, None, cross_bias)[0]
-        states = decoder.dropout(decoder.final_layer_norm(states[[row for row, _, _ in prefixes], places]))
-        return states / math.sqrt(states.shape[-1]) if self.t5.config.scale_decoder_outputs else states
+        wanted: Tensor = decoder.dropout(decoder.final_layer_norm(states[[row for row, _, _ in prefixes], places]))
+        if self.t5.config.scale_decoder_outputs:  # the first T5 models, whose output layer is their embedding
+            return wanted / math.sqrt(wanted.shape[-1])
+        return wanted
 
     def action_scores(self, states: Tensor) -> Tensor:
         """Log probabilities of the six actions."""
