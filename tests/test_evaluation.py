@@ -3,9 +3,10 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from helpers import TREE_YAML, write
+from helpers import SCORES, TREE_YAML, tree_schema, write
 from sklearn.metrics import accuracy_score, f1_score
 
+import jointwise as jw
 from jointwise.evaluation.calibration import binned, reliability
 from jointwise.evaluation.metrics import Pairs
 from jointwise.evaluation.truth import LABELLED, RIGHT
@@ -185,3 +186,11 @@ def test_learned_on_beliefbank(cli, shared):
     )[1]
     f1 = {method: round(100 * figures["f1"], 1) for method, figures in json.loads(output)["methods"].items()}
     assert (f1["baseline"], f1["log"], f1["learned"] >= 88) == (64.5, 65.4, True)
+
+
+def test_python_gives_the_figures_of_the_command(evaluate):
+    decoder = jw.Decoder(tree_schema(), weighting="accuracy", accuracy={"top": 0.9, "leaf": 0.2}, sequential="top-down")
+    options = "--json", "--accuracy", "top=0.9", "--accuracy", "leaf=0.2"
+    assert decoder.evaluate(WORKED) == evaluate(TREE_YAML, WORKED, *options)
+    with pytest.raises(jw.InputError, match="evaluate needs gold"):
+        decoder.evaluate(SCORES)

@@ -15,11 +15,13 @@ from ..decoding.runtime import Options, Runtime
 from ..decoding.sequential import turns_of
 from ..diagnosis.explain import explain
 from ..errors import InputError
+from ..evaluation.comparison import Comparison
 from ..ground.problem import INFEASIBLE
 from ..inputs.arrays import Extras, read_known_labels
+from ..inputs.batch import Batch
 from ..learning.fit import learn, measure_accuracy
 from ..learning.gold import require_whole_lists
-from ..weighting import Weighting
+from ..weighting import LOG, Weighting
 from ..weights_file import load_weights, save_weights
 from .explanation import Explanation
 from .result import Result
@@ -166,15 +168,7 @@ class Decoder:
         metric: what cross-validation maximises when it chooses the regularisation, and whether to keep the fit.
         penalties: whether to learn the penalties of soft rules as well.
         """
-        runtime = self._runtime
-        batch = runtime.read(scores, extras)
-        if gold is not None:
-            batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
-        if not batch.gold:
-            raise InputError("fit needs gold labels")
-        if not hasattr(gold, "columns"):  # a data frame leaves out the columns that it has no gold for
-            for task in runtime.tasks(batch, runtime.planner.unplanned):
-                require_whole_lists(batch, task, batch.gold)
+        runtime, batch = self._runtime, self._with_gold(scores, gold, extras, "fit")
         if self._learns:
             self._runtime = runtime.but(Weighting("learned", learned=learn(runtime, batch, metric, penalties)))
         elif penalties or metric != "set_correctness":
@@ -182,6 +176,42 @@ class Decoder:
         else:
             self._runtime = runtime.but(measure_accuracy(runtime, batch, self._given_accuracy))
         return self
+
+    def evaluate(
+        self,
+        scores: Scores,
+        gold: Mapping[str, Any] | None = None,
+        *,
+        none: str | Sequence[str] = "None",
+        **extras: Unpack[Extras],
+    ) -> dict[str, Any]:
+        """The figures of `jointwise evaluate --json`, for every method. They use this decoder's weights or accuracies.
+
+        gold: as for `fit`.
+        none: the label, or labels, that F1 leaves out.
+        """
+        batch, options = (
+            self._with_gold(scores, gold, extras, "evaluate"),
+            replace(self._runtime.options, sequential=()),
+        )
+        comparison = Comparison(
+            self._runtime.but(LOG, options), self._runtime.weighting, [none] if isinstance(none, str) else none
+        )
+        if batch.size:
+            comparison.add(batch)
+        return comparison.figures()
+
+    def _with_gold(self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str) -> Batch:
+        runtime = self._runtime
+        batch = runtime.read(scores, extras)
+        if gold is not None:
+            batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
+        if not batch.gold:
+            raise InputError(f"{method} needs gold labels")
+        if not hasattr(gold, "columns"):  # a data frame leaves out the columns that it has no gold for
+            for task in runtime.tasks(batch, runtime.planner.unplanned):
+                require_whole_lists(batch, task, batch.gold)
+        return batch
 
     def save_weights(self, path: str | PathLike[str]) -> None:
         """Write the learned weights as JSON, for the option `weights`."""
