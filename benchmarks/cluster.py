@@ -52,11 +52,12 @@ def rows() -> Iterator[Row]:
     )
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in.jsonl").write_text("\n".join(map(json.dumps, records)))
+        dd.from_pandas(wide, npartitions=24).to_parquet(Path(folder, "wide"))
         alone = timed(lambda: decoder.decode(scores).objective, 2), timed(lambda: command(folder, "--threads", "1"), 2)
         times = []
         for workers in (1, 2):
             with LocalCluster(n_workers=workers, threads_per_worker=1, **LOCAL) as cluster, Client(cluster):
-                lazy = jointwise.dask.decode(decoder, dd.from_pandas(wide, npartitions=24))["objective"]
+                lazy = jointwise.dask.decode(decoder, Path(folder, "wide"))["objective"]
                 runs = (
                     timed(lazy.compute, 2),
                     timed(lambda: command(folder, "--scheduler", cluster.scheduler_address), 2),

@@ -68,7 +68,7 @@ def rows() -> Iterator[Row]:
                 with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
                     total = pool.submit(write_scores, Path(folder), size, shuffled).result()
                 runs.append(measured("-m", "jointwise", "decode", SCHEMA, folder, "-o", output))
-                agree(duckdb.sql(f"SELECT count(*), sum(objective) FROM '{output}'").fetchone(), (size, total))
+                agree(duckdb.sql(f"SELECT count(*), sum(objective) FROM '{output}'").fetchall()[0], (size, total))
             (small_time, small_peak), (seconds, peak) = runs
             case = f"10 million rows, {order}"
             yield costs(case, seconds, "1 million rows", small_time, 11)

@@ -18,7 +18,7 @@ from ..schema.model import Model
 from ..tabular.sheet import Sheet, quoted
 from .chunks import BadRow, RecordChunk, Reject, rows_a_chunk
 from .headers import LONG_COLUMNS
-from .joining import id_codes, refuse_crowded
+from .id_bins import hash_bins, id_codes, refuse_crowded
 from .score_table import NO_ID, KeyedTable, ScoreTable
 from .spool import Rows, Spool, take
 
@@ -97,8 +97,7 @@ class Pivot:
                 for rows in table.rows(ROWS_A_BIN) if isinstance(table, LongTable) else _unpivoted(table):
                     size = len(rows["row"])
                     rows |= {"table": np.full(size, number, np.int32), "place": np.arange(done, done := done + size)}
-                    hashes: Any = np.where(rows["fault"] == NO_ID, rows["place"], rows.pop("hash"))
-                    by_hash.add(rows, hashes % bins)
+                    by_hash.add(rows, hash_bins(rows, bins))
             refuse_crowded(by_hash, 8 * ROWS_A_BIN, self._tables[0].path)
             counts = np.zeros(_SPANS, int)
             for number in range(bins):

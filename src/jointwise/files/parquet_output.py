@@ -18,7 +18,8 @@ def as_arrow(values: Any) -> Any:
     if isinstance(values, ArrowIds):
         return values.array
     if isinstance(values, Coded):
-        return pa.array(values.names, pa.string()).take(pa.array(values.codes, mask=values.codes < 0))
+        codes = pa.array(values.codes.astype(np.int32), mask=values.codes < 0)
+        return pa.DictionaryArray.from_arrays(codes, pa.array(values.names, pa.string()), safe=False)
     kind = values.dtype.kind if isinstance(values, np.ndarray) else "O"
     if kind == "f":
         return pa.array(values, pa.float64(), from_pandas=True)
@@ -60,7 +61,10 @@ class ParquetOutput:
         if tables:
             table = pa.concat_tables([table for table in tables if len(table)] or tables[:1])
             labels = [field.name for field in table.schema if field.name != "id" and field.type != pa.float64()]
-            self._writer = self._writer or pq.ParquetWriter(self._file, table.schema, use_dictionary=labels)
+            # Without Arrow's own schema, coded text reads back as plain text.
+            self._writer = self._writer or pq.ParquetWriter(
+                self._file, table.schema, use_dictionary=labels, store_schema=False
+            )
             if len(table):
                 self._running = self._pool.submit(self._writer.write_table, table)
 

@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Floats
 from ..tabular.sheet import Sheet, as_numpy
 from .headers import Columns
 from .spool import Rows
 
 NO_ID = -1  # as a row's fault; a ragged row's is its number of fields
+
+
+def scores_at(rows: Rows, at: int) -> dict[str, Floats]:
+    """One row's scores by decision."""
+    return {key[0]: values[at].copy() for key, values in rows.items() if isinstance(key, tuple) and len(key) == 1}
 
 
 class KeyedTable:
@@ -33,6 +39,9 @@ class KeyedTable:
             own, hashes, faults, *values = batch.columns
             numbers = np.arange(done, done := done + len(batch))
             yield {"id": own, "hash": as_numpy(hashes), "row": numbers, "fault": as_numpy(faults)}, values
+
+    def keys(self, rows: int, whole_ids: bool) -> Iterator[Rows]:
+        return (keys for keys, _ in self.keyed([], rows, whole_ids))
 
     def complaint(self, row: int, fault: int) -> str:
         return f"{self.path}, row {row + 1}: {'the id is empty' if fault == NO_ID else self.sheet.misfit(int(fault))}"

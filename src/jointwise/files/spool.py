@@ -53,9 +53,9 @@ class Spool:
         # The narrowest type sorts fastest.
         self._waiting.append({**rows, None: bins.astype(np.min_scalar_type(self.bins))})
         if sum(len(part[None]) for part in self._waiting) >= self._most_held:
-            self._write()
+            self.flush()
 
-    def _write(self) -> None:
+    def flush(self) -> None:
         if self.bins == 1 or not self._waiting:
             return
         rows, self._waiting = concatenate(self._waiting), []
@@ -68,7 +68,7 @@ class Spool:
 
     def read(self, number: int, last_time: bool = True) -> Rows:
         """The bin's rows; no columns at all if it has none."""
-        self._write()
+        self.flush()
         if not self._pieces[number]:
             return {name: own for name, own in concatenate(self._waiting).items() if name is not None}
         path = Path(self._folder.name, str(number))

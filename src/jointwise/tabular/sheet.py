@@ -106,7 +106,8 @@ class Sheet(ABC):
     def as_text(self, column: str) -> str:
         """An expression for the cell without surrounding spaces. An empty one is the empty string."""
         cell = f"c{self._position[column]}::VARCHAR"
-        return f"coalesce(trim({cell}), '')"
+        spaced = f"{cell} < '!' OR ends_with({cell}, ' ')"  # trimming every cell would take longer than reading it
+        return f"coalesce(CASE WHEN {spaced} THEN trim({cell}) ELSE {cell} END, '')"
 
     @abstractmethod
     def as_numbers(self, columns: Sequence[str]) -> list[str]:
