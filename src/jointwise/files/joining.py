@@ -15,7 +15,7 @@ from .score_table import NO_ID, ScoreTable, scores_at
 from .spool import Rows, Spool, take
 from .unmatched import Unmatched
 
-CHUNKS_A_BIN = 3
+CHUNKS_A_BIN = 2
 _HASHES_A_BIN = 1 << 19
 
 
