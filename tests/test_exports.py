@@ -214,3 +214,12 @@ def test_stray_quotes_that_swallow_rows_get_a_warning(tmp_path):
 
 def test_an_id_column_that_no_table_has_gets_a_warning(cli, job):
     assert "no table has the column 'imgae'" in cli("decode", *job, "--id-column", "imgae")[2]
+
+
+def test_pins_may_have_a_column_of_notes_but_no_misspelt_decision(cli, job, tmp_path):
+    pins = write(tmp_path, pins_csv="id,leaf,Remarks\nNA,cat,seen it\n") / "pins.csv"
+    _, output, summary = cli("decode", *job, "--pins", pins)
+    assert (table(output)[1][2], "ignoring the column 'Remarks'" in summary) == ("cat", True)
+    pins.write_text("id,leef\nNA,cat\n")
+    assert "error: " in (error := cli("decode", *job, "--pins", pins)[2])
+    assert "did you mean 'leaf'" in error

@@ -1,12 +1,14 @@
 """Gold or pins, from a table with the columns of the output. An example that has no row has no labels."""
 
+import difflib
 import marshal
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from ..errors import InputError, JointwiseWarning, first_repeat, listing
-from ..inputs.known import known_from_columns, respelt_column
+from ..inputs.known import OUTPUT_COLUMNS, known_from_columns, respelt_column
+from ..names import folded
 from ..schema.model import Model
 from ..tabular.sheet import Sheet
 from .chunks import rows_a_chunk
@@ -16,12 +18,15 @@ from .spreadsheet import unguarded
 
 class KnownTable:
     def __init__(self, model: Model, sheet: Sheet, key: str, store: IdStore, strict: bool) -> None:
-        """Pins are `strict`: a column or an id that matches nothing is an error."""
+        """Pins are `strict`: a misspelt decision, or an id that matches nothing, is an error."""
         self._model, self._path, self._store, self._strict = model, sheet.path, store, strict
         self._found = self._lacking = self._nameless = 0
         spelt = {column: respelt_column(model, unguarded(column)) for column in sheet.columns if column != key}
         if repeated := first_repeat(spelt.values()):
             raise InputError(f"{sheet.path}: the column {repeated!r} is there twice")
+        for column in [column for column, name in spelt.items() if strict and _is_a_note(model, name)]:
+            _warn(f"{sheet.path}: ignoring the column {column!r}, which names no decision")
+            del spelt[column]
         try:
             known = known_from_columns(model, dict.fromkeys(spelt.values(), ()), strict)
         except InputError as error:
@@ -68,6 +73,13 @@ class KnownTable:
         if strangers and (self._lacking or self._strict):
             doubt = "unless they were bad rows" if self._nameless else "and some of their ids have no gold"
             _warn(f"{self._path}: the scores have no id {listing(strangers)}, {doubt}")
+
+
+def _is_a_note(model: Model, column: str) -> bool:
+    """Whether a column is neither one of the output's nor a decision misspelt."""
+    if column in OUTPUT_COLUMNS or column in model.decisions or column.startswith("P("):
+        return False
+    return not difflib.get_close_matches(folded(column.partition("[")[0]), list(map(folded, model.decisions)))
 
 
 def _warn(message: str) -> None:
