@@ -11,7 +11,7 @@ import typer
 
 from ..decoding.runtime import Options, warn_of_idle
 from ..errors import InputError
-from ..files.answers import Destination
+from ..files.destination import Destination
 from ..files.fields import ADDITIONS, has_fixed_columns
 from ..streaming.job import Outcome, Request, decode_chunks
 from ..streaming.summary import Summary

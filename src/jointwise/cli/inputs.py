@@ -8,7 +8,7 @@ from ..api.schema import load_model
 from ..decoding.runtime import Options, Runtime
 from ..decoding.sequential import turns_of
 from ..errors import InputError, TooLargeError, unknown
-from ..files import answers
+from ..files.destination import SUFFIXES, check_destination
 from ..files.reading import Reading
 from ..files.scores import Scores
 from ..inputs.batch import Batch, joined
@@ -58,12 +58,12 @@ class Inputs:
                 near = near or ids
         raise InputError(unknown("id", wanted, near))
 
-    def check_destinations(self, *paths: Path | None, suffixes: Sequence[str] = answers.SUFFIXES) -> None:
+    def check_destinations(self, *paths: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
         named = [path for path in paths if path]
         if len({path.resolve() for path in named}) < len(named):
             raise InputError(f"two outputs would both be {named[0]}")
         for path in named:
-            answers.check_destination(path, self.files, suffixes)
+            check_destination(path, self.files, suffixes)
 
     def weights(self, path: Path) -> Learned:
         return load_weights(self.model, path)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ..errors import printable
 from ..files import bad_rows
-from ..files.answers import Destination, Output, writing
+from ..files.answers import Output, writing
 from ..files.chunks import Reject, stop_at
+from ..files.destination import Destination
 
 
 @contextmanager

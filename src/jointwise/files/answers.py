@@ -1,61 +1,26 @@
 """Write rows a piece at a time, as a table or as JSON Lines. A file appears only once it is whole."""
 
-import csv
 import gzip
 import io
 import json
-import math
-import os
 import pickle
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-import numpy as np
-
-from ..errors import InputError
 from ..safe_write import copy_to, nameless, naming_failure, replacing
-from ..tabular import opening
-from ..text_input import STANDARD_INPUT, format_of, is_gzipped
-from . import jsonl
-from .columns import Coded, Column, Columns
+from ..text_input import is_gzipped
+from .columns import Column, Columns
+from .csv_output import as_csv
+from .destination import Destination
 from .parquet_output import ParquetOutput
-from .spreadsheet import guarded
-
-SUFFIXES = (*opening.SUFFIXES, *jsonl.SUFFIXES)
-
-
-def check_destination(path: Path, inputs: Sequence[Path], suffixes: Sequence[str]) -> None:
-    compressible = format_of(path) in (".csv", ".tsv", *jsonl.SUFFIXES)
-    if format_of(path) not in suffixes or (is_gzipped(path) and not compressible):
-        raise InputError(f"{path}: the extension chooses the format, and must be one of {', '.join(suffixes)}")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    for source in inputs:
-        with suppress(OSError):  # one of the two is not there
-            if source.is_dir() and path.resolve().is_relative_to(source.resolve()):
-                raise InputError(f"{path} would lie inside the input {source}; write somewhere else")
-            if os.path.samestat(path.stat(), os.fstat(0) if source == STANDARD_INPUT else source.stat()):
-                raise InputError(f"{path} is one of the inputs; write somewhere else")
 
 
 def as_lines(records: Iterable[Any]) -> str:
     return "".join([json.dumps(record, ensure_ascii=False) + "\n" for record in records])
-
-
-class Destination(NamedTuple):
-    path: Path | None  # None for standard output
-    format: str
-    same_columns: bool = True  # in every piece; otherwise a table cannot start until the last piece is known
-
-    @property
-    def takes_lines(self) -> bool:
-        return self.format in jsonl.SUFFIXES
 
 
 class Output:
@@ -120,30 +85,9 @@ class Output:
         if self._parquet:
             self._parquet.write(columns)
             return
-        # With "\r" among the line ends, a cell that holds one is quoted.
-        text = _Lines()
-        writer = csv.writer(text, delimiter="\t" if self._destination.format == ".tsv" else ",")
-        if not self._started:
-            writer.writerow(map(guarded, columns))
-            self._started = True
-        writer.writerows(zip(*(_cells(column.values) for column in columns.values()), strict=True))
-        self._text.write("".join([line[:-2] + "\n" for line in text]))
+        self._text.write(as_csv(columns, "\t" if self._destination.format == ".tsv" else ",", not self._started))
         self._text.flush()
-
-
-class _Lines(list[str]):
-    write = list.append
-
-
-def _cells(values: Any) -> Sequence[Any]:
-    if isinstance(values, Coded):
-        return np.array([*map(guarded, values.names), None], object)[values.codes].tolist()  # type: ignore[no-any-return]
-    kind = values.dtype.kind if isinstance(values, np.ndarray) else "O"
-    if kind == "f":
-        return [None if math.isnan(value) else value for value in values.tolist()]
-    if kind == "i":
-        return [None if value < 0 else value for value in values.tolist()]
-    return [guarded(value) if type(value) is str else value for value in values]
+        self._started = True
 
 
 @contextmanager

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..text_input import format_of
-from .answers import Destination, Output, as_lines
+from .answers import Output, as_lines
 from .chunks import BadRow
 from .columns import Column
+from .destination import Destination
 
 _ROWS_A_PIECE = 1000
 

@@ -55,9 +55,7 @@ class ParquetOutput:
         import pyarrow.parquet as pq
 
         tables, self._waiting = self._waiting, []
-        if self._running:
-            running, self._running = self._running, None
-            running.result()
+        self._wait()
         if tables:
             table = pa.concat_tables([table for table in tables if len(table)] or tables[:1])
             labels = [field.name for field in table.schema if field.name != "id" and field.type != pa.float64()]
@@ -68,10 +66,15 @@ class ParquetOutput:
             if len(table):
                 self._running = self._pool.submit(self._writer.write_table, table)
 
+    def _wait(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.result()
+
     def close(self) -> None:
         try:
             self._flush()
-            self._flush()
+            self._wait()
         finally:
             self._pool.shutdown()
             if self._writer:
