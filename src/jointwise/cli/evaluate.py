@@ -119,7 +119,7 @@ def evaluate(
 
 
 def _judged(runtime: Runtime, comparison: Comparison, source: Scores, reject: Reject) -> Iterator[Judged]:
-    idle: set[str] | None = None
+    idle = {rule.origin for rule in runtime.model.rules}
     with progress_bar("Evaluating", source.most_rows) as advance:
         for chunk in source.chunks(reject):
             batch, bad_rows = read_chunk(runtime, chunk, tolerant=reject is not stop_at, with_gold=True)
@@ -127,9 +127,9 @@ def _judged(runtime: Runtime, comparison: Comparison, source: Scores, reject: Re
                 reject(row)
             if batch.size:
                 yield comparison.add(batch)
-                idle = runtime.idle_rules(batch) if idle is None else idle & runtime.idle_rules(batch)
+                idle &= runtime.idle_rules(batch)
             advance(len(chunk.ids))
-    warn_of_idle(idle or ())
+    warn_of_idle(idle if comparison.examples else ())
 
 
 def _print_decisions(figures: Mapping[str, Any]) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from ..api.schema import load_model
 from ..decoding.runtime import Options, Runtime
 from ..decoding.sequential import turns_of
-from ..errors import InputError, TooLargeError, unknown
+from ..errors import InputError, unknown
 from ..files.destination import SUFFIXES, check_destination
 from ..files.reading import Reading
 from ..files.scores import Scores
 from ..inputs.batch import Batch, joined
-from ..learning.fit import MOST_SCORES, learn, measure_accuracy
+from ..learning.fit import learn, measure_accuracy, refuse_large_dev
 from ..streaming.screening import read_chunk
 from ..text_input import STANDARD_INPUT, Encodings
 from ..weighting import LOG, Learned, Weighting
@@ -44,8 +44,7 @@ class Inputs:
             for batch in self.batches(dev):
                 chunks.append(batch)
                 size += sum(block.values.size for group in batch.groups for block in group.blocks.values())
-                if size > MOST_SCORES:
-                    raise TooLargeError(f"the dev data has more than {MOST_SCORES:,} scores; fit on a sample of it")
+                refuse_large_dev(size)
         return joined(chunks)
 
     def example(self, scores: Scores, wanted: str) -> tuple[Batch, int]:

@@ -1,6 +1,7 @@
 """Runs of examples as they come out of files: small enough to hold, and plain enough to send to another process."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
@@ -39,6 +40,11 @@ def rows_a_chunk(scores_a_row: int) -> int:
     return max(SCORES_A_CHUNK // max(scores_a_row, 16), 1)
 
 
+def records_a_chunk(model: Model) -> int:
+    """A short top-k list stands for a score for every declared label."""
+    return rows_a_chunk(sum(len(spec.codes) for spec in model.decisions.values()))
+
+
 class ArrowIds(Sequence[Any]):
     """Ids that stay in Arrow from input to output, as making Python objects of them costs more than decoding."""
 
@@ -64,7 +70,7 @@ class ArrowIds(Sequence[Any]):
 
 
 @dataclass(kw_only=True)
-class Chunk:
+class Chunk(ABC):
     ids: Sequence[Any]
     gold: Known = field(default_factory=dict)  # from tables of their own
     pins: Known = field(default_factory=dict)
@@ -79,12 +85,13 @@ class Chunk:
             raise InputError(f'give {what} either as a table or in the records\' "{what}", not both')
         return replace(batch, ids=self.ids, gold=batch.gold or self.gold, pins=batch.pins or self.pins, partial=True)
 
+    @abstractmethod
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
-        raise NotImplementedError
+        """The scores, with whatever gold and pins came inside them."""
 
+    @abstractmethod
     def input(self, row: int) -> str:
         """What goes with a bad row, so that it can be mended."""
-        raise NotImplementedError
 
 
 @dataclass(kw_only=True)

@@ -19,7 +19,7 @@ def chunks(
     paths: Sequence[Path], id_keys: Sequence[str], encodings: Encodings, most_rows: int, reject: Reject
 ) -> Generator[RecordChunk, None, None]:
     with IdStore() as seen:
-        chunk, ids, text = RecordChunk(ids=[], records=[], places=[]), [], 0
+        held, text = [], 0
         for place, line in _lines(paths, encodings):
             name = None
             try:
@@ -30,16 +30,18 @@ def chunks(
             except InputError as error:
                 reject(BadRow(name, f"{place}: {error}", line))
                 continue
-            ids.append(name)
-            chunk.records.append(record)
-            chunk.places.append(place)
-            chunk.lines.append(line)
-            chunk.ids, text = ids, text + len(line)
-            if text >= TEXT_A_CHUNK or len(ids) >= most_rows:
-                yield chunk
-                chunk, ids, text = RecordChunk(ids=[], records=[], places=[]), [], 0
-        if ids:
-            yield chunk
+            held.append((name, record, place, line))
+            text += len(line)
+            if text >= TEXT_A_CHUNK or len(held) >= most_rows:
+                yield _chunk(held)
+                held, text = [], 0
+        if held:
+            yield _chunk(held)
+
+
+def _chunk(held: Sequence[tuple[Any, Any, str, str]]) -> RecordChunk:
+    ids, records, places, lines = map(list, zip(*held, strict=True))
+    return RecordChunk(ids=ids, records=records, places=places, lines=lines)
 
 
 def _lines(paths: Sequence[Path], encodings: Encodings) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import InputError, JointwiseWarning, first_repeat, listing
-from ..inputs.known import OUTPUT_COLUMNS, known_from_columns, respelt_column
+from ..inputs.known import is_added_to_output, known_from_columns, respelt_column
 from ..names import folded
 from ..schema.model import Model
 from ..tabular.sheet import Sheet
@@ -20,7 +20,8 @@ class KnownTable:
     def __init__(self, model: Model, sheet: Sheet, key: str, store: IdStore, strict: bool) -> None:
         """Pins are `strict`: a misspelt decision, or an id that matches nothing, is an error."""
         self._model, self._path, self._store, self._strict = model, sheet.path, store, strict
-        self._found = self._lacking = self._nameless = 0
+        self._found = self._lacking = 0
+        self._nameless = False  # whether some bad row had no id
         spelt = {column: respelt_column(model, unguarded(column)) for column in sheet.columns if column != key}
         if repeated := first_repeat(spelt.values()):
             raise InputError(f"{sheet.path}: the column {repeated!r} is there twice")
@@ -60,7 +61,7 @@ class KnownTable:
     def excuse(self, name: Any) -> None:
         """The example was a bad row, so it is no surprise that its labels go unused."""
         if name is None:
-            self._nameless += 1
+            self._nameless = True
         else:
             self._found += self._store.pop([str(name).strip()]) != [None]
 
@@ -77,7 +78,7 @@ class KnownTable:
 
 def _is_a_note(model: Model, column: str) -> bool:
     """Whether a column is neither one of the output's nor a decision misspelt."""
-    if column in OUTPUT_COLUMNS or column in model.decisions or column.startswith("P("):
+    if is_added_to_output(column) or column in model.decisions:
         return False
     return not difflib.get_close_matches(folded(column.partition("[")[0]), list(map(folded, model.decisions)))
 

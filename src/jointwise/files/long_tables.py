@@ -16,7 +16,7 @@ from ..ground.problem import cell_name
 from ..inputs.known import respelt_column
 from ..schema.model import Model
 from ..tabular.sheet import Sheet, quoted
-from .chunks import BadRow, RecordChunk, Reject, rows_a_chunk
+from .chunks import BadRow, RecordChunk, Reject, records_a_chunk
 from .headers import LONG_COLUMNS
 from .id_bins import hash_bins, id_codes, refuse_crowded
 from .score_table import NO_ID, KeyedTable, ScoreTable
@@ -65,7 +65,7 @@ class Pivot:
     ) -> None:
         self._model, self._tables, self._shared, self._reject = model, tables, shared, reject
         self._cell = cache(partial(_parse_cell, model))
-        self._step = rows_a_chunk(sum(len(spec.codes) for spec in model.decisions.values()))
+        self._step = records_a_chunk(model)
 
     def chunks(self) -> Generator[RecordChunk, None, None]:
         for rows in self._by_example():

@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..schema.model import Model
 from ..text_input import format_of
 from . import jsonl, numpy_files
-from .chunks import BadRow, Chunk, RecordChunk, Reject, rows_a_chunk, stop_at
+from .chunks import BadRow, Chunk, RecordChunk, Reject, records_a_chunk, stop_at
 from .finding import find
 from .id_store import IdStore
 from .joining import Join
@@ -86,8 +86,9 @@ class Scores:
         if self.as_lines:
             if len(found.lines) < len(found.files):
                 raise InputError("give the scores either as JSON Lines or as tables, not both")
-            most_rows = rows_a_chunk(sum(len(spec.codes) for spec in model.decisions.values()))
-            return jsonl.chunks(found.lines, reading.id_keys, reading.encodings, most_rows, self._rejected_repeat)
+            return jsonl.chunks(
+                found.lines, reading.id_keys, reading.encodings, records_a_chunk(model), self._rejected_repeat
+            )
         forms = TableForms(model, found, reading, stack)
         if any(format_of(path) in numpy_files.SUFFIXES for path in found.files):
             arrays = numpy_files.Arrays(model, self._stored_arrays(stack), self._rejected_repeat)

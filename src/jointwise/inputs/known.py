@@ -169,6 +169,11 @@ def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None) -> 
     return [UNLABELLED if is_blank(value) else _TRUTH[str(value).lower()] for value in values]
 
 
+def is_added_to_output(column: str) -> bool:
+    """Whether a table of answers has this column beside its labels."""
+    return column in OUTPUT_COLUMNS or column.startswith("P(")
+
+
 def respelt_column(model: Model, column: str) -> str:
     """The column of a table like the output, with its decision spelt as in the schema."""
     if (whole := respelt([column], model.decisions)[0]) in model.decisions:
@@ -183,7 +188,7 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
     for column, cells in columns.items():
         name, _, inside = column.removesuffix("]").partition("[") if column not in model.decisions else (column, "", "")
         if name not in model.decisions:
-            if strict and column not in OUTPUT_COLUMNS and not column.startswith("P("):
+            if strict and not is_added_to_output(column):
                 raise InputError(unknown("decision", name, model.decisions))
             continue
         spec = model.decisions[name]

@@ -51,12 +51,16 @@ def learn(
     return _Fit(runtime, Truth(runtime, batch, none_labels), penalties).run(metric)
 
 
+def refuse_large_dev(scores: int) -> None:
+    if scores > MOST_SCORES:
+        raise TooLargeError(f"the dev data has more than {MOST_SCORES:,} scores; fit on a sample of it")
+
+
 class _Fit:
     def __init__(self, runtime: Runtime, truth: Truth, penalties: bool) -> None:
         self._runtime, self._truth = runtime, truth
         problems = [group.task.problem for group in truth.groups]
-        if sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups) > MOST_SCORES:
-            raise TooLargeError(f"the dev data has more than {MOST_SCORES:,} scores; fit on a sample of it")
+        refuse_large_dev(sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups))
         self._parameters = Parameters(runtime.model, problems, penalties)
         self._groups = [
             DevGroup(self._parameters, group, runtime.planner.within(group.task.problem, _HEADROOM))
