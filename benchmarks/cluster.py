@@ -16,7 +16,7 @@ from measure import SHARED, Row, agree, faster, synthetic, timed
 
 import jointwise as jw
 import jointwise.dask
-from jointwise.cli.app import main
+from jointwise.app.cli.app import main
 
 COPIES = 40
 FRAME_ROWS = 12_000

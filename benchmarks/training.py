@@ -12,7 +12,8 @@ from torch.nn.functional import cross_entropy
 from torchcrf import CRF
 
 import jointwise as jw
-from jointwise.torch import JointLayer, totals
+from jointwise.api.torch import totals
+from jointwise.torch import JointLayer
 
 FREE_CHAIN = jw.Schema(
     decisions={"tag": jw.Decision(labels=TAGS, over=["token"], input="scores")},

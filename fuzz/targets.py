@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 import jointwise as jw
+from jointwise.decoding.inputs.labels import LabelKeys
+from jointwise.decoding.inputs.records import read_records
 from jointwise.ground.grounder import Grounder
-from jointwise.inputs.labels import LabelKeys
-from jointwise.inputs.records import read_records
 
 FOLDER = tempfile.TemporaryDirectory()
 KEYS = {

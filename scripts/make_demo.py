@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 
 import jointwise as jw
 
-DEMO = Path(__file__).parent.parent / "src" / "jointwise" / "demo"
+DEMO = Path(__file__).parent.parent / "src" / "jointwise" / "app" / "demo"
 TRAIN, DEV, TEST = 10_000, 1_000, 2_000
 # Department, item and weather for each class, in the data set's order.
 CLASSES = np.array(

@@ -5,7 +5,7 @@ import pytest
 from helpers import LEAF, TOP, TREE_YAML, write
 from hypothesis import HealthCheck, settings
 
-from jointwise.cli.app import main
+from jointwise.app.cli.app import main
 
 # For a long search with fresh seeds: JOINTWISE_EXAMPLES=300 pytest tests/test_exactness.py
 EXAMPLES = int(os.environ.get("JOINTWISE_EXAMPLES", 0))

@@ -5,8 +5,8 @@ from .api.explanation import Explanation
 from .api.linear import LinearModel
 from .api.result import Result
 from .api.schema import Schema
+from .base.errors import InputError, JointwiseError, JointwiseWarning, SchemaError, TooLargeError
 from .decoding.naming import BrokenRule
-from .errors import InputError, JointwiseError, JointwiseWarning, SchemaError, TooLargeError
 from .schema.fields import Decision, Factor, Hierarchy, Rule
 
 __version__ = "0.1.0"

@@ -1,3 +1,3 @@
-from .cli.app import script
+from .app.cli.app import script
 
 script()

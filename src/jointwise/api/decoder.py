@@ -8,21 +8,21 @@ from typing import Any, Literal, Self, TypeAlias, Unpack
 
 import numpy as np
 
-from ..arrays import equal_groups
+from ..analysis.diagnosis.explain import explain
+from ..analysis.evaluation.comparison import Comparison
+from ..analysis.learning.fit import learn, measure_accuracy
+from ..analysis.learning.gold import require_whole_lists
+from ..base.arrays import equal_groups
+from ..base.errors import InputError
 from ..decoding.alternatives import answer, distributions
+from ..decoding.inputs.arrays import Extras, read_known_labels
+from ..decoding.inputs.batch import Batch
 from ..decoding.naming import batch_marginals
-from ..decoding.runtime import Options, Runtime
+from ..decoding.runner import Options, Runtime
 from ..decoding.sequential import turns_of
-from ..diagnosis.explain import explain
-from ..errors import InputError
-from ..evaluation.comparison import Comparison
+from ..decoding.weighting import LOG, Weighting
+from ..decoding.weights_file import load_weights, save_weights
 from ..ground.problem import INFEASIBLE
-from ..inputs.arrays import Extras, read_known_labels
-from ..inputs.batch import Batch
-from ..learning.fit import learn, measure_accuracy
-from ..learning.gold import require_whole_lists
-from ..weighting import LOG, Weighting
-from ..weights_file import load_weights, save_weights
 from .explanation import Explanation
 from .result import Result
 from .schema import Schema

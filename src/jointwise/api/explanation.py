@@ -4,7 +4,7 @@ import copy
 import html
 from typing import Any
 
-from ..diagnosis.wording import describe
+from ..analysis.diagnosis.wording import describe
 
 
 class Explanation:

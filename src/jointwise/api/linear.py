@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from ..arrays import Floats
-from ..decoding.runtime import Options, Runtime
-from ..errors import InputError
-from ..inputs.arrays import Extras, read_known_labels
-from ..learning.variants import require_declared_labels, with_input, without_rules
-from ..linear.features import read_features
-from ..linear.gold import labelled_groups
-from ..linear.scorer import Scorer
-from ..linear.settings import Settings
-from ..linear.training import Training
-from ..weighting import LOG
+from ..analysis.learning.variants import require_declared_labels, with_input, without_rules
+from ..analysis.linear.features import read_features
+from ..analysis.linear.gold import labelled_groups
+from ..analysis.linear.scorer import Scorer
+from ..analysis.linear.settings import Settings
+from ..analysis.linear.training import Training
+from ..base.arrays import Floats
+from ..base.errors import InputError
+from ..decoding.inputs.arrays import Extras, read_known_labels
+from ..decoding.runner import Options, Runtime
+from ..decoding.weighting import LOG
 from .decoder import Decoder
 from .result import Result
 from .schema import Schema

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Floats
+from ..base.arrays import Array, Floats
+from ..decoding.inputs.batch import Batch
 from ..decoding.naming import BrokenRule, broken_rules, cell_labels, nested_labels, padded, unpadded, user_codes
-from ..decoding.runtime import Decoded, Runtime
+from ..decoding.runner import Decoded, Runtime
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
-from ..inputs.batch import Batch
 
 _NO_CODE = np.array(-1, np.int32)
 

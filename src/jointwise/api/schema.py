@@ -6,12 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from ..errors import InputError, SchemaError, unknown
+from ..base.errors import InputError, SchemaError, unknown
+from ..base.text_input import UTF8, Encodings
 from ..ground.grounder import Grounder
 from ..schema.document import place, read_document
 from ..schema.fields import Decision, Factor, Hierarchy, Rule, TableSource
 from ..schema.model import Model, build_model
-from ..text_input import UTF8, Encodings
 
 
 def _checked(document: object, folder: Path, path: Path | None, encodings: Encodings = UTF8) -> Model:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints, offsets, ranges
-from ..errors import InputError
+from ..base.arrays import Ints, offsets, ranges
+from ..base.errors import InputError
+from ..engines.ilp.engine import Session
+from ..engines.ranking import ranked
 from ..ground.problem import INFEASIBLE, Answers
-from ..ilp.engine import Session
-from ..inputs.batch import Batch
-from .ranking import ranked
-from .runtime import Decoded, Job, Progress, Runtime
+from .inputs.batch import Batch
+from .runner import Decoded, Job, Progress, Runtime
 from .task import Task
 
 MOST_RANKS = 10_000

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints
+from ..base.arrays import Array, Floats, Ints
 from ..ground.check import breaches
 from ..ground.problem import INFEASIBLE, Family, Layout, Problem, Shape, cell_name
-from ..inputs.batch import Batch
-from ..language.vocabulary import DecisionSpec
-from .runtime import Decoded
+from ..schema.language.vocabulary import DecisionSpec
+from .inputs.batch import Batch
+from .runner import Decoded
 
 _NO_YES = np.array([False, True, None], object)
 

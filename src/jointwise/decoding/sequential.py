@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..errors import InputError, first_repeat, unknown
+from ..base.arrays import Floats, Ints
+from ..base.errors import InputError, first_repeat, unknown
+from ..engines.ilp.engine import Session
+from ..engines.prepared import Prepared, only_bans, pinned
 from ..ground.check import charges, score
 from ..ground.problem import FEASIBLE, INFEASIBLE, Answers
-from ..ilp.engine import Session
 from ..schema.model import Model
-from .prepared import Prepared, only_bans, pinned
 from .task import Task
 
 METHODS = ("top-down", "bottom-up", "two-stage", "stepwise")

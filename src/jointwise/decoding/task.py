@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..compiled import engine as compiled
-from ..compiled.sources import Source
-from ..errors import InputError
+from ..base.arrays import Floats, Ints
+from ..base.errors import InputError
+from ..engines.compiled import engine as compiled
+from ..engines.compiled.sources import Source
+from ..engines.ilp import engine as ilp
+from ..engines.prepared import Prepared, pinned
 from ..ground.problem import Answers, GroundFactor
-from ..ilp import engine as ilp
-from ..inputs.batch import Batch, Block, Group
-from ..inputs.known import code_known
-from ..inputs.validation import validate
 from ..schema.model import Model
-from ..weighting import Weighting, own_choice
-from .prepared import Prepared, pinned
+from .inputs.batch import Batch, Block, Group
+from .inputs.known import code_known
+from .inputs.validation import validate
+from .weighting import Weighting, own_choice
 
 _MOST_ILP_EXAMPLES = 64
 _MOST_ILP_SCORES = 100_000

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, equal_groups, row_keys
-from ..language import tree
+from ..base.arrays import Floats, Ints, equal_groups, row_keys
+from ..schema.language import tree
 from ..schema.rules import RuleSpec, checked_penalty
 from .columns import FAULTS, column
 from .frame import Frame

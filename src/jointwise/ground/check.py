@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, Bools, Floats, Ints, offsets, row_keys
+from ..base.arrays import Array, Bools, Floats, Ints, offsets, row_keys
 from .formula import Among, Constraint, Count, Formula, Graded, Is, Junction, Tree
 from .problem import Family, GroundRule, Problem, Template, per_template
 

@@ -6,7 +6,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
-from ..language import tree
+from ..schema.language import tree
 from .frame import Frame, Missing
 from .plain import FUNCTIONS, item
 

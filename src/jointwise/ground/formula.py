@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, Ints
+from ..base.arrays import Array, Ints
 
 
 class Is(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Ints
-from ..errors import SchemaError, TooLargeError, unknown
-from ..language.typed import label_text
-from ..language.vocabulary import DecisionSpec
-from ..names import folded
+from ..base.arrays import Ints
+from ..base.errors import SchemaError, TooLargeError, unknown
+from ..base.names import folded
+from ..schema.language.typed import label_text
+from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .problem import Layout, Shape
 

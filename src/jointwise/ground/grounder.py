@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..arrays import Ints
-from ..errors import JointwiseError, SchemaError
+from ..base.arrays import Ints
+from ..base.errors import JointwiseError, SchemaError
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
 from .alike import Classes

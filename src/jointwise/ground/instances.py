@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, JointwiseError, SchemaError, TooLargeError
-from ..language.syntax import shorten
+from ..base.errors import InputError, JointwiseError, SchemaError, TooLargeError
+from ..schema.language.syntax import shorten
 from ..schema.rules import FactorSpec, RuleSpec, bounds_of, checked_penalty
 from .alike import Sorter
 from .formula import Constraint, Formula, Graded, conjuncts, junction, negate

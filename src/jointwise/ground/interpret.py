@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import compress
 from typing import Any, TypeAlias
 
-from ..errors import InputError, SchemaError, unknown
-from ..language import tree
-from ..language.vocabulary import DecisionSpec
+from ..base.errors import InputError, SchemaError, unknown
+from ..schema.language import tree
+from ..schema.language.vocabulary import DecisionSpec
 from . import labels, structures
 from .columns import FAULTS, column
 from .formula import YES, Among, Count, Formula, Is, Junction, Tree, junction, negate

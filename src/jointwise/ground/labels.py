@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import SchemaError
+from ..base.errors import SchemaError
 from .formula import Formula, Is, among, junction, packed
 from .frame import Frame, Ref
 from .plain import FUNCTIONS, collection

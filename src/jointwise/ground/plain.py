@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import SchemaError, TooLargeError, unknown
-from ..language.typed import label_text
+from ..base.errors import SchemaError, TooLargeError, unknown
+from ..schema.language.typed import label_text
 from .frame import MOST_LOOP_STEPS, OffTheEnd, whole_number
 
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, components, offsets
+from ..base.arrays import Array, Floats, Ints, components, offsets
 from .formula import Constraint
 
 Derived = TypeVar("Derived")

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import SchemaError
-from ..language.tagging import tagging
-from ..language.typed import label_text
+from ..base.errors import SchemaError
+from ..schema.language.tagging import tagging
+from ..schema.language.typed import label_text
 from .formula import Formula, Is, Tree, among, count, junction, packed
 from .frame import Frame, Ref, whole_number
 from .plain import number

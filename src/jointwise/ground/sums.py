@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from ..errors import SchemaError
+from ..base.errors import SchemaError
 from .formula import Among, Count, Formula, Is, Junction, Tree, count, negate, raw_count
 from .frame import whole_number
 from .plain import number

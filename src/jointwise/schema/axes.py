@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ..errors import InputError, SchemaError, unknown
+from ..base.errors import InputError, SchemaError, unknown
 from .document import within
 from .values import text
 

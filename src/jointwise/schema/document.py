@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from ..errors import SchemaError, TooLargeError
+from ..base.errors import SchemaError, TooLargeError
 
 MOST_CHARACTERS = 10_000_000
 _MOST_EXPANDED = 2 * MOST_CHARACTERS  # once aliases are written out

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints
-from ..errors import SchemaError, unknown
-from ..language.vocabulary import DecisionSpec, Table
-from ..names import respelt
+from ..base.arrays import Ints
+from ..base.errors import SchemaError, unknown
+from ..base.names import respelt
 from .fields import Hierarchy
+from .language.vocabulary import DecisionSpec, Table
 from .tables import Sources, load_table
 from .values import choice, distinct_names, is_null, text
 

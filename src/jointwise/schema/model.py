@@ -6,15 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import SchemaError, unknown
-from ..language.syntax import shorten
-from ..language.vocabulary import DecisionSpec, Table, Vocabulary
-from ..names import respelt
-from ..text_input import UTF8, Encodings
+from ..base.errors import SchemaError, unknown
+from ..base.names import respelt
+from ..base.text_input import UTF8, Encodings
 from .axes import Axes
 from .document import Located, line_of, place, within
 from .fields import Decision, Factor, Hierarchy, Rule
 from .hierarchy import INPUTS, Link, expand
+from .language.syntax import shorten
+from .language.vocabulary import DecisionSpec, Table, Vocabulary
 from .rules import FactorSpec, RuleSpec, parse_factor, parse_rule
 from .tables import Sources, load_table
 from .values import as_part, choice, distinct_names, known_keys, listed, mapping, text

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import SchemaError
-from ..language import tree
-from ..language.parser import Parser
-from ..language.syntax import parse_expression, quote
-from ..language.vocabulary import Usage, Vocabulary
+from ..base.errors import SchemaError
 from .document import line_of, place, within
 from .fields import Factor, Rule
+from .language import tree
+from .language.parser import Parser
+from .language.syntax import parse_expression, quote
+from .language.vocabulary import Usage, Vocabulary
 from .values import choice, text
 
 Parsed = TypeVar("Parsed")

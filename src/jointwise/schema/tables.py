@@ -5,11 +5,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import InputError, SchemaError
-from ..language.vocabulary import Table
-from ..tabular.opening import open_sheet
-from ..tabular.sheet import MOST_CELLS
-from ..text_input import Encodings
+from ..base.errors import InputError, SchemaError
+from ..base.tabular.opening import open_sheet
+from ..base.tabular.sheet import MOST_CELLS
+from ..base.text_input import Encodings
+from .language.vocabulary import Table
 from .values import is_null, listed, mapping
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from ..errors import SchemaError, first_repeat, unknown
+from ..base.errors import SchemaError, first_repeat, unknown
 from .document import Located, line_of
 
 Part = TypeVar("Part")

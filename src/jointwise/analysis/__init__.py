@@ -1,0 +1,1 @@
+"""What is learned from answers and gold: fitting, evaluating, explaining and checking."""

@@ -1,0 +1,150 @@
+"""Explain one example's answer, as plain data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ...base.errors import InputError
+from ...decoding.inputs.batch import Batch
+from ...decoding.inputs.known import code_known, known_from_columns
+from ...decoding.naming import broken_at, variable_names
+from ...decoding.runner import Runtime
+from ...decoding.task import Task
+from ...engines.ilp.engine import Session
+from ...engines.prepared import pinned
+from ...engines.ranking import ranked
+from ...ground.problem import INFEASIBLE, STATUS_NAMES, Answers
+from .blame import Subsets
+
+
+def explain(
+    runtime: Runtime, batch: Batch, example: int, why_not: Mapping[str, object] | None = None
+) -> dict[str, Any]:
+    if runtime.options.sequential:
+        raise InputError("explanations are of the best answer, so they cannot go with sequential decoding")
+    task, rows = runtime.example(batch, example)
+    wish = _wish(runtime, batch, task, rows, why_not) if why_not else None
+
+    def work(session: Session) -> dict[str, Any]:
+        explainer = _Explainer(runtime, task, rows, session)
+        found = {"version": 1, "id": example if batch.ids is None else batch.ids[example], **explainer.answer()}
+        if wish is not None:
+            found["why_not"] = explainer.why_not(wish)
+        return found | {"minimal": explainer.subsets.settled}
+
+    return runtime.on_worker(work)
+
+
+def conflict(runtime: Runtime, batch: Batch, example: int) -> list[str]:
+    """A minimal set of hard rules that leave an infeasible example no answer."""
+    task, rows = runtime.example(batch, example)
+    return list(
+        runtime.on_worker(lambda session: Subsets(runtime.planner, task.prepared, session).conflict(task.scores(rows)))
+    )
+
+
+def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mapping[str, object]) -> Ints:
+    """The wished-for labels as pins."""
+    if not isinstance(why_not, Mapping):
+        raise InputError('`why_not` must map decisions to labels, as in {"leaf": "cat"} or {"tag[3]": "B"}')
+    known = known_from_columns(runtime.model, {str(cell): [label] for cell, label in why_not.items()}, strict=True)
+    alone = replace(
+        task.group, rows=np.zeros(1, int), labels={name: [own[rows[0]]] for name, own in task.group.labels.items()}
+    )
+    wish = code_known(task.problem, alone, known, lambda *_: "the wish", None)
+    if (wish >= 0).sum() < len(why_not):
+        raise InputError(f"why not: the example has no such cell among {', '.join(map(str, why_not))}")
+    return wish
+
+
+class _Explainer:
+    def __init__(self, runtime: Runtime, task: Task, rows: Ints, session: Session) -> None:
+        self._task, self._problem, self._session = task, task.problem, session
+        self.subsets = Subsets(runtime.planner, task.prepared, session)
+        self._scores, self._unpinned = task.scores(rows), task.scores(rows, with_pins=False)[0]
+        self._own = task.own(rows)[0]
+        self._pins = np.full_like(self._own, -1) if task.pins is None else task.pins[rows[0]]
+        self._names, self._labels = variable_names(self._problem.layouts, task.label_names(int(rows[0])))
+        # The same way as `decode`, so that it is the same answer even in a tie.
+        self._best = Answers.empty(1, len(self._own))
+        task.decode(slice(rows[0], rows[0] + 1), self._best, session)
+
+    def answer(self) -> dict[str, Any]:
+        best = self._best
+        found: dict[str, Any] = {
+            "status": STATUS_NAMES[best.status[0]],
+            "objective": _number(best.objective[0]),
+            "own": self._named(self._own),
+            "broken": broken_at(self._problem, self._own),
+            "pinned": {self._names[at]: self._labels[at][self._pins[at]] for at in np.flatnonzero(self._pins >= 0)},
+            "decisions": None,
+            "changes": [],
+            "paid": [],
+            "runner_up": None,
+            "margin": None,
+            "conflict": list(self.subsets.conflict(self._scores)) if best.status[0] == INFEASIBLE else [],
+        }
+        if best.status[0] >= INFEASIBLE:
+            return found
+        codes = best.codes[0]
+        changes = [self._change(int(variable)) for variable in np.flatnonzero(codes != self._own)]
+        found |= {"decisions": self._named(codes), "changes": changes, "paid": broken_at(self._problem, codes)}
+        second = ranked(self._task.prepared, self._scores, 2, self._session, best)[1:]
+        if second and second[0].status[0] < INFEASIBLE:
+            found["runner_up"] = self._alternative(second[0])
+            found["margin"] = found["runner_up"]["cost"]
+        return found
+
+    def why_not(self, wish: Ints) -> dict[str, Any]:
+        scores: Floats = pinned(self._problem, self._scores, wish)
+        other = self._task.prepared.best(scores, self._session)
+        wanted = {self._names[at]: self._labels[at][wish[0, at]] for at in np.flatnonzero(wish[0] >= 0)}
+        found = {"wanted": wanted, "status": STATUS_NAMES[other.status[0]]}
+        if other.status[0] == INFEASIBLE:
+            return found | {"conflict": list(self.subsets.conflict(scores))}
+        return found | self._alternative(other) if max(other.status[0], self._best.status[0]) < INFEASIBLE else found
+
+    def _named(self, codes: Ints) -> dict[str, Any]:
+        return {
+            name: labels[code] for name, labels, code in zip(self._names, self._labels, codes.tolist(), strict=True)
+        }
+
+    def _step(self, variable: int, before: int, after: int) -> dict[str, Any]:
+        labels = self._labels[variable]
+        return {"decision": self._names[variable], "from": labels[before], "to": labels[after]}
+
+    def _alternative(self, other: Answers) -> dict[str, Any]:
+        """Another answer, by how it differs from the best."""
+        best, codes = self._best.codes[0], other.codes[0]
+        return {
+            "objective": _number(other.objective[0]),
+            "cost": max(float(self._best.objective[0] - other.objective[0]), 0.0),
+            "changes": [self._step(at, best[at], codes[at]) for at in np.flatnonzero(best != codes).tolist()],
+        }
+
+    def _change(self, variable: int) -> dict[str, Any]:
+        codes, own, start = self._best.codes[0], int(self._own[variable]), self._problem.starts[variable]
+        undone = codes.copy()
+        undone[variable] = own
+        blocking = broken_at(self._problem, undone, variable)
+        near = [family.rule.name for family in self._problem.families if (family.variables == variable).any()]
+        rules = self.subsets.forcing(self._scores, variable, own, near)
+        if rules is None or rules:
+            cause = "rules" if rules else "tie"
+        else:
+            preferred = self._problem.first_best(self._unpinned[None])[0, variable] != own
+            cause = "pin" if self._pins[variable] >= 0 else "weights" if preferred else "factors"
+        return self._step(variable, own, codes[variable]) | {
+            "cost": _number(self._unpinned[start + own] - self._unpinned[start + codes[variable]]),
+            "cause": cause,
+            "forced_by": list(rules or ()),
+            "undoing_breaks": blocking,
+        }
+
+
+def _number(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

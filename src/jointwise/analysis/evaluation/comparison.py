@@ -1,0 +1,96 @@
+"""Decode each chunk of a run by every method, and measure each."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...base.errors import InputError
+from ...decoding.inputs.batch import Batch
+from ...decoding.runner import Decoded, Runtime
+from ...decoding.sequential import turns_of
+from ...decoding.weighting import LOG, Weighting
+from ...ground.problem import INFEASIBLE
+from . import metrics
+from .truth import GoldLabels, Truth
+
+BASELINE = "baseline"
+NO_GOLD = 'evaluation needs gold: a gold.csv beside the scores, or "gold" in the records'
+# The six integer programs of the paper's tables, with the two other combinations of its factors.
+WEIGHTINGS = (
+    "raw",
+    "accuracy",
+    "prior",
+    "entropy",
+    "prior+accuracy",
+    "entropy+accuracy",
+    "entropy+prior",
+    "entropy+prior+accuracy",
+    "log",
+)
+
+
+class Judged(NamedTuple):
+    """One chunk under the featured method: `learned` if there is one, else `log`."""
+
+    batch: Batch
+    truth: Truth
+    runtime: Runtime
+    parts: list[Decoded]
+
+
+def methods(runtime: Runtime, known: Weighting) -> Iterator[tuple[str, Runtime]]:
+    """Every method that applies. `known` holds the accuracies and the learned weights, as far as there are any."""
+    model = runtime.model
+    levels = [spec for spec in model.decisions.values() if spec.none]
+    sequential = ["top-down", "bottom-up"] if levels else ["stepwise"]
+    if any(spec.none in spec.codes for spec in levels):
+        sequential.append("two-stage")
+    for name in sequential:
+        yield name, runtime.but(LOG, replace(runtime.options, sequential=turns_of(model, name)))
+    weighable = any(spec.input != "scores" for spec in model.decisions.values())
+    for name in WEIGHTINGS if weighable else ["log"]:
+        weighting = Weighting(name, known.accuracy, known.exponent)
+        if not weighting.unmeasured(model.decisions):
+            yield name, runtime.but(weighting)
+    if known.learned:
+        yield "learned", runtime.but(Weighting("learned", learned=known.learned))
+
+
+class Comparison:
+    def __init__(self, runtime: Runtime, known: Weighting, none_labels: Sequence[str] | None = None) -> None:
+        self._runtime, self._none_labels = runtime, none_labels
+        self._methods = dict(methods(runtime, known))
+        self.featured = list(self._methods)[-1]
+        self._tallies = {name: metrics.Tally(runtime.model) for name in (BASELINE, *self._methods)}
+        self.examples = 0
+        self._unanswered, self._gold = Counter[str](), Counter[str]()
+        self._gold_labels = GoldLabels()
+
+    def add(self, batch: Batch) -> Judged:
+        """The batch must not be empty."""
+        truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
+        self.examples += batch.size
+        self._gold.update(metrics.gold_summary(truth))
+        own = [group.own for group in truth.groups]
+        baseline = truth.count(own)
+        self._tallies[BASELINE].add(truth, own, baseline, baseline)
+        for name, method in self._methods.items():
+            parts = method.decode(batch)
+            codes = [part.answers.codes for part in parts]
+            self._tallies[name].add(truth, codes, truth.count(codes), baseline)
+            self._unanswered[name] += sum(int((part.answers.status >= INFEASIBLE).sum()) for part in parts)
+        return Judged(batch, truth, method, parts)
+
+    def figures(self) -> dict[str, Any]:
+        """As `evaluate --json` gives them."""
+        if not self._tallies[BASELINE].labelled:
+            raise InputError(NO_GOLD)
+        self._gold_labels.require_some_known()
+        measured = {name: tally.figures() for name, tally in self._tallies.items()}
+        for name in self._methods:
+            measured[name] |= {
+                "against_baseline": self._tallies[name].against_baseline.gains(),
+                "unanswered": self._unanswered[name],
+            }
+        return {"version": 1, "examples": self.examples, "gold": dict(self._gold), "methods": measured}

@@ -1,0 +1,108 @@
+"""A batch's gold beside the models' own labels, and counts of how any other labels fare against them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Array, Ints
+from ...base.errors import InputError
+from ...decoding.inputs.batch import Batch
+from ...decoding.inputs.known import UNLABELLED
+from ...decoding.runner import Runtime
+from ...decoding.task import Task
+
+# What is counted for each example and decision. "Positive" is any label but the none label.
+LABELLED, RIGHT, GOLD_POSITIVE, CHOSEN_POSITIVE, RIGHT_POSITIVE, CHANGES, FIXED, BROKEN = range(8)
+
+
+class GroupTruth(NamedTuple):
+    task: Task
+    gold: Ints  # [example, variable]: a code, UNLABELLED, or less for a label that the example does not offer
+    own: Ints
+    none: Ints  # [example, variable]: the code of the none label, as in `gold`
+
+
+class GoldLabels:
+    """Which decisions have gold among their labels, and which have gold outside them."""
+
+    def __init__(self) -> None:
+        self.inside: set[str] = set()
+        self.outside: set[str] = set()
+
+    def require_some_known(self) -> None:
+        for name in sorted(self.outside - self.inside):
+            raise InputError(f"none of the gold of {name} is among its labels; give labels, not their codes")
+
+
+class Truth:
+    def __init__(
+        self, runtime: Runtime, batch: Batch, none_labels: Sequence[str] | None = None, run: GoldLabels | None = None
+    ) -> None:
+        """If the batch is one chunk of a `run`, its gold is noted there, to be judged at the end."""
+        self.model, self.size = runtime.model, batch.size
+        self.strangers: dict[str, int] = {}
+        self.none_labels = none_labels or ("None",)
+        self.groups = []
+        for task in runtime.tasks(batch, runtime.planner.unplanned):
+            task.validate(slice(None))
+            gold = task.gold(self.strangers)
+            self.groups.append(GroupTruth(task, gold, task.own(slice(None)), self._is_none(task)))
+        seen, golds = run or GoldLabels(), self.by_decision([group.gold for group in self.groups])
+        seen.inside |= {name for name, gold in golds.items() if (gold >= 0).any()}
+        seen.outside |= {name for name, gold in golds.items() if (gold < UNLABELLED).any()}
+        if run is None:
+            seen.require_some_known()
+
+    def _is_none(self, task: Task) -> Ints:
+        codes = np.zeros((task.size, len(task.problem.sizes)), np.int32)
+        for name, layout in task.problem.layouts.items():
+            if not layout.multi_label:
+                spec = self.model.decisions[name]
+                lists = [own.names for own in task.group.labels.get(name, ())] or [layout.labels]
+                found = [self._none_code(labels, [spec.none] if spec.none else self.none_labels) for labels in lists]
+                codes[:, layout.cells] = np.array(found)[:, None]
+        return codes
+
+    def _none_code(self, labels: tuple[str, ...], nones: Sequence[str]) -> int:
+        offered = (labels.index(none) for none in nones if none in labels)
+        return next(offered, -2 - self.strangers.setdefault(nones[0], len(self.strangers)))
+
+    def by_decision(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        """Each group's values [example, variable], as one flat array a decision."""
+        pairs = list(zip(self.groups, arrays, strict=True))
+        return {
+            name: np.concatenate(
+                [values[:, g.task.problem.layouts[name].cells].ravel() for g, values in pairs] or [np.zeros(0)]
+            )
+            for name in self.model.decisions
+        }
+
+    def count(self, codes: Sequence[Ints]) -> Ints:
+        """Counts as [example, decision, what], for each group's codes. A code of -1, for no answer, is wrong."""
+        counts = np.zeros((self.size, len(self.model.decisions), 8), np.int32)
+        for (task, gold, own, none), chosen in zip(self.groups, codes, strict=True):
+            labelled, answered = gold != UNLABELLED, chosen >= 0
+            right, changed, positive = (chosen == gold) & answered, (chosen != own) & answered, chosen != none
+            cells = np.stack(
+                [
+                    labelled,
+                    right,
+                    labelled & (gold != none),
+                    labelled & answered & positive,
+                    right & positive,
+                    changed,
+                    changed & right,
+                    changed & (own == gold),
+                ],
+                axis=2,
+            )
+            for number, layout in enumerate(task.problem.layouts.values()):
+                counts[task.group.rows, number] = cells[:, layout.cells].sum(axis=1)
+        return counts
+
+    def own_accuracy(self) -> Mapping[str, float]:
+        """The share of each decision's labelled cells that its model gets right alone."""
+        totals = self.count([group.own for group in self.groups]).sum(axis=0)
+        named = zip(self.model.decisions, totals.tolist(), strict=True)
+        return {name: counts[RIGHT] / counts[LABELLED] for name, counts in named if counts[LABELLED]}

@@ -1,0 +1,164 @@
+"""Fit the `learned` weighting, choosing its regularisation, and whether to keep it, by cross-validation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats
+from ...base.errors import InputError, TooLargeError, unknown
+from ...decoding.inputs.batch import Batch
+from ...decoding.runner import Runtime
+from ...decoding.weighting import LOG, Learned, Weighting
+from ...engines.ilp.engine import Session
+from ..evaluation.metrics import HEADLINES, headlines
+from ..evaluation.truth import Truth
+from .likelihood import Exact, Pool
+from .parameters import DevGroup, Parameters
+
+FOLDS = 5
+# Precisions of the Gaussian prior on each label's bias. The first leaves little but the scales and shared biases.
+STRENGTHS = (1000.0, 30.0, 10.0, 3.0, 1.0, 0.3)
+MOST_SCORES = 100_000_000
+_HEADROOM = 600_000  # a plan is run a thousand times, so a larger one is slower than fitting from best answers
+_POOL_ROUNDS = 8
+_POOL_STRENGTH = 3.0
+_MOST_ITERATIONS = 60
+_LARGEST_LOGARITHM = 20
+
+
+def measure_accuracy(runtime: Runtime, batch: Batch, given: Mapping[str, float]) -> Weighting:
+    """The runtime's weighting with each model's accuracy on the batch. Those that the user gave stand."""
+    measured = replace(runtime.weighting, accuracy={**Truth(runtime, batch).own_accuracy(), **given})
+    for name in measured.unmeasured(runtime.model.decisions):
+        raise InputError(f"the dev data has no gold for {name}, so its accuracy cannot be measured")
+    return measured
+
+
+def learn(
+    runtime: Runtime,
+    batch: Batch,
+    metric: str = HEADLINES[0],
+    penalties: bool = False,
+    none_labels: Sequence[str] | None = None,
+) -> Learned:
+    if metric not in HEADLINES:
+        raise InputError(unknown("metric", metric, HEADLINES))
+    if penalties and not any(rule.penalty for rule in runtime.model.rules):
+        raise InputError("the schema has no soft rule whose penalty could be learned")
+    runtime = runtime.but(LOG)
+    return _Fit(runtime, Truth(runtime, batch, none_labels), penalties).run(metric)
+
+
+def refuse_large_dev(scores: int) -> None:
+    if scores > MOST_SCORES:
+        raise TooLargeError(f"the dev data has more than {MOST_SCORES:,} scores; fit on a sample of it")
+
+
+class _Fit:
+    def __init__(self, runtime: Runtime, truth: Truth, penalties: bool) -> None:
+        self._runtime, self._truth = runtime, truth
+        problems = [group.task.problem for group in truth.groups]
+        refuse_large_dev(sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups))
+        self._parameters = Parameters(runtime.model, problems, penalties)
+        self._groups = [
+            DevGroup(self._parameters, group, runtime.planner.within(group.task.problem, _HEADROOM))
+            for group in truth.groups
+        ]
+        self._start: Floats = np.zeros(self._parameters.size)
+        values = self._parameters.values(self._start)
+        self._terms = [(Exact if group.prepared.plan else Pool)(group, values) for group in self._groups]
+        self._curvature = self._rough_curvature()
+
+    def _rough_curvature(self) -> Floats:
+        """How many gold labels each parameter bears on, which evens out the optimiser's steps."""
+        uses = np.zeros(self._parameters.size)
+        for group in self._groups:
+            parameters, _ = group.features(np.arange(len(group.rows)), np.maximum(group.gold, 0))
+            uses += np.bincount(parameters.ravel(), minlength=len(uses))
+        return uses / 4
+
+    def run(self, metric: str) -> Learned:
+        everyone = np.ones(self._truth.size, bool)
+        self._fill_pools(everyone)
+        usable = sum(int(term.usable.sum()) for term in self._terms)
+        if usable < 2:
+            raise InputError(f"fitting needs at least 2 examples whose gold keeps the hard rules; there are {usable}")
+
+        folds = np.random.default_rng(0).permutation(self._truth.size) % FOLDS
+        fitted = np.zeros((len(STRENGTHS), FOLDS, self._parameters.size))
+        for fold in np.unique(folds):
+            free = self._start
+            for number, strength in enumerate(STRENGTHS):
+                free = fitted[number, fold] = self._optimise(folds != fold, strength, free)
+        plain, *tried = (self._held_out(folds, frees, metric) for frees in (np.zeros_like(fitted[0]), *fitted))
+
+        best = max(range(len(tried)), key=tried.__getitem__)  # the first of equals is the most regularised
+        kept = tried[best] >= plain
+        free = self._optimise(everyone, STRENGTHS[best], fitted[best].mean(axis=0)) if kept else self._start
+        notes: dict[str, Any] = {
+            "kept": kept,
+            "metric": metric,
+            "cross_validated": {"log": round(plain[0], 6), "learned": round(tried[best][0], 6)},
+            "regularisation": STRENGTHS[best],
+            "examples": usable,
+            "left_out": self._truth.size - usable,
+            "from_best_answers": sum(int(term.usable.sum()) for term in self._terms if isinstance(term, Pool)),
+        }
+        return replace(self._parameters.learned(self._parameters.values(free)), notes=notes)
+
+    def _fill_pools(self, everyone: Bools) -> None:
+        pools, rng, free = (
+            [term for term in self._terms if isinstance(term, Pool)],
+            np.random.default_rng(0),
+            self._start,
+        )
+
+        def grow(session: Session) -> None:
+            for pool in pools:
+                pool.grow(self._parameters.values(free), rng, session)
+
+        for _ in range(_POOL_ROUNDS if pools else 0):
+            self._runtime.on_worker(grow)
+            free = self._optimise(everyone, _POOL_STRENGTH, free)
+
+    def _optimise(self, among: Bools, strength: float, start: Floats) -> Floats:
+        from scipy.optimize import Bounds, minimize
+
+        parameters, precisions = self._parameters, self._parameters.precisions(strength)
+        terms = zip(self._groups, self._terms, strict=True)
+        losses = [term.loss(among[group.rows]) for group, term in terms if (among[group.rows] & term.usable).any()]
+        steps = 1 / np.sqrt(precisions + self._curvature)
+        steps[:2] = 0  # the two fixed entries
+
+        def objective(position: Floats) -> tuple[float, Floats]:
+            free = start + position * steps
+            values = parameters.values(free)
+            total, gradient = 0.0, np.zeros(len(free))
+            for loss in losses:
+                value, slope = loss(values)
+                total, gradient = total + value, gradient + slope
+            gradient = gradient * np.where(parameters.logarithmic, values, 1) + precisions * free
+            return total + float(precisions @ free**2) / 2, gradient * steps
+
+        room = np.where(parameters.logarithmic, _LARGEST_LOGARITHM, np.inf)
+        bounds = Bounds(*((side * room - start) / np.maximum(steps, 1e-12) for side in (-1, 1)))
+        options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-6}
+        found = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        best: Floats = start + found.x * steps
+        return best
+
+    def _held_out(self, folds: Any, frees: Floats, metric: str) -> tuple[float, float]:
+        """The metric, and then accuracy, with each example decoded under the fit that did not see it."""
+        codes = [np.empty_like(group.gold) for group in self._groups]
+
+        def decode(session: Session) -> None:
+            for group, own in zip(self._groups, codes, strict=True):
+                for fold in np.unique(folds[group.rows]):
+                    rows, values = np.flatnonzero(folds[group.rows] == fold), self._parameters.values(frees[fold])
+                    own[rows] = group.at(values).best(group.scores(values, rows), session).codes
+
+        self._runtime.on_worker(decode)
+        figures = {name: float(np.nan_to_num(value)) for name, value in headlines(self._truth.count(codes)).items()}
+        return figures[metric], figures["accuracy"]

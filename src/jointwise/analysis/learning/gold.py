@@ -1,0 +1,72 @@
+"""The checks of gold that all learners share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Bools, Ints
+from ...base.errors import InputError, unknown
+from ...decoding.inputs.arrays import read_known_labels
+from ...decoding.inputs.batch import Batch
+from ...decoding.inputs.known import UNLABELLED, code_known
+from ...decoding.naming import variable_names
+from ...decoding.task import Task
+from ...ground.problem import Layout
+from ...schema.model import Model
+
+
+class TrainingGold:
+    """Labels to train on. One that is misspelt or out of line is an error, as it would be dropped or learned wrong."""
+
+    def __init__(self, model: Model, batch: Batch, given: Any) -> None:
+        self._batch, self._from_frame = batch, hasattr(given, "columns")
+        self.labels = read_known_labels(model, given, "gold", batch)
+
+    def codes(self, task: Task) -> Ints:
+        """As [example, variable], with UNLABELLED where there is no label."""
+        batch = self._batch
+        strangers: dict[str, int] = {}
+        codes = code_known(task.problem, task.group, self.labels, batch.locate, strangers, batch.grids, training=True)
+        for member, variable in np.argwhere(codes < UNLABELLED)[:1]:
+            cells, options = variable_names(task.problem.layouts, task.label_names(member))
+            label = list(strangers)[UNLABELLED - 1 - codes[member, variable]]
+            complaint = unknown(f"{cells[variable]} label", label, options[variable])
+            raise InputError(f"the gold for {batch.locate('', int(task.group.rows[member]))}: {complaint}")
+        if not self._from_frame:  # which leaves out the columns that it has no gold for
+            require_whole_lists(batch, task, self.labels)
+        return codes
+
+
+def require_whole_lists(batch: Batch, task: Task, labels: Mapping[str, Sequence[Any]]) -> None:
+    """A short list is likelier to be misaligned, or to name the labels that are on, than to leave its end unlabelled.
+
+    Records may stop short along an axis, as in JSON Lines.
+    """
+    for name, entries in labels.items():
+        layout = task.problem.layouts[name]
+        exempt_axes = len(layout.grid) - layout.multi_label if batch.grids is None else 0
+        if exempt_axes == len(layout.grid):
+            continue
+        there = _cells_there(layout)
+        for row in task.group.rows.tolist():
+            if _is_short(entries[row], there, exempt_axes):
+                each = "true or false for each label, and " * layout.multi_label
+                raise InputError(
+                    f"the gold for {batch.locate('', row)} has too few labels for {name}, whose cells are "
+                    f"{list(layout.grid)}; write {each}None for a label that is not known"
+                )
+
+
+def _cells_there(layout: Layout) -> Bools:
+    there = np.zeros(layout.grid, bool)
+    there.flat[slice(None) if layout.present is None else layout.present] = True
+    return there
+
+
+def _is_short(entry: Any, there: Bools, exempt_axes: int) -> bool:
+    if not isinstance(entry, list | tuple | np.ndarray):
+        return False
+    if exempt_axes <= 0 and len(entry) < len(there) and there[len(entry) :].any():
+        return True
+    return there.ndim > 1 and any(_is_short(*inner, exempt_axes - 1) for inner in zip(entry, there, strict=False))

@@ -1,0 +1,91 @@
+"""The negative log-likelihood of dev gold under the rules, with its gradient in the parameters.
+
+Unlabelled decisions are summed out. An example whose gold no valid answer agrees with is left out.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from ...base.arrays import Array, Bools, Floats, Ints, runs
+from ...engines.ilp.engine import Session
+from ...engines.prepared import pinned
+from ...ground.problem import INFEASIBLE
+from .parameters import DevGroup
+
+Loss: TypeAlias = Callable[[Floats], tuple[float, Floats]]
+
+
+class Exact:
+    """For a group that has a plan, which sums over all answers."""
+
+    def __init__(self, group: DevGroup, start: Floats) -> None:
+        self._group = group
+        scores = group.scores(start, np.arange(len(group.rows)))
+        totals, self._gold_shares = group.prepared.spread(pinned(group.problem, scores, group.gold), True)
+        self.usable: Bools = ~np.isnan(totals) & (group.gold >= 0).any(axis=1)
+
+    def loss(self, among: Bools) -> Loss:
+        group = self._group
+        rows = np.flatnonzero(among & self.usable)
+        complete = (group.gold[rows] >= 0).all(axis=1)
+        partial = rows[~complete]
+        # Complete gold is one answer, so its score is linear in the parameters.
+        gold = group.expected_features(self._gold_shares[rows[complete]], rows[complete])
+
+        def evaluate(values: Floats) -> tuple[float, Floats]:
+            prepared, scores = group.at(values), group.scores(values, rows)
+            totals, shares = prepared.spread(scores, True)
+            loss = totals.sum() - gold @ values
+            if len(partial):
+                agreeing, their_shares = prepared.spread(
+                    pinned(group.problem, scores[~complete], group.gold[partial]), True
+                )
+                loss -= agreeing.sum()
+                shares[~complete] -= their_shares
+            return float(loss), group.expected_features(shares, rows) - gold
+
+        return evaluate
+
+
+class Pool:
+    """For a group with no plan: the sum is over the best answers that have been found under earlier parameters."""
+
+    def __init__(self, group: DevGroup, start: Floats) -> None:
+        self._group, self._size = group, len(start)
+        self._answers: dict[tuple[int, bytes], Ints] = {}
+        self.usable: Bools = group.gold.max(axis=1, initial=-1) >= 0
+
+    def grow(self, values: Floats, rng: np.random.Generator, session: Session) -> None:
+        """Add the best answer that agrees with the gold, the best of all, and the best under noise."""
+        group, rows = self._group, np.flatnonzero(self.usable)
+        prepared, scores = group.at(values), group.scores(values, rows)
+        agreeing = prepared.best(pinned(group.problem, scores, group.gold[rows]), session)
+        self.usable[rows] = agreeing.status < INFEASIBLE
+        # The best answer under Gumbel noise is close to a sample, so it finds the rivals that the sum needs most.
+        rivals = prepared.best(scores, session), prepared.best(scores + rng.gumbel(size=scores.shape), session)
+        for codes, _, _, status in (agreeing, *rivals):
+            found = zip(rows[status < INFEASIBLE].tolist(), codes[status < INFEASIBLE], strict=True)
+            self._answers |= {(row, answer.tobytes()): answer for row, answer in found}
+
+    def loss(self, among: Bools) -> Loss:
+        kept = [(row, answer) for (row, _), answer in self._answers.items() if among[row] and self.usable[row]]
+        rows = np.array([row for row, _ in kept], int)
+        order, starts = runs(rows)
+        rows, codes = rows[order], np.array([answer for _, answer in kept])[order]
+        parameters, amounts = self._group.features(rows, codes)
+        gold = self._group.gold[rows]
+        disagrees = np.where(((gold < 0) | (gold == codes)).all(axis=1), 0, -np.inf)
+
+        def normalise(scores: Floats) -> tuple[float, Floats]:
+            totals = np.logaddexp.reduceat(scores, starts[:-1])
+            return totals.sum(), np.exp(scores - np.repeat(totals, np.diff(starts)))
+
+        def evaluate(values: Floats) -> tuple[float, Array]:
+            scores = (values[parameters] * amounts).sum(axis=1)
+            (everything, shares), (agreeing, their_shares) = normalise(scores), normalise(scores + disagrees)
+            weighted = amounts * (shares - their_shares)[:, None]
+            return float(everything - agreeing), np.bincount(parameters.ravel(), weighted.ravel(), self._size)
+
+        return evaluate

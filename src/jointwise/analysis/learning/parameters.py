@@ -1,0 +1,139 @@
+"""The parameters of the `learned` weighting as one vector, and dev scores as a linear function of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ...decoding.weighting import Learned, Tilt
+from ...engines.prepared import Prepared
+from ...ground.check import breaches
+from ...ground.problem import Problem
+from ...schema.model import Model
+from ..evaluation.truth import GroupTruth
+
+# Two entries that never change, for the places that no parameter scales or shifts.
+ONE, ZERO = 0, 1
+# Precisions of the Gaussian priors, on the logarithm of a scale. They only keep tiny dev sets from running away.
+_SCALE_PRECISION, _PENALTY_PRECISION, _SHARED_BIAS_PRECISION = 1.0, 0.25, 0.01
+
+
+class Parameters:
+    def __init__(self, model: Model, problems: Sequence[Problem], learn_penalties: bool) -> None:
+        self._model = model
+        self._precisions: list[float] = [1, 1]  # NaN for a label's bias, whose precision cross-validation chooses
+        self._logarithmic = [True, False]
+        self.scale = {name: self._add(_SCALE_PRECISION, True) for name in model.decisions}
+        multi_label = [name for name, spec in model.decisions.items() if spec.multi_label]
+        self.shared = {name: self._add(_SHARED_BIAS_PRECISION) for name in multi_label}
+        self.bias = {
+            name: {label: self._add(np.nan) for label in self._biased(name, problems)} for name in model.decisions
+        }
+        soft = dict.fromkeys(rule.name for rule in model.rules if rule.penalty and learn_penalties)
+        self.penalty = {name: self._add(_PENALTY_PRECISION, True) for name in soft}
+        self.size = len(self._precisions)
+        self.logarithmic = np.array(self._logarithmic)
+
+    def _add(self, precision: float, logarithmic: bool = False) -> int:
+        self._precisions.append(precision)
+        self._logarithmic.append(logarithmic)
+        return len(self._precisions) - 1
+
+    def _biased(self, name: str, problems: Sequence[Problem]) -> list[str]:
+        """The declared labels; or of the per-example ones in the dev data, those that a rule or its table names."""
+        model, spec = self._model, self._model.decisions[name]
+        seen = dict.fromkeys(
+            [*(spec.labels or ()), *(label for each in problems for label in each.layouts[name].labels)]
+        )
+        if spec.labels is not None:
+            return list(seen)
+        usages = [rule.usage for rule in model.rules if name in rule.usage.decisions]
+        named = {label for usage in usages for label in usage.literals}
+        tables = {table for usage in usages for table in usage.tables}
+        named |= {cell for table in tables for row in model.tables[table].rows for cell in row.values()}
+        return [label for label in seen if label in named]
+
+    def precisions(self, of_biases: float) -> Floats:
+        return np.array([of_biases if np.isnan(precision) else precision for precision in self._precisions])
+
+    def values(self, free: Floats) -> Floats:
+        """The parameters, from a vector in which scales are logarithms. All zeros is the `log` weighting."""
+        values: Floats = np.where(self.logarithmic, np.exp(free * self.logarithmic), free)
+        return values
+
+    def learned(self, values: Floats) -> Learned:
+        def rounded(at: int) -> float:
+            return float(f"{values[at]:.6g}")
+
+        tilts = {
+            name: Tilt(
+                rounded(at),
+                {label: rounded(b) for label, b in self.bias[name].items()},
+                rounded(self.shared.get(name, ZERO)),
+            )
+            for name, at in self.scale.items()
+        }
+        return Learned(tilts, {name: rounded(at) for name, at in self.penalty.items()})
+
+
+class DevGroup:
+    """Dev examples of one shape. At each place, the score is `logs * values[scale] + values[bias] + values[shared]`."""
+
+    def __init__(self, parameters: Parameters, truth: GroupTruth, prepared: Prepared) -> None:
+        problem = self.problem = prepared.problem
+        self.prepared, self.rows, self._size = prepared, truth.task.group.rows, parameters.size
+        self.gold = np.maximum(truth.gold, -1)  # a label that the example does not offer teaches nothing
+        self._logs = truth.task.scores(slice(None))
+        self._finite = np.nan_to_num(self._logs, neginf=0) if np.isinf(self._logs).any() else self._logs
+        self._scale, self._bias, self._shared = maps = np.full((3, self._logs.shape[1]), [[ONE], [ZERO], [ZERO]])
+        for name, layout in problem.layouts.items():
+            scale, bias, shared = problem.block_of(maps, layout)
+            scale[:] = parameters.scale[name]
+            by_label = np.array([parameters.bias[name].get(label, ZERO) for label in layout.labels], int)
+            if layout.multi_label:
+                bias[:, 1], shared[:, 1] = by_label[layout.cell_labels()], parameters.shared[name]
+            else:
+                bias[:] = by_label
+        self._penalties = parameters.penalty
+        self._penalty = np.array([self._penalties.get(family.rule.name, ONE) for family in problem.families], int)
+
+    def scores(self, values: Floats, rows: Ints) -> Floats:
+        scores: Floats = self._logs[rows]
+        scores *= values[self._scale]
+        scores += values[self._bias] + values[self._shared]
+        return scores
+
+    def at(self, values: Floats) -> Prepared:
+        """The problem and its plan under these values of the penalties."""
+        if not self._penalties:
+            return self.prepared
+        problem, plan = (
+            self.problem.with_penalties({name: values[at] for name, at in self._penalties.items()}),
+            self.prepared.plan,
+        )
+        constants = plan and plan._replace(constants=plan.constants * values[self._penalty[plan.charged]])
+        return replace(self.prepared, problem=problem, plan=constants)
+
+    def expected_features(self, shares: Floats, rows: Ints) -> Floats:
+        """What each parameter multiplies, summed over the rows under these marginals of the plan's slots."""
+        plan, size, width = self.prepared.plan, self._size, len(self._scale)
+        assert plan is not None
+        totals = shares.sum(axis=0)
+        return (
+            np.bincount(self._scale, np.einsum("ij,ij->j", shares[:, :width], self._finite[rows]), size)
+            + np.bincount(self._bias, totals[:width], size)
+            + np.bincount(self._shared, totals[:width], size)
+            + np.bincount(self._penalty[plan.charged], totals[width:] * plan.constants, size)
+        )
+
+    def features(self, rows: Ints, codes: Ints) -> tuple[Ints, Floats]:
+        """For each answer, the parameters in its score and what each multiplies, as [answer, term]."""
+        places, ones = self.problem.places(codes), np.ones(len(codes), int)
+        parameters = [self._scale[places], self._bias[places], self._shared[places]]
+        amounts = [self._finite[rows[:, None], places], np.ones(places.shape), np.ones(places.shape)]
+        for family, parameter in zip(self.problem.families, self._penalty, strict=True):
+            if family.penalties is not None:
+                parameters.append(ones * parameter)
+                amounts.append(-(breaches(family, codes) @ family.penalties))
+        return np.column_stack(parameters), np.column_stack(amounts)

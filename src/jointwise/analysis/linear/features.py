@@ -1,0 +1,153 @@
+"""Read features: find the examples' shapes, and which cell each row of a matrix belongs to."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Bools, Ints
+from ...base.errors import InputError, listing
+from ...decoding.inputs.arrays import Extras, by_name
+from ...decoding.inputs.batch import Batch, as_array
+from ...decoding.inputs.frames import join_frames
+from ...decoding.runner import Runtime
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from ..learning.variants import table_shapes
+from .matrices import Matrix, as_matrix, require_finite
+
+_UNKNOWN = -1
+
+
+class Features(NamedTuple):
+    """One decision's features."""
+
+    matrix: Matrix  # a row for each cell that is there, in the order of `there`
+    there: Bools  # [example, *axes], padded
+    names: list[Any] | None  # of the columns, if it came as a data frame
+
+
+def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batch, dict[str, Features]]:
+    """The examples grouped by shape, with scores of 0, and each decision's features."""
+    model = runtime.model
+    given = _by_decision(model, features)
+    frames = {name: each for name, each in given.items() if hasattr(each, "columns")}
+    by_example = {name: frame for name, frame in frames.items() if not model.decisions[name].axes}
+    by_cell = {name: frame for name, frame in frames.items() if name not in by_example}
+    for name in (name for name, frame in by_cell.items() if _has_ids(frame)):
+        raise InputError(
+            f"{_what(name)} has an `id` column, but its rows are cells, which go by position; "
+            "put them in the order of the examples, and drop that column"
+        )
+    orders, ids = join_frames(by_example, {name: _has_ids(frame) for name, frame in by_example.items()})
+    converted: dict[int, tuple[Matrix, list[Any] | None]] = {}  # a matrix that decisions share stays one
+    for name, each in given.items():
+        if id(each) not in converted:
+            converted[id(each)] = _matrix_and_names(name, each, orders.get(name))
+    matrices = {name: converted[id(each)][0] for name, each in given.items()}
+    size, axes = _measure(model, matrices, by_name(extras.get("lengths"), "lengths", "axis", model.axes.names))
+
+    grids = {name: (size, *(axes[axis] for axis in spec.axes)) for name, spec in model.decisions.items()}
+    shapes = {name: (*grid, len(model.decisions[name].codes)) for name, grid in grids.items()} | table_shapes(model)
+    batch = runtime.read({name: np.broadcast_to(np.float32(0), shape) for name, shape in shapes.items()}, extras)
+    batch.ids, batch.index = ids, getattr(next(iter(by_example.values()), None), "index", None)
+
+    read = {}
+    for name, spec in model.decisions.items():
+        there = _cells_there(model, spec, batch, grids[name])
+        read[name] = Features(_stacked(spec, matrices[name], there), there, converted[id(given[name])][1])
+    _require_same_cells(model, by_cell, read)
+    return batch, read
+
+
+def _has_ids(frame: Any) -> bool:
+    return "id" in list(frame.columns)
+
+
+def _matrix_and_names(name: str, given: Any, order: Ints | None) -> tuple[Matrix, list[Any] | None]:
+    if not hasattr(given, "columns"):
+        return as_matrix(given, _what(name)), None
+    if _has_ids(given):
+        given = given[[column for column in dict.fromkeys(given.columns) if column != "id"]]
+    matrix = as_matrix(given, _what(name))
+    return matrix if order is None else matrix[order], list(given.columns)
+
+
+def _require_same_cells(model: Model, frames: Mapping[str, Any], read: Mapping[str, Features]) -> None:
+    """Frames with a row for each of the same cells go by position, so their indexes must not say otherwise."""
+    for one, other in combinations([name for name, frame in frames.items() if hasattr(frame, "index")], 2):
+        same_axes = model.decisions[one].axes == model.decisions[other].axes
+        same_cells = same_axes and np.array_equal(read[one].there, read[other].there)
+        if same_cells and not frames[one].index.equals(frames[other].index):
+            raise InputError(
+                f"the index of {_what(other)} is not that of {one}; align them with .loc, "
+                "or match by position with .to_numpy()"
+            )
+
+
+def _what(name: str) -> str:
+    return f"the feature matrix of {name}"
+
+
+def _by_decision(model: Model, features: Any) -> dict[str, Any]:
+    if not isinstance(features, Mapping) or hasattr(features, "tocsr"):  # SciPy's DOK matrix is a dict
+        return dict.fromkeys(model.decisions, features)
+    by_name(features, "features", "decision", model.decisions)
+    if lacking := [name for name in model.decisions if name not in features]:
+        raise InputError(f"there are no features for {listing(lacking)}")
+    return {name: features[name] for name in model.decisions}
+
+
+def _measure(model: Model, matrices: Mapping[str, Matrix], lengths: Mapping[str, Any]) -> tuple[int, dict[str, int]]:
+    """The number of examples, and each axis's padded size."""
+    counts: dict[str, int] = {}
+    padded: list[tuple[str, int, str]] = []
+    for name, spec in model.decisions.items():
+        shape = matrices[name].shape
+        if len(shape) == len(spec.axes) + 2:
+            counts[_what(name)] = shape[0]
+            padded += [(axis, size, _what(name)) for axis, size in zip(spec.axes, shape[1:], strict=False)]
+        elif len(shape) != 2:
+            forms = f"[{', '.join(['batch', *spec.axes, 'feature'])}]" + " or [cell, feature]" * bool(spec.axes)
+            raise InputError(f"{_what(name)} must be shaped {forms}, not {list(shape)}")
+    longest = []
+    for axis, given in lengths.items():
+        sizes = as_array(given, f"the lengths of {axis}")
+        if sizes.ndim != 1 or (sizes.size and sizes.dtype.kind not in "iu"):
+            raise InputError(f"the lengths of {axis} must be whole numbers, one an example")
+        counts[f"`lengths` of {axis}"] = len(sizes)
+        longest.append((axis, int(sizes.max(initial=0)), "`lengths`"))
+    axes = model.axes.fit(padded, model.axes.fit(longest, dict.fromkeys(model.axes.names, _UNKNOWN)))
+    used = dict.fromkeys(axis for spec in model.decisions.values() for axis in spec.axes)
+    if lacking := [axis for axis in used if axes[axis] == _UNKNOWN or not counts]:
+        raise InputError(f"a matrix with a row for each cell needs `lengths` for {listing(lacking)}")
+    (first, size), *others = counts.items()
+    for other, count in others:
+        if count != size:
+            raise InputError(f"{other} has {count} examples, but {first} has {size}")
+    return size, axes
+
+
+def _cells_there(model: Model, spec: DecisionSpec, batch: Batch, grid: tuple[int, ...]) -> Bools:
+    """Which cells are neither padding nor missing. A multi-label cell is there if any of its labels is."""
+    there, number = np.zeros(grid, bool), list(model.decisions).index(spec.name)
+    for group in batch.groups:
+        sizes = [group.shape.axes[model.axes.names.index(axis)] for axis in spec.axes]
+        flags = group.shape.present[number]
+        index: tuple[Any, ...] = group.rows, *map(slice, sizes)
+        there[index] = flags is None or np.frombuffer(flags, bool).reshape(*sizes, -1).any(axis=-1)
+    return there
+
+
+def _stacked(spec: DecisionSpec, matrix: Matrix, there: Bools) -> Matrix:
+    if matrix.ndim == there.ndim + 1:
+        matrix = matrix.reshape(there.size, matrix.shape[-1]) if spec.axes else matrix
+        matrix = matrix if there.all() else matrix[np.flatnonzero(there)]
+    elif matrix.shape[0] != (cells := np.count_nonzero(there)):
+        raise InputError(
+            f"{_what(spec.name)} has {matrix.shape[0]} rows, but by `lengths` the examples have {cells} cells over "
+            f"[{', '.join(spec.axes)}]; it needs a row for each, and none for a cell that is `missing`"
+        )
+    require_finite(matrix, _what(spec.name))
+    return matrix

@@ -1,0 +1,1 @@
+"""The scikit-learn estimator, which `jointwise.sklearn` exports."""

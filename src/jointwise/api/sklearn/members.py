@@ -1,0 +1,146 @@
+"""One decision's classifier: check it, fit it, and line its probabilities up with the schema's labels."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import check_is_fitted
+
+from ...base.arrays import Array, Floats, Ints
+from ...base.errors import InputError, listing
+from ...decoding.inputs.arrays import by_name
+from ...decoding.inputs.known import Spelling
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from .classes import code_classes
+
+
+def _is_fitted(classifier: Any) -> bool:
+    try:
+        check_is_fitted(classifier)
+    except (NotFittedError, TypeError):  # the second for what is no estimator
+        return False
+    return True
+
+
+def is_frozen(classifier: Any) -> bool:
+    return isinstance(classifier, FrozenEstimator)
+
+
+def would_lose_its_fit(classifier: Any) -> bool:
+    return _is_fitted(classifier) and not _is_fitted(clone(classifier))
+
+
+def checked_members(model: Model, classifiers: Any) -> dict[str, Any]:
+    if not isinstance(classifiers, Mapping):
+        classifiers = dict.fromkeys(model.decisions, classifiers)
+    by_name(classifiers, "classifiers", "decision", model.decisions)
+    if lacking := [name for name in model.decisions if name not in classifiers]:
+        raise InputError(f"there is no classifier for {listing(lacking)}")
+    for name, classifier in classifiers.items():
+        if isinstance(classifier, type) or not hasattr(classifier, "fit"):
+            raise InputError(
+                f"`classifiers` is a classifier, or a mapping of them by decision; {name} got {classifier!r}"
+            )
+        if would_lose_its_fit(classifier):
+            raise InputError(
+                f"the classifier of {name} is already fitted; to keep it as it is, wrap it in "
+                "sklearn.frozen.FrozenEstimator, and to train it anew, pass sklearn.base.clone of it"
+            )
+    return {name: classifiers[name] for name in model.decisions}
+
+
+def labelled_rows(codes: Ints, among: Ints) -> Ints:
+    """Those that a classifier can train on. For a multi-label decision, that takes every label."""
+    rows: Ints = among[(codes[among] >= 0).all(axis=tuple(range(1, codes.ndim)))]
+    return rows
+
+
+def fit_member(spec: DecisionSpec, classifier: Any, X: Any, codes: Ints, classes: Array, among: Ints) -> Any:
+    """A copy of the classifier fitted on these rows, or the classifier itself if it is frozen."""
+    if is_frozen(classifier):
+        return classifier
+    rows = labelled_rows(codes, among)
+    if not len(rows):
+        raise InputError(f"y has no label of {spec.name} to train on" + " in one fold" * (len(among) < len(codes)))
+    # A classifier sees y's own classes, which its `class_weight` may name. Mixed types become text.
+    target = codes[rows] if spec.multi_label else np.array(classes[codes[rows]].tolist())
+    target = target[:, 0] if target.shape[1:] == (1,) else target
+    if target.ndim == 1 and (target == target[0]).all():
+        classifier = DummyClassifier()  # most classifiers refuse a single class
+    try:
+        return clone(classifier).fit(X if np.array_equal(rows, range(len(codes))) else _safe_indexing(X, rows), target)
+    except ValueError as error:
+        hint = "; it is multi-label, which OneVsRestClassifier can teach any classifier" * (target.ndim > 1)
+        error.add_note(f"This came from fitting the classifier of {spec.name}{hint}.")
+        raise
+
+
+def probabilities(spec: DecisionSpec, classifier: Any, X: Any) -> Floats:
+    """As [example, label] in the schema's order. A class that the classifier never saw gets 0.
+
+    If it has a hierarchy's none label where no path needs one, that is one more column, the last.
+    """
+    source = f"the classifier of {spec.name}"
+    by_label = spec.multi_label and len(spec.codes) > 1
+    found = _own_probabilities(classifier, X, source, by_label)
+    if not spec.multi_label:
+        return _aligned(_with_spare_none(spec, classifier.classes_), found, classifier.classes_, source)
+    if not by_label:
+        return _aligned(spec, found, classifier.classes_, source)[:, 1:]
+    if isinstance(found, list):  # as forests give them: for each label, a column for each class that it had
+        pairs = zip(found, classifier.classes_, strict=True)
+        found = np.column_stack([_aligned(spec, each, classes, source)[:, 1] for each, classes in pairs])
+    if np.shape(found)[1:] != (len(spec.codes),):
+        raise InputError(f"{spec.name} has {len(spec.codes)} labels, but {source} gave {list(np.shape(found))}")
+    return np.asarray(found, np.float64)
+
+
+def column_labels(model: Model, scores: Mapping[str, Floats]) -> dict[str, list[str | None]]:
+    """The decoder's `labels`, for the decisions whose `probabilities` have a spare none column."""
+    specs = model.decisions.items()
+    return {name: [*spec.codes, spec.none] for name, spec in specs if scores[name].shape[1] > len(spec.codes)}
+
+
+def _with_spare_none(spec: DecisionSpec, classes: Any) -> DecisionSpec:
+    if spec.none is None or spec.none in spec.codes:
+        return spec
+    wider = replace(spec, labels=(*spec.codes, spec.none))
+    return wider if spec.none in map(Spelling.of(wider).spelt, classes) else spec
+
+
+def _own_probabilities(classifier: Any, X: Any, source: str, by_label: bool) -> Any:
+    if hasattr(classifier, "predict_proba"):
+        return classifier.predict_proba(X)
+    if not hasattr(classifier, "decision_function"):
+        raise InputError(f"{source} has neither predict_proba nor decision_function")
+    if _scores_pairs(classifier):
+        raise InputError(f"{source} scores pairs of classes; set its decision_function_shape to 'ovr'")
+    margins = np.asarray(classifier.decision_function(X), np.float64)
+    if by_label:
+        return expit(margins)
+    return softmax(np.column_stack([np.zeros(len(margins)), margins]) if margins.ndim == 1 else margins, axis=1)
+
+
+def _scores_pairs(classifier: Any) -> bool:
+    """Three classes make three pairs, so the width of the scores cannot tell."""
+    parameters = (classifier.estimator if is_frozen(classifier) else classifier).get_params()
+    return any(key.endswith("decision_function_shape") and value == "ovo" for key, value in parameters.items())
+
+
+def _aligned(spec: DecisionSpec, found: Any, classes: Any, source: str) -> Floats:
+    if isinstance(found, list) or found.shape[1:] != (len(classes),):
+        raise InputError(f"{source} must give one column for each of its classes_, and predict that decision alone")
+    codes = code_classes(spec, np.asarray(classes), f"the classes_ of {source}")
+    if (codes < 0).any() or len(set(codes.tolist())) < len(codes):
+        raise InputError(f"the classes_ of {source} must each be a different label, not {listing(classes)}")
+    aligned = np.zeros((len(found), 2 if spec.multi_label else len(spec.codes)))
+    aligned[:, codes] = found
+    return aligned

@@ -1,0 +1,154 @@
+"""Read `y` in any of its forms, and give predictions back in the same form."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Array, Ints
+from ...base.errors import InputError, JointwiseWarning, listing
+from ...decoding.inputs.arrays import by_name
+from ...decoding.inputs.known import UNLABELLED
+from ...ground.problem import cell_name
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from .classes import code_classes, narrowed, typed_classes
+
+
+class Targets:
+    """The form and the types of the `y` that was fitted on. Codes are by decision, [example] or [example, label]."""
+
+    def __init__(self, model: Model, y: Any) -> None:
+        self._model = model
+        values = _by_decision(model, y)
+        self.classes = {
+            name: typed_classes(spec, values[name], code_classes(spec, values[name], "y"))
+            for name, spec in model.decisions.items()
+        }
+        self._array_types = {name: each.dtype for name, each in values.items()}
+        self._frame = type(y) if hasattr(y, "columns") else None
+        self._mapping = isinstance(y, Mapping)
+        self._flat = not (self._frame or self._mapping) and _as_values(y).ndim == 1
+        # Whether scikit-learn expects one array of classes or probabilities, and not a list of them.
+        self.one_array = self._flat or [spec.multi_label for spec in model.decisions.values()] == [True]
+        used = {column for spec in model.decisions.values() for column in _column_names(spec)}
+        self._column_types = {each: y[each].dtype for each in y.columns if str(each) in used} if self._frame else {}
+
+    def read(self, y: Any) -> dict[str, Ints]:
+        values, codes = _by_decision(self._model, y), {}
+        for name, spec in self._model.decisions.items():
+            codes[name] = code_classes(spec, values[name], "y")
+            if not spec.multi_label and "None" in spec.codes and spec.codes["None"] not in codes[name]:
+                _warn_of_lost_none(name, values[name][codes[name] == UNLABELLED])
+        return codes
+
+    def write(self, codes: Mapping[str, Ints], X: Any) -> Any:
+        values = {name: classes[codes[name]] for name, classes in self.classes.items()}
+        for name in (name for name, classes in self.classes.items() if classes.dtype == object):
+            # Numbers stay numbers, unless the rules chose a label such as "None" that y did not have.
+            values[name] = narrowed(values[name], self._array_types[name])
+        if self._mapping:
+            return values
+        if self._frame:
+            return self._as_frame(self._frame, values, X)
+        alike = len({each.dtype.kind for each in values.values()}) == 1
+        table = np.column_stack([each if alike else each.astype(object) for each in values.values()])
+        return table[:, 0] if self._flat else table
+
+    def _as_frame(self, frame_type: type, values: Mapping[str, Array], X: Any) -> Any:
+        columns = {
+            column: cells
+            for name, spec in self._model.decisions.items()
+            for column, cells in zip(_column_names(spec), np.atleast_2d(values[name].T), strict=True)
+        }
+        frame = frame_type({each: columns[str(each)] for each in self._column_types})
+        if not hasattr(frame, "iloc"):  # only pandas has an index, and types that NumPy lacks
+            return frame
+        frame.index = X.index if hasattr(X, "iloc") else frame.index
+        return frame.astype({each: _fitting(dtype, columns[str(each)]) for each, dtype in self._column_types.items()})
+
+
+def _fitting(dtype: Any, cells: Array) -> Any:
+    """A pandas type, widened where the rules chose a label that it cannot hold."""
+    if hasattr(dtype, "categories"):
+        new = [each for each in dict.fromkeys(cells.tolist()) if each not in dtype.categories]
+        return type(dtype)([*dtype.categories, *new], dtype.ordered) if new else dtype
+    if dtype.kind not in "biuf":
+        return dtype
+    holds = cells.dtype.kind in "biuf" and (cells.astype(getattr(dtype, "numpy_dtype", dtype)) == cells).all()
+    return dtype if holds else cells.dtype
+
+
+def _warn_of_lost_none(name: str, blanks: Array) -> None:
+    if len(blanks) and isinstance(blanks[0], float):
+        message = (
+            f"y has NaN for {name}, which means not known, and never the label 'None'; "
+            "if pandas read that label as NaN, pass it keep_default_na=False"
+        )
+        warnings.warn(message, JointwiseWarning, 4)
+
+
+def _column_names(spec: DecisionSpec) -> list[str]:
+    return [cell_name(spec.name, [label]) for label in spec.codes] if spec.multi_label else [spec.name]
+
+
+def _as_values(given: Any) -> Array:
+    if hasattr(given, "toarray"):
+        given = given.toarray()
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise InputError("y is ragged; a multi-label decision takes a 0 or 1 for each of its labels") from None
+    # NumPy turns the numbers in a list to text if there is text beside them.
+    return np.array(given, object) if values.dtype.kind == "U" and isinstance(given, Sequence) else values
+
+
+def _named_columns(frame: Any, names: Sequence[str]) -> Array:
+    columns = {str(column): column for column in frame.columns}
+    if lacking := [name for name in names if name not in columns]:
+        raise InputError(f"y has no column {listing(lacking)}; it has {listing(columns)}")
+    return np.asarray(frame[[columns[name] for name in names]])
+
+
+def _by_decision(model: Model, y: Any) -> dict[str, Array]:
+    specs = model.decisions
+    if y is None:
+        raise InputError("JointClassifier requires y to be passed, but the target y is None")
+    if hasattr(y, "columns"):
+        blocks = {name: _named_columns(y, _column_names(spec)) for name, spec in specs.items()}
+    elif isinstance(y, Mapping):
+        by_name(y, "y", "decision", specs)
+        if lacking := [name for name in specs if name not in y]:
+            raise InputError(f"y has no labels for {listing(lacking)}")
+        blocks = {
+            name: _named_columns(y[name], list(spec.codes))
+            if spec.multi_label and hasattr(y[name], "columns")
+            else _as_values(y[name])
+            for name, spec in specs.items()
+        }
+    else:
+        blocks = _split_columns(model, _as_values(y))
+    values = {name: _shaped(spec, blocks[name]) for name, spec in specs.items()}
+    if len({len(each) for each in values.values()}) > 1:
+        raise InputError(f"the decisions of y differ in length: { {name: len(each) for name, each in values.items()} }")
+    return values
+
+
+def _split_columns(model: Model, table: Array) -> dict[str, Array]:
+    names = [_column_names(spec) for spec in model.decisions.values()]
+    ends = np.cumsum([len(each) for each in names])
+    columns = table[:, None] if table.ndim == 1 else table
+    if columns.shape[1:] != (ends[-1],):
+        wanted = listing(name for each in names for name in each)
+        raise InputError(f"y must be shaped [example, {ends[-1]}], with the columns {wanted}, not {list(table.shape)}")
+    return dict(zip(model.decisions, np.split(columns, ends[:-1], axis=1), strict=True))
+
+
+def _shaped(spec: DecisionSpec, block: Array) -> Array:
+    width = len(_column_names(spec))
+    columns = block[:, None] if block.ndim == 1 else block
+    if columns.shape[1:] != (width,):
+        wanted = f"[example, {width}], with a 0 or 1 for each label" if spec.multi_label else "[example]"
+        raise InputError(f"the labels of {spec.name} in y must be shaped {wanted}, not {list(block.shape)}")
+    return columns if spec.multi_label else columns[:, 0]

@@ -1,0 +1,1 @@
+"""The PyTorch layer, which `jointwise.torch` exports."""

@@ -1,0 +1,101 @@
+"""Find where each example's vector of scores lies in a table that has all its tensors side by side in one row.
+
+Only shapes are needed. The decoder's own reader is given arrays that hold positions in place of scores, so padding,
+null cells and the order of labels are dealt with as they are in decoding, and no score has to leave its device.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...base.arrays import Array, Bools, Floats, Ints
+from ...decoding.inputs.arrays import Extras
+from ...decoding.runner import Runtime
+from ...decoding.task import Task
+from ...engines.prepared import Prepared
+from ...ground.problem import Shape
+
+Prepare: TypeAlias = Callable[[Shape], Prepared]
+
+
+class Part(NamedTuple):
+    """Examples of one shape."""
+
+    prepared: Prepared
+    rows: Ints
+    places: Ints | None  # [example, place of the problem's vector], in the flat table; None if those are the table
+
+    def only(self, members: Array, width: int) -> "Part":
+        rows = self.rows[members]
+        places = rows[:, None] * width + np.arange(width) if self.places is None else self.places[members]
+        return Part(self.prepared, rows, places)
+
+    def read(self, table: Array) -> Array:
+        return table if self.places is None else table.take(self.places)
+
+    def write(self, table: Array, vectors: Array) -> None:
+        if self.places is None:
+            table[:] = vectors
+        else:
+            table.reshape(-1)[self.places] = vectors
+
+
+class Arrangement:
+    """A multi-label decision takes two columns a label, for no and yes. A shared factor is repeated in every row."""
+
+    def __init__(self, runtime: Runtime, shapes: Mapping[str, Sequence[int]], extras: Extras, prepare: Prepare) -> None:
+        self.runtime, self.model = runtime, runtime.model
+        positions = {name: self._positions(name, shape) for name, shape in shapes.items()}
+        self.batch = runtime.read(positions, extras)
+        self.size = self.batch.size
+        self.width = 0
+        self.columns: dict[str, slice] = {}
+        for name in (*self.model.decisions, *self.model.factors):
+            count = math.prod(self._of_one_example(name, shapes[name]))
+            count *= 2 if name in self.model.decisions and self.model.decisions[name].multi_label else 1
+            self.columns[name] = slice(self.width, self.width + count)
+            self.width += count
+        self.tasks = list(runtime.tasks(self.batch, prepare))
+        self.parts = [self._part(task) for task in self.tasks]
+
+    def is_shared(self, name: str, shape: Sequence[int]) -> bool:
+        return name in self.model.factors and len(shape) == len(self.model.factors[name].cells)
+
+    def _of_one_example(self, name: str, shape: Sequence[int]) -> Sequence[int]:
+        return shape if self.is_shared(name, shape) else shape[1:]
+
+    def _positions(self, name: str, shape: Sequence[int]) -> Floats:
+        own = self._of_one_example(name, shape)
+        return np.broadcast_to(np.arange(math.prod(own), dtype=float).reshape(own), shape)
+
+    def _part(self, task: Task) -> Part:
+        group = task.group
+        # Only per-example labels can put the examples of a group in different orders.
+        examples = task.size if group.labels else 1
+        pieces = []
+        for name, (positions, codes) in group.blocks.items():
+            positions = positions[:examples]
+            if self.model.decisions[name].multi_label:
+                positions = 2 * positions + [0, 1]
+            elif codes is not None:
+                positions = positions[:, :, np.argsort(codes)]
+            pieces.append(positions.reshape(examples, -1) + self.columns[name].start)
+        for name, positions in group.factors.items():
+            pieces.append(positions[:1].reshape(1, -1).repeat(examples, axis=0) + self.columns[name].start)
+        columns = np.concatenate(pieces, axis=1).astype(np.int64)
+        if task.size == self.size and columns.shape[1] == self.width and (columns == np.arange(self.width)).all():
+            return Part(task.prepared, group.rows, None)
+        return Part(task.prepared, group.rows, group.rows[:, None] * self.width + columns)
+
+    @cached_property
+    def unread(self) -> Bools | None:
+        """The table's padding and null cells, if it may have any."""
+        if self.parts and self.parts[0].places is None:
+            return None
+        unread = np.ones((self.size, self.width), bool)
+        for part in self.parts:
+            part.write(unread, np.array(False))
+        return unread

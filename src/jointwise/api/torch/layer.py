@@ -1,0 +1,239 @@
+"""The public layer."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
+
+import torch
+from torch import Tensor, nn
+
+from ...analysis.learning.variants import with_input
+from ...base.errors import InputError, JointwiseWarning, unknown
+from ...decoding.inputs.arrays import Extras
+from ...decoding.inputs.factors import in_column_order
+from ...engines.compiled.sources import PROBABILITY_FLOOR
+from ...schema.hierarchy import INPUTS
+from ..decoder import Decoder
+from ..result import Result
+from ..schema import Schema
+from . import gradients
+from .arrangement import Arrangement, Prepare
+from .codes import are_codes, pins_as_labels
+from .factors import trainable_tables
+from .gold import floored_gold, read_gold
+from .losses import Total, against_gold, against_hard_rules
+from .table import build_table, check_table, decision_cells, with_log_softmax
+from .totals import best_of_answers, sum_of_answers
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+class Keywords(TypedDict, total=False):
+    """What may come with the scores; `Decoder.decode` describes each."""
+
+    labels: Mapping[str, Any] | None
+    lengths: Mapping[str, Any] | None
+    missing: Mapping[str, Any] | None
+    given: Mapping[str, Any] | None
+
+
+def _untraced(method: Method) -> Method:
+    """`torch.compile` has to leave the method alone, as it would try to trace the NumPy in it."""
+    return cast(Method, torch.compiler.disable(method))  # type: ignore[no-untyped-call]
+
+
+class JointLayer(nn.Module):
+    """Losses, marginals and decoding over the answers that keep a schema's rules.
+
+    An answer's objective is that of `Decoder` with the weighting "log", and its probability goes as exp(objective).
+
+    input: what the scores of every decision are, in place of the schema's own `input`. Train on "logits".
+    trainable: the factors whose tables the layer holds, as parameters in `factors`. They start at 0.
+    engine, threads: as for `Decoder`. They serve `decode`, `perceptron_loss` and `hinge_loss`; the rest needs a plan.
+
+    Every method takes `scores`: by decision, a tensor [batch, *axes, label], with any other factors beside them. It
+    also takes `labels`, `lengths`, `missing` and `given`, as `Decoder.decode` does.
+
+    `gold` is by decision: a tensor or an integer array like `Result.codes`, negative where there is no label, or else
+    labels like `Result.labels`. Or it is a data frame with the columns of the output. Decisions may be left out. Gold
+    that breaks a hard rule raises InputError.
+
+    `reduction` is over the examples: "mean", "sum" or "none".
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        *,
+        input: Literal["probabilities", "logits", "scores"] | None = None,
+        trainable: Sequence[str] = (),
+        engine: Literal["auto", "compiled", "ilp"] = "auto",
+        threads: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(schema, Schema):
+            raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
+        if input is not None and input not in INPUTS:
+            raise InputError(unknown("input", input, INPUTS))
+        self._schema, self._input = schema, input
+        as_read = schema if input is None else Schema._of(with_input(schema._model, input))
+        self._decoder = Decoder(as_read, engine=engine, threads=threads)
+        self._runtime = self._decoder._runtime
+        self._last: tuple[object, Arrangement] | None = None
+        self._watches_floor = any(spec.input == "probabilities" for spec in self._runtime.model.decisions.values())
+        self.factors = trainable_tables(schema._model, trainable)
+
+    @property
+    def schema(self) -> Schema:
+        return self._schema
+
+    @_untraced
+    def forward(
+        self,
+        scores: Mapping[str, Tensor],
+        gold: Mapping[str, Any],
+        *,
+        reduction: Reduction = "mean",
+        **keywords: Unpack[Keywords],
+    ) -> Tensor:
+        """The CRF loss: minus the log probability of the gold, with its unlabelled decisions summed out."""
+        return self._loss(scores, gold, reduction, keywords, self._runtime.planner.for_marginals, sum_of_answers)
+
+    @_untraced
+    def perceptron_loss(
+        self,
+        scores: Mapping[str, Tensor],
+        gold: Mapping[str, Any],
+        *,
+        reduction: Reduction = "mean",
+        **keywords: Unpack[Keywords],
+    ) -> Tensor:
+        """The objective of the best answer, less that of the best one that agrees with the gold."""
+        best = partial(best_of_answers, threads=self._runtime.options.threads)
+        return self._loss(scores, gold, reduction, keywords, self._runtime.planner.prepare, best)
+
+    @_untraced
+    def hinge_loss(
+        self,
+        scores: Mapping[str, Tensor],
+        gold: Mapping[str, Any],
+        *,
+        reduction: Reduction = "mean",
+        **keywords: Unpack[Keywords],
+    ) -> Tensor:
+        """As `perceptron_loss`, but each answer gains 1 for every labelled decision that it gets wrong."""
+        best = partial(best_of_answers, threads=self._runtime.options.threads)
+        return self._loss(scores, gold, reduction, keywords, self._runtime.planner.prepare, best, cost=1)
+
+    @_untraced
+    def semantic_loss(
+        self, scores: Mapping[str, Tensor], *, reduction: Reduction = "mean", **keywords: Unpack[Keywords]
+    ) -> Tensor:
+        """Minus the log probability that the hard rules hold, for an answer drawn by its scores and factors alone."""
+        arrangement, table = self._read(scores, keywords, self._runtime.planner.unplanned)
+        weight = _weight(reduction, arrangement.size)
+        return gradients.attached(table, against_hard_rules(arrangement, table.detach()), weight)
+
+    @_untraced
+    def log_partition(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> Tensor:
+        """For each example, the log of the sum of exp(objective) over its valid answers; -inf if it has none."""
+        arrangement, table = self._read(scores, keywords, self._runtime.planner.for_marginals)
+        table = with_log_softmax(arrangement, table)
+        return gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
+
+    @_untraced
+    def marginals(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> dict[str, Tensor]:
+        """By decision, each label's probability, shaped like the scores. They are differentiable.
+
+        They are 0 for padding, for missing cells and for an example with no valid answer.
+        """
+        arrangement, table = self._read(scores, keywords, self._runtime.planner.for_marginals)
+        shares = gradients.marginals(table, arrangement.parts)
+        specs = arrangement.model.decisions
+        cells = {name: decision_cells(arrangement, shares, name) for name in specs}
+        return {name: (each[..., 1] if specs[name].multi_label else each).contiguous() for name, each in cells.items()}
+
+    @_untraced
+    def decode(
+        self, scores: Mapping[str, Tensor], *, probability: bool = False, margin: bool = False, **extras: Unpack[Extras]
+    ) -> Result:
+        """`Decoder.decode`, with the layer's own factors added to the scores. `pins` take the forms of gold."""
+        scores, pins = self._with_factors(scores, extras.get("labels")), extras.get("pins")
+        if isinstance(pins, Mapping) and any(map(are_codes, pins.values())):
+            shapes = {name: each.shape for name, each in scores.items()}
+            arrangement = Arrangement(self._runtime, shapes, {**extras, "pins": None}, self._runtime.planner.unplanned)
+            extras["pins"] = pins_as_labels(arrangement, pins)
+        return self._decoder.decode(scores, probability=probability, margin=margin, **extras)
+
+    def extra_repr(self) -> str:
+        return repr(self.schema) + (f", input={self._input!r}" if self._input else "")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_last": None}  # type: ignore[no-untyped-call]
+
+    def _loss(
+        self,
+        scores: Mapping[str, Tensor],
+        gold: Mapping[str, Any],
+        reduction: Reduction,
+        keywords: Keywords,
+        prepare: Prepare,
+        total: Total,
+        cost: float = 0,
+    ) -> Tensor:
+        arrangement, table = self._read(scores, keywords, prepare)
+        weight = _weight(reduction, arrangement.size)
+        codes = read_gold(arrangement, gold)
+        loss = against_gold(arrangement, table.detach(), codes, total, cost)
+        if self._watches_floor and (name := floored_gold(arrangement, table.detach(), codes)):
+            self._watches_floor = False
+            message = (
+                f"a gold label of {name} has a probability under {PROBABILITY_FLOOR:g}, so that mistake gets no "
+                'gradient; pass logits, to JointLayer(schema, input="logits")'
+            )
+            warnings.warn(message, JointwiseWarning, 4)
+        return gradients.attached(table, loss, weight)
+
+    def _read(self, scores: Mapping[str, Tensor], keywords: Keywords, prepare: Prepare) -> tuple[Arrangement, Tensor]:
+        for name in keywords.keys() - Keywords.__optional_keys__:
+            raise TypeError(unknown("keyword argument", name, Keywords.__annotations__))
+        extras = cast(Extras, keywords)
+        scores = self._with_factors(scores, extras.get("labels"))
+        arrangement = self._arrange({name: each.shape for name, each in scores.items()}, extras, prepare)
+        table = build_table(arrangement, scores)
+        check_table(arrangement, table, scores, extras)
+        return arrangement, table
+
+    def _arrange(self, shapes: Mapping[str, torch.Size], extras: Extras, prepare: Prepare) -> Arrangement:
+        if any(each is not None for each in extras.values()):
+            return Arrangement(self._runtime, shapes, extras, prepare)
+        # Shapes alone seldom change from one batch to the next.
+        key, last = (shapes, prepare), self._last
+        if last is None or last[0] != key:
+            self._last = last = key, Arrangement(self._runtime, shapes, extras, prepare)
+        return last[1]
+
+    def _with_factors(self, scores: Mapping[str, Tensor], labels: Mapping[str, Any] | None) -> Mapping[str, Tensor]:
+        if not isinstance(scores, Mapping):
+            raise InputError("scores must be a mapping of tensors by decision")
+        for name, values in scores.items():
+            if not isinstance(values, Tensor):
+                raise InputError(f"the scores of {name} must be a tensor, not {type(values).__name__}")
+        own = {}
+        for name, table in self.factors.items():
+            if name in scores:
+                raise InputError(f"the layer holds the table of {name}, so the scores cannot have one too")
+            own[name] = in_column_order(self._runtime.model, name, table, labels)
+        return {**scores, **own}
+
+
+def _weight(reduction: str, examples: int) -> float | None:
+    """What each example's loss is multiplied by in the sum; None if there is no sum."""
+    if reduction not in _REDUCTIONS:
+        raise InputError(unknown("reduction", reduction, _REDUCTIONS))
+    return None if reduction == "none" else 1.0 if reduction == "sum" else 1 / examples if examples else math.nan

@@ -1,0 +1,85 @@
+"""Put a batch's tensors side by side as additive scores, and take them apart again."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ...decoding.inputs.arrays import Extras
+from ...engines.compiled.sources import PROBABILITY_FLOOR, SUM_TOLERANCE
+from ...schema.language.vocabulary import DecisionSpec
+from .arrangement import Arrangement
+
+
+def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tensor:
+    """The scores as [example, column], with -inf where nothing is read. It is float32 unless an input is wider.
+
+    Logits are left as they are, since a shift of all a cell's labels changes nothing but the partition function.
+    """
+    dtype = torch.float64 if any(each.dtype == torch.float64 for each in scores.values()) else torch.float32
+    pieces = []
+    for name, columns in arrangement.columns.items():
+        values, shape = scores[name], (arrangement.size, columns.stop - columns.start)
+        if values.dtype != dtype:
+            values = values.to(dtype)
+        if name in arrangement.model.decisions:
+            values = _additive(arrangement.model.decisions[name], values)
+        elif arrangement.is_shared(name, values.shape):
+            values = values.reshape(-1).expand(shape)
+        pieces.append(values if values.shape == shape else values.reshape(shape))
+    table = torch.cat(pieces, dim=1)
+    if arrangement.unread is None:
+        return table
+    return table.masked_fill(torch.as_tensor(arrangement.unread, device=table.device), -math.inf)
+
+
+def _additive(spec: DecisionSpec, values: Tensor) -> Tensor:
+    probabilities = spec.input == "probabilities"
+    if spec.multi_label:
+        values = torch.stack([1 - values if probabilities else torch.zeros_like(values), values], dim=-1)
+    # The clamp passes no gradient to NaN, so padding may hold anything.
+    return values.clamp_min(PROBABILITY_FLOOR).log() if probabilities else values
+
+
+def decision_cells(arrangement: Arrangement, table: Tensor, name: str) -> Tensor:
+    """One decision's columns in the shape of its scores, with a last axis for no and yes if it is multi-label."""
+    shape = arrangement.batch.shapes[name]
+    return table[:, arrangement.columns[name]].reshape(*shape, *[2] * arrangement.model.decisions[name].multi_label)
+
+
+def check_table(arrangement: Arrangement, table: Tensor, scores: Mapping[str, Tensor], extras: Extras) -> None:
+    """Screen the scores on their device, and have the decoder judge them if they look wrong."""
+    if not table.numel():
+        return
+    table = table.detach()
+    worst = table.amax()
+    for name, spec in arrangement.model.decisions.items():
+        if spec.input == "probabilities":
+            suspect = _unlike_probabilities(spec, scores[name].detach(), decision_cells(arrangement, table, name))
+            worst = worst.masked_fill(suspect, math.inf)
+    if not worst.item() < math.inf:
+        runtime = arrangement.runtime
+        for task in runtime.tasks(runtime.read(scores, extras), runtime.planner.unplanned):
+            task.validate(slice(None))
+
+
+def _unlike_probabilities(spec: DecisionSpec, values: Tensor, logs: Tensor) -> Tensor:
+    """The floor hides what is out of range from the `logs`, which are -inf only where nothing is read."""
+    totals = logs.exp().sum(dim=-1)
+    read = (logs[..., 1] if spec.multi_label else logs) > -math.inf
+    outside = ((values < 0) | (values > 1)) & read
+    return outside.any() | (((totals - 1).abs() > SUM_TOLERANCE) & (totals > 0)).any()
+
+
+def with_log_softmax(arrangement: Arrangement, table: Tensor) -> Tensor:
+    """The table with its logits made log probabilities."""
+    pieces = []
+    for name, columns in arrangement.columns.items():
+        piece, spec = table[:, columns], arrangement.model.decisions.get(name)
+        if spec and spec.input == "logits":
+            cells = decision_cells(arrangement, table, name)
+            empty = cells.isneginf().all(dim=-1, keepdim=True)
+            piece = cells.masked_fill(empty, 0).log_softmax(dim=-1).masked_fill(empty, -math.inf).reshape(piece.shape)
+        pieces.append(piece)
+    return torch.cat(pieces, dim=1)

@@ -1,0 +1,131 @@
+"""Each example's total over its valid answers, with its gradient in the table. Nothing here is seen by autograd."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...base.arrays import Bools, Floats, Ints
+from ...engines.ilp.engine import Session
+from ...engines.workers import Workers, available_threads
+from ...ground.check import charges
+from ...ground.problem import INFEASIBLE
+from .arrangement import Part
+from .waves import Sweep
+
+
+class Totals(NamedTuple):
+    """Both are 0 for the examples that were not asked about."""
+
+    values: Floats  # [example], on the host: they need float64 to differ precisely, which not every device has
+    shares: Tensor  # [example, column], contiguous
+
+    def subtract(self, other: "Totals") -> None:
+        with np.errstate(invalid="ignore"):
+            self.values[:] -= other.values
+        self.shares.sub_(other.shares)
+
+    def settle(self, value: float) -> Bools:
+        """Give this value, and no gradient, to the examples whose total is not finite, and mark them."""
+        hopeless: Bools = ~np.isfinite(self.values)
+        if np.count_nonzero(hopeless):
+            self.values[hopeless] = value
+            self.shares.masked_fill_(torch.as_tensor(hopeless[:, None], device=self.shares.device), 0)
+        return hopeless
+
+
+class Chosen(NamedTuple):
+    """One valid answer for each example of a part."""
+
+    part: Part
+    codes: Ints
+    penalties: Floats
+
+
+def _on_host(table: Tensor) -> bool:
+    """Whether NumPy and the decoder's own kernels can read the table."""
+    return table.is_cpu
+
+
+def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
+    """The log partition function and the marginals; -inf and 0 where there is no valid answer."""
+    if _on_host(table):
+        totals = _sum_with_kernel(table.numpy(), parts)
+    else:
+        sweep = Sweep(table, parts, summing=True)
+        totals = Totals(sweep.totals(), sweep.shares())
+    totals.settle(-np.inf)
+    return totals
+
+
+def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
+    if parts and parts[0].places is None:  # the table is its vectors, so nothing is copied
+        values, shares = parts[0].prepared.spread(scores, summing=True)
+        return Totals(values, torch.from_numpy(np.ascontiguousarray(shares[:, : scores.shape[1]])))
+    values, shares = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
+    for part in parts:
+        vectors = part.read(scores)
+        values[part.rows], own = part.prepared.spread(vectors, summing=True)
+        part.write(shares, own[:, : vectors.shape[1]])
+    return Totals(values, torch.from_numpy(shares))
+
+
+def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -> Totals:
+    """The best answer's objective, or -inf if there is none, and how many times it uses each score."""
+    if _on_host(table):
+        totals = Totals(np.zeros(len(table)), table.new_zeros(table.shape))
+    else:
+        sweep = Sweep(table, [part for part in parts if part.prepared.plan], summing=False)
+        totals, parts = Totals(sweep.totals(), sweep.shares()), [part for part in parts if not part.prepared.plan]
+    if parts:
+        chosen, unanswered = _decode(table.cpu().numpy(), parts, threads or available_threads())
+        add_answers(totals, table, chosen, sign=1)
+        totals.values[unanswered] = -np.inf
+    return totals
+
+
+def _decode(scores: Floats, parts: Sequence[Part], threads: int) -> tuple[list[Chosen], Bools]:
+    chosen, unanswered = [], np.zeros(len(scores), bool)
+    with Workers(threads) as workers:
+        session = Session(None, workers.cancelled)
+
+        def solve(part: Part) -> None:
+            codes, _, _, status = part.prepared.best(part.read(scores).astype(np.float64), session)
+            if not (found := status < INFEASIBLE).all():
+                unanswered[part.rows] = ~found
+                part, codes = part.only(found, scores.shape[1]), codes[found]
+            problem = part.prepared.problem
+            soft = problem.with_families([family for family in problem.families if family.penalties is not None])
+            chosen.append(Chosen(part, codes, charges(soft, codes)[0]))
+
+        for part in parts:
+            if part.prepared.plan:
+                solve(part)
+            else:
+                for members in np.array_split(np.arange(len(part.rows)), min(4 * threads, len(part.rows))):
+                    workers.submit(partial(solve, part.only(members, scores.shape[1])))
+    return chosen, unanswered
+
+
+def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: int) -> None:
+    """Add the objectives of these answers and their gradients, or with a sign of -1 take them away."""
+    if not answers:
+        return
+    width, charged, used = table.shape[1], np.zeros(len(table)), []
+    for (prepared, rows, places), codes, penalties in answers:
+        own = prepared.problem.places(codes)
+        used.append(rows[:, None] * width + own if places is None else places[np.arange(len(own))[:, None], own])
+        charged[rows] = penalties
+    flat = np.concatenate(used, axis=None)
+    if _on_host(table):  # where NumPy has much less overhead
+        terms = table.numpy().take(flat)
+        np.add.at(totals.shares.numpy().reshape(-1), flat, terms.dtype.type(sign))
+    else:
+        cells = torch.as_tensor(flat, device=table.device)
+        terms = table.take(cells).cpu().numpy()
+        totals.shares.view(-1).index_add_(0, cells, table.new_full(cells.shape, sign))
+    with np.errstate(invalid="ignore"):
+        totals.values[:] += sign * (np.bincount(flat // max(width, 1), terms, len(table)) - charged)

@@ -1,0 +1,1 @@
+"""Files, commands, the report and clusters."""

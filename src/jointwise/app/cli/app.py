@@ -1,0 +1,74 @@
+"""The `jointwise` command: its subcommands, and what becomes of errors and warnings."""
+
+import gc
+import io
+import signal
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from ... import __version__
+from ...base.errors import JointwiseError, JointwiseWarning, printable
+from .check import check
+from .decode import decode, export
+from .demo import demo
+from .evaluate import evaluate, fit
+from .explain import explain
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo, decode, fit, evaluate, explain, check, export):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jointwise {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _jointwise(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """The best consistent labels from several models' scores and your rules.
+
+    Exit status: 0 done; 2 bad input; 3 some example has no valid answer (the others are still written).
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    with warnings.catch_warnings(action="default", category=JointwiseWarning):
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        try:
+            app(arguments, prog_name="jointwise")
+        except (JointwiseError, OSError) as error:
+            print(printable(f"error: {error}"), file=sys.stderr)
+            sys.exit(BAD_INPUT)
+        except MemoryError:
+            print("error: out of memory; one example, or the schema, is too large for this machine", file=sys.stderr)
+            sys.exit(BAD_INPUT)
+
+
+def script() -> None:
+    """The entry point. Most of a short run is imports, whose objects the collector would only walk again and again."""
+    gc.set_threshold(200_000)
+    # Unwind as for Ctrl-C, so that temporary files are removed.
+    for stop in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
+        if signal.getsignal(stop) == signal.SIG_DFL:  # nohup has set its own
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    try:
+        main()
+    finally:
+        gc.freeze()

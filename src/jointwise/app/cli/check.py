@@ -1,0 +1,110 @@
+"""The `check` command."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from typing import Annotated, Any
+
+import typer
+
+from ...analysis.diagnosis import check as diagnosis
+from ...base.errors import InputError, listing, printable
+from ...decoding.runner import Options
+from ..report.tables import TextTable
+from . import options
+from .inputs import Inputs, reading
+from .show import print_json, print_table, progress_bar
+
+
+def check(
+    schema: options.Schema,
+    scores: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SCORES...]", help="Scores, with gold if there is any, to try the rules on."),
+    ] = None,
+    as_json: options.Json = False,
+    size: Annotated[
+        list[str] | None, typer.Option(metavar="AXIS=N", help="The size at which to check an axis, without scores.")
+    ] = None,
+    engine: options.Engine = "auto",
+    time_limit: options.TimeLimit = 30,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
+) -> None:
+    """Look for contradictions, impossible labels and idle rules; with scores, count what breaks each rule."""
+    sizes = {axis: number for axis, _, number in (argument.rpartition("=") for argument in size or ())}
+    if not all(number.isdecimal() for number in sizes.values()) or (sizes and scores):
+        raise InputError("--size takes AXIS=N, such as step=8, and only without scores")
+    inputs = Inputs(schema, Options(engine, time_limit=time_limit), reading(encoding, id_column))
+    with inputs.scores(scores, with_gold=True) if scores else nullcontext() as source, progress_bar("Checking", None):
+        batches = inputs.batches(source) if source else ()
+        found = diagnosis.check(inputs.runtime, batches, {axis: int(number) for axis, number in sizes.items()})
+    found["warnings"] = list(_warnings(found, {link.name for link in inputs.model.links}))
+    if as_json:
+        print_json(found)
+    else:
+        print(*map(printable, _overview(found)), sep="\n")
+        if found.get("rules"):
+            print(f"\nOf {found['examples']:,} examples, how many break each rule:")
+            print_table(_rule_table(found))
+        print(
+            "",
+            *(printable(f"warning: {each}") for each in found["warnings"]),
+            sep="\n",
+            end="\n" * bool(found["warnings"]),
+        )
+    if found["conflict"]:
+        raise typer.Exit(options.NO_VALID_ANSWER)
+
+
+def _overview(found: Mapping[str, Any]) -> Iterator[str]:
+    plan = found["plan"]
+    if found["axes"]:
+        yield "For an example with " + ", ".join(f"{axis} = {size}" for axis, size in found["axes"].items()) + ":"
+    yield f"decisions: {plan['decisions']:,}; rule instances: {plan['rule_instances']:,}"
+    yield f"independent components: {plan['components']:,}; decisions in the largest: {plan['largest_component']:,}"
+    size = ", ".join(f"{count:,} {unit}" for unit, count in plan["size"].items())
+    yield f"engine: {plan['engine']}, as {plan['why']} ({size})"
+    if found["conflict"]:
+        yield f"contradiction: no answer can keep {' and '.join(map(repr, found['conflict']))}"
+    elif found["log10_valid_answers"] is None:
+        yield "valid answers: too entangled to count"
+    else:
+        power = found["log10_valid_answers"]
+        yield "valid answers: " + (
+            f"{found['valid_answers']:,}" if power < 15 else f"about {10 ** (power % 1):.1f}e{int(power)}"
+        )
+
+
+def _rule_table(found: Mapping[str, Any]) -> TextTable:
+    keys = ["instances", "left_out", "examples_broken_by_models", "examples_broken_by_gold"][
+        : 3 + bool(found["examples_with_gold"])
+    ]
+    rows = [[rule["rule"], *(f"{rule[key]:,}" for key in keys)] for rule in found["rules"]]
+    return TextTable(["rule", "instances", "left out", "by models", "by gold"][: 1 + len(keys)], rows)
+
+
+def _warnings(found: Mapping[str, Any], links: set[str]) -> Iterator[str]:
+    used = {rule["rule"] for rule in found.get("rules", ()) if rule["instances"]}
+    for decision, labels in found["impossible_labels"].items():
+        yield f"no valid answer gives {decision} the label {listing(labels)}"
+    for idle in found["idle_rules"]:
+        if idle["rule"] not in used or "instance" not in idle["why"]:
+            yield f"{idle['rule']!r} can never fire: {idle['why']}"
+    if not found["minimal"]:
+        yield "the time limit stopped the search, so the conflict may name more rules than it needs"
+    if found["unchecked"]:
+        yield f"{listing(found['unchecked'])} depend on an example's facts or labels: only checked with scores"
+
+    def share(count: int) -> str:
+        return f"{count:,} of {found['examples_with_gold']:,} examples ({count / found['examples_with_gold']:.1%})"
+
+    if stops := found.get("gold_stops_early"):
+        yield f"gold stops under a label that has children in {share(stops)}; allow that with `stop: anywhere`"
+    for rule in found.get("rules", ()):
+        if rule["hard"] and (count := rule["examples_broken_by_gold"]) and not (stops and rule["rule"] in links):
+            advice = (
+                "correct the hierarchy or the gold"
+                if rule["rule"] in links
+                else "correct it, or soften it with `penalty`"
+            )
+            yield f"gold breaks the hard rule {rule['rule']!r} in {share(count)}; {advice}"

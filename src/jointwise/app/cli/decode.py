@@ -1,0 +1,124 @@
+"""The `decode` and `export` commands."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...base.errors import InputError, needs_extra
+from ...base.text_input import STANDARD_INPUT, format_of
+from ...decoding.runner import Options, warn_of_idle
+from ..files.destination import Destination
+from ..files.fields import ADDITIONS, has_fixed_columns
+from ..streaming.job import Outcome, Request, decode_chunks
+from ..streaming.summary import Summary
+from . import options
+from .inputs import Inputs, reading
+from .outputs import outputs
+from .show import progress_bar
+
+
+def decode(
+    schema: options.Schema,
+    scores: options.Scores,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="OUT", help="A .csv, .tsv, .parquet or .jsonl file; else standard output."
+        ),
+    ] = None,
+    weighting: options.Weighting = None,
+    dev: options.Dev = None,
+    weights: options.Weights = None,
+    accuracy: options.Accuracy = None,
+    accuracy_exponent: options.Exponent = 1.0,
+    pins: options.Pins = None,
+    add: Annotated[
+        list[str] | None, typer.Option(metavar="WHAT,...", help=f"Also write any of {', '.join(ADDITIONS)}.")
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="Write each example's K best answers, with their rank.")
+    ] = None,
+    sequential: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ORDER", help="Decode greedily: top-down, bottom-up, two-stage, stepwise, or NAME,NAME,..."
+        ),
+    ] = None,
+    engine: options.Engine = "auto",
+    threads: options.Threads = None,
+    time_limit: options.TimeLimit = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Decode on a running Dask cluster, such as tcp://HOST:8786.")
+    ] = None,
+    bad_rows: options.BadRows = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
+) -> None:
+    """Write the best consistent labels for each example."""
+    wanted = tuple(name.strip() for names in add or () for name in names.split(","))
+    output = None if output == STANDARD_INPUT else output
+    inputs = Inputs(schema, Options(engine, threads, time_limit), reading(encoding, id_column), sequential)
+    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    inputs.check_destinations(output, bad_rows)
+    form = format_of(output) if output else ".jsonl" if source.as_lines else ".csv"
+    destination = Destination(output, form, has_fixed_columns(inputs.model, wanted))
+    request = Request(wanted, top_k, destination.takes_lines, tolerant=bad_rows is not None)
+    with _decoding(scheduler) as outcomes, source:
+        runtime = inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent)
+        summary, idle = Summary(), {rule.origin for rule in inputs.model.rules}
+        with (
+            outputs(bad_rows, lambda: summary.examples, destination) as (reject, (answers,)),
+            progress_bar("Decoding", source.most_rows) as advance,
+        ):
+            for outcome in outcomes(runtime, source.chunks(reject), request, advance):
+                answers.write(outcome.piece)
+                for row in outcome.bad_rows:
+                    reject(row)
+                summary.add(outcome.summary)
+                idle &= outcome.idle_rules
+    warn_of_idle(idle if summary.examples else ())
+    print(summary.text(runtime.weighting), file=sys.stderr)
+    if summary.unanswered:
+        raise typer.Exit(options.NO_VALID_ANSWER)
+
+
+@contextmanager
+def _decoding(scheduler: str | None) -> Iterator[Callable[..., Iterator[Outcome]]]:
+    """Something that works like `decode_chunks`, here or on a cluster."""
+    if scheduler is None:
+        yield decode_chunks
+        return
+    try:
+        with needs_extra("dask"):
+            from ..dask import cluster
+    except ModuleNotFoundError as error:
+        raise InputError(f"--scheduler: {error}") from None
+    with cluster.connect(scheduler) as client:
+        yield partial(cluster.decode_chunks, client)
+
+
+def export(
+    schema: options.Schema,
+    scores: options.Scores,
+    example: options.Id,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="An .lp or .mps file.")],
+    weighting: options.Weighting = None,
+    dev: options.Dev = None,
+    weights: options.Weights = None,
+    accuracy: options.Accuracy = None,
+    accuracy_exponent: options.Exponent = 1.0,
+    pins: options.Pins = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
+) -> None:
+    """Write one example's integer program, to read or to give to another solver."""
+    inputs = Inputs(schema, Options(), reading(encoding, id_column))
+    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    inputs.check_destinations(output, suffixes=(".lp", ".mps"))
+    batch, row = inputs.example(source, example)
+    inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent).export(batch, row, output)

@@ -1,0 +1,146 @@
+"""The `fit` and `evaluate` commands."""
+
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...analysis.evaluation.comparison import BASELINE, NO_GOLD, Comparison, Judged
+from ...analysis.evaluation.truth import Truth
+from ...base.errors import InputError
+from ...base.safe_write import replacing
+from ...decoding.runner import Options, Runtime, warn_of_idle
+from ...decoding.weighting import Learned, Weighting
+from ...decoding.weights_file import save_weights
+from ..files.chunks import Reject, stop_at
+from ..files.scores import Scores
+from ..report import tables
+from ..report.page import Page
+from ..streaming.screening import read_chunk
+from . import options
+from .inputs import Inputs, parse_accuracy, reading
+from .outputs import outputs
+from .show import print_json, print_table, progress_bar
+
+
+def fit(
+    schema: options.Schema,
+    dev: Annotated[
+        list[str], typer.Argument(metavar="DEV...", help="Scores with gold, in any form that `decode` reads.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The .json file for the weights.")],
+    metric: options.Metric = "set_correctness",
+    penalties: options.Penalties = False,
+    none: options.NoneLabels = None,
+    time_limit: options.TimeLimit = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
+) -> None:
+    """Learn how far to trust each model and label, for `decode --weights`."""
+    inputs = Inputs(schema, Options(time_limit=time_limit), reading(encoding, id_column))
+    source = inputs.scores(dev, with_gold=True)
+    inputs.check_destinations(output, suffixes=(".json",))
+    learned = inputs.learn(inputs.whole(source), metric, penalties, none)
+    save_weights(inputs.model, learned, output)
+    print(_how_it_went(learned), file=sys.stderr)
+
+
+def _how_it_went(learned: Learned) -> str:
+    notes = learned.notes
+    plain, fitted = (tables.percent(notes["cross_validated"][name]) for name in ("log", "learned"))
+    lines = [
+        f"fitted on {notes['examples']:,} examples"
+        + f", leaving out {notes['left_out']:,} whose gold is missing or breaks a hard rule" * (notes["left_out"] > 0),
+        f"cross-validated {notes['metric'].replace('_', ' ')}: {plain}% with log, {fitted}% with learned",
+    ]
+    return "\n".join(lines if notes["kept"] else [*lines, "the fit did not help, so the weights are those of log"])
+
+
+def evaluate(
+    schema: options.Schema,
+    scores: options.Scores,
+    dev: options.Dev = None,
+    weights: options.Weights = None,
+    as_json: options.Json = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write one page with charts.")] = None,
+    accuracy: options.Accuracy = None,
+    accuracy_exponent: options.Exponent = 1.0,
+    metric: options.Metric = "set_correctness",
+    penalties: options.Penalties = False,
+    none: options.NoneLabels = None,
+    engine: options.Engine = "auto",
+    threads: options.Threads = None,
+    time_limit: options.TimeLimit = None,
+    bad_rows: options.BadRows = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
+) -> None:
+    """Compare the models alone, sequential decoding and every weighting, against gold."""
+    if (penalties or metric != "set_correctness") and (weights or not dev):
+        raise InputError("--metric and --penalties steer the fit on --dev, and there is none to do")
+    inputs = Inputs(schema, Options(engine, threads, time_limit), reading(encoding, id_column))
+    source, held_out = inputs.scores(scores, with_gold=True), inputs.fitting(dev, weights)
+    inputs.check_destinations(report, suffixes=(".html", ".htm"))
+    inputs.check_destinations(bad_rows)
+    known = Weighting.parse("accuracy", inputs.model.decisions, parse_accuracy(accuracy), accuracy_exponent)
+    known = replace(known, learned=inputs.weights(weights) if weights else None)
+    with source:
+        if not source.may_have_gold:
+            raise InputError(NO_GOLD)
+        if held_out:
+            batch = inputs.whole(held_out)
+            measured = {**Truth(inputs.runtime, batch).own_accuracy(), **known.accuracy}
+            known = replace(
+                known, accuracy=measured, learned=known.learned or inputs.learn(batch, metric, penalties, none)
+            )
+        comparison, page = Comparison(inputs.runtime, known, none), Page()
+        with outputs(bad_rows, lambda: comparison.examples) as (reject, _):
+            for judged in _judged(inputs.runtime, comparison, source, reject):
+                if report:
+                    page.add(judged)
+    figures = comparison.figures()
+    if report:
+        with replacing(report) as scratch:
+            text = page.html(figures, comparison.featured, f"Joint decoding with {schema.name}")
+            scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+    if as_json:
+        print_json(figures)
+        for note in tables.notes(figures):
+            print(f"note: {note}", file=sys.stderr)
+    else:
+        _print_decisions(figures)
+        print_overall(figures)
+    if any(method.get("unanswered") for method in figures["methods"].values()):
+        raise typer.Exit(options.NO_VALID_ANSWER)
+
+
+def _judged(runtime: Runtime, comparison: Comparison, source: Scores, reject: Reject) -> Iterator[Judged]:
+    idle = {rule.origin for rule in runtime.model.rules}
+    with progress_bar("Evaluating", source.most_rows) as advance:
+        for chunk in source.chunks(reject):
+            batch, bad_rows = read_chunk(runtime, chunk, tolerant=reject is not stop_at, with_gold=True)
+            for row in bad_rows:
+                reject(row)
+            if batch.size:
+                yield comparison.add(batch)
+                idle &= runtime.idle_rules(batch)
+            advance(len(chunk.ids))
+    warn_of_idle(idle if comparison.examples else ())
+
+
+def _print_decisions(figures: Mapping[str, Any]) -> None:
+    for decision in figures["methods"][BASELINE]["decisions"]:
+        print_table(tables.of_decision(figures, decision))
+        print()
+    print(textwrap.fill(tables.DECISION_LEGEND, 80), end="\n\n")
+
+
+def print_overall(figures: Mapping[str, Any]) -> None:
+    print_table(tables.overall(figures))
+    print()
+    for note in (tables.LEGEND, *tables.notes(figures)):
+        print(textwrap.fill(note, 80))

@@ -1,0 +1,59 @@
+"""The `explain` command."""
+
+from typing import Annotated
+
+import typer
+
+from ...analysis.diagnosis import explain as diagnosis
+from ...analysis.diagnosis.wording import describe
+from ...base.errors import InputError
+from ...decoding.runner import Options
+from . import options
+from .inputs import Inputs, reading
+from .show import print_json
+
+
+def explain(
+    schema: options.Schema,
+    scores: options.Scores,
+    example: options.Id,
+    why_not: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DECISION=LABEL", help="Also give the best answer with this label, or what excludes it."),
+    ] = None,
+    as_json: options.Json = False,
+    weighting: options.Weighting = None,
+    dev: options.Dev = None,
+    weights: options.Weights = None,
+    accuracy: options.Accuracy = None,
+    accuracy_exponent: options.Exponent = 1.0,
+    pins: options.Pins = None,
+    engine: options.Engine = "auto",
+    time_limit: options.TimeLimit = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
+) -> None:
+    """Say what changed in one example, which rules forced it, and how close the call was."""
+    wishes = dict(map(_wish, why_not or ()))
+    if len(wishes) < len(why_not or ()):
+        raise InputError("--why-not labels are wanted together, so each must be for a different decision")
+    inputs = Inputs(schema, Options(engine, time_limit=time_limit), reading(encoding, id_column))
+    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    batch, row = inputs.example(source, example)
+    runtime = inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent)
+    found = diagnosis.explain(runtime, batch, row, wishes)
+    if as_json:
+        print_json(found)
+    else:
+        print(describe(found))
+    if found["decisions"] is None:
+        raise typer.Exit(options.NO_VALID_ANSWER)
+
+
+def _wish(argument: str) -> tuple[str, str]:
+    # A label may hold "=", and so may the label in the brackets of a multi-label cell.
+    indexed = "[" in argument.partition("=")[0]
+    cell, _, label = argument.partition("]=" if indexed else "=")
+    if not label:
+        raise InputError(f"--why-not takes DECISION=LABEL, such as leaf=cat or tag[3]=B, not {argument!r}")
+    return cell.strip() + "]" * indexed, label.strip()

@@ -1,0 +1,1 @@
+"""Data frames, which `jointwise.dask` exports, and chunks on a cluster."""

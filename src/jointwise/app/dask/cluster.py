@@ -1,0 +1,81 @@
+"""Decode a stream of chunks on a running cluster, and give the outcomes in order."""
+
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+from distributed import Client, KilledWorker
+
+from ...base.errors import InputError, JointwiseError
+from ...decoding.runner import Progress, Runtime
+from ..files.chunks import Chunk
+from ..streaming.job import Outcome, Request, decode_chunk
+from ..streaming.summary import CONFLICTS_SHOWN
+from .shipping import packed, unpacked
+
+_SECONDS_TO_CONNECT = 10
+_SECONDS_A_TASK = 0.3  # enough to dwarf the scheduler's cost, and little enough to share out evenly
+_FIRST_ROWS = 4
+_TASKS_A_THREAD = 3
+
+
+def connect(address: str) -> Client:
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    try:
+        return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+
+def _work(package: bytes, chunk: Chunk, request: Request, conflicts: int) -> Outcome:
+    return decode_chunk(unpacked(package), chunk, request, conflicts)
+
+
+def decode_chunks(
+    client: Any, runtime: Runtime, chunks: Iterable[Chunk], request: Request, progress: Progress
+) -> Iterator[Outcome]:
+    """A task carries its own examples, so the scheduler can run it again if its worker is lost."""
+    package = client.submit(bytes, packed(runtime))
+    running: deque[tuple[Any, int]] = deque()
+    rows, conflicts, threads = _FIRST_ROWS, CONFLICTS_SHOWN, _threads(client)
+
+    def oldest() -> Outcome:
+        nonlocal rows, conflicts, threads
+        future, size = running.popleft()
+        outcome: Outcome = _result(future)
+        fitting = int(size * _SECONDS_A_TASK / max(outcome.seconds, 1e-4))
+        rows, conflicts = (
+            max(min(fitting, 4 * rows, request.most_rows), 1),
+            max(conflicts - outcome.summary.unanswered, 0),
+        )
+        threads = _threads(client)
+        if progress:
+            progress(size)
+        return outcome
+
+    for chunk in chunks:
+        start = 0
+        while start < max(len(chunk.ids), 1):
+            part, start = chunk.part(slice(start, start + rows)), start + rows
+            running.append((client.submit(_work, package, part, request, conflicts, pure=False), len(part.ids)))
+            while len(running) >= _TASKS_A_THREAD * threads:
+                yield oldest()
+    while running:
+        yield oldest()
+
+
+def _threads(client: Any) -> int:
+    return max(sum(client.nthreads().values()), 1)
+
+
+def _result(future: Any) -> Any:
+    try:
+        return future.result()
+    except KilledWorker:
+        raise JointwiseError(
+            "the same examples were on several workers when they died; is there enough memory?"
+        ) from None
+    except CancelledError as error:
+        raise JointwiseError(f"the cluster gave up the work: {error}") from None

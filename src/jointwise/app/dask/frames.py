@@ -1,0 +1,167 @@
+"""Decode each partition of a Dask DataFrame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any, TypeAlias
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from ...api.decoder import Decoder
+from ...base.errors import InputError, first_repeat, listing, unknown
+from ...decoding.alternatives import answer
+from ...decoding.inputs.arrays import by_name
+from ...decoding.inputs.batch import as_scores, refuse
+from ...decoding.inputs.factors import in_column_order
+from ...decoding.runner import Runtime
+from ...schema.model import Model
+from ..files.chunks import ArrayChunk
+from ..files.columns import Coded
+from ..files.fields import Fields
+from ..files.headers import Columns, own_table, wide_table
+from ..streaming.job import Request
+from .shipping import packed, unpacked
+
+Table: TypeAlias = dd.DataFrame | str | PathLike[str]
+
+
+def decode(
+    decoder: Decoder,
+    scores: Table | Mapping[str, Table],
+    *,
+    factors: Mapping[str, Any] | None = None,
+    add: Sequence[str] = (),
+    id_column: str = "id",
+) -> dd.DataFrame:
+    """The answers as a lazy DataFrame, with the columns of the command's output.
+
+    scores: one wide table, whose rows, index and partitions the answers keep; or by decision, a table with a column a
+        label, joined by id. A table is a Dask DataFrame or the path of a Parquet data set.
+    factors: by name, the one table of scores that all examples share, in the order of the schema's labels.
+    add: any of "changed", "broken", "margin", "probability" and "marginals".
+    id_column: the column or index of ids. A wide table need not have one.
+    """
+    if not isinstance(decoder, Decoder):
+        raise TypeError(f"expected a Decoder, not {type(decoder).__name__}")
+    runtime = decoder._runtime
+    model = runtime.model
+    if isinstance(scores, Mapping):
+        frame, columns = _joined(model, scores, id_column)
+    else:
+        frame = _opened(scores)
+        if id_column not in ("id", frame.index.name, *frame.columns):
+            raise InputError(unknown("column", id_column, frame.columns))
+        columns = wide_table(model, [name for name in frame.columns if name != id_column], _holds_numbers(frame))
+        frame = frame[
+            [name for name in frame.columns if name == id_column or any(name in own.names for own in columns.values())]
+        ]
+    if lacking := [name for name in model.decisions if name not in columns]:
+        raise InputError(
+            f"there are no scores for {listing(lacking)}; a wide table's columns are like {lacking[0]}.LABEL"
+        )
+    labels = {name: own.labels for name, own in columns.items()}
+    shared = {
+        name: in_column_order(model, name, as_scores(table, name), labels)
+        for name, table in by_name(factors, "factors", "factor", model.factors).items()
+    }
+    job = _Job(
+        columns,
+        shared,
+        Request((add,) if isinstance(add, str) else tuple(add)).wanted,
+        id_column,
+        isinstance(scores, Mapping),
+    )
+    # One made-up example shows the columns, and finds idle rules and bad options before any work is sent out.
+    sample = frame._meta_nonempty.iloc[:1].assign(
+        **{name: 1 / len(own.names) for own in columns.values() for name in own.names}
+    )
+    meta = job.answers(runtime, sample, partial=False).iloc[:0]
+    answers: dd.DataFrame = frame.map_partitions(
+        _partition, dask.delayed(packed(runtime), pure=True), job, dask.delayed(meta), meta=meta
+    )
+    return answers
+
+
+def _opened(table: Table) -> Any:
+    if isinstance(table, str | PathLike):
+        table = dd.read_parquet(table)
+    if not isinstance(table, dd.DataFrame):
+        raise InputError(f"expected a Dask DataFrame or the path of a Parquet data set, not {type(table).__name__}")
+    return table if all(isinstance(name, str) for name in table.columns) else table.rename(columns=str)
+
+
+def _holds_numbers(frame: Any) -> Any:
+    return lambda column, _: frame.dtypes[column].kind in "fiu"
+
+
+def _joined(model: Model, tables: Mapping[str, Table], id_column: str) -> tuple[Any, dict[str, Columns]]:
+    """An outer join, so that an id which some table lacks is an error instead of a lost row."""
+    joined, columns = None, {}
+    for number, (name, table) in enumerate(tables.items()):
+        if name not in model.decisions:
+            raise InputError(unknown("decision", name, model.decisions))
+        frame = _opened(table)
+        frame = frame.reset_index() if frame.index.name == id_column and id_column not in frame.columns else frame
+        if id_column not in frame.columns:
+            raise InputError(f"the table of {name} has no column {id_column!r}; name its ids with `id_column`")
+        own = own_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
+        columns[name] = own._replace(names=tuple(f"{number}:{column}" for column in own.names))
+        frame = frame[[id_column, *own.names]].rename(columns=dict(zip(own.names, columns[name].names, strict=True)))
+        joined = frame if joined is None else joined.merge(frame, on=id_column, how="outer")
+    return joined, columns
+
+
+@dataclass(frozen=True)
+class _Job:
+    columns: dict[str, Columns]
+    factors: dict[str, Any]
+    wanted: tuple[str, ...]
+    id_column: str
+    joined: bool
+
+    def answers(self, runtime: Runtime, frame: pd.DataFrame, partial: bool = True) -> pd.DataFrame:
+        ids = (frame[self.id_column] if self.id_column in frame.columns else frame.index).tolist()
+        if self.joined:
+            self._check_join(frame, ids)
+        chunk = ArrayChunk(
+            ids=ids,
+            scores={name: _numbers(name, frame[list(own.names)]) for name, own in self.columns.items()},
+            origins=dict.fromkeys(self.columns, ("a partition", np.arange(len(frame)))),
+            labels={name: own.labels for name, own in self.columns.items()},
+            shared=self.factors,
+        )
+        batch = replace(chunk.batch(runtime.model, runtime.keys, refuse), partial=partial)
+        fields = Fields(runtime, batch, answer(runtime, batch, self.wanted), self.wanted, ranked=False)
+        columns = {self.id_column: frame[self.id_column].array} if self.id_column in frame.columns else {}
+        columns |= {name: _series(column.values) for name, column in fields.columns().items() if name != "id"}
+        return pd.DataFrame(columns, frame.index)
+
+    def _check_join(self, frame: pd.DataFrame, ids: list[Any]) -> None:
+        if frame[self.id_column].isna().any():
+            raise InputError("a row of a table has no id")
+        if (repeated := first_repeat(ids)) is not None:
+            raise InputError(f"the id {repeated!r} is on more than one row of a table")
+        for name, own in self.columns.items():
+            for row in np.flatnonzero(frame[list(own.names)].isna().all(axis=1))[:1]:
+                raise InputError(f"the table of {name} has no scores for the id {ids[row]!r}")
+
+
+def _partition(frame: pd.DataFrame, package: bytes, job: _Job, empty: pd.DataFrame) -> pd.DataFrame:
+    return job.answers(unpacked(package), frame) if len(frame) else empty
+
+
+def _numbers(decision: str, frame: pd.DataFrame) -> Any:
+    single = all(str(dtype).lower().startswith(("float32", "float[")) for dtype in frame.dtypes)
+    try:
+        return np.ascontiguousarray(frame.to_numpy(np.float32 if single else np.float64, na_value=np.nan))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the scores of {decision} must be numbers: {error}") from None
+
+
+def _series(values: Any) -> Any:
+    if isinstance(values, Coded) or values.dtype.kind == "O":
+        return pd.array(values.texts() if isinstance(values, Coded) else values, "string")
+    return pd.arrays.IntegerArray(values, values < 0) if values.dtype.kind == "i" else values.astype(np.float64)

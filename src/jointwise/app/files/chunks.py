@@ -1,0 +1,163 @@
+"""Runs of examples as they come out of files: small enough to hold, and plain enough to send to another process."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ...base.errors import InputError
+from ...decoding.inputs.arrays import Extras, read_arrays
+from ...decoding.inputs.batch import Batch, OnFault
+from ...decoding.inputs.labels import LabelKeys
+from ...decoding.inputs.records import read_records
+from ...schema.model import Model
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+SCORES_A_CHUNK = 1 << 21
+Known: TypeAlias = Mapping[str, Sequence[Any]]
+
+
+class BadRow(NamedTuple):
+    id: Any  # None if it has none
+    reason: str
+    input: str  # the line as it was, or the example's scores as JSON
+
+
+Reject: TypeAlias = Callable[[BadRow], None]
+
+
+def stop_at(row: BadRow) -> None:
+    raise InputError(row.reason) from None
+
+
+def rows_a_chunk(scores_a_row: int) -> int:
+    return max(SCORES_A_CHUNK // max(scores_a_row, 16), 1)
+
+
+def records_a_chunk(model: Model) -> int:
+    """A short top-k list stands for a score for every declared label."""
+    return rows_a_chunk(sum(len(spec.codes) for spec in model.decisions.values()))
+
+
+class ArrowIds(Sequence[Any]):
+    """Ids that stay in Arrow from input to output, as making Python objects of them costs more than decoding."""
+
+    def __init__(self, array: "pa.Array") -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, at: Any) -> Any:
+        return ArrowIds(self.array[at]) if isinstance(at, slice) else self.array[at].as_py()
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.array.to_pylist()
+
+    def take(self, rows: Ints) -> "ArrowIds":
+        return ArrowIds(self.array.take(rows))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pyarrow as pa
+
+        return ArrowIds, (pa.concat_arrays([self.array]),)  # a pickled slice would carry the whole array
+
+
+@dataclass(kw_only=True)
+class Chunk(ABC):
+    ids: Sequence[Any]
+    gold: Known = field(default_factory=dict)  # from tables of their own
+    pins: Known = field(default_factory=dict)
+
+    def part(self, rows: slice) -> Self:
+        return replace(self, ids=self.ids[rows], gold=_sliced(self.gold, rows), pins=_sliced(self.pins, rows))
+
+    def batch(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
+        batch = self._read(model, keys, on_fault)
+        if (batch.pins and self.pins) or (batch.gold and self.gold):
+            what = "pins" if batch.pins and self.pins else "gold"
+            raise InputError(f'give {what} either as a table or in the records\' "{what}", not both')
+        return replace(batch, ids=self.ids, gold=batch.gold or self.gold, pins=batch.pins or self.pins, partial=True)
+
+    @abstractmethod
+    def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
+        """The scores, with whatever gold and pins came inside them."""
+
+    @abstractmethod
+    def input(self, row: int) -> str:
+        """What goes with a bad row, so that it can be mended."""
+
+
+@dataclass(kw_only=True)
+class ArrayChunk(Chunk):
+    scores: dict[str, Floats]
+    origins: dict[str, tuple[str, Ints]]  # by decision: the file, and each example's row in it
+    labels: Mapping[str, tuple[str, ...]]
+    shared: Mapping[str, Floats] = field(default_factory=dict)  # the factors that all examples share
+    lengths: Mapping[str, Ints] = field(default_factory=dict)
+
+    def part(self, rows: slice) -> Self:
+        return replace(
+            super().part(rows),
+            scores=_sliced(self.scores, rows),
+            origins={name: (file, numbers[rows]) for name, (file, numbers) in self.origins.items()},
+            lengths=_sliced(self.lengths, rows),
+        )
+
+    def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
+        def locate(decision: str, row: int) -> str:
+            file, numbers = self.origins[decision or next(iter(model.decisions))]
+            return f"{file}, row {numbers[row] + 1} (id {self.ids[row]!r})"
+
+        extras = Extras(labels=self.labels, lengths=self.lengths)
+        return read_arrays(model, keys, {**self.scores, **self.shared}, extras, locate)
+
+    def input(self, row: int) -> str:
+        return as_json({name: values[row] for name, values in self.scores.items()}, self.labels)
+
+
+@dataclass(kw_only=True)
+class RecordChunk(Chunk):
+    records: list[Any]
+    places: list[str]
+    lines: list[str] = field(default_factory=list)  # if that is what the records were
+
+    def part(self, rows: slice) -> Self:
+        return replace(super().part(rows), records=self.records[rows], places=self.places[rows], lines=self.lines[rows])
+
+    def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
+        return read_records(
+            model, keys, self.records, lambda _, row: f"{self.places[row]} (id {self.ids[row]!r})", on_fault
+        )
+
+    def input(self, row: int) -> str:
+        return (
+            self.lines[row]
+            if self.lines
+            else json.dumps(self.records[row]["scores"], default=np.ndarray.tolist, ensure_ascii=False)
+        )
+
+
+def ids_at(ids: Sequence[Any], rows: Ints) -> Sequence[Any]:
+    return ids.take(rows) if isinstance(ids, ArrowIds) else [ids[row] for row in rows.tolist()]
+
+
+def as_json(scores: Mapping[str, Floats], labels: Mapping[str, tuple[str, ...]]) -> str:
+    """One example's scores, by label where a decision has just one cell."""
+    named = {
+        name: dict(zip(labels[name], values.tolist(), strict=True))
+        if values.ndim == 1 and name in labels
+        else values.tolist()
+        for name, values in scores.items()
+    }
+    return json.dumps(named, ensure_ascii=False)
+
+
+def _sliced(by_name: Mapping[str, Any], rows: slice) -> dict[str, Any]:
+    return {name: values[rows] for name, values in by_name.items()}

@@ -1,0 +1,36 @@
+"""The columns of a table of answers."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...base.arrays import Array, Ints
+
+
+class Coded(NamedTuple):
+    """Text from a short list. The code -1 is an empty cell."""
+
+    codes: Ints
+    names: Sequence[str]
+
+    def texts(self) -> Array:
+        return np.array([*self.names, None], object)[self.codes]
+
+
+class Column(NamedTuple):
+    # Coded text, ids, or an array: of floats with NaN for empty, of integers with -1, or of objects with None.
+    values: Any
+    place: tuple[int, ...] = ()  # orders the columns of pieces that do not all have the same ones
+
+    def emptied(self) -> "Column":
+        return self._replace(
+            values=self.values[:0].copy() if isinstance(self.values, np.ndarray) else np.empty(0, object)
+        )
+
+    def blank(self, size: int) -> "Column":
+        dtype = self.values.dtype
+        return self._replace(values=np.full(size, {"f": np.nan, "i": -1}.get(dtype.kind), dtype))
+
+
+Columns: TypeAlias = dict[str, Column]

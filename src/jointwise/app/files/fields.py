@@ -1,0 +1,180 @@
+"""What is written about each answer: as records, or as the columns of a table."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ...api.result import Result
+from ...base.arrays import Array
+from ...base.errors import InputError
+from ...decoding.alternatives import Ranking
+from ...decoding.inputs.batch import Batch
+from ...decoding.naming import cell_codes, cell_labels, cell_marginals, nested_labels, padded, variable_names
+from ...decoding.runner import Decoded, Runtime
+from ...ground.check import broken_instances
+from ...ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
+from ...schema.model import Model
+from .chunks import ids_at
+from .columns import Coded, Column, Columns
+
+ADDITIONS = ("changed", "broken", "margin", "probability", "marginals")
+
+
+def has_fixed_columns(model: Model, wanted: Collection[str]) -> bool:
+    """Whether a table's columns are known before any example is."""
+    varying = any(spec.axes or (spec.multi_label and spec.labels is None) for spec in model.decisions.values())
+    return not varying and "marginals" not in wanted
+
+
+class Fields:
+    def __init__(self, runtime: Runtime, batch: Batch, ranking: Ranking, wanted: Collection[str], ranked: bool) -> None:
+        self._runtime, self._parts, self._wanted = runtime, ranking.parts, wanted
+        self._result = Result(runtime, ranking.parts, batch)
+        self._size = len(ranking.examples)
+        ids = [] if batch.ids is None else batch.ids
+        self._ids = ids_at(ids, ranking.examples) if ranked else ids
+        self._ranks = (
+            {"rank": np.arange(1, self._size + 1) - np.searchsorted(ranking.examples, ranking.examples)}
+            if ranked
+            else {}
+        )
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        result, names = self._result, self._runtime.model.decisions
+        labels = {name: nested_labels(self._parts, name, self._size) for name in names}
+        numbers, lists = {name: values.tolist() for name, values in self._numbers().items()}, self._lists()
+        if "broken" in self._wanted:
+            lists["broken"] = [[asdict(each) for each in broken] for broken in result.broken]
+        marginals = {name: self._nested_marginals(name) for name in names if "marginals" in self._wanted}
+        for row, example in enumerate(self._ids):
+            answered = not math.isnan(numbers["objective"][row])
+            yield {
+                "id": example,
+                **{name: int(ranks[row]) for name, ranks in self._ranks.items()},
+                "decisions": {name: own[row] for name, own in labels.items()} if answered else None,
+                "status": result.status[row],
+                **{name: values[row] if math.isfinite(values[row]) else None for name, values in numbers.items()},
+                **{name: values[row] for name, values in lists.items()},
+                **(
+                    {"marginals": {name: own[row] for name, own in marginals.items()} if answered else None}
+                    if marginals
+                    else {}
+                ),
+            }
+
+    def columns(self) -> Columns:
+        names, lists = self._runtime.model.decisions, self._lists()
+        if "broken" in self._wanted:
+            lists["broken"] = [list(dict.fromkeys(each.rule for each in broken)) for broken in self._result.broken]
+        statuses = padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE))
+        added = {"status": Coded(statuses, STATUS_NAMES), **self._numbers()}
+        added |= {name: np.array(["; ".join(entries) for entries in values], object) for name, values in lists.items()}
+        for name in names.keys() & {*added, *self._ranks}:
+            raise InputError(f"the column {name!r} is taken by a decision; write JSON Lines instead")
+        columns = {name: Column(values) for name, values in {"id": self._ids, **self._ranks}.items()}
+        for number, name in enumerate(names):
+            columns |= self._label_columns(name, (1, number))
+        columns |= {name: Column(values, (2,)) for name, values in added.items()}
+        for number, name in enumerate(names if "marginals" in self._wanted else ()):
+            columns |= self._marginal_columns(name, (3, number))
+        return columns
+
+    def _numbers(self) -> dict[str, Array]:
+        measures = {name: getattr(self._result, name) for name in ("margin", "probability") if name in self._wanted}
+        return {"objective": self._result.objective, **measures}
+
+    def _lists(self) -> dict[str, list[list[Any]]]:
+        makers = {"changed": ("changed", self._changed), "broken": ("broken_before", self._broken_before)}
+        return {field: self._marked(make) for name, (field, make) in makers.items() if name in self._wanted}
+
+    def _marked(self, make: Callable[[Decoded], tuple[Sequence[str], Array]]) -> list[list[Any]]:
+        """For each row, the names that are marked in it."""
+        found: list[list[Any]] = [[] for _ in range(self._size)]
+        for part in self._parts:
+            names, marks = make(part)
+            for member, at in np.argwhere(marks).tolist():
+                if names[at] not in found[part.rows[member]]:
+                    found[part.rows[member]].append(names[at])
+        return found
+
+    def _changed(self, part: Decoded) -> tuple[Sequence[str], Array]:
+        names, _ = variable_names(part.layouts, {name: layout.labels for name, layout in part.layouts.items()})
+        return names, (part.answers.codes != part.answers.own) & (part.answers.codes >= 0)
+
+    def _broken_before(self, part: Decoded) -> tuple[Sequence[str], Array]:
+        problem = self._runtime.planner.problem(part.shape)
+        return [rule.name for rule in problem.rules], broken_instances(problem, part.answers.own)
+
+    def _label_columns(self, name: str, place: tuple[int, ...]) -> Columns:
+        """A column for each cell that any example has: `level1`, `tag[3]`, `relation[0,2]` or `topic[sport]`."""
+        spec = self._runtime.model.decisions[name]
+        if spec.labels and not spec.axes and not spec.multi_label:
+            codes = padded(self._parts, lambda part: cell_codes(part, name), (self._size,), np.array(-1, np.int32))
+            return {name: Column(Coded(codes, spec.labels), place)}
+        blank = np.array(-1, np.int8) if spec.multi_label else np.array(None)
+        known = [] if spec.axes else [(label,) for label in spec.labels or ()] if spec.multi_label else [()]
+        cells: dict[tuple[Any, ...], Array] = {index: np.full(self._size, blank) for index in known}
+        for part in self._parts:
+            values = (cell_codes if spec.multi_label else cell_labels)(part, name)
+            self._fill(cells, blank, part.rows, values, part.layouts[name].labels if spec.multi_label else None)
+        return {
+            cell_name(name, index): Column(cells[index], (*place, *index[: len(spec.axes)]))
+            for index in sorted(cells, key=lambda index: index[: len(spec.axes)])
+        }
+
+    def _marginal_columns(self, name: str, place: tuple[int, ...]) -> Columns:
+        """`P(level1=cat)`, `P(tag[3]=B)`, or for a multi-label decision `P(topic[sport])`."""
+        spec = self._runtime.model.decisions[name]
+        cells: dict[tuple[Any, ...], Array] = {}
+        for rows, values, labels in self._marginals(name):
+            self._fill(cells, np.array(np.nan), rows, values, labels)
+        return {
+            f"P({cell_name(name, index)})"
+            if spec.multi_label
+            else f"P({cell_name(name, index[:-1])}={index[-1]})": Column(cells[index], (*place, *index[:-1]))
+            for index in sorted(cells, key=lambda index: index[:-1])
+        }
+
+    def _fill(
+        self,
+        cells: dict[tuple[Any, ...], Array],
+        blank: Array,
+        rows: Array,
+        values: Array,
+        labels: Sequence[str] | None,
+    ) -> None:
+        """Put values [row, *axes], with a last axis of labels if those are given, in the columns of their indices."""
+        axes: list[Sequence[Any]] = [range(length) for length in values.shape[1:]]
+        indices = product(*axes) if labels is None else product(*axes[:-1], labels)
+        for index, column in zip(indices, values.reshape(len(rows), -1).T, strict=True):
+            if index not in cells:
+                cells[index] = np.full(self._size, blank)
+            cells[index][rows] = column
+
+    def _marginals(self, name: str) -> Iterator[tuple[Array, Array, Sequence[str]]]:
+        """Rows, their marginals [row, *axes, label], and the labels that those rows share."""
+        for part in self._parts:
+            values = cell_marginals(part, name, None)
+            if name not in part.labels:
+                yield part.rows, values, part.layouts[name].labels
+            for member, own in enumerate(part.labels.get(name, ())):
+                yield part.rows[member : member + 1], values[member : member + 1], own.as_given()
+
+    def _nested_marginals(self, name: str) -> dict[int, Any]:
+        def by_label(nested: Array, labels: Sequence[str]) -> object:
+            return (
+                dict(zip(labels, nested.tolist(), strict=True))
+                if nested.ndim == 1
+                else [by_label(inner, labels) for inner in nested]
+            )
+
+        found = self._marginals(name)
+        return {
+            row: by_label(own, labels)
+            for rows, values, labels in found
+            for row, own in zip(rows.tolist(), values, strict=True)
+        }

@@ -1,0 +1,144 @@
+"""Join tables of scores by id, in the order of the first, with memory that does not grow with their rows."""
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats, Ints
+from .ahead import ahead, made_ahead
+from .chunks import ArrayChunk, ArrowIds, BadRow, Reject, as_json, rows_a_chunk
+from .id_bins import hash_bins, id_codes, refuse_crowded
+from .score_table import NO_ID, ScoreTable, scores_at
+from .spool import Rows, Spool, take
+from .unmatched import Unmatched
+
+CHUNKS_A_BIN = 2
+_HASHES_A_BIN = 1 << 19
+
+
+class _Bin(NamedTuple):
+    parts: list[Rows]  # by table
+    codes: list[Ints]  # by table, a number for each row's id
+    matched: Bools  # by that number, whether every table has the id once
+
+
+class Join:
+    def __init__(self, tables: Sequence[ScoreTable], shared: Mapping[str, Floats], reject: Reject) -> None:
+        self._tables, self._shared, self._reject = tables, shared, reject
+        self._labels = {name: labels for table in tables for name, labels in table.labels.items()}
+        self._whole_ids = all(table.has_whole_ids for table in tables)
+        self._step = rows_a_chunk(sum(table.width for table in tables))
+        self._most_rows = max(table.sheet.most_rows for table in tables)
+
+    def chunks(self) -> Generator[ArrayChunk, None, None]:
+        runs = self._as_they_lie() if self._line_up() else self._reordered()
+        with closing(runs), closing(ahead(runs)) as early:
+            for rows in early:
+                yield self._chunk(self._sound(rows))
+
+    def _line_up(self) -> bool:
+        """Whether all list the same ids in the same order, and none twice. Then they need only be read side by side."""
+        streams = zip_longest(*(table.keys(self._step, self._whole_ids) for table in self._tables))
+        with Spool(self._most_rows // _HASHES_A_BIN + 1, _HASHES_A_BIN) as hashes, closing(ahead(streams)) as early:
+            for first, *others in early:
+                if first is None or not all(other and other["id"].equals(first["id"]) for other in others):
+                    return False
+                hashes.add({"hash": first["hash"]}, first["hash"] % hashes.bins)
+            refuse_crowded(hashes, _HASHES_A_BIN, self._tables[0].path)
+            return all(np.diff(np.sort(hashes.read(number).get("hash", []))).all() for number in range(hashes.bins))
+
+    def _as_they_lie(self) -> Generator[Rows, None, None]:
+        streams = [table.rows(self._step, self._whole_ids) for table in self._tables]
+        for parts in zip(*streams, strict=True):
+            yield {"id": parts[0]["id"], **_side_by_side(parts)}
+
+    def _reordered(self) -> Generator[Rows, None, None]:
+        """The first table is read as it lies, beside the rows of the others that `_match` has put in its order."""
+        share = CHUNKS_A_BIN * self._step
+        with Spool(self._most_rows // share + 1, share) as by_position:
+            self._match(by_position, share)
+            others: Rows = {}
+            for number, first in enumerate(self._tables[0].rows(self._step, self._whole_ids)):
+                if number % CHUNKS_A_BIN == 0:
+                    others = by_position.read(number // CHUNKS_A_BIN)
+                    places = np.full(share, -1)
+                    places[others.get(("row", 0), np.zeros(0, int)) % share] = np.arange(
+                        len(others.get(("row", 0), ()))
+                    )
+                members = places[first["row"] % share]
+                if members.min() < 0:
+                    first, members = take(first, np.flatnonzero(members >= 0)), members[members >= 0]
+                if len(members):
+                    yield {"id": first["id"], **take(others, members), **_side_by_side([first])}
+
+    def _match(self, by_position: Spool, share: int) -> None:
+        """Bins by the id's hash bring each example's rows together. The first table sends only its keys."""
+        bins = by_position.bins
+        with ExitStack() as stack:
+            by_hash = [stack.enter_context(Spool(bins, share)) for _ in self._tables]
+            unmatched = Unmatched(self._tables, stack.enter_context(Spool(bins + 1, share)), share)
+            for number, (table, spool) in enumerate(zip(self._tables, by_hash, strict=True)):
+                stream = (table.rows if number else table.keys)(share, self._whole_ids)
+                for rows in stack.enter_context(closing(ahead(stream))):
+                    spool.add(rows, hash_bins(rows, bins))
+                spool.flush()
+                refuse_crowded(spool, share, table.path)
+            coded = made_ahead(lambda number: _coded([spool.read(number) for spool in by_hash]), bins)
+            for parts, codes, matched in filter(None, stack.enter_context(closing(coded))):
+                unmatched.note(parts, codes, matched)
+                if matched.any():
+                    rows = _side_by_side([_by_code(*own, matched) for own in zip(parts, codes, strict=True)])
+                    by_position.add(rows, rows["row", 0] // share)
+            unmatched.reject(self._reject, self._whole_ids)
+
+    def _sound(self, rows: Rows) -> Rows:
+        faults = np.array([rows["fault", number] for number in range(len(self._tables))])
+        for at in np.flatnonzero(faults.any(axis=0)).tolist():
+            number = int(np.flatnonzero(faults[:, at])[0])
+            reason = self._tables[number].complaint(rows["row", number][at], faults[number, at])
+            name = None if faults[number, at] == NO_ID else rows["id"][at].as_py()
+            self._reject(BadRow(name, reason, as_json(scores_at(rows, at), self._labels)))
+        return take(rows, np.flatnonzero(~faults.any(axis=0))) if faults.any() else rows
+
+    def _chunk(self, rows: Rows) -> ArrayChunk:
+        return ArrayChunk(
+            ids=ArrowIds(rows["id"]),
+            scores={name: rows[name,] for name in self._labels},
+            origins={
+                name: (str(table.path), rows["row", at])
+                for at, table in enumerate(self._tables)
+                for name in table.labels
+            },
+            labels=self._labels,
+            shared=self._shared,
+        )
+
+
+def _coded(parts: list[Rows]) -> _Bin | None:
+    if not any(parts):
+        return None
+    no_ids = next(filter(None, parts))["id"][:0]
+    codes, distinct = id_codes([rows.get("id", no_ids) for rows in parts])
+    for number, rows in enumerate(parts):
+        if len(nameless := np.flatnonzero(rows.get("fault", np.zeros(0)) == NO_ID)):  # each stands alone
+            codes[number] = codes[number].copy()
+            codes[number][nameless] = np.arange(distinct, distinct := distinct + len(nameless))
+    return _Bin(parts, codes, np.logical_and.reduce([np.bincount(own, minlength=distinct) == 1 for own in codes]))
+
+
+def _by_code(rows: Rows, codes: Ints, matched: Bools) -> Rows:
+    places = np.empty(len(matched), int)
+    places[codes] = np.arange(len(codes))
+    return take({name: own for name, own in rows.items() if name != "id"}, places[matched])
+
+
+def _side_by_side(parts: Sequence[Rows]) -> Rows:
+    """The same examples' scores from each table as one, with "row" and "fault" under (name, the table's number)."""
+    rows: Rows = {}
+    for number, own in enumerate(parts):
+        rows |= {name: values for name, values in own.items() if isinstance(name, tuple)}
+        rows |= {(name, number): own[name] for name in ("row", "fault")}
+    return rows

@@ -1,0 +1,87 @@
+"""Gold or pins, from a table with the columns of the output. An example that has no row has no labels."""
+
+import difflib
+import marshal
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ...base.errors import InputError, JointwiseWarning, first_repeat, listing
+from ...base.names import folded
+from ...base.tabular.sheet import Sheet
+from ...decoding.inputs.known import is_added_to_output, known_from_columns, respelt_column
+from ...schema.model import Model
+from .chunks import rows_a_chunk
+from .id_store import IdStore
+from .spreadsheet import unguarded
+
+
+class KnownTable:
+    def __init__(self, model: Model, sheet: Sheet, key: str, store: IdStore, strict: bool) -> None:
+        """Pins are `strict`: a misspelt decision, or an id that matches nothing, is an error."""
+        self._model, self._path, self._store, self._strict = model, sheet.path, store, strict
+        self._found = self._lacking = 0
+        self._nameless = False  # whether some bad row had no id
+        spelt = {column: respelt_column(model, unguarded(column)) for column in sheet.columns if column != key}
+        if repeated := first_repeat(spelt.values()):
+            raise InputError(f"{sheet.path}: the column {repeated!r} is there twice")
+        for column in [column for column, name in spelt.items() if strict and _is_a_note(model, name)]:
+            _warn(f"{sheet.path}: ignoring the column {column!r}, which names no decision")
+            del spelt[column]
+        try:
+            known = known_from_columns(model, dict.fromkeys(spelt.values(), ()), strict)
+        except InputError as error:
+            raise InputError(f"{sheet.path}: {error}") from None
+        used = {column: name for column, name in spelt.items() if name in known or name.partition("[")[0] in known}
+        if not strict and (unused := [column for column in spelt if column not in used]):
+            for name in (name for name in model.decisions if name not in known):
+                _warn(f"{sheet.path} has no column for {name}; it does not use {listing(unused)}")
+        self._columns = list(used.values())
+        self._load(sheet, [key, *used])
+
+    def _load(self, sheet: Sheet, columns: list[str]) -> None:
+        done = 0
+        for texts in sheet.texts(columns, rows_a_chunk(16 * len(columns))):
+            ids, *cells = ([unguarded(cell) for cell in column] for column in texts)
+            rows = list(zip(range(done + 1, (done := done + len(ids)) + 1), *cells, strict=True))
+            if self._store.add(zip(ids, map(marshal.dumps, rows), strict=True)) < len(ids):
+                for name, (row, *_) in zip(ids, rows, strict=True):
+                    if (first := marshal.loads(self._store.get(name))[0]) != row:
+                        raise InputError(f"{self._path}: the id {name!r} is in both row {first} and row {row}")
+
+    def of(self, ids: Sequence[Any]) -> dict[str, list[Any]]:
+        """By decision, these examples' labels."""
+        stored = self._store.pop([str(name).strip() for name in ids])
+        lacking, blank = stored.count(None), ("",) * (len(self._columns) + 1)
+        self._found, self._lacking = self._found + len(ids) - lacking, self._lacking + lacking
+        rows = [blank if row is None else marshal.loads(row) for row in stored]
+        columns = {name: [row[at] for row in rows] for at, name in enumerate(self._columns, 1)}
+        return known_from_columns(self._model, columns, self._strict)
+
+    def excuse(self, name: Any) -> None:
+        """The example was a bad row, so it is no surprise that its labels go unused."""
+        if name is None:
+            self._nameless = True
+        else:
+            self._found += self._store.pop([str(name).strip()]) != [None]
+
+    def finish(self) -> None:
+        """Once all the scores have been seen, complain of ids that were not among them."""
+        strangers = self._store.some_left()
+        if strangers and (self._strict or not self._found) and not self._nameless:
+            row, name = min((marshal.loads(self._store.get(name))[0], name) for name in strangers)
+            raise InputError(f"{self._path}, row {row}: the scores have no id {name!r}")
+        if strangers and (self._lacking or self._strict):
+            doubt = "unless they were bad rows" if self._nameless else "and some of their ids have no gold"
+            _warn(f"{self._path}: the scores have no id {listing(strangers)}, {doubt}")
+
+
+def _is_a_note(model: Model, column: str) -> bool:
+    """Whether a column is neither one of the output's nor a decision misspelt."""
+    if is_added_to_output(column) or column in model.decisions:
+        return False
+    return not difflib.get_close_matches(folded(column.partition("[")[0]), list(map(folded, model.decisions)))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, JointwiseWarning, 3)

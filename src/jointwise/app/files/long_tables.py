@@ -1,0 +1,168 @@
+"""Long tables, with a row a score: id, decision, label, score. An example's rows may lie anywhere in them."""
+
+import json
+import math
+import re
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints, runs
+from ...base.errors import InputError, unknown
+from ...base.tabular.sheet import Sheet, quoted
+from ...decoding.inputs.known import respelt_column
+from ...ground.frame import MOST_TERMS
+from ...ground.problem import cell_name
+from ...schema.model import Model
+from .chunks import BadRow, RecordChunk, Reject, records_a_chunk
+from .headers import LONG_COLUMNS
+from .id_bins import hash_bins, id_codes, refuse_crowded
+from .score_table import NO_ID, KeyedTable, ScoreTable
+from .spool import Rows, Spool, take
+
+ROWS_A_BIN = 1 << 17
+_SPANS = 1 << 18  # into which the rows are cut, to count how many belong to the examples that start in each
+
+
+class LongTable(KeyedTable):
+    def __init__(self, sheet: Sheet, key: str, decision: str | None) -> None:
+        """`decision` is the one that the whole table is for, if it has no column to say so."""
+        super().__init__(sheet, key)
+        cell, label, score = (sheet.find(names) or "" for names in LONG_COLUMNS)
+        self._cells = [
+            sheet.as_text(cell) if cell else quoted(decision or ""),
+            sheet.as_text(label),
+            *sheet.as_numbers([score]),
+        ]
+
+    def rows(self, rows: int) -> Iterator[Rows]:
+        for keys, (cells, labels, scores) in self.keyed(self._cells, rows, False):
+            yield keys | {
+                "cell": cells,
+                "label": labels,
+                "score": self.sheet.as_matrix([scores]).ravel().astype(np.float64),
+            }
+
+
+def _unpivoted(table: ScoreTable) -> Iterator[Rows]:
+    import pyarrow as pa
+
+    for rows in table.rows(max(ROWS_A_BIN // table.width, 1)):
+        for name, labels in table.labels.items():
+            example, column = np.divmod(np.arange(rows[name,].size), len(labels))
+            keys = take({key: rows[key] for key in ("id", "hash", "row", "fault")}, example)
+            texts = {"cell": pa.array([name]).take(0 * column), "label": pa.array(labels).take(column)}
+            yield keys | texts | {"score": rows[name,].ravel().astype(np.float64)}
+
+
+class Pivot:
+    """Makes a record of each id's rows, in the order in which the ids first appear."""
+
+    def __init__(
+        self, model: Model, tables: Sequence[LongTable | ScoreTable], shared: Mapping[str, Floats], reject: Reject
+    ) -> None:
+        self._model, self._tables, self._shared, self._reject = model, tables, shared, reject
+        self._cell = cache(partial(_parse_cell, model))
+        self._step = records_a_chunk(model)
+
+    def chunks(self) -> Generator[RecordChunk, None, None]:
+        for rows in self._by_example():
+            _, starts = runs(rows["first"])
+            ids = rows["id"].take(starts[:-1]).to_pylist()
+            columns = [rows[name].tolist() for name in ("table", "row", "fault", "cell", "label", "score")]
+            chunk = RecordChunk(ids=[], records=[], places=[])
+            kept = []
+            for name, start, stop in zip(ids, starts.tolist(), starts[1:].tolist(), strict=False):
+                tables, numbers, faults, *own = (column[start:stop] for column in columns)
+                try:
+                    chunk.records.append({"scores": {**self._scores(tables, numbers, faults, *own), **self._shared}})
+                except InputError as error:
+                    self._reject(
+                        BadRow(name or None, str(error), json.dumps(list(zip(*own, strict=True)), ensure_ascii=False))
+                    )
+                    continue
+                chunk.places.append(f"{self._tables[tables[0]].path}, from row {numbers[0] + 1}")
+                kept.append(name)
+            chunk.ids = kept
+            yield from (chunk.part(slice(at, at + self._step)) for at in range(0, len(kept), self._step))
+
+    def _by_example(self) -> Iterator[Rows]:
+        most = sum(table.sheet.most_rows * getattr(table, "width", 1) for table in self._tables)
+        bins, span = most // ROWS_A_BIN + 1, most // _SPANS + 1
+        with Spool(bins, ROWS_A_BIN) as by_hash, Spool(bins, ROWS_A_BIN) as by_position:
+            done = 0
+            for number, table in enumerate(self._tables):
+                for rows in table.rows(ROWS_A_BIN) if isinstance(table, LongTable) else _unpivoted(table):
+                    size = len(rows["row"])
+                    rows |= {"table": np.full(size, number, np.int32), "place": np.arange(done, done := done + size)}
+                    by_hash.add(rows, hash_bins(rows, bins))
+            refuse_crowded(by_hash, 8 * ROWS_A_BIN, self._tables[0].path)
+            counts = np.zeros(_SPANS, int)
+            for number in range(bins):
+                if rows := by_hash.read(number, last_time=False):
+                    counts += np.bincount(_first_places(rows) // span, minlength=_SPANS)
+            bin_of_span = (np.cumsum(counts) - counts) // ROWS_A_BIN
+            for number in range(bins):
+                if rows := by_hash.read(number):
+                    rows["first"] = _first_places(rows)
+                    by_position.add(rows, bin_of_span[rows["first"] // span])
+            for number in range(bins):
+                if rows := by_position.read(number):
+                    yield take(rows, np.argsort(rows["first"], kind="stable"))
+
+    def _scores(
+        self,
+        tables: list[int],
+        rows: list[int],
+        faults: list[int],
+        cells: list[str],
+        labels: list[str],
+        scores: list[float],
+    ) -> dict[str, Any]:
+        if fault := next(filter(None, faults), 0):
+            at = faults.index(fault)
+            raise InputError(self._tables[tables[at]].complaint(rows[at], fault))
+        entries: dict[str, list[tuple[str, float]]] = {}
+        for cell, label, score in zip(cells, labels, scores, strict=True):
+            entries.setdefault(cell, []).append((label, score))
+        by_index: dict[str, dict[tuple[int, ...], list[tuple[str, float]]]] = {}
+        for cell, own in entries.items():
+            try:
+                name, index = self._cell(cell)
+            except InputError as error:
+                at = cells.index(cell)
+                raise InputError(f"{self._tables[tables[at]].path}, row {rows[at] + 1}: {error}") from None
+            by_index.setdefault(name, {}).setdefault(index, []).extend(own)
+        return {name: own[()] if () in own else _nested(name, own) for name, own in by_index.items()}
+
+
+def _first_places(rows: Rows) -> Ints:
+    """For each row, the place of the first one with its id. A row with no id stands alone."""
+    (codes,), distinct = id_codes([rows["id"]])
+    first = np.full(distinct, rows["place"].max())
+    np.minimum.at(first, codes, rows["place"])
+    return np.where(rows["fault"] == NO_ID, rows["place"], first[codes])
+
+
+def _parse_cell(model: Model, text: str) -> tuple[str, tuple[int, ...]]:
+    text = respelt_column(model, text)
+    name, _, inside = (text, "", "") if text in model.decisions else text.removesuffix("]").partition("[")
+    if name not in model.decisions:
+        raise InputError(unknown("decision", name, model.decisions))
+    axes, index = model.decisions[name].axes, inside.split(",") if inside else []
+    if len(index) != len(axes) or not all(re.fullmatch(r"\s*[0-9]{1,7}\s*", at) for at in index):
+        raise InputError(f"the decision {text!r} should be written {cell_name(name, axes)}")
+    return name, tuple(map(int, index))
+
+
+def _nested(name: str, by_index: Mapping[tuple[int, ...], list[tuple[str, float]]]) -> Any:
+    """Cells that have no row are null."""
+    grid = [max(indices) + 1 for indices in zip(*by_index, strict=True)]
+    if math.prod(grid) > MOST_TERMS:
+        raise InputError(f"{name} has more than {MOST_TERMS:,} cells")
+    cells = np.full(grid, None, object)
+    for index, entries in by_index.items():
+        cells[index] = entries
+    return cells.tolist()

@@ -1,0 +1,136 @@
+"""Read .npy and .npz files a chunk at a time, and never through pickle."""
+
+import shutil
+import warnings
+import zipfile
+import zlib
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Array, Floats
+from ...base.errors import InputError, JointwiseWarning, TooLargeError, unknown
+from ...base.names import respelt
+from ...decoding.inputs.batch import as_scores
+from ...decoding.inputs.labels import label_names
+from ...schema.model import Model
+from .chunks import ArrayChunk, BadRow, Reject, rows_a_chunk
+from .id_store import IdStore
+
+SUFFIXES = (".npy", ".npz")
+
+
+def array_names(model: Model) -> list[str]:
+    """What may come beside the scores: ids, the labels of the columns, and each example's length along an axis."""
+    return ["id", *(f"{name}_labels" for name in model.decisions), *(f"{axis}_lengths" for axis in model.axes.names)]
+
+
+class Stored(NamedTuple):
+    file: Path
+    origin: str  # how a message names it
+
+    def mapped(self) -> Array:
+        """Mapping it anew for each chunk lets go of the pages that the last one read."""
+        try:
+            array: Array = np.lib.format.open_memmap(self.file, "r")  # type: ignore[no-untyped-call,unused-ignore]
+        except (ValueError, EOFError, OSError, OverflowError) as error:
+            if "objects" in str(error):
+                cause = "it holds Python objects, which only pickle could load; save text with .astype(str)"
+                raise InputError(f"{self.origin}: {cause}") from None
+            raise InputError(f"{self.origin}: not a whole .npy array: {error}") from None
+        if not array.ndim:
+            raise InputError(f"{self.origin} is a single value, not an array")
+        return array
+
+    def read(self, rows: slice) -> Array:
+        array = self.mapped()[rows]
+        return np.array(array, array.dtype.newbyteorder("="), order="C", subok=False)
+
+
+def unpacked(model: Model, archive: Path, scratch: Path) -> dict[str, Stored]:
+    """The arrays of an .npz file that the schema has a use for."""
+    wanted, found = [*model.decisions, *model.factors, *array_names(model)], {}
+    try:
+        with zipfile.ZipFile(archive) as members:
+            for number, member in enumerate(members.infolist()):
+                if (name := respelt([member.filename.removesuffix(".npy")], wanted)[0]) in wanted:
+                    if member.file_size > shutil.disk_usage(scratch).free:
+                        raise TooLargeError(f"{archive}: {name} is too large to unpack in {scratch.parent}")
+                    found[name] = Stored(scratch / f"{number}.npy", f"{archive} ({name})")
+                    with members.open(member) as packed, found[name].file.open("wb") as copy:
+                        shutil.copyfileobj(packed, copy)
+                else:
+                    warnings.warn(f"{archive}: ignoring the {unknown('array', name, wanted)}", JointwiseWarning, 2)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError) as error:
+        raise InputError(f"{archive}: cannot unpack it: {error}") from None
+    return found
+
+
+class Arrays:
+    """Rows go by position. Without an array `id`, an example's id is its row number from 0."""
+
+    def __init__(self, model: Model, stored: Mapping[str, Stored], reject: Reject) -> None:
+        self._model, self._reject = model, reject
+        shapes = {name: own.mapped().shape for name, own in stored.items()}
+        given = {name: stored[f"{name}_labels"] for name in model.decisions if f"{name}_labels" in stored}
+        self.labels = {name: spec.labels for name, spec in model.decisions.items() if spec.labels}
+        self.labels |= {name: label_names(_texts(own.read(slice(None))), name) for name, own in given.items()}
+        for name in model.decisions:
+            if name not in self.labels:
+                raise InputError(f"{name} has per-example labels, so its array needs another, called {name}_labels")
+        self.shared: dict[str, Floats] = {
+            name: as_scores(stored[name].read(slice(None)), stored[name].origin)
+            for name, factor in model.factors.items()
+            if name in stored and len(shapes[name]) == len(factor.cells)
+        }
+        self._stored = {
+            name: own for name, own in stored.items() if name not in self.shared and own not in given.values()
+        }
+        first = next(iter(model.decisions))
+        self.size = shapes[first][0]
+        for name, own in self._stored.items():
+            if shapes[name][0] != self.size:
+                raise InputError(f"{own.origin} has {shapes[name][0]} rows, but {stored[first].origin} has {self.size}")
+            if name == "id" and (len(shapes[name]) > 1 or own.mapped().dtype.kind not in "iuUS"):
+                raise InputError(f"{own.origin} must be a list of whole numbers or of text")
+        self._step = rows_a_chunk(sum(int(np.prod(shapes[name][1:])) for name in self._stored))
+
+    def has(self, name: str) -> bool:
+        return name in self._stored or name in self.shared
+
+    def chunks(self) -> Generator[ArrayChunk, None, None]:
+        with IdStore() as seen:
+            for start in range(0, self.size, self._step):
+                chunk = self._chunk(slice(start, min(start + self._step, self.size)))
+                entries = (
+                    [(str(name), b"%d" % row) for row, name in enumerate(chunk.ids, start + 1)]
+                    if "id" in self._stored
+                    else []
+                )
+                after = 0
+                for at, (name, row) in enumerate(entries if seen.add(entries) < len(entries) else ()):
+                    if (first := seen.get(name)) != row:
+                        reason = f"the id {chunk.ids[at]!r} is in both row {int(first)} and row {int(row)}"
+                        self._reject(BadRow(chunk.ids[at], f"{self._stored['id'].origin}: {reason}", chunk.input(at)))
+                        yield chunk.part(slice(after, at))
+                        after = at + 1
+                yield chunk.part(slice(after, None))
+
+    def _chunk(self, rows: slice) -> ArrayChunk:
+        model, numbers = self._model, np.arange(rows.start, rows.stop)
+        arrays = {name: own.read(rows) for name, own in self._stored.items()}
+        scored = [name for name in (*model.decisions, *model.factors) if name in arrays]
+        return ArrayChunk(
+            ids=_texts(arrays.get("id", numbers)).tolist(),
+            scores={name: as_scores(arrays[name], self._stored[name].origin) for name in scored},
+            origins={name: (self._stored[name].origin, numbers) for name in model.decisions},
+            labels=self.labels,
+            shared=self.shared,
+            lengths={axis: arrays[f"{axis}_lengths"] for axis in model.axes.names if f"{axis}_lengths" in arrays},
+        )
+
+
+def _texts(array: Array) -> Array:
+    return np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array

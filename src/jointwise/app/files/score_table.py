@@ -1,0 +1,62 @@
+"""One table of scores with a row an example, streamed as arrays."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Floats
+from ...base.tabular.sheet import Sheet, as_numpy
+from .headers import Columns
+from .spool import Rows
+
+NO_ID = -1  # as a row's fault; a ragged row's is its number of fields
+
+
+def scores_at(rows: Rows, at: int) -> dict[str, Floats]:
+    """One row's scores by decision."""
+    return {key[0]: values[at].copy() for key, values in rows.items() if isinstance(key, tuple) and len(key) == 1}
+
+
+class KeyedTable:
+    """Its rows have an "id", the id's "hash", their "row" number and a "fault" that is 0 in a sound row."""
+
+    def __init__(self, sheet: Sheet, key: str) -> None:
+        self.sheet, self.path, self._key = sheet, sheet.path, key
+
+    @property
+    def has_whole_ids(self) -> bool:
+        return self.sheet.as_whole_number(self._key) is not None
+
+    def keyed(self, expressions: Sequence[str], rows: int, whole_ids: bool) -> Iterator[tuple[Rows, list[Any]]]:
+        """Those four columns, and beside them the expressions' values."""
+        whole = self.sheet.as_whole_number(self._key) if whole_ids else None
+        ids = f"coalesce({whole}, 0)" if whole else self.sheet.as_text(self._key)
+        lacking = f"{whole} IS NULL" if whole else f"{ids} = ''"
+        fault = f"CASE WHEN {lacking} THEN {NO_ID} ELSE {self.sheet.ragged} END"
+        done = 0
+        for batch in self.sheet.stream([ids, f"(hash({ids}) >> 1)::BIGINT", fault, *expressions], rows):
+            own, hashes, faults, *values = batch.columns
+            numbers = np.arange(done, done := done + len(batch))
+            yield {"id": own, "hash": as_numpy(hashes), "row": numbers, "fault": as_numpy(faults)}, values
+
+    def keys(self, rows: int, whole_ids: bool) -> Iterator[Rows]:
+        return (keys for keys, _ in self.keyed([], rows, whole_ids))
+
+    def complaint(self, row: int, fault: int) -> str:
+        return f"{self.path}, row {row + 1}: {'the id is empty' if fault == NO_ID else self.sheet.misfit(int(fault))}"
+
+
+class ScoreTable(KeyedTable):
+    def __init__(self, sheet: Sheet, key: str, columns: dict[str, Columns]) -> None:
+        super().__init__(sheet, key)
+        self.columns = columns
+        self.labels = {name: own.labels for name, own in columns.items()}
+        self.width = sum(map(len, self.labels.values()))
+
+    def rows(self, rows: int, whole_ids: bool = False) -> Iterator[Rows]:
+        """Each decision's scores are under the key (name,), which no other column can have."""
+        numbers = {name: self.sheet.as_numbers(own.names) for name, own in self.columns.items()}
+        for keys, values in self.keyed([each for own in numbers.values() for each in own], rows, whole_ids):
+            left = iter(values)
+            yield keys | {(name,): self.sheet.as_matrix([next(left) for _ in own]) for name, own in numbers.items()}

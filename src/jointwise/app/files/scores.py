@@ -1,0 +1,122 @@
+"""Open scores in any of their forms, as a stream of chunks with their gold and pins."""
+
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from ...base.errors import InputError
+from ...base.text_input import format_of
+from ...schema.model import Model
+from . import jsonl, numpy_files
+from .chunks import BadRow, Chunk, RecordChunk, Reject, records_a_chunk, stop_at
+from .finding import find
+from .id_store import IdStore
+from .joining import Join
+from .known_table import KnownTable
+from .long_tables import Pivot
+from .reading import Reading
+from .score_table import ScoreTable
+from .table_forms import TableForms
+
+
+class Scores:
+    """Making one finds the files, entering it reads their headers, and `chunks` reads the rest."""
+
+    def __init__(
+        self,
+        model: Model,
+        arguments: Sequence[str],
+        reading: Reading,
+        with_gold: bool = False,
+        pins: Path | None = None,
+    ) -> None:
+        self._model, self._reading = model, reading
+        self._found = find(model, arguments)
+        self.files = [*self._found.files, *([pins] if pins else [])]
+        self.as_lines = bool(self._found.lines)
+        self.most_rows: int | None = None  # a bound on the number of examples, where there is a close one
+        gold = self._found.named.pop("gold", None)
+        self.may_have_gold = self.as_lines or gold is not None
+        self._known_paths = {"gold": gold if with_gold else None, "pins": pins}
+        self._reject: Reject = stop_at
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._source = stack.enter_context(closing(self._open_source(stack)))
+            self._known = {
+                what: KnownTable(
+                    self._model, *self._reading.open(path, stack), stack.enter_context(IdStore()), what == "pins"
+                )
+                for what, path in self._known_paths.items()
+                if path
+            }
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def chunks(self, reject: Reject = stop_at) -> Iterator[Chunk]:
+        """There is always one at least, though it may be empty."""
+        self._reject = reject
+        chunk: Chunk | None = next(self._source, None) or RecordChunk(ids=[], records=[], places=[])
+        while chunk:
+            known = {what: table.of(chunk.ids) for what, table in self._known.items()}
+            # Looking ahead lets a short run complain of its gold or pins before anything is written.
+            following = next(self._source, None) if known else None
+            for table in () if following else self._known.values():
+                table.finish()
+            yield replace(chunk, gold=known.get("gold", {}), pins=known.get("pins", {}))
+            chunk = following if known else next(self._source, None)
+
+    def _rejected(self, row: BadRow) -> None:
+        self._reject(row)
+        for table in self._known.values():
+            table.excuse(row.id)
+
+    def _rejected_repeat(self, row: BadRow) -> None:
+        """For sources in which the first row with an id stands, and so keeps its gold and pins."""
+        (self._rejected if row.id is None else self._reject)(row)
+
+    def _open_source(self, stack: ExitStack) -> Generator[Chunk, None, None]:
+        model, found, reading = self._model, self._found, self._reading
+        if self.as_lines:
+            if len(found.lines) < len(found.files):
+                raise InputError("give the scores either as JSON Lines or as tables, not both")
+            return jsonl.chunks(
+                found.lines, reading.id_keys, reading.encodings, records_a_chunk(model), self._rejected_repeat
+            )
+        forms = TableForms(model, found, reading, stack)
+        if any(format_of(path) in numpy_files.SUFFIXES for path in found.files):
+            arrays = numpy_files.Arrays(model, self._stored_arrays(stack), self._rejected_repeat)
+            arrays.shared |= {name: forms.factor(name, arrays.labels) for name in model.factors if not arrays.has(name)}
+            self.most_rows = arrays.size
+            return arrays.chunks()
+        tables = forms.decisions()
+        by_row = [table for table in tables if isinstance(table, ScoreTable)]
+        if len(by_row) < len(tables):
+            return Pivot(
+                model, tables, {name: forms.factor(name, {}) for name in model.factors}, self._rejected
+            ).chunks()
+        self.most_rows = by_row[0].sheet.most_rows
+        labels = {name: own for table in by_row for name, own in table.labels.items()}
+        return Join(by_row, {name: forms.factor(name, labels) for name in model.factors}, self._rejected).chunks()
+
+    def _stored_arrays(self, stack: ExitStack) -> dict[str, numpy_files.Stored]:
+        model, found = self._model, self._found
+        for path in (*found.unnamed, *(path for name, path in found.named.items() if name not in model.factors)):
+            if format_of(path) not in numpy_files.SUFFIXES:
+                raise InputError(f"{path}: arrays go by position and tables by id, so they cannot be mixed")
+        stored: dict[str, numpy_files.Stored] = {}
+        for archive in found.unnamed:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="jointwise-"))
+            for name, own in numpy_files.unpacked(model, archive, Path(scratch)).items():
+                if stored.setdefault(name, own) is not own:
+                    raise InputError(f"both {stored[name].origin} and {own.origin} hold {name}")
+        stored |= {name: numpy_files.Stored(p, str(p)) for name, p in found.named.items() if format_of(p) == ".npy"}
+        for name in (name for name in model.decisions if name not in stored):
+            raise InputError(f"{found.asked}: there is no array called {name}")
+        return stored

@@ -1,0 +1,100 @@
+"""Open tables of scores, each in the form that its header shows: one decision's, wide, long, or a factor's."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from ...base.arrays import Floats
+from ...base.errors import InputError, JointwiseWarning
+from ...base.names import folded, respelt
+from ...base.tabular.sheet import Sheet
+from ...decoding.inputs.frames import join_order
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from .finding import Found
+from .headers import LONG_COLUMNS, own_table, wide_table
+from .long_tables import LongTable
+from .reading import Reading
+from .score_table import ScoreTable
+from .spool import concatenate
+
+
+class TableForms:
+    def __init__(self, model: Model, found: Found, reading: Reading, stack: ExitStack) -> None:
+        self._model, self._found, self._reading, self._stack = model, found, reading, stack
+
+    def decisions(self) -> list[ScoreTable | LongTable]:
+        """With the first decision's table first."""
+        model, named = self._model, self._found.named
+        own = [self._own(named[name], spec) for name, spec in model.decisions.items() if name in named]
+        shared = [self._shared(path) for path in self._found.unnamed]
+        wanted = self._reading.id_column
+        if wanted is not None and all(table.sheet.find([wanted]) is None for table in (*own, *shared)):
+            warnings.warn(
+                f"{self._found.asked}: no table has the column {wanted!r}, so ids are `id`", JointwiseWarning, 2
+            )
+        holders: dict[str, ScoreTable | LongTable] = {}
+        for table in (*own, *shared):
+            for name in table.labels if isinstance(table, ScoreTable) else ():
+                if holders.setdefault(name, table) is not table:
+                    raise InputError(f"both {holders[name].path} and {table.path} hold {name}")
+        if not any(isinstance(table, LongTable) for table in shared):
+            for name in (name for name in model.decisions if name not in holders and name not in named):
+                raise self._lacking(name, f", and no columns such as {name}.LABEL" * bool(shared))
+        return sorted([*own, *shared], key=lambda table: table is not holders.get(next(iter(model.decisions))))
+
+    def _lacking(self, name: str, more: str = "") -> InputError:
+        return InputError(f"{self._found.asked}: there is no table for {name} ({name}.csv, .tsv or .parquet){more}")
+
+    def _own(self, path: Path, spec: DecisionSpec) -> ScoreTable | LongTable:
+        sheet, key = self._reading.open(path, self._stack)
+        # A full table may also have columns called `label` and `score`, for its gold or its best label.
+        if all(map(sheet.find, LONG_COLUMNS[1:])) and not spec.spellings.keys() & map(folded, sheet.columns):
+            return LongTable(sheet, key, spec.name)
+        return _one_decision(sheet, key, spec)
+
+    def _shared(self, path: Path) -> ScoreTable | LongTable:
+        sheet, key = self._reading.open(path, self._stack)
+        only = next(iter(self._model.decisions)) if len(self._model.decisions) == 1 else None
+        try:
+            columns = wide_table(self._model, [name for name in sheet.columns if name != key], sheet.holds_numbers)
+        except InputError as error:
+            raise InputError(f"{path}, header: {error}") from None
+        if not columns and all(map(sheet.find, LONG_COLUMNS[only is not None :])):
+            return LongTable(sheet, key, only)
+        if columns := {name: own for name, own in columns.items() if name not in self._found.named}:
+            return ScoreTable(sheet, key, columns)
+        raise InputError(
+            f"{path}: it has no columns such as DECISION.LABEL for a decision that needs them, and is not a long "
+            f"table of id, decision, label and score; if it is one decision's, name that as NAME={path}"
+        )
+
+    def factor(self, name: str, labels: Mapping[str, tuple[str, ...]]) -> Floats:
+        """A factor on two one-of decisions, as a matrix whose `id` column holds the first one's labels."""
+        if (path := self._found.named.get(name)) is None:
+            raise self._lacking(name)
+        specs = [self._model.decisions[cell.decision] for cell in self._model.factors[name].cells]
+        orders = [respelt(labels.get(spec.name) or spec.codes, spec.codes) for spec in specs]
+        if len(specs) != 2 or any(spec.multi_label for spec in specs) or not all(orders):
+            raise InputError(f"{path}: only a factor on two one-of decisions can be a table; use JSON Lines")
+        (down, across), second = orders, specs[1].name
+        table = _one_decision(*self._reading.open(path, self._stack), DecisionSpec(second, tuple(across)))
+        rows = concatenate(list(table.rows(len(down))))
+        for at in np.flatnonzero(rows.get("fault", ()))[:1]:
+            raise InputError(table.complaint(at, rows["fault"][at]))
+        ids = respelt(rows["id"].to_pylist() if rows else (), down)
+        order = join_order(ids, str(path), down, f"the labels of {specs[0].name}")
+        columns = respelt(table.labels[second], across)
+        values: Floats = rows[second,][slice(None) if order is None else order]
+        return values[:, [columns.index(label) for label in across]]
+
+
+def _one_decision(sheet: Sheet, key: str, spec: DecisionSpec) -> ScoreTable:
+    try:
+        columns = own_table(spec, sheet.columns, key, sheet.holds_numbers)
+    except InputError as error:
+        raise InputError(f"{sheet.path}, header: {error}") from None
+    return ScoreTable(sheet, key, {spec.name: columns})

@@ -1,0 +1,140 @@
+"""The HTML report. It has no script and fetches nothing, and all the user's text in it is escaped."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from ...analysis.diagnosis.explain import explain
+from ...analysis.diagnosis.wording import describe
+from ...analysis.evaluation.calibration import Calibration
+from ...analysis.evaluation.comparison import BASELINE, Judged
+from ...analysis.evaluation.truth import BROKEN, CHANGES, FIXED
+from . import charts, tables
+
+_RULES_SHOWN = 12
+_EXAMPLES_OF_EACH_KIND = 4
+_KINDS = {1: "Made better", -1: "Made worse", 0: "Changed, with no net gain"}  # by the sign of the net gain
+_STYLE = """
+:root { color-scheme: light dark; --ink: #1d2430; --faint: #667085; --rule: #dde1e8; --panel: #f5f6f9;
+        --good: #1769aa; --bad: #d2601a; --unsure: #98a2b3; }
+@media (prefers-color-scheme: dark) {
+  :root { --ink: #e6e9ef; --faint: #98a2b3; --rule: #39404d; --panel: #20252e; --good: #64b5f6; --bad: #f59b5b; }
+}
+body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); max-width: 800px; margin: 2rem auto; padding: 0 1rem; }
+h1 { font-size: 1.6rem; overflow-wrap: anywhere; } h2 { font-size: 1.2rem; margin: 2.2rem 0 .3rem; }
+h3 { font-size: 1rem; margin-bottom: .3rem; } p { margin: .4rem 0; } .note { color: var(--faint); font-size: .9rem; }
+.wide { overflow-x: auto; } table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
+th, td { padding: .2rem .6rem; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--rule); }
+th:first-child, td:first-child { text-align: left; } summary { cursor: pointer; padding: .2rem 0; }
+pre { background: var(--panel); padding: .7rem; border-radius: 6px; font-size: .82rem; white-space: pre-wrap;
+      overflow-wrap: anywhere; margin: .5rem 0; }
+svg { width: 100%; margin: .6rem 0; } svg text { font-size: 13px; fill: var(--ink); } svg .faint { fill: var(--faint); }
+.grid { stroke: var(--rule); } .axis { stroke: var(--faint); } .good { fill: var(--good); stroke: var(--good); }
+.bad { fill: var(--bad); stroke: var(--bad); } .unsure { fill: var(--unsure); stroke: var(--unsure); }
+line.good, line.bad, line.unsure { stroke-width: 2.5; }
+"""
+
+
+class Page:
+    """It gathers, chunk by chunk, what it shows beyond the figures."""
+
+    def __init__(self) -> None:
+        self._calibration = Calibration()
+        self._counts = Counter[str]()
+        self._shown: dict[str, list[str]] = {kind: [] for kind in _KINDS.values()}
+
+    def add(self, judged: Judged) -> None:
+        self._calibration.add(judged)
+        counts = judged.truth.count([part.answers.codes for part in judged.parts]).sum(axis=1)
+        for sign, kind in _KINDS.items():
+            rows = np.flatnonzero((np.sign(counts[:, FIXED] - counts[:, BROKEN]) == sign) & (counts[:, CHANGES] > 0))
+            self._counts[kind] += len(rows)
+            first = rows[: _EXAMPLES_OF_EACH_KIND - len(self._shown[kind])].tolist()
+            self._shown[kind] += [describe(explain(judged.runtime, judged.batch, row)) for row in first]
+
+    def html(self, figures: Mapping[str, Any], featured: str, title: str) -> str:
+        sections = [*_methods(figures, featured), *_decisions(figures, featured), *_rules(figures)]
+        sections += [*_calibration(self._calibration, figures, featured), *_examples(self._counts, self._shown)]
+        return (
+            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+            f"<title>{escape(title)}</title><style>{_STYLE}</style></head><body><h1>{escape(title)}</h1>\n"
+            + "\n".join(sections)
+            + "\n</body></html>\n"
+        )
+
+
+def _paragraph(text: str, kind: str = "note") -> str:
+    return f'<p class="{kind}">{escape(text)}</p>'
+
+
+def _table(table: tables.TextTable) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    rows = row(table.header, "th") + "".join(row(cells, "td") for cells in table.rows)
+    return f'<div class="wide"><table>{rows}</table></div>'
+
+
+def _methods(figures: Mapping[str, Any], featured: str) -> Iterator[str]:
+    methods = figures["methods"]
+    before, after = (tables.percent(methods[name]["set_correctness"]) for name in (BASELINE, featured))
+    yield _paragraph(
+        f"On {figures['examples']:,} examples, the models alone break a rule in "
+        f"{tables.percent(1 - methods[BASELINE]['consistent'])}% and get every decision right in {before}%. "
+        f"Decoded jointly with {featured}, they get every decision right in {after}%.",
+        "lead",
+    )
+    yield from map(_paragraph, tables.notes(figures))
+    yield "<h2>Methods compared</h2>"
+    for key, name in (("set_correctness", "set correctness"), ("accuracy", "accuracy over decisions")):
+        gains = {method: own["against_baseline"][key] for method, own in methods.items() if method != BASELINE}
+        yield _paragraph(f"Gain in {name} over the baseline, in points, with 95% intervals. Grey ones may be noise.")
+        yield charts.intervals(name, {m: (100 * g["gain"], 100 * g["low"], 100 * g["high"]) for m, g in gains.items()})
+    yield _table(tables.overall(figures)) + _paragraph(tables.LEGEND)
+
+
+def _decisions(figures: Mapping[str, Any], featured: str) -> Iterator[str]:
+    decisions = figures["methods"][featured]["decisions"]
+    yield "<h2>Fixed and broken</h2>" + _paragraph(f"Labels that {featured} made right, and made wrong.")
+    counts = {
+        name: [(own["fixed"], "good", "fixed"), (own["broken"], "bad", "broken")] for name, own in decisions.items()
+    }
+    yield charts.bars("fixed and broken", counts)
+    for name in decisions:
+        table = _table(tables.of_decision(figures, name)) + _paragraph(tables.DECISION_LEGEND)
+        yield f"<details><summary>{escape(name)}, by every method</summary>{table}</details>"
+
+
+def _rules(figures: Mapping[str, Any]) -> Iterator[str]:
+    broken = figures["methods"][BASELINE]["broken_rules"]
+    worst = sorted((name for name in broken if broken[name]), key=broken.get, reverse=True)[:_RULES_SHOWN]
+    yield "<h2>Most-broken rules</h2>"
+    yield _paragraph("Instances that the models' own labels break." if worst else "The models break no rule.")
+    yield charts.bars("most-broken rules", {name: [(broken[name], "bad", "")] for name in worst})
+
+
+def _calibration(calibration: Calibration, figures: Mapping[str, Any], featured: str) -> Iterator[str]:
+    yield "<h2>Calibration</h2>"
+    if not (curves := calibration.curves()):
+        yield _paragraph("The rules are too entangled for exact marginals.")
+        return
+    partly = f" Over the {calibration.examples:,} examples that have exact marginals."
+    partly *= calibration.examples < figures["examples"]
+    yield _paragraph(f"On the diagonal, labels are right as often as their probability says.{partly}")
+    yield charts.reliability("Alone", curves[0], "unsure") + charts.reliability(f"With {featured}", curves[1], "good")
+
+
+def _examples(counts: Mapping[str, int], shown: Mapping[str, list[str]]) -> Iterator[str]:
+    yield "<h2>Example changes</h2>"
+    yield _paragraph(
+        "The first examples of each kind, and why they changed." if any(shown.values()) else "Nothing changed."
+    )
+    for kind, texts in shown.items():
+        if texts:
+            yield f"<h3>{kind} ({counts[kind]:,})</h3>"
+        yield from (f"<pre>{escape(text)}</pre>" for text in texts)

@@ -1,0 +1,62 @@
+"""An evaluation's figures as tables of text, for the terminal and the page alike."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...analysis.evaluation.comparison import BASELINE
+
+
+class TextTable(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+LEGEND = (
+    "Figures are percentages. The gain is in set correctness, over the baseline, with its 95% paired bootstrap "
+    "interval; * marks an interval that leaves out 0."
+)
+DECISION_LEGEND = "C counts changed labels. +C is the percentage of them that became right, and -C that became wrong."
+
+
+def percent(share: float, sign: str = "") -> str:
+    return "-" if math.isnan(share) else f"{100 * share:{sign}.1f}"
+
+
+def overall(figures: Mapping[str, Any]) -> TextTable:
+    rows = []
+    for name, method in figures["methods"].items():
+        gain = ""
+        if name != BASELINE:
+            found = method["against_baseline"]["set_correctness"]
+            gain = f"{percent(found['gain'], '+')} [{percent(found['low'])}, {percent(found['high'])}]"
+            gain += "*" if found["low"] > 0 or found["high"] < 0 else " "
+        shares = (percent(method[key]) for key in ("accuracy", "f1", "satisfaction"))
+        rows.append([name, percent(method["set_correctness"]), gain, *shares])
+    return TextTable(["method", "set right", "gain", "acc", "F1", "satisfied"], rows)
+
+
+def of_decision(figures: Mapping[str, Any], decision: str) -> TextTable:
+    rows = []
+    for name, method in figures["methods"].items():
+        own = method["decisions"][decision]
+        changes = [percent(own[key] / own["changes"] if own["changes"] else math.nan) for key in ("fixed", "broken")]
+        rows.append(
+            [name, *(percent(own[key]) for key in ("accuracy", "f1", "macro_f1")), f"{own['changes']:,}", *changes]
+        )
+    return TextTable([decision, "acc", "F1", "macro F1", "C", "+C", "-C"], rows)
+
+
+def notes(figures: Mapping[str, Any]) -> list[str]:
+    """What a reader should know about the gold, and about examples with no answer."""
+    gold = figures["gold"]
+    counted = [
+        (gold["missing"], f"of {gold['cells']:,} decisions have no gold, and are not judged"),
+        (gold["outside_labels"], "gold labels are not among their example's labels, so no method can get them right"),
+        (gold["examples_against_rules"], "examples have gold that breaks a hard rule; `jointwise check` says which"),
+        (
+            max(method.get("unanswered", 0) for method in figures["methods"].values()),
+            "examples got no answer, and count as wrong",
+        ),
+    ]
+    return [f"{count:,} {what}." for count, what in counted if count]

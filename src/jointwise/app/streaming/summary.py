@@ -1,0 +1,95 @@
+"""A few lines on what decoding did, added up over the chunks of a run."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from ...analysis.diagnosis.explain import conflict
+from ...base.errors import listing, printable
+from ...decoding.alternatives import Ranking
+from ...decoding.inputs.batch import Batch
+from ...decoding.runner import Runtime
+from ...decoding.weighting import Weighting
+from ...ground.check import broken_instances
+from ...ground.problem import INFEASIBLE, STATUS_NAMES
+
+CONFLICTS_SHOWN = 3
+
+
+@dataclass
+class Summary:
+    examples: int = 0
+    broke: int = 0
+    changed: int = 0
+    unanswered: int = 0
+    statuses: Counter[str] = field(default_factory=Counter)
+    engines: Counter[str] = field(default_factory=Counter)
+    changes: Counter[str] = field(default_factory=Counter)
+    conflicts: list[str] = field(default_factory=list)  # why the first few examples have no answer
+
+    @classmethod
+    def of(cls, runtime: Runtime, batch: Batch, ranking: Ranking, conflicts: int = CONFLICTS_SHOWN) -> Self:
+        summary = cls(batch.size)
+        unanswered: dict[int, int] = {}
+        is_best = np.diff(ranking.examples, prepend=-1) > 0
+        for part in ranking.parts:
+            best = slice(None) if len(is_best) == batch.size else is_best[part.rows].nonzero()[0]
+            codes, own, _, status = part.answers.view(best)
+            summary.statuses += Counter(dict(zip(STATUS_NAMES, np.bincount(status, minlength=4).tolist(), strict=True)))
+            summary.engines[part.engine] += len(status)
+            summary.broke += _rows_with_any(broken_instances(runtime.planner.problem(part.shape), own))
+            differs = (codes != own) & (codes >= 0)
+            summary.changed += _rows_with_any(differs)
+            summary.changes.update({name: np.count_nonzero(differs[:, at.cells]) for name, at in part.layouts.items()})
+            lost = status >= INFEASIBLE
+            unanswered |= zip(ranking.examples[part.rows[best][lost]].tolist(), status[lost].tolist(), strict=True)
+        summary.unanswered = len(unanswered)
+        summary.conflicts = [_why(runtime, batch, row, unanswered[row]) for row in sorted(unanswered)[:conflicts]]
+        return summary
+
+    def add(self, other: "Summary") -> None:
+        self.examples += other.examples
+        self.broke += other.broke
+        self.changed += other.changed
+        self.unanswered += other.unanswered
+        self.statuses.update(other.statuses)
+        self.engines.update(other.engines)
+        self.changes.update(other.changes)
+        self.conflicts = (self.conflicts + other.conflicts)[:CONFLICTS_SHOWN]
+
+    def text(self, weighting: Weighting) -> str:
+        if not self.examples:
+            return "0 examples"
+        engines = _counted(self.engines) if len(self.engines) > 1 else next(iter(self.engines))
+        statuses = Counter({name: self.statuses[name] for name in STATUS_NAMES if self.statuses[name]})
+        lines = [
+            f"{self.examples:,} example{'s' * (self.examples != 1)}: {_counted(statuses)}",
+            f"{self.broke:,} ({self.broke / self.examples:.1%}) broke a rule before decoding; {self.changed:,} changed",
+            f"labels changed: {_counted(self.changes)}",
+            f"engine: {engines}; weighting: {weighting.name}",
+        ]
+        if "accuracy" in weighting.name:
+            lines[-1] += f" ({', '.join(f'{name} {share:.1%}' for name, share in weighting.accuracy.items())})"
+        lines += self.conflicts
+        if self.unanswered > len(self.conflicts):
+            lines.append(f"and for {self.unanswered - len(self.conflicts):,} more; `jointwise explain` says why")
+        return "\n".join(map(printable, lines))
+
+
+def _rows_with_any(marks: np.ndarray) -> int:
+    """NumPy reduces many short rows slowly, so go by columns."""
+    return int(np.count_nonzero(np.logical_or.reduce(np.asfortranarray(marks), axis=1)))
+
+
+def _counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def _why(runtime: Runtime, batch: Batch, row: int, status: int) -> str:
+    assert batch.ids is not None
+    rules = conflict(runtime, batch, row) if status == INFEASIBLE else None
+    why = "the time limit came first" if rules is None else f"ruled out by {listing(rules) or 'pins or scores of -inf'}"
+    pins = ", given its pins" * bool(rules and any(labels[row] is not None for labels in batch.pins.values()))
+    return f"no valid answer for {batch.ids[row]!r}: {why}{pins}"

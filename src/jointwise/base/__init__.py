@@ -1,0 +1,1 @@
+"""Errors, arrays, names, and bytes in and out."""

@@ -1,0 +1,8 @@
+"""Decode a Dask DataFrame or a partitioned Parquet data set."""
+
+from .base.errors import needs_extra
+
+with needs_extra("dask"):
+    from .app.dask.frames import decode
+
+__all__ = ["decode"]

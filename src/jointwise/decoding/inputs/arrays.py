@@ -1,0 +1,293 @@
+"""Read a batch given as arrays, tensors or data frames, with the batch axis first."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+
+from ...base.arrays import Array, Bools, Floats, Ints, equal_groups, row_keys
+from ...base.errors import InputError, JointwiseWarning, first_repeat, listing, unknown
+from ...ground.problem import Shape
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
+from .frames import first_index, frame_columns, read_frames, require_same_index
+from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
+from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
+
+
+class Extras(TypedDict, total=False):
+    """What may come with arrays; `Decoder.decode` describes each."""
+
+    labels: Mapping[str, Any] | None
+    lengths: Mapping[str, Any] | None
+    missing: Mapping[str, Any] | None
+    given: Mapping[str, Any] | None
+    pins: Mapping[str, Any] | None
+
+
+def read_arrays(
+    model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate | None = None
+) -> Batch:
+    check_names(model, scores)
+    return _ArrayReader(model, keys, scores, extras, locate or (lambda _, row: f"row {row}")).batch()
+
+
+def by_name(given: object, what: str, kind: str, known: Iterable[str] | None) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError(f"`{what}` must be a mapping by {kind}")
+    for name in given:
+        if known is not None and name not in known:
+            raise InputError(f"`{what}`: {unknown(kind, name, known)}")
+    return given
+
+
+def one_an_example(values: Any, what: str, size: int) -> Sequence[Any]:
+    if hasattr(values, "tolist") or hasattr(values, "to_numpy"):
+        values = as_array(values, what).tolist()
+    if isinstance(values, str) or not isinstance(values, Sequence) or len(values) != size:
+        raise InputError(f"{what} needs one entry for each of the {size} examples")
+    return values
+
+
+def read_known_labels(model: Model, given: Any, what: str, batch: Batch) -> dict[str, Sequence[Any]]:
+    """Gold or pins: a mapping by decision, or a data frame with the columns of the output."""
+    if hasattr(given, "columns"):
+        return dict(_one_each(_known_from_frame(model, given, what, batch), what, batch))
+    known = dict(by_name(given, what, "decision", model.decisions))
+    for name, labels in known.items():
+        spec = model.decisions[name]
+        if spec.multi_label and hasattr(labels, "columns"):
+            columns = frame_columns(labels, what, batch, id_is_label="id" in spec.codes)
+            known[name] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+            continue
+        require_same_index(labels, what, batch)
+        if spec.multi_label and spec.labels and name in batch.columns:
+            names = [spec.labels[code] for code in batch.columns[name]]
+            known[name] = named_truths(
+                one_an_example(labels, f"the {what} of {name}", batch.size), len(spec.axes) + 1, names
+            )
+    return dict(_one_each(known, what, batch))
+
+
+def _known_from_frame(model: Model, frame: Any, what: str, batch: Batch) -> dict[str, list[Any]]:
+    columns = frame_columns(frame, what, batch, id_is_label="id" in model.decisions)
+    # A column that is spelt exactly wins, so `status` can stand beside a decision called `Status`.
+    names = [column if (spelt := respelt_column(model, column)) in columns else spelt for column in columns]
+    if repeated := first_repeat(names):
+        raise InputError(f"`{what}` has the column {repeated!r} twice")
+    known = known_from_columns(model, dict(zip(names, columns.values(), strict=True)), strict=what == "pins")
+    expected = {*known, *OUTPUT_COLUMNS}
+    if unused := [name for name in names if name not in expected and name.partition("[")[0] not in known]:
+        for name in (name for name in model.decisions if name not in known):
+            warnings.warn(f"`{what}` has no column for {name}; it does not use {listing(unused)}", JointwiseWarning, 4)
+    return known
+
+
+def _one_each(known: Mapping[str, Any], what: str, batch: Batch) -> Iterable[tuple[str, Sequence[Any]]]:
+    return ((name, one_an_example(labels, f"the {what} of {name}", batch.size)) for name, labels in known.items())
+
+
+class _ArrayReader:
+    def __init__(
+        self, model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate
+    ) -> None:
+        self._model, self._locate, self._extras = model, locate, extras
+        labels = dict(by_name(extras.get("labels"), "labels", "decision", model.decisions))
+        frames, self._ids = read_frames(model, scores)
+        self._index = first_index(model, scores) if frames else None
+        self._values: dict[str, Floats] = {}
+        self._columns: dict[str, Columns] = {}
+        self.size = -1
+        for name, spec in model.decisions.items():
+            if name in frames:
+                labels.setdefault(name, frames[name].labels)
+            self._add(spec, frames[name].values if name in frames else as_scores(scores[name], name), labels.get(name))
+        self._factors = {name: as_scores(scores[name], name) for name in model.factors}
+        # For each thing that can differ between examples, a number an example that tells them apart.
+        self._differences: list[Array] = []
+        self._padded = model.axes.fit(
+            (axis, size, name)
+            for name, spec in model.decisions.items()
+            for axis, size in zip(spec.axes, self._values[name].shape[1:], strict=False)
+        )
+        self._lengths = self._read_lengths()
+        self._missing = self._read_missing()
+        self._own = self._read_own_labels(keys, labels)
+        self._given = self._read_given()
+
+    def _add(self, spec: DecisionSpec, values: Floats, labels: object) -> None:
+        if values.ndim != len(spec.axes) + 2:
+            axes = ", ".join(["batch", *spec.axes, "label"])
+            raise InputError(f"{spec.name} must be shaped [{axes}], not {list(values.shape)}")
+        if self.size not in (-1, len(values)):
+            raise InputError(f"{spec.name} has {len(values)} examples, but {next(iter(self._values))} has {self.size}")
+        self.size, self._values[spec.name] = len(values), values
+        if spec.labels is None:
+            if labels is None:
+                raise InputError(f'{spec.name} has per-example labels; pass them as labels={{"{spec.name}": ...}}')
+            return
+        names = spec.labels if labels is None else label_names(labels, spec.name)
+        self._columns[spec.name] = match_columns(spec, names)
+        if values.shape[-1] != len(names):
+            raise InputError(f"{spec.name} has {len(names)} labels, but its scores have {values.shape[-1]} columns")
+
+    def _read_lengths(self) -> dict[str, Ints]:
+        lengths = {}
+        for axis, given in by_name(self._extras.get("lengths"), "lengths", "axis", self._padded).items():
+            sizes = as_array(given, f"the lengths of {axis}")
+            if sizes.shape != (self.size,) or (sizes.size and sizes.dtype.kind not in "iu"):
+                raise InputError(f"the lengths of {axis} must be {self.size} whole numbers, one an example")
+            for row in np.flatnonzero((sizes < 0) | (sizes > self._padded[axis]))[:1]:
+                raise InputError(
+                    f"{self._locate('', row)}: the length {sizes[row]} of {axis} is not from 0 to {self._padded[axis]}"
+                )
+            lengths[axis] = sizes.astype(np.int64)
+        self._differences += lengths.values()
+        return lengths
+
+    def _read_missing(self) -> dict[str, Bools]:
+        masks = {}
+        for name, given in by_name(self._extras.get("missing"), "missing", "decision", self._values).items():
+            cells = self._values[name].shape[: None if self._model.decisions[name].multi_label else -1]
+            try:
+                masks[name] = np.broadcast_to(as_array(given, f"the mask of {name}").astype(bool), cells)
+            except ValueError:
+                raise InputError(f"the mask of {name} must broadcast to its cells, {list(cells)}") from None
+            if masks[name].strides[0]:
+                self._distinguish(row.tobytes() for row in masks[name])
+        return masks
+
+    def _read_own_labels(
+        self, keys: LabelKeys, labels: Mapping[str, Any]
+    ) -> list[dict[str, tuple[tuple[str, ...], OwnLabels]]]:
+        decisions = [name for name in self._values if name not in self._columns]
+        if not decisions:
+            return []
+        lists = []
+        for name in decisions:
+            given = labels[name].tolist() if hasattr(labels[name], "tolist") else labels[name]
+            nested = isinstance(given, Sequence) and all(
+                isinstance(entry, list | tuple | np.ndarray) for entry in given[:1]
+            )
+            lists.append(one_an_example(given, f"labels of {name}", self.size) if nested else [given] * self.size)
+        known: dict[tuple[int, ...], dict[str, tuple[tuple[str, ...], OwnLabels]]] = {}
+        own = []
+        for row, entries in enumerate(zip(*lists, strict=True)):
+            if (identity := tuple(map(id, entries))) not in known:
+                names = {name: label_names(entry, name) for name, entry in zip(decisions, entries, strict=True)}
+                for name, texts in names.items():
+                    if not 0 < len(texts) <= (columns := self._values[name].shape[-1]):
+                        raise InputError(f"row {row}: {name} has {len(texts)} labels, but {columns} columns of scores")
+                known[identity] = keys.of(names)
+            own.append(known[identity])
+        for name in decisions:
+            self._distinguish(labels[name][0] for labels in own)
+        return own
+
+    def _read_given(self) -> list[str]:
+        given = by_name(self._extras.get("given"), "given", "fact", None)
+        if not given:
+            return []
+        facts = {
+            name: one_an_example(given[name], f"the fact {name}", self.size)
+            for name in self._model.facts
+            if name in given
+        }
+        keys = [facts_key(dict(zip(facts, row, strict=True))) for row in zip(*facts.values(), strict=True)]
+        if keys:
+            self._distinguish(keys)
+        return keys
+
+    def _distinguish(self, keys: Iterable[object]) -> None:
+        numbers: dict[object, int] = {}
+        self._differences.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys], int))
+
+    def batch(self) -> Batch:
+        parts = [np.arange(self.size)] if self.size else []
+        if self._differences:
+            parts = equal_groups(row_keys(np.stack(self._differences, axis=1)))
+        grids = {
+            name: values.shape[1 : None if self._model.decisions[name].multi_label else -1]
+            for name, values in self._values.items()
+        }
+        batch = Batch(self.size, [self._group(rows) for rows in parts], self._locate, grids, self._ids)
+        batch.index = self._index
+        batch.shapes = {name: values.shape for name, values in self._values.items()}
+        batch.columns = {name: codes for name, (_, codes) in self._columns.items() if codes is not None}
+        if (pins := self._extras.get("pins")) is not None:
+            batch.pins = read_known_labels(self._model, pins, "pins", batch)
+        return batch
+
+    def _group(self, rows: Ints) -> Group:
+        model, first = self._model, int(rows[0])
+        picked = slice(None) if len(rows) == self.size else rows  # the usual whole batch is not copied
+        axes = self._padded
+        if self._lengths:
+            try:
+                axes = model.axes.fit(
+                    [(axis, int(sizes[first]), "`lengths`") for axis, sizes in self._lengths.items()], axes
+                )
+            except InputError as error:
+                raise InputError(f"{self._locate('', first)}: {error}") from None
+        blocks, own_labels, shape_labels, present, sizes = {}, {}, [], [], {}
+        for name, spec in model.decisions.items():
+            labels, codes = self._columns.get(name) or (self._own[first][name][0], None)
+            sizes[name] = len(labels or spec.labels or ())
+            if spec.labels is None:
+                own_labels[name] = [self._own[row][name][1] for row in rows.tolist()]
+            if spec.labels and not (spec.axes or spec.multi_label or self._missing):  # one cell, as it was given
+                blocks[name], there = Block(self._values[name][picked, None], codes), None
+            else:
+                cells = tuple([slice(axes[axis]) for axis in spec.axes])
+                blocks[name], there = self._cells(
+                    spec, (picked, *cells, slice(sizes[name])), first, own_labels.get(name, [])
+                )
+            shape_labels.append(labels)
+            present.append(there)
+        factors = {name: self._factor(name, picked, sizes) for name in model.factors}
+        shared = tuple([self._factors[name].ndim == len(spec.cells) for name, spec in model.factors.items()])
+        given = self._given[first] if self._given else ""
+        shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), shared, given)
+        return Group(shape, rows, blocks, factors, own_labels)
+
+    def _cells(
+        self, spec: DecisionSpec, index: tuple[Any, ...], first: int, own: list[OwnLabels]
+    ) -> tuple[Block, bytes | None]:
+        """The indexed scores without the missing cells, and the flags of those that are there."""
+        values = _in_code_order(self._values[spec.name][index], own)
+        mask = self._missing[spec.name][(first, *index[1:-1])] if spec.name in self._missing else None
+        codes = self._columns[spec.name].codes if spec.labels else None
+        if spec.multi_label:
+            order = index[-1] if codes is None else np.argsort(codes)
+            values, mask, codes = values[..., order, None], None if mask is None else mask[..., order], None
+        values = values.reshape(len(values), -1, values.shape[-1])
+        if mask is None or not mask.any():
+            return Block(values, codes), None
+        there = ~np.ravel(mask)
+        return Block(values[:, there], codes), there.tobytes()
+
+    def _factor(self, name: str, picked: Ints | slice, sizes: Mapping[str, int]) -> Floats:
+        tables, cells = self._factors[name], self._model.factors[name].cells
+        if tables.ndim == len(cells):
+            tables = tables[None, None]
+        elif tables.ndim == len(cells) + 2 and len(tables) == self.size:
+            tables = tables[picked]
+        else:
+            labels = ", ".join(f"{cell.decision} label" for cell in cells)
+            raise InputError(
+                f"{name} must be shaped [{labels}] or [batch, instance, {labels}], not {list(tables.shape)}"
+            )
+        unpadded = [slice(None if cell.decision in self._columns else sizes[cell.decision]) for cell in cells]
+        orders = {decision: columns.codes for decision, columns in self._columns.items()}
+        return factor_tables(self._model, name, tables[(..., *unpadded)], orders, sizes)
+
+
+def _in_code_order(values: Floats, labels: list[OwnLabels]) -> Floats:
+    if all(own.columns is None for own in labels):
+        return values
+    columns = np.array([own.columns or range(values.shape[-1]) for own in labels])
+    return np.take_along_axis(values, columns.reshape(len(labels), *[1] * (values.ndim - 2), -1), -1)

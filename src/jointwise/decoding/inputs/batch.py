@@ -1,0 +1,174 @@
+"""A batch of examples as the decoder takes it, whatever form it came in."""
+
+import json
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, compress
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+
+from ...base.arrays import Array, Floats, Ints
+from ...base.errors import InputError, listing, unknown
+from ...ground.problem import Shape
+from ...schema.model import Model
+from .labels import OwnLabels
+
+# Says where an example's scores came from, given the decision (or "") and the example's place in the batch.
+Locate: TypeAlias = Callable[[str, int], str]
+# Is told of a bad example: its place in the batch, and the whole message.
+OnFault: TypeAlias = Callable[[int, str], None]
+
+
+def refuse(row: int, message: str) -> NoReturn:
+    raise InputError(message) from None
+
+
+class Block(NamedTuple):
+    """One decision's numbers for a group."""
+
+    values: Floats  # [example, cell that is there, label]; a multi-label decision has one number a cell
+    codes: Ints | None = None  # the label of each column, if they are not in order
+
+
+@dataclass
+class Group:
+    shape: Shape
+    rows: Ints  # the examples' places in the batch
+    blocks: dict[str, Block]
+    factors: dict[str, Floats] = field(default_factory=dict)  # [example or 1, instance or 1, tuple of labels]
+    labels: dict[str, list[OwnLabels]] = field(default_factory=dict)  # by example, for per-example labels
+
+    def take(self, members: Ints) -> "Group":
+        return Group(
+            self.shape,
+            self.rows[members],
+            {name: block._replace(values=block.values[members]) for name, block in self.blocks.items()},
+            {name: own if len(own) < len(self.rows) else own[members] for name, own in self.factors.items()},
+            {name: [own[member] for member in members.tolist()] for name, own in self.labels.items()},
+        )
+
+
+@dataclass
+class Batch:
+    size: int
+    groups: list[Group]
+    locate: Locate
+    grids: dict[str, tuple[int, ...]] | None  # each decision's padded cells; None for records, which have no padding
+    ids: Sequence[Any] | None = None  # where the examples have them
+    index: Iterable[Any] | None = None  # of the first data frame among the scores
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the arrays as they were given
+    columns: Mapping[str, Ints] = field(default_factory=dict)  # each column's label code, where they are out of order
+    # By decision, each example's labels, nested as in a result.
+    pins: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    gold: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    partial: bool = False  # it is one chunk of a run, so what none of its examples has may yet come
+
+    def take(self, rows: Ints) -> "Batch":
+        """These examples, which are in order, without their ids."""
+        places = np.full(self.size, -1)
+        places[rows] = np.arange(len(rows))
+        kept = (group.take(np.flatnonzero(places[group.rows] >= 0)) for group in self.groups)
+
+        def picked(entries: Iterable[Any]) -> list[Any]:
+            return list(compress(entries, (places >= 0).tolist()))
+
+        return replace(
+            self,
+            size=len(rows),
+            groups=[replace(group, rows=places[group.rows]) for group in kept if len(group.rows)],
+            locate=lambda decision, row: self.locate(decision, int(rows[row])),
+            ids=None,
+            pins={name: picked(entries) for name, entries in self.pins.items()},
+            gold={name: picked(entries) for name, entries in self.gold.items()},
+        )
+
+
+def joined(chunks: Sequence[Batch]) -> Batch:
+    """All the chunks of a run, as one batch."""
+    starts = [0, *accumulate(chunk.size for chunk in chunks)]
+
+    def locate(decision: str, row: int) -> str:
+        at = bisect_right(starts, row) - 1
+        return chunks[at].locate(decision, row - starts[at])
+
+    def known(by_chunk: list[Mapping[str, Sequence[Any]]]) -> dict[str, list[Any]]:
+        pairs = list(zip(chunks, by_chunk, strict=True))
+        return {
+            name: [entry for chunk, own in pairs for entry in own.get(name) or [None] * chunk.size]
+            for name in dict.fromkeys(name for own in by_chunk for name in own)
+        }
+
+    return replace(
+        chunks[0],
+        size=starts[-1],
+        groups=[
+            replace(g, rows=g.rows + start) for chunk, start in zip(chunks, starts, strict=False) for g in chunk.groups
+        ],
+        locate=locate,
+        ids=[each for chunk in chunks for each in chunk.ids or ()],
+        pins=known([chunk.pins for chunk in chunks]),
+        gold=known([chunk.gold for chunk in chunks]),
+        partial=False,
+    )
+
+
+def check_names(model: Model, scores: Mapping[str, object]) -> None:
+    expected = [*model.decisions, *model.factors]
+    for name in scores:
+        if name not in model.decisions and name not in model.factors:
+            raise InputError(unknown("decision", name, expected))
+    if len(scores) < len(expected):
+        raise InputError(f"there are no scores for {listing(name for name in expected if name not in scores)}")
+
+
+def as_array(value: Any, what: str) -> Array:
+    """An array, a tensor or nested lists as a NumPy array, without a copy where that can be."""
+    if type(value) is np.ndarray:
+        return value
+    if np.ma.is_masked(value):
+        raise InputError(f"{what} is a masked array; pass its data, and the mask of its cells as `missing`")
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(f"{what} is ragged; pad it and give `lengths`, or pass a list of records") from None
+
+
+def as_scores(value: Any, what: str) -> Floats:
+    array = as_array(value, what)
+    if array.dtype.kind == "f":
+        return array
+    if array.dtype.kind in "iubO":
+        try:
+            return array.astype(np.float64)
+        except (TypeError, ValueError, OverflowError):
+            pass
+    raise InputError(f"{what} must hold numbers only")
+
+
+def facts_key(facts: Mapping[str, object]) -> str:
+    try:
+        return json.dumps(facts, default=lambda value: value.tolist())
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            "a fact in `given` must be text, a number, true or false, or a list or mapping of those"
+        ) from None
+
+
+def factor_tables(
+    model: Model, name: str, tables: Floats, orders: Mapping[str, Ints | None], sizes: Mapping[str, int]
+) -> Floats:
+    """Check the label axes that end `tables`, put them in the order of the labels' codes, and flatten them."""
+    decisions = [cell.decision for cell in model.factors[name].cells]
+    wanted = tuple(2 if model.decisions[decision].multi_label else sizes[decision] for decision in decisions)
+    if tables.shape[2:] != wanted:
+        raise InputError(f"the factor {name} needs tables of shape {list(wanted)}, not {list(tables.shape[2:])}")
+    for axis, decision in enumerate(decisions, 2):
+        if (codes := orders.get(decision)) is not None and not model.decisions[decision].multi_label:
+            tables = tables.take(np.argsort(codes), axis)
+    return tables.reshape(*tables.shape[:2], math.prod(wanted))

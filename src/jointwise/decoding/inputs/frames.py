@@ -1,0 +1,109 @@
+"""Data frames as arrays with named columns, their rows joined by id."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ...base.errors import InputError, first_repeat, listing
+from ...schema.model import Model
+from .batch import Batch, as_scores
+
+
+class Named(NamedTuple):
+    values: Floats
+    labels: list[Any]
+
+
+def join_order(ids: Sequence[Any], source: str, wanted: Sequence[Any], wanted_source: str) -> Ints | None:
+    """The row of `ids` for each of the distinct `wanted` ids; None if they are already in that order."""
+    if ids == wanted:
+        return None
+    rows = {each: row for row, each in enumerate(ids)}
+    if len(rows) < len(ids):
+        refuse_repeats(ids, source)
+    for row, each in enumerate(wanted):
+        if each not in rows:
+            raise InputError(f"{source} has no row for the id {each!r}, which is in row {row + 1} of {wanted_source}")
+    if len(ids) > len(wanted):
+        row = min(rows[each] for each in rows.keys() - set(wanted))
+        raise InputError(f"{wanted_source} has no row for the id {ids[row]!r}, which is in row {row + 1} of {source}")
+    return np.array([rows[each] for each in wanted], int)
+
+
+def refuse_repeats(ids: Sequence[Any], source: str) -> None:
+    if len(set(ids)) < len(ids):
+        repeated = first_repeat(ids)
+        first, second, *_ = (row for row, each in enumerate(ids, 1) if each == repeated)
+        raise InputError(f"{source}: the id {repeated!r} is in both row {first} and row {second}")
+
+
+def read_frames(model: Model, scores: Mapping[str, Any]) -> tuple[dict[str, Named], list[Any] | None]:
+    """The decisions given as frames, and their ids. Rows follow the first one's `id` column, or else its index."""
+    frames = {name: scores[name] for name in model.decisions if hasattr(scores[name], "columns")}
+    if not frames:
+        return {}, None
+    has_ids = {
+        name: "id" in list(frame.columns) and "id" not in model.decisions[name].codes for name, frame in frames.items()
+    }
+    orders, ids = join_frames(frames, has_ids)
+    named = {}
+    for name, frame in frames.items():
+        labels = [column for column in frame.columns if column != "id" or not has_ids[name]]
+        values = as_scores((frame[labels] if has_ids[name] else frame).to_numpy(), f"the data frame of {name}")
+        named[name] = Named(values[orders[name]] if name in orders else values, labels)
+    return named, ids
+
+
+def join_frames(frames: Mapping[str, Any], has_ids: Mapping[str, bool]) -> tuple[dict[str, Ints], list[Any] | None]:
+    """The order of rows that lines each frame up with the first, where it needs one; and the examples' ids.
+
+    They are joined by their `id` columns if all have one, and else by their indexes.
+    """
+    by_id = all(has_ids.values())
+    orders = {}
+    first: tuple[list[Any], str] | None = None
+    for name, frame in frames.items():
+        if (keys := frame["id"] if by_id else getattr(frame, "index", None)) is not None:
+            these = np.asarray(keys).tolist(), f"the {'data frame' if by_id else 'index'} of {name}"
+            first = first or these
+            if these[0] != first[0]:
+                refuse_repeats(*first)
+            if (order := join_order(*these, *first)) is not None:
+                orders[name] = order
+    if by_id:
+        return orders, first[0] if first else None
+    ids = [np.asarray(frames[name]["id"])[orders.get(name, slice(None))].tolist() for name in frames if has_ids[name]]
+    if any(each != ids[0] for each in ids[1:]):
+        lacking = listing(name for name in frames if not has_ids[name])
+        raise InputError(f"the data frames' ids are in different orders; to join them, give {lacking} an `id` column")
+    return orders, ids[0] if ids else None
+
+
+def require_same_index(labels: Any, what: str, batch: Batch) -> None:
+    """Labels go by position. With an index unlike the scores', the user may have meant either, so they must say."""
+    own = getattr(labels, "index", None)
+    if batch.index is not None and hasattr(own, "tolist") and own.tolist() != list(batch.index):  # type: ignore[union-attr]
+        raise InputError(
+            f"the index of `{what}` is not that of the scores or features; give both an `id` column, align them with "
+            ".loc, or match by position with .to_numpy()"
+        )
+
+
+def first_index(model: Model, scores: Mapping[str, Any]) -> Iterable[Any] | None:
+    frames = (scores[name] for name in model.decisions if hasattr(scores[name], "columns"))
+    return getattr(next(frames, None), "index", None)
+
+
+def frame_columns(frame: Any, what: str, batch: Batch, id_is_label: bool = False) -> dict[str, list[Any]]:
+    """A frame of labels by column, in the order of the batch's ids if both have them."""
+    if repeated := first_repeat(map(str, frame.columns)):
+        raise InputError(f"`{what}` has the column {repeated!r} twice")
+    columns = {str(name): np.asarray(frame[name], object) for name in frame.columns}
+    ids, order = None if id_is_label else columns.pop("id", None), None
+    if ids is None or batch.ids is None:
+        require_same_index(frame, what, batch)
+    else:
+        order = join_order(ids.tolist(), f"`{what}`", batch.ids, "the batch")
+    return {name: (cells if order is None else cells[order]).tolist() for name, cells in columns.items()}

@@ -1,0 +1,221 @@
+"""Code the labels that are known for a group's examples: gold, or pins."""
+
+import functools
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Ints
+from ...base.errors import InputError, JointwiseWarning, unknown
+from ...base.names import folded, respelt, spellings
+from ...ground.problem import Layout, Problem
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from .batch import Group, Locate
+
+UNLABELLED = -1
+OUTPUT_COLUMNS = ("id", "status", "objective", "changed", "broken", "broken_before", "margin", "probability")
+_TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
+
+
+def code_known(
+    problem: Problem,
+    group: Group,
+    known: Mapping[str, Sequence[Any]],
+    locate: Locate,
+    strangers: dict[str, int] | None,
+    grids: Mapping[str, tuple[int, ...]] | None = None,
+    training: bool = False,
+) -> Ints:
+    """Codes as [example, variable]. A label that an example lacks is an error, unless `strangers` is there to number
+    such labels; the code of the n-th is -2 - n.
+
+    A name that a multi-label decision does not declare has no cell to be numbered in. In gold it gets a warning, or if
+    the gold is for `training`, an error.
+    """
+    codes = np.full((len(group.rows), len(problem.sizes)), UNLABELLED, np.int32)
+    rows = group.rows.tolist()
+    for name, entries in known.items():
+        layout = problem.layouts[name]
+        lookup = {label: code for code, label in enumerate(layout.labels)}
+        forms = {} if name in group.labels else _forms(layout.labels)
+        refuses_strays = strangers is None or (training and name not in group.labels)
+        strays: set[str] | None = None if refuses_strays else set()
+        members: Iterable[int] = range(len(group.rows))
+        if not layout.grid and layout.variables and name not in group.labels:  # one cell, and usually plain text
+            plain = [lookup.get(e, UNLABELLED) if type(e := entries[row]) is str else UNLABELLED for row in rows]
+            codes[:, layout.variables[0]] = plain
+            members = [at for at, code in enumerate(plain) if code < 0 and entries[rows[at]] is not None]
+        for member in members:
+            row = rows[member]
+            if name in group.labels:
+                lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
+            try:
+                _check_lengths(name, entries[row], layout.grid if grids is None else grids[name])
+                cells = _cells(name, layout, entries[row], Spelling(lookup, forms), strangers, strays)
+            except InputError as error:
+                raise InputError(
+                    f"the {'pins' if strangers is None else 'gold'} for {locate('', row)}: {error}"
+                ) from None
+            codes[member, layout.cells] = cells if layout.present is None else np.array(cells)[layout.present]
+        for stray in sorted(strays) if strays and name not in group.labels else ():
+            warnings.warn(f"some gold is ignored: {unknown(f'{name} label', stray, lookup)}", JointwiseWarning, 2)
+    return codes
+
+
+def named_truths(nested: Any, depth: int, names: Sequence[str]) -> Any:
+    """A multi-label decision's labels, with each innermost list in the order of `names` made a mapping."""
+    if not isinstance(nested, list | tuple | np.ndarray):
+        return nested
+    if depth:
+        return [named_truths(inner, depth - 1, names) for inner in nested]
+    return dict(zip(names, nested, strict=True)) if len(nested) == len(names) else nested
+
+
+class Spelling(NamedTuple):
+    """Finds the label that a value stands for, which need not be text."""
+
+    codes: Mapping[str, int]
+    forms: Mapping[str, str]  # declared labels are also known in another letter case
+
+    @staticmethod
+    def of(spec: DecisionSpec) -> "Spelling":
+        return Spelling(spec.codes, _forms(spec.labels or ()))
+
+    def spelt(self, cell: object) -> str:
+        """A column of whole numbers with gaps comes from pandas as floats, so 2.0 can be the label 2."""
+        if (text := str(cell)) in self.codes:
+            return text
+        if (whole := text.removesuffix(".0")) in self.codes:
+            return whole
+        if (form := folded(text)) in self.forms:
+            return self.forms[form]
+        return str(int(cell)) if isinstance(cell, bool | np.bool_) and str(int(cell)) in self.codes else text
+
+
+_forms = functools.lru_cache(maxsize=64)(spellings)
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return value in ("", "<NA>")
+    return value is None or str(value) in ("nan", "NaT", "<NA>")
+
+
+def truth_code(value: object) -> int | None:
+    """For a label of a multi-label decision, 1 for yes and 0 for no; None if the value is neither."""
+    return _TRUTH.get(str(value).lower())
+
+
+def _cells(
+    name: str, layout: Layout, entry: Any, labels: Spelling, strangers: dict[str, int] | None, strays: set[str] | None
+) -> list[int]:
+    cells, lookup = [entry], labels.codes
+    for size in layout.grid[: -1 if layout.multi_label else None]:
+        cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
+    if layout.multi_label:
+        return [code for cell in cells for code in _truths(name, cell, labels, strays)]
+    codes = []
+    for cell in cells:
+        if isinstance(cell, list | tuple | dict):
+            raise InputError(f"{name} takes one label here, not {cell!r}")
+        if is_blank(cell):
+            codes.append(UNLABELLED)
+        elif (text := labels.spelt(cell)) in lookup:
+            codes.append(lookup[text])
+        elif strangers is None:
+            raise InputError(unknown(f"{name} label", cell, lookup))
+        else:
+            codes.append(-2 - strangers.setdefault(str(cell), len(strangers)))
+    return codes
+
+
+def _check_lengths(name: str, entry: Any, grid: tuple[int, ...]) -> None:
+    """More labels than the scores have cells, padding included, means that the two do not line up."""
+    if grid and isinstance(entry, list | tuple | np.ndarray):
+        if not all(map(is_blank, entry[grid[0] :])):
+            raise InputError(f"{name} has {len(entry)} labels along an axis where its scores have {grid[0]}")
+        for inner in entry if grid[1:] else ():
+            _check_lengths(name, inner, grid[1:])
+
+
+def _padded(name: str, cell: Any, size: int) -> list[Any]:
+    """The first `size` entries: arrays are padded past an example's end, and a short list leaves the rest unknown."""
+    if cell is not None and not isinstance(cell, list | tuple | np.ndarray):
+        raise InputError(f"{name} takes a list here, not {cell!r}")
+    entries = [] if cell is None else list(cell[:size])
+    return entries + [None] * (size - len(entries))
+
+
+def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None) -> list[int]:
+    """A name that is no label is an error, unless `strays` is there to collect such names."""
+    lookup = labels.codes
+    if isinstance(cell, Mapping):
+        by_label = {labels.spelt(label): value for label, value in cell.items()}
+        for label in sorted(by_label.keys() - lookup.keys()):
+            if strays is None:
+                raise InputError(unknown(f"{name} label", label, lookup))
+            strays.add(label)
+        values = [by_label.get(label) for label in lookup]
+    else:
+        values = _padded(name, cell, len(lookup))
+    for value in values:
+        if not is_blank(value) and truth_code(value) is None:
+            raise InputError(f"a label of {name} is true or false, not {value!r}")
+    return [UNLABELLED if is_blank(value) else _TRUTH[str(value).lower()] for value in values]
+
+
+def is_added_to_output(column: str) -> bool:
+    """Whether a table of answers has this column beside its labels."""
+    return column in OUTPUT_COLUMNS or column.startswith("P(")
+
+
+def respelt_column(model: Model, column: str) -> str:
+    """The column of a table like the output, with its decision spelt as in the schema."""
+    if (whole := respelt([column], model.decisions)[0]) in model.decisions:
+        return whole
+    name, bracket, rest = column.strip().partition("[")
+    return respelt([name.strip()], model.decisions)[0] + bracket + rest
+
+
+def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], strict: bool) -> dict[str, list[Any]]:
+    """Nest the columns of a table like the output. Only if `strict` is a column that names no decision an error."""
+    known: dict[str, list[Any]] = {}
+    for column, cells in columns.items():
+        name, _, inside = column.removesuffix("]").partition("[") if column not in model.decisions else (column, "", "")
+        if name not in model.decisions:
+            if strict and not is_added_to_output(column):
+                raise InputError(unknown("decision", name, model.decisions))
+            continue
+        spec = model.decisions[name]
+        parts = inside.split(",", len(spec.axes) - (not spec.multi_label)) if inside else []
+        positions = [part.strip() for part in parts[: len(spec.axes)]]
+        if len(parts) != len(spec.axes) + spec.multi_label or not all(re.fullmatch(r"\d{1,6}", at) for at in positions):
+            form = ",".join([*spec.axes, *["label"] * spec.multi_label])
+            raise InputError(f"the column {column!r} should be of the form {f'{name}[{form}]' if form else name}")
+        path: list[int | str] = [*map(int, positions), *parts[len(spec.axes) :]]
+        if not path:
+            known[name] = [(cell or None) if type(cell) is str else None if is_blank(cell) else cell for cell in cells]
+            continue
+        entries = known.get(name) or [None] * len(cells)
+        known[name] = [
+            entry if is_blank(cell) else _put(entry, path, cell) for entry, cell in zip(entries, cells, strict=True)
+        ]
+    return known
+
+
+def _put(nested: Any, path: Sequence[int | str], value: object) -> object:
+    if not path:
+        return value
+    if isinstance(path[0], str):
+        nested = nested or {}
+        nested[path[0]] = value
+        return nested
+    nested = nested or []
+    nested += [None] * (path[0] + 1 - len(nested))
+    nested[path[0]] = _put(nested[path[0]], path[1:], value)
+    return nested

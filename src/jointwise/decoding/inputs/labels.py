@@ -1,0 +1,112 @@
+"""Match named columns to declared labels, and reduce per-example labels to what the rules can tell apart."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Ints
+from ...base.errors import InputError, first_repeat, listing, unknown
+from ...base.names import respelt
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+
+
+class Columns(NamedTuple):
+    labels: tuple[str, ...] | None  # the declared labels and a none label that no path needs; None without that
+    codes: Ints | None  # the label of each column; None if they are in order
+
+
+_AS_DECLARED = Columns(None, None)
+
+
+class OwnLabels(NamedTuple):
+    """One example's labels for one decision."""
+
+    names: tuple[str, ...]  # in the order of their codes
+    columns: tuple[int, ...] | None  # where each stands in the example's own order; None if that is the same
+
+    def as_given(self) -> tuple[str, ...]:
+        return (
+            self.names
+            if self.columns is None
+            else tuple(name for _, name in sorted(zip(self.columns, self.names, strict=True)))
+        )
+
+
+def label_names(names: object, decision: str) -> tuple[str, ...]:
+    if hasattr(names, "tolist"):
+        names = names.tolist()
+    if isinstance(names, str | bytes | set) or not isinstance(names, Iterable):
+        raise InputError(f"the labels of {decision} must be a list")
+    texts = tuple(map(str, names))
+    if len(set(texts)) < len(texts):
+        raise InputError(f"{decision} has the label {first_repeat(texts)!r} twice")
+    return texts
+
+
+def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = False) -> Columns:
+    """Find the declared label of each column. Only if `partial` may labels be left out."""
+    if names is spec.labels or names == spec.labels:
+        return _AS_DECLARED
+    codes, labels = spec.codes, None
+    if not all(name in codes for name in names):
+        names = label_names(respelt(names, {*codes, spec.none} if spec.none else codes), spec.name)
+    if spec.none and spec.none not in codes and spec.none in names:
+        codes = {**codes, spec.none: len(codes)}
+        labels = tuple(codes)
+    given = set(names)
+    lacking = (label for label in codes if label not in given)
+    for name in names:
+        if name not in codes:
+            raise InputError(unknown(f"{spec.name} label", name, list(lacking) or codes))
+    if len(given) < len(codes) and not partial:
+        raise InputError(f"{spec.name} has no score for {listing(lacking)}")
+    return Columns(labels, np.array([codes[name] for name in names], int))
+
+
+class LabelKeys:
+    """Lets examples with other labels share a plan: those that rules name go first, and the rest lose their text."""
+
+    def __init__(self, model: Model) -> None:
+        usages = [part.usage for part in model.parts]
+        compared = {name for usage in usages if usage.compares_decisions for name in usage.decisions}
+        self._compared = compared
+        self.named = {label for usage in usages for label in usage.literals}
+        self.named |= {label for name in compared for label in model.decisions[name].codes}
+        # Any label of these may matter to a rule.
+        self._verbatim = {name for name, spec in model.decisions.items() if spec.multi_label}
+        for usage in usages:
+            self._verbatim |= (
+                model.decisions.keys() if usage.lists_labels else usage.decisions if usage.computes_labels else set()
+            )
+        if self._verbatim & compared:
+            self._verbatim |= compared
+        self._in_factors = {cell.decision for factor in model.factors.values() for cell in factor.cells}
+
+    def of(self, labels: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[tuple[str, ...], OwnLabels]]:
+        """For each decision of one example: the labels that grounding sees, and the real ones behind them."""
+        keys = {}
+        shared: dict[str, str] = {}
+        for decision, names in labels.items():
+            own = OwnLabels(names, None)
+            if decision in self._verbatim:
+                keys[decision] = names, own
+                continue
+            named = sorted(self.named.intersection(names))
+            if decision not in self._in_factors and list(names[: len(named)]) != named:
+                columns = (*map(names.index, named), *(at for at, name in enumerate(names) if name not in named))
+                own = OwnLabels(tuple([names[at] for at in columns]), columns)
+            if decision in self._compared or decision in self._in_factors:
+                stand_ins = shared if decision in self._compared else {}
+                key = tuple(n if n in named else stand_ins.setdefault(n, f"\0{len(stand_ins)}") for n in own.names)
+            else:
+                key = (*named, *_stand_ins(len(names) - len(named)))
+            keys[decision] = key, own
+        return keys
+
+
+@functools.lru_cache(maxsize=256)
+def _stand_ins(count: int) -> Sequence[str]:
+    return tuple(f"\0{number}" for number in range(count))

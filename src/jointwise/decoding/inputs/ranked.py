@@ -1,0 +1,97 @@
+"""Top-k lists, as Hugging Face pipelines and LLM APIs return them. Labels that are not listed share what is left."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...base.errors import InputError, listing
+from ...base.names import folded
+from ...schema.language.vocabulary import DecisionSpec
+from .labels import label_names, match_columns
+
+_NAME_KEYS = ("label", "token", "token_str")
+_NUMBER_KEYS = ("score", "probability", "logprob")
+_FORM = 'each entry of a top-k list has "label" or "token", and "score" or "logprob"; or is a [label, score] pair'
+
+
+class Entry(NamedTuple):
+    name: str
+    number: float
+    is_token: bool  # free text from a language model, which need not be a label
+    is_log: bool
+
+
+def entries_of(cell: object) -> list[Entry] | None:
+    """The entries, if the cell is a top-k list or a single entry of one."""
+    if isinstance(cell, Mapping):
+        if not isinstance(cell.get("label", cell.get("token")), str):
+            return None
+        cell = [cell]
+    if not (isinstance(cell, list | tuple) and cell and isinstance(cell[0], Mapping | list | tuple)):
+        return None
+    if isinstance(cell[0], Mapping) and "top_logprobs" in cell[0]:  # a reply's tokens, of which the first is the label
+        top = cell[0]["top_logprobs"]
+        cell = top if isinstance(top, list) and top else cell[:1]
+    return [_entry(item) for item in cell]
+
+
+def _entry(item: Any) -> Entry:
+    name = number = None
+    keys = ["label", "score"]
+    if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str):
+        name, number = item
+    elif isinstance(item, Mapping):
+        # A fill-mask pipeline has the token's number under "token".
+        keys[0] = next((key for key in _NAME_KEYS if isinstance(item.get(key), str)), "label")
+        keys[1] = next((key for key in _NUMBER_KEYS if key in item), "score")
+        name, number = item.get(keys[0]), item.get(keys[1])
+    try:
+        if name is not None and not isinstance(number, str | bool):
+            return Entry(str(name), float(number), keys[0] != "label", keys[1] == "logprob")  # type: ignore[arg-type]
+    except (TypeError, OverflowError):
+        pass
+    raise InputError(f"{_FORM}, not {item!r:.80}")
+
+
+def in_order(spec: DecisionSpec, entries: list[Entry], names: tuple[str, ...]) -> list[float | None]:
+    """A number for each of `names`. Those that a multi-label decision does not list are unscored."""
+    if entries[0].is_log and spec.input != "probabilities":
+        raise InputError(f'{spec.name} has `input: {spec.input}`, but "logprob" lists give probabilities')
+    numbers = [math.exp(min(entry.number, 1)) if entry.is_log else entry.number for entry in entries]
+    elsewhere = 0.0
+    if entries[0].is_token and spec.input == "probabilities":
+        listed, elsewhere = _by_token(spec, entries, numbers, names)
+    else:
+        texts = label_names([entry.name for entry in entries], spec.name)
+        codes = match_columns(DecisionSpec(spec.name, names), texts, partial=True).codes
+        listed = dict(zip(range(len(names)) if codes is None else codes.tolist(), numbers, strict=True))
+    if spec.multi_label or len(listed) == len(names):
+        share = None
+    elif spec.input == "probabilities":
+        share = max(0, 1 - sum(numbers)) / (len(names) - len(listed))
+    else:
+        lacking = listing(name for code, name in enumerate(names) if code not in listed)
+        raise InputError(f"{spec.name} has no score for {lacking}; only probabilities can be a top-k list")
+    row = [listed.get(code, share) for code in range(len(names))]
+    if not entries[0].is_token or spec.multi_label or spec.input != "probabilities":
+        return row
+    # The model's probabilities, given that it answers with a label.
+    total = sum(number or 0 for number in row)
+    if not 0 < total + elsewhere < 1.02 or total <= 0:
+        raise InputError(f"the tokens of {spec.name} have probabilities that sum to {total + elsewhere:.6g}")
+    return [(number or 0) / total for number in row]
+
+
+def _by_token(
+    spec: DecisionSpec, entries: list[Entry], numbers: list[float], names: tuple[str, ...]
+) -> tuple[dict[int, float], float]:
+    """Add up the spellings of each label, such as "Cat" and " cat", and what went to other tokens."""
+    codes = {folded(name): code for code, name in enumerate(names)} | {name: code for code, name in enumerate(names)}
+    totals: dict[int, float] = {}
+    for entry, number in zip(entries, numbers, strict=True):
+        code = codes.get(entry.name.strip(), codes.get(folded(entry.name), -1))
+        totals[code] = totals.get(code, 0) + number
+    elsewhere = totals.pop(-1, 0.0)
+    if not totals:
+        raise InputError(f"none of the tokens {listing(entry.name for entry in entries)} is a label of {spec.name}")
+    return totals, elsewhere

@@ -1,0 +1,244 @@
+"""Read a batch given as records, each shaped like a line of JSON Lines."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ...base.errors import InputError
+from ...ground.frame import MOST_TERMS
+from ...ground.problem import Shape
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from . import ranked
+from .arrays import by_name
+from .batch import (
+    Batch,
+    Block,
+    Group,
+    Locate,
+    OnFault,
+    as_array,
+    as_scores,
+    check_names,
+    factor_tables,
+    facts_key,
+    refuse,
+)
+from .known import named_truths
+from .labels import LabelKeys, OwnLabels, label_names, match_columns
+from .validation import cell_at
+
+
+class _Example(NamedTuple):
+    shape: Shape
+    values: dict[str, Floats]  # [cell that is there, label in the order of the codes]
+    factors: dict[str, Floats]
+    labels: dict[str, OwnLabels]
+
+
+class _Cells(NamedTuple):
+    """One decision of one record."""
+
+    names: tuple[str, ...]  # of the columns
+    values: Floats  # [cell, column]
+    present: Any  # [cell], or [cell, column] for a multi-label decision
+
+
+def read_records(
+    model: Model, keys: LabelKeys, records: Sequence[Any], locate: Locate | None = None, on_fault: OnFault = refuse
+) -> Batch:
+    """If `on_fault` returns, the bad record is in no group."""
+    ids = [record.get("id") if isinstance(record, Mapping) else None for record in records]
+    locate = locate or (lambda _, row: f"record {row}" + ("" if ids[row] is None else f" (id {ids[row]!r})"))
+    groups: dict[tuple[object, ...], list[tuple[int, _Example]]] = defaultdict(list)
+    extras: dict[str, dict[str, list[Any]]] = {"pins": {}, "gold": {}}
+    for row, record in enumerate(records):
+        try:
+            example = _read(model, keys, record)
+            pins = by_name(record.get("pins"), "pins", "decision", model.decisions)
+        except InputError as error:
+            on_fault(row, f"{locate('', row)}: {error}")
+            continue
+        groups[example.shape, *(tables.shape for tables in example.factors.values())].append((row, example))
+        for key, labels in (("pins", pins), ("gold", record.get("gold"))):
+            for name in model.decisions.keys() & labels.keys() if isinstance(labels, Mapping) else ():
+                if name not in extras[key]:
+                    extras[key][name] = [None] * len(records)
+                spec, order = model.decisions[name], (record.get("labels") or {}).get(name)
+                by_order = spec.multi_label and order is not None
+                extras[key][name][row] = (
+                    named_truths(labels[name], len(spec.axes), label_names(order, name)) if by_order else labels[name]
+                )
+    return Batch(
+        len(records),
+        [_stack(members) for members in groups.values()],
+        locate,
+        None,
+        ids if None not in ids else None,
+        pins=extras["pins"],
+        gold=extras["gold"],
+    )
+
+
+def _stack(members: list[tuple[int, _Example]]) -> Group:
+    rows, examples = zip(*members, strict=True)
+    first = examples[0]
+    return Group(
+        first.shape,
+        np.array(rows),
+        {name: Block(np.array([example.values[name] for example in examples])) for name in first.values},
+        {name: np.concatenate([example.factors[name] for example in examples]) for name in first.factors},
+        {name: [example.labels[name] for example in examples] for name in first.labels},
+    )
+
+
+def _read(model: Model, keys: LabelKeys, record: object) -> _Example:
+    if not isinstance(record, Mapping) or not isinstance(record.get("scores"), Mapping):
+        raise InputError('a record must be an object with "scores" by decision')
+    scores = record["scores"]
+    check_names(model, scores)
+    listed = by_name(record.get("labels"), "labels", "decision", model.decisions)
+    seen: list[tuple[str, int, str]] = []
+    nested = {name: _measure(spec, scores[name], seen) for name, spec in model.decisions.items()}
+    axes = model.axes.fit(seen)
+    cells = {name: _cells(spec, nested[name], axes, listed.get(name)) for name, spec in model.decisions.items()}
+    own = keys.of({name: cells[name].names for name, spec in model.decisions.items() if spec.labels is None})
+
+    values, shape_labels, present, sizes = {}, [], [], {}
+    orders: dict[str, Ints | None] = {}
+    for name, spec in model.decisions.items():
+        names, numbers, there = cells[name]
+        if spec.labels is None:
+            labels: tuple[str, ...] | None = own[name][0]
+            numbers = numbers if own[name][1].columns is None else numbers[:, own[name][1].columns]
+        else:
+            labels, codes = match_columns(spec, names, partial=spec.multi_label)
+            orders[name] = codes if name in listed else None
+            if codes is not None:
+                numbers = _spread(numbers, codes, len(labels or spec.labels))
+                there = _spread(there, codes, len(spec.labels)) if spec.multi_label else there
+        sizes[name] = numbers.shape[1]
+        numbers, there = (numbers.reshape(-1, 1), there.ravel()) if spec.multi_label else (numbers, there)
+        complete = there.all()
+        values[name] = numbers if complete else numbers[there]
+        shape_labels.append(labels)
+        present.append(None if complete else there.tobytes())
+
+    factors: dict[str, Floats] = {}
+    shared = []
+    for name, factor in model.factors.items():
+        tables = as_scores(scores[name], name).astype(np.float64)
+        shared.append(tables.ndim == len(factor.cells) and tables.size > 0)
+        if tables.shape == (0,):  # an example too short for any instance
+            factors[name] = np.zeros((1, 0, 1))
+        else:
+            factors[name] = factor_tables(
+                model, name, tables[None, None] if shared[-1] else tables[None], orders, sizes
+            )
+    given = by_name(record.get("given"), "given", "fact", None) if model.facts else {}
+    facts = facts_key({name: given[name] for name in model.facts if name in given}) if given else ""
+    shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), tuple(shared), facts)
+    return _Example(shape, values, factors, {name: labels for name, (_, labels) in own.items()})
+
+
+def _spread(columns: Any, codes: Ints, width: int) -> Any:
+    spread = np.zeros((len(columns), width), columns.dtype)
+    spread[:, codes] = columns
+    return spread
+
+
+def _measure(spec: DecisionSpec, nested: Any, seen: list[tuple[str, int, str]]) -> Any:
+    """Note the size of each axis in `seen`, and return the scores as nested lists."""
+    if hasattr(nested, "tolist"):
+        nested = as_array(nested, spec.name).tolist()
+    level = [nested]
+    for axis in spec.axes:
+        level = [entry for entry in level if entry is not None]
+        if not all(isinstance(entry, list | tuple | np.ndarray) for entry in level):
+            raise InputError(f"the scores of {spec.name} must be a list along the axis {axis!r}")
+        seen += [(axis, size, spec.name) for size in dict.fromkeys(map(len, level))]
+        level = list(chain.from_iterable(level))
+    return nested
+
+
+def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: object) -> _Cells:
+    grid = [axes[axis] for axis in spec.axes]
+    if math.prod(grid) > MOST_TERMS:
+        raise InputError(f"{spec.name} has more than {MOST_TERMS:,} cells")
+    cells = [nested]
+    for size in grid:
+        cells = list(chain.from_iterable([None] * size if entry is None else entry for entry in cells))
+    objects = (labels for cell in cells if (labels := _labels_in(cell)) is not None)
+    if listed is not None:
+        names = label_names(listed, spec.name)
+    elif spec.labels is None:
+        names = label_names(dict.fromkeys(chain.from_iterable(objects)), spec.name)
+    else:
+        spare = spec.none and spec.none not in spec.codes and spec.none in next(objects, ())
+        names = (*spec.labels, str(spec.none)) if spare else spec.labels
+
+    rows = []
+    gap = [None if spec.multi_label else 0.0] * len(names)
+    for at, cell in enumerate(cells):
+        try:
+            in_order = names and type(cell) is dict and tuple(cell) == names
+            rows.append(gap if cell is None else [*cell.values()] if in_order else _in_order(spec, cell, names))
+        except InputError as error:
+            raise InputError(f"{cell_at(spec.name, grid, at)}: {error}" if grid else str(error)) from None
+    present = np.array([cell is not None for cell in cells], bool)
+    values = _numbers(rows)
+    if values is not None and values.shape == (len(cells), len(names)):
+        return _Cells(names, values, np.ones(values.shape, bool) if spec.multi_label else present)
+
+    for at, row in enumerate(rows):
+        for name, value in zip(names, row, strict=True):
+            if (value is not None or not spec.multi_label) and _numbers([[value]]) is None:
+                raise InputError(f"{cell_at(spec.name, grid, at)}, label {name!r}: {value!r} is not a number")
+    shape = len(cells), len(names)
+    if spec.multi_label:
+        present = np.array([[value is not None for value in row] for row in rows], bool).reshape(shape)
+    return _Cells(names, np.array(rows, np.float64).reshape(shape), present)
+
+
+def _labels_in(cell: Any) -> Collection[str] | None:
+    """The labels that a cell names, if it names any."""
+    if (entries := ranked.entries_of(cell)) is None:
+        return cell if isinstance(cell, Mapping) else None
+    return [entry.name.strip() if entry.is_token else entry.name for entry in entries]
+
+
+def _in_order(spec: DecisionSpec, cell: Any, names: tuple[str, ...]) -> Any:
+    """One cell's numbers in the order of `names`."""
+    if (entries := ranked.entries_of(cell)) is not None:
+        return ranked.in_order(spec, entries, names)
+    if isinstance(cell, Mapping):
+        texts = label_names(cell.keys(), spec.name)
+        if not spec.multi_label and not texts:
+            raise InputError(f"{spec.name} has no labels; write null for a decision that is not there")
+        codes = match_columns(DecisionSpec(spec.name, names), texts, partial=spec.multi_label).codes
+        by_code = dict(zip(range(len(names)) if codes is None else codes.tolist(), cell.values(), strict=True))
+        return [by_code.get(code) for code in range(len(names))]
+    if hasattr(cell, "tolist"):
+        cell = as_array(cell, spec.name).tolist()
+    if not isinstance(cell, list | tuple):
+        raise InputError(
+            f"the scores of {spec.name} must end in a {{label: score}} object, a list or null, not {cell!r}"
+        )
+    if not names and (cell or not spec.multi_label):
+        raise InputError(f'{spec.name} has per-example labels, so a list of scores needs the record\'s "labels"')
+    if len(cell) != len(names):
+        raise InputError(f"{spec.name} has {len(names)} labels, but {len(cell)} scores")
+    return cell
+
+
+def _numbers(rows: list[Any]) -> Floats | None:
+    try:
+        values = np.array(rows)
+    except ValueError:
+        return None
+    return values.astype(np.float64, copy=False) if values.dtype.kind in "fiu" and values.ndim == 2 else None

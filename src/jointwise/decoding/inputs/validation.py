@@ -1,0 +1,100 @@
+"""Refuse numbers that are not what the schema says they are, naming the first one at fault."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats, Ints
+from ...base.errors import InputError
+from ...engines.compiled.sources import SUM_TOLERANCE
+from ...ground.problem import Layout, Problem, cell_name
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from .batch import Group, Locate, OnFault, refuse
+
+ABOVE_ONE = 1e-6  # what a yes/no probability may exceed 1 by
+_DECIMALS = (2, 3, 4, 5, 6)
+_LOGITS_HINT = "; if these are logits or additive scores, say so with `input: logits` or `input: scores`"
+
+
+def cell_at(decision: str, grid: Sequence[int], flat: int) -> str:
+    return cell_name(decision, np.unravel_index(flat, grid))
+
+
+def validate(
+    model: Model, problem: Problem, group: Group, rows: Ints | slice, locate: Locate, on_fault: OnFault = refuse
+) -> None:
+    """Check these examples of the group. `on_fault` is told of each bad one's first fault."""
+    members = np.arange(len(group.rows))[rows]
+    values = {name: group.blocks[name].values[rows] for name in model.decisions}
+    faulty = {name: _faulty_cells(spec, values[name]) for name, spec in model.decisions.items()}
+    bad = np.logical_or.reduce([cells.any(axis=1) for cells in faulty.values()])
+    for row in np.flatnonzero(bad).tolist():
+        name = next(name for name, cells in faulty.items() if cells[row].any())
+        spec, cell, member = model.decisions[name], int(faulty[name][row].argmax()), int(members[row])
+        column, complaint = _complaint(spec, values[name][row, cell])
+        place, example = _describe(spec, problem.layouts[name], group, member, cell, column), int(group.rows[member])
+        on_fault(example, f"{locate(name, example)}: {place}: {complaint}")
+    for name, tables in group.factors.items():
+        shared = len(tables) < len(group.rows)
+        wrong: Any = ~((tables if shared else tables[rows]) < np.inf).all(axis=2)
+        for row in np.flatnonzero(wrong.any(axis=1) if len(members) else ()).tolist():
+            complaint, example = (
+                f"the factor {name} has NaN or +inf in table {wrong[row].argmax()}",
+                int(group.rows[members[row]]),
+            )
+            if shared:
+                raise InputError(complaint)
+            on_fault(example, f"{locate('', example)}: {complaint}")
+
+
+def _wrong(spec: DecisionSpec, values: Floats) -> Bools:
+    wrong: Bools = ~(values < np.inf)
+    if spec.input == "probabilities":
+        wrong |= (values < 0) | (values > 1 + (ABOVE_ONE if spec.multi_label else SUM_TOLERANCE))
+    return wrong
+
+
+def _faulty_cells(spec: DecisionSpec, values: Floats) -> Any:
+    faulty: Any = _wrong(spec, values).any(axis=2)
+    return faulty | _unnormalised(values) if spec.input == "probabilities" and not spec.multi_label else faulty
+
+
+def _complaint(spec: DecisionSpec, cell: Floats) -> tuple[int | None, str]:
+    """The column at fault, if there is one, and what is wrong."""
+    wrong = _wrong(spec, cell)
+    if not wrong.any():
+        return None, f"the probabilities sum to {cell.sum(dtype=np.float64):.6g}, not 1{_LOGITS_HINT}"
+    column = int(wrong.argmax())
+    value = cell[column]
+    if np.isnan(value):
+        return column, "the score is NaN, empty or not a number"
+    if spec.input != "probabilities":
+        return column, "the score is +inf; to force a label, pin it"
+    return column, f"{value:.6g} is {'negative, so ' if value < 0 else ''}not a probability{_LOGITS_HINT}"
+
+
+def _unnormalised(values: Floats) -> Bools:
+    """Rows whose sum is further from 1 than the tolerance, and than rounding to their number of decimals explains."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = values.sum(axis=2, dtype=np.float64)
+        off: Bools = np.abs(totals - 1) > SUM_TOLERANCE + 1e-9
+        rows, totals = values[off].astype(np.float64), totals[off]
+        explained = np.zeros(len(rows), bool)
+        for decimals in _DECIMALS if len(rows) else ():
+            rounded = (np.abs(rows - rows.round(decimals)) <= 1e-6 * rows).all(axis=1)
+            slack = 0.5 * 10.0**-decimals * np.where(totals > 1, (rows > 0).sum(axis=1), rows.shape[1])
+            explained |= rounded & (totals > 0) & (np.abs(totals - 1) <= slack + 1e-6)
+    off[off] = ~explained
+    return off
+
+
+def _describe(spec: DecisionSpec, layout: Layout, group: Group, member: int, cell: int, column: int | None) -> str:
+    labels = group.labels[spec.name][member].names if spec.labels is None else layout.labels
+    flat, grid = cell if layout.present is None else int(layout.present[cell]), layout.grid
+    if spec.multi_label:
+        (flat, column), grid = divmod(flat, grid[-1]), grid[:-1]
+    elif column is not None and (codes := group.blocks[spec.name].codes) is not None:
+        column = int(codes[column])
+    return cell_at(spec.name, grid, flat) + ("" if column is None else f", label {labels[column]!r}")

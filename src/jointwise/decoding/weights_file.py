@@ -1,0 +1,112 @@
+"""Learned weights as a small JSON file."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..base.errors import InputError, listing, unknown
+from ..base.safe_write import replacing
+from ..schema.language.vocabulary import DecisionSpec
+from ..schema.model import Model
+from .weighting import Learned, Tilt
+
+VERSION = 1
+_LARGEST = 1e30
+_MOST_BYTES = 100_000_000
+
+
+def _form(spec: DecisionSpec) -> dict[str, str]:
+    kind, labels = "multi-label" if spec.multi_label else "one-of", "declared" if spec.labels else "per-example"
+    return {"kind": kind, "input": spec.input, "labels": labels}
+
+
+def save_weights(model: Model, learned: Learned, path: Path) -> None:
+    decisions = {}
+    for name, spec in model.decisions.items():
+        tilt = learned.tilts[name]
+        shared = {"shared_bias": tilt.shared_bias} if spec.multi_label else {}
+        decisions[name] = {**_form(spec), "scale": tilt.scale, **shared, "bias": tilt.bias}
+    document = {
+        "version": VERSION,
+        "fit": learned.notes,
+        "decisions": decisions,
+        "penalty_scales": learned.penalty_scales,
+    }
+    with replacing(path) as scratch:
+        text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def load_weights(model: Model, path: Path) -> Learned:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise ValueError(f"it is larger than {_MOST_BYTES:,} bytes")
+        document = json.loads(content)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not a JSON file of weights: {error}") from None
+    try:
+        return _read(model, document)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _read(model: Model, document: object) -> Learned:
+    if not isinstance(document, dict) or "decisions" not in document or "version" not in document:
+        raise InputError("not a file of weights; `jointwise fit` writes one")
+    if document["version"] != VERSION:
+        raise InputError(f"this release reads weights of version {VERSION}, not {document['version']!r}")
+    _object(document, "the file", ("version", "fit", "decisions", "penalty_scales"))
+    entries = _object(document["decisions"], "`decisions`")
+    if entries.keys() != model.decisions.keys():
+        raise InputError(f"the weights are for {listing(entries)}, but the schema has {listing(model.decisions)}")
+    scales = _object(document.get("penalty_scales", {}), "`penalty_scales`")
+    for name in scales.keys() - {rule.name for rule in model.rules if rule.penalty}:
+        raise InputError(f"the weights have a penalty for {name!r}, which is not a soft rule of the schema")
+    return Learned(
+        {name: _tilt(spec, entries[name]) for name, spec in model.decisions.items()},
+        {name: _number(scale, f"the penalty scale of {name!r}", positive=True) for name, scale in scales.items()},
+        _object(document.get("fit", {}), "`fit`"),
+    )
+
+
+def _tilt(spec: DecisionSpec, value: object) -> Tilt:
+    keys = (*_form(spec), "scale", "bias", "shared_bias")
+    entry = _object(value, spec.name, keys)
+    for key, wanted in _form(spec).items():
+        if entry.get(key) != wanted:
+            raise InputError(
+                f"the weights are for {spec.name} with {key} {entry.get(key)!r}, but the schema has {wanted!r}"
+            )
+    bias = _object(entry.get("bias"), f"the bias of {spec.name}")
+    if spec.labels and (differing := (bias.keys() ^ spec.codes.keys()) - (bias.keys() & {spec.none})):
+        raise InputError(
+            f"the weights are for other labels of {spec.name}: they differ in {listing(sorted(differing))}"
+        )
+    return Tilt(
+        _number(entry.get("scale"), f"the scale of {spec.name}", positive=True),
+        {label: _number(shift, f"the bias of {label!r}") for label, shift in bias.items()},
+        _number(entry.get("shared_bias", 0), f"the shared bias of {spec.name}"),
+    )
+
+
+def _object(value: object, what: str, keys: tuple[str, ...] | None = None) -> Mapping[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{what} must be an object")
+    for key in value.keys() - set(keys or value):
+        raise InputError(f"{what}: {unknown('key', key, keys or ())}")
+    return value
+
+
+def _number(value: object, what: str, positive: bool = False) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float)
+        or not (1 / _LARGEST if positive else -_LARGEST) < value < _LARGEST
+    ):
+        raise InputError(f"{what} must be a {'positive' if positive else 'finite'} number, not {value!r}")
+    return float(value)

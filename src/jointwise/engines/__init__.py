@@ -1,0 +1,1 @@
+"""The engines, the one interface that they share, and the choice between them."""

@@ -1,0 +1,143 @@
+"""The kernel that finds the best answer: it runs the plan with max, and traces the answer back."""
+
+import numpy as np
+
+from ...base.arrays import Array
+from .jit import kernel, part
+from .lanes import add, element, lanes_of, maximum, prefetch, repeat, store, where_greater
+from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
+from .sources import ADDRESS, SLOT_BYTES, STRIDE
+from .tiles import read_tile, report_tile, row_sum
+
+_MOST_PREFETCHED = 255  # a mask: the lines that one step fetches ahead
+
+
+@part
+def _maximise(
+    work: Array, to_back: int, step: Array, terms: Array, starts: Array, indexes: Array, width: int, ahead: int
+) -> None:
+    """Fill a step's slots with their best sums and, `to_back` further on, with which of their rows gives that."""
+    slots, starts_at, at, first, base = step[SLOTS], step[STARTS_AT], step[INDEXES_AT], step[TERMS_AT], step[BASE]
+    end = 0
+    for slot in range(slots):
+        start, end = end, element(starts, starts_at + slot + 1)
+        prefetch(ahead + (slot & _MOST_PREFETCHED) * SLOT_BYTES)
+        top = row_sum(work, indexes, at, terms, first, width)
+        at += width
+        if end - start > 1:
+            best = row = repeat(work, 0)
+            for _ in range(start + 1, end):
+                row = add(row, 1)
+                x = row_sum(work, indexes, at, terms, first, width)
+                best = where_greater(x, top, row, best)
+                top = maximum(x, top)
+                at += width
+            store(work, base + slot + to_back, best)
+        store(work, base + slot, top)
+
+
+@part
+def _trace(
+    work: Array,
+    to_back: int,
+    step: Array,
+    terms: Array,
+    starts: Array,
+    indexes: Array,
+    chosen: Array,
+    own: int,
+    rows: int,
+) -> None:
+    """From the slot that is chosen of a step's own block, choose the slot of each block that it reads."""
+    lanes, width, back, first = lanes_of(work), step[WIDTH], step[BASE] + to_back, step[TERMS_AT]
+    starts_at, indexes_at = step[STARTS_AT], step[INDEXES_AT]
+    for lane in range(rows):
+        slot = element(chosen, own * lanes + lane)
+        row = element(starts, starts_at + slot)
+        several = element(starts, starts_at + slot + 1) - row > 1
+        row += int(element(work, (back + slot) * lanes + lane) if several else 0)
+        at = indexes_at + row * width
+        for term in range(width):
+            chosen[element(terms, 2 * (first + term) + 1) * lanes + lane] = element(indexes, at + term)
+
+
+@part
+def _lead(work: Array, step: Array, terms: Array, starts: Array, indexes: Array, slot: int, lane: int) -> float:
+    """How far a slot's best row is ahead of its second, in one lane."""
+    lanes, width, first, base = lanes_of(work), step[WIDTH], step[TERMS_AT], step[INDEXES_AT]
+    top = second = -np.inf
+    for row in range(element(starts, step[STARTS_AT] + slot), element(starts, step[STARTS_AT] + slot + 1)):
+        x = 0.0
+        for term in range(width):
+            own = element(terms, 2 * (first + term)) + element(indexes, base + row * width + term)
+            x += element(work, own * lanes + lane)
+        top, second = max(top, x), max(second, min(top, x))
+    return top - second
+
+
+@kernel
+def best_tiles(
+    sources: Array,
+    scales: Array,
+    biases: Array,
+    slots: Array,
+    steps: Array,
+    terms: Array,
+    starts: Array,
+    indexes: Array,
+    constants: Array,
+    roots: Array,
+    work: Array,
+    least_change: float,
+    own: Array,
+    objective: Array,
+    flags: Array,
+    to_back: int,
+    codes: Array,
+    margins: Array,
+) -> None:
+    """Unless `margins` is empty, lower each to the best answer's lead over the next.
+
+    That is the least lead of the slots that it uses, since the second best answer leaves it in just one of them.
+    """
+    lanes = lanes_of(work)
+    examples, decisions = codes.shape
+    chosen = np.zeros((decisions + len(steps) + 1) * lanes, np.int32)  # the last lanes take the blocks numbered -1
+    widest = sources[0]
+    for source in sources:
+        if source[STRIDE] > widest[STRIDE]:
+            widest = source
+    for at in range(len(constants)):
+        store(work, len(slots) + at, constants[at])
+
+    for first in range(0, examples, lanes):
+        rows = min(lanes, examples - first)
+        odd = read_tile(sources, scales, biases, slots, work, first, own, objective)
+
+        # Memory would stand idle while the plan runs, so it fetches the widest source's rows for a later tile.
+        ahead = later = widest[ADDRESS] + (first + 2 * lanes) * widest[STRIDE]
+        for at in range(len(steps)):
+            step, width = steps[at], steps[at, WIDTH]
+            # With the width a constant, the loop over terms unrolls.
+            if width == 1:
+                _maximise(work, to_back, step, terms, starts, indexes, 1, ahead)
+            elif width == 2:
+                _maximise(work, to_back, step, terms, starts, indexes, 2, ahead)
+            elif width == 3:
+                _maximise(work, to_back, step, terms, starts, indexes, 3, ahead)
+            else:
+                _maximise(work, to_back, step, terms, starts, indexes, width, ahead)
+            ahead = min(ahead + step[SLOTS] * SLOT_BYTES, later + lanes * widest[STRIDE])
+
+        for at in range(len(steps) - 1, -1, -1):
+            _trace(work, to_back, steps[at], terms, starts, indexes, chosen, decisions + at, rows)
+
+        for lane in range(rows):
+            for decision in range(decisions):
+                codes[first + lane, decision] = element(chosen, decision * lanes + lane)
+            for at in range(len(steps) if len(margins) else 0):
+                lead = _lead(
+                    work, steps[at], terms, starts, indexes, element(chosen, (decisions + at) * lanes + lane), lane
+                )
+                margins[first + lane] = min(margins[first + lane], lead)
+        report_tile(work, odd, steps, roots, least_change, first, objective, flags)

@@ -1,0 +1,124 @@
+"""A whole ground problem as a network of sparse tables."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...ground.formula import Graded
+from ...ground.problem import Family, Problem, Template
+from .lowering import Lowering, all_rows, is_narrow, is_table
+from .relations import OverBudget, Relation, Relations
+
+NO_BLOCK = -1
+MOST_STORED = 12_000_000  # cells of distinct tables or recipes; those that repeat are stored once
+_MOST_TABLES = 2_000_000
+
+
+class Table(NamedTuple):
+    relation: Relation
+    variables: tuple[int, ...]
+    base: int = 0  # the first slot of the block that the relation's entries index
+    block: int = NO_BLOCK  # whose choice a row fixes: a decision's, or that of the step that made the table
+    origin: str | None = None
+
+
+class Network:
+    def __init__(self, problem: Problem, relations: Relations, any_width: bool, budget: int) -> None:
+        self.relations = relations
+        self.decisions = len(problem.sizes)
+        self.sizes: list[int] = problem.sizes.tolist()  # of the decisions, and then the helpers
+        self.tables: list[Table] = []
+        self.inputs = int(problem.starts[-1])  # the slots that hold an example's scores
+        self.constants: list[float] = []  # the slots after those
+        self.charged: list[int] = []  # the family that each constant comes from
+        self.rows = 0
+        self._stored = 0
+        self._any_width = any_width
+        self._budget = budget
+        self._lowered: dict[Hashable, Lowering] = {}
+        self._add_scores(problem)
+        self._add_rules(problem.families)
+
+    def _add_scores(self, problem: Problem) -> None:
+        unary = {size: self._dense((size,), (0,)) for size in set(self.sizes)}
+        starts = problem.starts.tolist()
+        self.tables += [Table(unary[size], (at,), starts[at], at) for at, size in enumerate(self.sizes)]
+        self.rows += sum(self.sizes)
+        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+            self._stored += math.prod(factor.sizes) * bool(len(blocks))
+            self._spend(len(blocks) * math.prod(factor.sizes), factor.origin)
+            relations: dict[tuple[int, ...], Relation] = {}
+            for variables, block in zip(factor.variables.tolist(), blocks.tolist(), strict=True):
+                if (pattern := tuple(map(variables.index, variables))) not in relations:
+                    relations[pattern] = self._dense(factor.sizes, pattern)
+                scope = tuple(dict.fromkeys(variables))
+                self.tables.append(Table(relations[pattern], scope, starts[block], NO_BLOCK, factor.origin))
+
+    def _dense(self, sizes: Sequence[int], pattern: tuple[int, ...]) -> Relation:
+        """Every tuple, each with its own entry. `pattern` gives each column's first twin, where variables repeat."""
+        rows, distinct = all_rows(sizes), sorted(set(pattern))
+        entries = np.flatnonzero((rows == rows[:, pattern]).all(axis=1))
+        return self.relations.intern(rows[entries][:, distinct], [sizes[at] for at in distinct], entries)
+
+    def _add_rules(self, families: Sequence[Family]) -> None:
+        together: dict[tuple[int, ...], list[tuple[Template, tuple[int, ...]]]] = defaultdict(list)
+        origins: dict[tuple[int, ...], str] = {}
+        for number, (rule, template, members, _, penalties) in enumerate(families):
+            constraint = template.constraint
+            if penalties is not None:
+                lowering = self._lower((template, "soft"), template.sizes, rule.origin, Lowering.charge, constraint)
+                bases: dict[float, int] = {}
+                for variables, penalty in zip(members.tolist(), penalties.tolist(), strict=True):
+                    if penalty not in bases:
+                        bases[penalty] = self.inputs + len(self.constants)
+                        self.constants += (-penalty * lowering.breaches).tolist()
+                        self.charged += [number] * len(lowering.breaches)
+                    self._place(lowering, variables, rule.origin, bases[penalty])
+            elif is_table(constraint) or is_narrow(template.sizes, self._any_width):
+                for variables in members.tolist():
+                    scope = tuple(sorted(variables))
+                    together[scope].append((template, tuple(map(scope.index, variables))))
+                    origins.setdefault(scope, rule.origin)
+            else:
+                assert not isinstance(constraint, Graded)
+                lowering = self._lower(template, template.sizes, rule.origin, Lowering.require, constraint)
+                for variables in members.tolist():
+                    self._place(lowering, variables, rule.origin)
+        for scope, constraints in together.items():
+            sizes = [self.sizes[variable] for variable in scope]
+            lowering = self._lower(tuple(constraints), sizes, origins[scope], Lowering.require_together, constraints)
+            self._place(lowering, list(scope), origins[scope])
+
+    def _lower(
+        self, key: Hashable, sizes: Sequence[int], origin: str, how: Callable[..., None], what: object
+    ) -> Lowering:
+        if key not in self._lowered:
+            lowering = Lowering(
+                self.relations, sizes, self._any_width, min(self._budget - self.rows, MOST_STORED - self._stored)
+            )
+            try:
+                how(lowering, what)
+            except OverBudget as error:
+                error.origin = origin
+                raise
+            self._lowered[key] = lowering
+            self._stored += sum(len(piece.relation.rows) for piece in lowering.pieces)
+        return self._lowered[key]
+
+    def _place(self, lowering: Lowering, variables: list[int], origin: str, base: int = 0) -> None:
+        helpers = lowering.sizes[len(variables) :]
+        variables += range(len(self.sizes), len(self.sizes) + len(helpers))
+        self.sizes += helpers
+        for relation, local in lowering.pieces:
+            self._spend(len(relation.rows), origin)
+            self.tables.append(Table(relation, tuple([variables[at] for at in local]), base, NO_BLOCK, origin))
+
+    def _spend(self, rows: int, origin: str) -> None:
+        self.rows += rows
+        if self.rows > self._budget or self._stored > MOST_STORED or len(self.tables) > _MOST_TABLES:
+            error = OverBudget()
+            error.origin = origin
+            raise error

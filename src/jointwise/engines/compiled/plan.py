@@ -1,0 +1,112 @@
+"""Compile a ground problem to a plan: flat arrays in which each slot is a reduction of sums of earlier slots."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ...ground.problem import Problem
+from .elimination import Elimination, Order
+from .lowering import is_narrow
+from .network import Network
+from .relations import OverBudget, Relations
+
+MOST_HEADROOM = 12_000_000
+_MOST_WORK = 2_000_000_000
+_MOST_REMEMBERED = 30_000_000
+
+# The columns of Plan.steps.
+SLOTS, STARTS_AT, INDEXES_AT, WIDTH, TERMS_AT, BASE = range(6)
+
+
+class Plan(NamedTuple):
+    """The slots hold an example's scores, then the constants, then what the steps write.
+
+    Slot `BASE + i` of a step reduces its rows `starts[STARTS_AT + i]` to `starts[STARTS_AT + i + 1]`. Row r is the sum,
+    over t below WIDTH, of the slots `terms[TERMS_AT + t, 0] + indexes[INDEXES_AT + r * WIDTH + t]`. Steps of the same
+    structure share their starts and indexes, so a long chain costs a few numbers a link.
+    """
+
+    steps: Ints
+    terms: Ints  # [term, (base, block)]; a block is a decision, or the number of decisions plus a step, or -1
+    starts: Ints
+    indexes: Ints
+    constants: Floats
+    charged: Ints  # the family whose penalties each constant is
+    roots: Ints  # the steps whose one slot is the best score of a component
+    columns: Ints  # 0, 1, ... for each slot that holds a score
+    decisions: int
+    slots: int
+    work: int
+    feasible: bool
+
+
+class Compiler:
+    """Compiles the shapes of one schema, reusing the joins that they have in common."""
+
+    def __init__(self) -> None:
+        self._relations = Relations()
+
+    def compile(self, problem: Problem, headroom: int) -> Plan:
+        """Raise OverBudget if the plan is more than `headroom` larger than its tables warrant."""
+        if self._relations.cells > _MOST_REMEMBERED:
+            self._relations = Relations()
+        sizes = problem.sizes.tolist()
+        if not is_narrow(sizes, any_width=True) or all(len(each.template.sizes) <= 3 for each in problem.families):
+            return self._compile(problem, headroom, any_width=False)
+        # With so few answers in all, helpers are only worth having while they beat tabulating each rule whole.
+        try:
+            return self._compile(problem, min(headroom, 4 * math.prod(sizes)), any_width=False)
+        except OverBudget:
+            return self._compile(problem, headroom, any_width=True)
+
+    def _compile(self, problem: Problem, headroom: int, any_width: bool) -> Plan:
+        scopes = [family.variables for family in problem.families] + [factor.variables for factor in problem.factors]
+        cells = int(problem.sizes.sum()) + sum(int(problem.sizes[variables].sum()) for variables in scopes)
+        # A factor's tuples are work for either engine, and far less of it for this one.
+        tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors)
+        network = Network(problem, self._relations, any_width, min(_MOST_WORK, headroom + 64 * cells + 3 * tuples))
+        budget = min(_MOST_WORK, headroom + 12 * network.rows)
+        best: Elimination | None = None
+        failure: OverBudget | None = None
+        for order in Order:
+            if best and (order is Order.WAVES or not best.filled or best.work <= 4 * network.rows):
+                break
+            try:
+                best = Elimination(network, order, best.work - 1 if best else budget)
+            except OverBudget as error:
+                failure = failure or error.with_traceback(None)
+        if best is None:
+            raise failure or OverBudget()
+        return _flatten(network, best)
+
+
+def _flatten(network: Network, elimination: Elimination) -> Plan:
+    places: dict[int, tuple[int, int]] = {}
+    starts, indexes = [np.zeros(0, np.int32)], [np.zeros(0, np.int32)]
+    starts_at = indexes_at = 0
+    steps = []
+    terms: list[tuple[int, int]] = []
+    for recipe, inputs, base, _ in elimination.steps:
+        if id(recipe) not in places:
+            places[id(recipe)] = starts_at, indexes_at
+            starts.append(recipe.starts)
+            indexes.append(recipe.indexes.ravel())
+            starts_at, indexes_at = starts_at + recipe.starts.size, indexes_at + recipe.indexes.size
+        steps.append((len(recipe.starts) - 1, *places[id(recipe)], len(inputs), len(terms), base))
+        terms += inputs
+    return Plan(
+        steps=np.array(steps, np.int64).reshape(-1, 6),
+        terms=np.array(terms, np.int64).reshape(-1, 2),
+        starts=np.concatenate(starts),
+        indexes=np.concatenate(indexes),
+        constants=np.array(network.constants, np.float64),
+        charged=np.array(network.charged, int),
+        roots=np.array([at for at, step in enumerate(elimination.steps) if step.is_root], np.int64),
+        columns=np.arange(network.inputs, dtype=np.int32),
+        decisions=network.decisions,
+        slots=elimination.slots,
+        work=elimination.work,
+        feasible=elimination.feasible,
+    )

@@ -1,0 +1,292 @@
+"""Write one constraint as linear rows over 0/1 columns."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats, Ints
+from ...ground.formula import Among, Count, Formula, Graded, Is, Junction, Tree, count, junction, negate, reach
+from ...ground.problem import Template, per_template
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+# Coefficients by column, with the constant under ONE.
+Linear: TypeAlias = dict[int, float]
+ONE = -1
+_TRUE: Linear = {ONE: 1}
+
+
+def columns_of(size: int) -> int:
+    """A two-way decision is one column, for its second label. Any other has a column a label."""
+    return 1 if size == 2 else size
+
+
+class Connection(NamedTuple):
+    """Where column `switch` is 1, the arcs lead from node 0 to every node. The LP learns this by cuts."""
+
+    nodes: int
+    tails: Ints
+    heads: Ints
+    arcs: Ints  # the column of each arc
+    switch: int
+
+
+class Encoding(NamedTuple):
+    """Rows over some columns of the template's variables, and then over helper columns."""
+
+    lengths: Ints
+    columns: Ints
+    values: Floats
+    lower: Floats
+    upper: Floats
+    flow_rows: Bools  # rows and columns that only the MIP needs, as it cannot add cuts
+    owners: Ints  # for each column of a variable: the variable
+    places: Ints  # and which of its columns it is
+    helper_upper: Floats
+    helper_integer: Bools
+    helper_charged: Bools  # whether a unit of it costs the rule's penalty
+    helper_flow: Bools
+    connections: list[Connection]
+
+
+def _combine(*weighted: tuple[float, Linear]) -> Linear:
+    total: Linear = defaultdict(float)
+    for weight, linear in weighted:
+        for column, value in linear.items():
+            total[column] += weight * value
+    return total
+
+
+def _grouped(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def _ones(columns: Iterable[int]) -> Linear:
+    return dict.fromkeys(columns, 1.0)
+
+
+class _Encoder:
+    """`imply(z, formula)` makes the formula hold where z is 1. z is a whole-valued sum that is at most 1."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = sizes
+        self._first = list(accumulate(map(columns_of, sizes), initial=0))
+        self._rows: list[tuple[Linear, float, float, bool]] = []
+        self._helpers: list[tuple[float, bool, bool, bool]] = []
+        self._connections: list[Connection] = []
+        self._values: dict[Formula, Linear] = {}
+
+    def helper(self, upper: float = 1, integer: bool = True, charged: bool = False, flow: bool = False) -> int:
+        self._helpers.append((upper, integer, charged, flow))
+        return self._first[-1] + len(self._helpers) - 1
+
+    def row(self, linear: Linear, lower: float = 0, upper: float = math.inf, flow: bool = False) -> None:
+        constant = linear.get(ONE, 0)
+        terms = {column: value for column, value in linear.items() if value and column != ONE}
+        self._rows.append((terms, lower - constant, upper - constant, flow))
+
+    def takes(self, variable: int, labels: Iterable[int]) -> Linear:
+        first = self._first[variable]
+        if self._sizes[variable] != 2:
+            return _ones(first + label for label in labels)
+        return _combine(*((1, {first: 1.0} if label else {ONE: 1.0, first: -1.0}) for label in labels))
+
+    def value(self, formula: Formula) -> Linear:
+        """A sum that is 1 where the formula holds and 0 elsewhere."""
+        if isinstance(formula, bool):
+            return {ONE: formula}
+        if isinstance(formula, Is):
+            inside = self.takes(formula.variable, sorted(formula.labels))
+            return inside if formula.positive else _combine((1, _TRUE), (-1, inside))
+        if formula not in self._values:
+            helper = self.helper()
+            self.imply({helper: 1}, formula)
+            self.imply({ONE: 1, helper: -1}, negate(formula))
+            self._values[formula] = {helper: 1}
+            self._values[negate(formula)] = {ONE: 1, helper: -1}
+        return self._values[formula]
+
+    def imply(self, z: Linear, formula: Formula) -> None:
+        if isinstance(formula, bool | Is):
+            self.row(_combine((1, self.value(formula)), (-1, z)))
+        elif isinstance(formula, Junction) and formula.conjunction:
+            for part in formula.parts:
+                self.imply(z, part)
+        elif isinstance(formula, Junction):
+            self._any(z, formula.parts)
+        elif isinstance(formula, Count) and formula.positive:
+            self.bound(z, formula, {})
+        elif isinstance(formula, Count):
+            below, above = (
+                count(formula.terms, -math.inf, formula.low - 1),
+                count(formula.terms, formula.high + 1, math.inf),
+            )
+            self.imply(z, junction([below, above], False))
+        elif isinstance(formula, Among):
+            (self._allow if formula.positive else self._forbid)(z, formula)
+        else:
+            (self._tree if formula.positive else self._not_tree)(z, formula)
+
+    def _any(self, z: Linear, parts: Sequence[Formula]) -> None:
+        *others, last = sorted(parts, key=lambda part: not isinstance(part, Is))
+        escapes = []
+        for part in others:
+            if isinstance(part, Is):
+                escapes.append(self.value(part))
+            else:
+                escapes.append({self.helper(): 1})
+                self.imply(escapes[-1], part)
+        self.imply(_combine((1, z), *((-1, escape) for escape in escapes)), last)
+
+    def bound(self, z: Linear, bound: Count, slack: Linear) -> None:
+        """Where z is 1, the count is within its bounds, give or take the slack."""
+        total = _combine(*((weight, self.value(term)) for weight, term in bound.terms))
+        least, most = reach(bound.terms)
+        if z == _TRUE and not slack:
+            self.row(
+                total, bound.low if bound.low > least else -math.inf, bound.high if bound.high < most else math.inf
+            )
+            return
+        if bound.low > least:
+            self.row(_combine((1, total), (1, slack), (least - bound.low, z)), least)
+        if bound.high < most:
+            self.row(_combine((-1, total), (1, slack), (bound.high - most, z)), -most)
+
+    def _allow(self, z: Linear, table: Among) -> None:
+        rows = table.rows.tolist()
+        if len(table.variables) > 2:
+            chosen = [self.helper(integer=False) for _ in rows]
+            self.row(_combine((1, _ones(chosen)), (-1, z)))
+            for variable, labels in zip(table.variables, table.rows.T.tolist(), strict=True):
+                for label, columns in _grouped(zip(labels, chosen, strict=True)).items():
+                    self.row(_combine((1, self.takes(variable, [label])), (-1, _ones(columns))))
+            return
+        # Labels with the same partners share a row, which makes the LP of a tree-shaped hierarchy exact.
+        for side in (0, 1):
+            variable, other = table.variables[side], table.variables[1 - side]
+            partners = _grouped((row[side], row[1 - side]) for row in rows)
+            alike = _grouped((tuple(partners.get(label, ())), label) for label in range(self._sizes[variable]))
+            for theirs, ours in alike.items():
+                self.row(_combine((1, self.takes(other, theirs)), (-1, self.takes(variable, ours)), (-1, z)), -1)
+
+    def _forbid(self, z: Linear, table: Among) -> None:
+        *leading, last = table.variables
+        for prefix, labels in _grouped((tuple(row[:-1]), row[-1]) for row in table.rows.tolist()).items():
+            matched = [self.takes(variable, [label]) for variable, label in zip(leading, prefix, strict=True)]
+            total = _combine((1, z), (1, self.takes(last, labels)), *((1, linear) for linear in matched))
+            self.row(total, -math.inf, len(table.variables))
+
+    def _tree(self, z: Linear, tree: Tree) -> None:
+        for degree in _degrees(tree):
+            self.imply(z, degree)
+        switch = self.helper(integer=False)
+        self.row(_combine((1, {switch: 1}), (-1, z)))
+        arcs: list[tuple[int, int, int]] = []
+        for (tail, head), edge in zip(tree.ends, tree.edges, strict=True):
+            chosen = self.value(edge)
+            if tree.directed and len(chosen) == 1 and ONE not in chosen:
+                arcs.append((tail, head, min(chosen)))
+                continue
+            # An undirected edge is given a direction, as cuts on arcs are tighter than cuts on edges.
+            ways = [
+                (a, b, self.helper(integer=False)) for a, b in [(tail, head), (head, tail)][: 2 - tree.directed] if b
+            ]
+            self.row(_combine((1, chosen), (-1, _ones(column for _, _, column in ways))))
+            arcs += [way for way in ways if tail != head]
+        flows = [self.helper(tree.nodes, integer=False, flow=True) for _ in arcs]
+        entering: list[Linear] = [{switch: -1} for _ in range(tree.nodes)]
+        balance: list[Linear] = [{switch: -1} for _ in range(tree.nodes)]
+        for (tail, head, column), flow in zip(arcs, flows, strict=True):
+            self.row({column: tree.nodes - 1, flow: -1}, flow=True)
+            entering[head][column] = entering[head].get(column, 0) + 1
+            balance[head][flow], balance[tail][flow] = 1, -1
+        for node in range(1, tree.nodes):
+            self.row(balance[node], flow=True)
+            if not tree.directed:
+                self.row(entering[node])
+        tails, heads, columns = np.array(arcs, int).reshape(-1, 3).T
+        self._connections.append(Connection(tree.nodes, tails, heads, columns, switch))
+
+    def _not_tree(self, z: Linear, tree: Tree) -> None:
+        """Either a degree is wrong, or no edge enters some set of nodes that lacks node 0."""
+        cut_off: list[Linear] = [{}, *({self.helper(): 1.0} for _ in range(1, tree.nodes))]
+        for (tail, head), edge in zip(tree.ends, tree.edges, strict=True):
+            for a, b in [(tail, head), (head, tail)][: 2 - tree.directed]:
+                self.row(_combine((1, cut_off[b]), (-1, cut_off[a]), (1, self.value(edge))), -math.inf, 1)
+        self.imply(_combine((1, z), *((-1, node) for node in cut_off)), negate(junction(_degrees(tree), True)))
+
+    def finish(self) -> Encoding:
+        linears, lower, upper, flow = zip(*self._rows, strict=True) if self._rows else ((), (), (), ())
+        helpers = np.array(self._helpers, float).reshape(-1, 4).T
+        # Of the variables' columns, only those in use are kept: a count over many labels reads one of each.
+        first, columns = np.array(self._first), np.fromiter(chain.from_iterable(linears), int)
+        used = np.union1d(columns, first[-1] + np.arange(len(self._helpers)))
+        own = used[used < first[-1]]
+        owners = np.searchsorted(first, own, "right") - 1
+        return Encoding(
+            np.array([len(linear) for linear in linears], int),
+            np.searchsorted(used, columns),
+            np.fromiter(chain.from_iterable(linear.values() for linear in linears), float),
+            np.array(lower, float),
+            np.array(upper, float),
+            np.array(flow, bool),
+            owners,
+            own - first[owners],
+            helpers[0],
+            helpers[1] > 0,
+            helpers[2] > 0,
+            helpers[3] > 0,
+            [
+                each._replace(arcs=np.searchsorted(used, each.arcs), switch=int(np.searchsorted(used, each.switch)))
+                for each in self._connections
+            ],
+        )
+
+
+def _degrees(tree: Tree) -> list[Formula]:
+    """With these counts right, connected edges are a tree."""
+    if not tree.directed:
+        return [count([(1, edge) for edge in tree.edges], tree.nodes - 1, tree.nodes - 1)]
+    entering = _grouped((head, (1, edge)) for (_, head), edge in zip(tree.ends, tree.edges, strict=True))
+    return [count(entering.get(node, []), 1, 1) for node in range(1, tree.nodes)]
+
+
+@per_template
+def encode_hard(template: Template) -> Encoding:
+    assert not isinstance(template.constraint, Graded)
+    encoder = _Encoder(template.sizes)
+    encoder.imply(_TRUE, template.constraint)
+    return encoder.finish()
+
+
+@per_template
+def encode_soft(template: Template) -> Encoding:
+    encoder, constraint = _Encoder(template.sizes), template.constraint
+    if isinstance(constraint, Graded):
+        applies = encoder.value(constraint.condition)
+        least, most = reach(constraint.bound.terms)
+        for side in (constraint.bound._replace(high=most), constraint.bound._replace(low=least)):
+            if side.low > least or side.high < most:
+                encoder.bound(applies, side, {encoder.helper(math.inf, charged=True): 1})
+    else:
+        encoder.imply({ONE: 1, encoder.helper(charged=True): -1}, constraint)
+    return encoder.finish()
+
+
+def encode_factor(sizes: Sequence[int]) -> Encoding:
+    """A helper for each tuple of labels, in the order of the factor's scores, that is 1 for the chosen tuple."""
+    encoder = _Encoder(sizes)
+    tuples = np.array([encoder.helper(integer=False) for _ in range(math.prod(sizes))]).reshape(sizes)
+    for variable, size in enumerate(sizes):
+        for label in range(size):
+            columns = tuples.take(label, variable).ravel().tolist()
+            encoder.row(_combine((1, _ones(columns)), (-1, encoder.takes(variable, [label]))), 0, 0)
+    return encoder.finish()

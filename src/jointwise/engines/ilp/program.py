@@ -1,0 +1,182 @@
+"""A whole ground problem as one sparse program, any part of which can be cut out and solved."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Array, Bools, Floats, Ints, components, offsets, ranges
+from ...base.errors import TooLargeError
+from ...ground.problem import Problem
+from .encoding import Connection, Encoding, encode_factor, encode_hard, encode_soft
+
+MOST_NONZEROS = 20_000_000
+MOST_NONZEROS_A_SOLVE = 4_000_000  # HiGHS takes some hundreds of bytes for each
+NO_SCORE = -1
+
+
+class Columns(NamedTuple):
+    unit: Ints
+    upper: Floats
+    integer: Bools
+    flow: Bools
+    penalty: Floats
+    score_on: Ints  # the place in the score vector that counts when the column is 1
+    score_off: Ints  # and when it is 0
+
+
+class Rows(NamedTuple):
+    unit: Ints
+    lengths: Ints
+    lower: Floats
+    upper: Floats
+    flow: Bools
+
+
+class Part(NamedTuple):
+    """Some of a program's rows, over its columns `columns`, which they number from 0."""
+
+    columns: Ints
+    starts: Ints
+    indices: Ints
+    values: Floats
+    lower: Floats
+    upper: Floats
+    connections: list[Connection]
+
+
+class Program:
+    """Each row and column belongs to a unit: a variable, a member of a family, or an instance of a factor, in order."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.variables = self.units = len(problem.sizes)
+        self._columns: list[Columns] = []
+        self._rows: list[Rows] = []
+        self._entries: list[tuple[Ints, Floats]] = []
+        self._touches: list[tuple[Ints, Ints]] = [(np.zeros(0, int), np.zeros(0, int))]
+        self._connections: list[tuple[int, Connection]] = []
+        self._origins: list[tuple[str, slice]] = []
+        self._add_variables()
+        for rule, template, variables, _, penalties in problem.families:
+            encoding = encode_hard(template) if penalties is None else encode_soft(template)
+            self._add(encoding, variables, rule.origin, penalties, None)
+        self.first_factor_unit = self.units
+        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+            self._add(encode_factor(factor.sizes), factor.variables, factor.origin, None, problem.starts[blocks])
+
+        self.columns = Columns(*map(np.concatenate, zip(*self._columns, strict=True)))
+        self.rows = Rows(*map(np.concatenate, zip(*self._rows, strict=True)))
+        self._indices, self._values = map(np.concatenate, zip(*self._entries, strict=True))
+        self._touching, self._touched = map(np.concatenate, zip(*self._touches, strict=True))
+        self._row_starts = offsets(self.rows.lengths)[:-1]
+        del self._columns, self._rows, self._entries, self._touches
+        self.component = components(self.units, self._touching, self._touched)
+        # What passes for a whole number must not add up to a unit, even under the largest coefficient.
+        self.tolerance = min(max(0.01 / float(np.abs(self._values).max(initial=1)), 1e-10), 1e-6)
+
+    def _add_variables(self) -> None:
+        sizes, starts = self.problem.sizes, self.problem.starts[: self.variables]
+        two_way = sizes == 2
+        widths = sizes - two_way
+        self.first_column = offsets(widths)
+        self._width = total = int(self.first_column[-1])
+        unit = np.repeat(np.arange(self.variables), widths)
+        score_on = ranges(starts + two_way, widths)
+        score_off = np.where(two_way[unit], score_on - 1, NO_SCORE)
+        yes = np.ones(total, bool)
+        self._columns.append(Columns(unit, np.ones(total), yes, ~yes, np.zeros(total), score_on, score_off))
+        one_hot = np.flatnonzero(~two_way)
+        self._rows.append(
+            Rows(one_hot, sizes[one_hot], np.ones(len(one_hot)), np.ones(len(one_hot)), ~yes[: len(one_hot)])
+        )
+        members = np.flatnonzero(score_off == NO_SCORE)
+        self._entries.append((members, np.ones(len(members))))
+        self._nonzeros = len(members)
+
+    def _add(
+        self, encoding: Encoding, variables: Ints, origin: str, penalties: Floats | None, scores: Ints | None
+    ) -> None:
+        members, helpers = len(variables), len(encoding.helper_upper)
+        self._nonzeros += members * (len(encoding.columns) + len(encoding.owners))
+        if self._nonzeros > MOST_NONZEROS:
+            raise TooLargeError(f"{origin} takes the integer program past {MOST_NONZEROS:,} coefficients")
+        units = np.arange(self.units, self.units + members)
+        self._origins.append((origin, slice(self.units, self.units + members)))
+
+        def each(values: Array) -> Array:
+            return values[None].repeat(members, axis=0).ravel()
+
+        columns = self.first_column[variables[:, encoding.owners]] + encoding.places
+        if helpers:
+            added = np.arange(self._width, self._width + members * helpers)
+            columns = np.hstack([columns, added.reshape(members, helpers)])
+            none = np.full(len(added), NO_SCORE)
+            self._columns.append(
+                Columns(
+                    units.repeat(helpers),
+                    each(encoding.helper_upper),
+                    each(encoding.helper_integer),
+                    each(encoding.helper_flow),
+                    np.zeros(len(added)) if penalties is None else np.outer(penalties, encoding.helper_charged).ravel(),
+                    none if scores is None else (scores[:, None] + np.arange(helpers)).ravel(),
+                    none,
+                )
+            )
+        self._rows.append(
+            Rows(
+                units.repeat(len(encoding.lengths)),
+                *map(each, (encoding.lengths, encoding.lower, encoding.upper, encoding.flow_rows)),
+            )
+        )
+        self._entries.append((columns[:, encoding.columns].ravel(), each(encoding.values)))
+        self._touches.append((units.repeat(variables.shape[1]), variables.ravel()))
+        for connection in encoding.connections:
+            self._connections += [
+                (int(unit), _renumbered(connection, own)) for unit, own in zip(units, columns, strict=True)
+            ]
+        self.units += members
+        self._width += members * helpers
+
+    def with_variables(self, units: Bools) -> Bools:
+        """The units, and the variables that they read."""
+        closed = units.copy()
+        closed[self._touched[units[self._touching]]] = True
+        return closed
+
+    def whole_components(self, units: Bools) -> Bools:
+        marked = np.zeros(self.units, bool)
+        marked[self.component[units]] = True
+        whole: Bools = marked[self.component]
+        return whole
+
+    def dimensions(self) -> dict[str, int]:
+        return {"columns": len(self.columns.unit), "rows": len(self.rows.unit), "coefficients": len(self._values)}
+
+    def size(self, units: Bools) -> int:
+        return int(self.rows.lengths[units[self.rows.unit] & ~self.rows.flow].sum())
+
+    def part(self, units: Bools, flow: bool) -> Part:
+        kept = units[self.columns.unit] & (flow | ~self.columns.flow)
+        rows = np.flatnonzero(units[self.rows.unit] & (flow | ~self.rows.flow))
+        numbers = np.cumsum(kept, dtype=np.int32) - 1
+        lengths = self.rows.lengths[rows]
+        if lengths.sum() > MOST_NONZEROS_A_SOLVE:
+            by_unit = np.bincount(self.rows.unit[rows], lengths, self.units)
+            origin, _ = max(self._origins, key=lambda each: by_unit[each[1]].sum(), default=("the example", None))
+            raise TooLargeError(
+                f"{origin} takes the integer program past {MOST_NONZEROS_A_SOLVE:,} coefficients in use"
+            )
+        entries = ranges(self._row_starts[rows], lengths)
+        return Part(
+            np.flatnonzero(kept),
+            offsets(lengths),
+            numbers[self._indices[entries]],
+            self._values[entries],
+            self.rows.lower[rows],
+            self.rows.upper[rows],
+            [_renumbered(connection, numbers) for unit, connection in self._connections if units[unit]],
+        )
+
+
+def _renumbered(connection: Connection, numbers: Ints) -> Connection:
+    return connection._replace(arcs=numbers[connection.arcs], switch=int(numbers[connection.switch]))

@@ -1,0 +1,124 @@
+"""Find one example's best answer with as little of the integer program as will do."""
+
+import math
+import time
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats, Ints
+from ...ground.check import breaches
+from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
+from .cuts import Cut
+from .highs import Objective, Solver
+from .program import Part, Program
+from .relaxation import Relaxation
+
+_SMALL = 4000  # coefficients; components under this are solved whole, larger ones from their broken rules outwards
+_LAZY_ROUNDS = 5
+# Each component's largest cost is scaled to _TOP, against HiGHS's absolute tolerances. If its answer then gives up less
+# than _RESOLVED of that, the costs that no better answer can pay are ruled out and it is solved again at a finer scale.
+_TOP = 1e6
+_RESOLVED = 1e-4
+
+
+class Search:
+    def __init__(self, program: Program, solver: Solver, losses: Floats, own: Ints, time_limit: float | None) -> None:
+        """`losses` is how far each score is below the best of its block."""
+        self._program, self._solver = program, solver
+        padded = np.append(losses, 0)  # which NO_SCORE picks
+        self._on = padded[program.columns.score_on] + program.columns.penalty
+        self._off = padded[program.columns.score_off]
+        self._component = program.component[program.columns.unit]
+        self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self.codes = own.copy()
+
+    def run(self, broken: Bools) -> int:
+        """Improve `codes` and return the status. `broken` marks the members of families that the own labels break."""
+        program = self._program
+        members = slice(program.variables, program.first_factor_unit)
+        wanted = np.zeros(program.units, bool)
+        wanted[members], wanted[members.stop :] = broken, True
+        # Leaving rules out can only raise the optimum, so an answer that keeps them anyway is the best.
+        for rounds in range(_LAZY_ROUNDS + 1):
+            whole = program.whole_components(wanted)
+            # Under a time limit, the best answer found so far has to be a valid one.
+            complete = rounds == _LAZY_ROUNDS or self._deadline < math.inf or program.size(whole) <= _SMALL
+            active = whole if complete else program.with_variables(wanted)
+            status = self._solve(active, math.inf)
+            if complete or status != OPTIMAL:
+                break
+            now = np.concatenate(
+                [breaches(family, self.codes[None])[0] > 0 for family in program.problem.families] or [[]]
+            )
+            if not (now > wanted[members]).any():
+                break
+            wanted[members] |= now
+        return status
+
+    def _objective(self, part: Part, ceiling: float) -> tuple[Objective, Floats]:
+        """Scaled costs with those above the ceiling ruled out, and each component's largest cost."""
+        on, off, component = self._on[part.columns], self._off[part.columns], self._component[part.columns]
+        can_be_on, can_be_off = on < ceiling, off < ceiling
+        costs = np.where(can_be_on & can_be_off, on - off, 0)
+        largest = np.zeros(self._program.units)
+        np.maximum.at(largest, component, np.abs(costs))
+        scaled = costs / np.maximum(largest[component], 1e-300) * _TOP
+        upper = np.where(can_be_on, self._program.columns.upper[part.columns], 0)
+        return Objective(scaled, 1.0 - can_be_off, upper), largest
+
+    def _solve(self, active: Bools, ceiling: float) -> int:
+        """Relax all the active components at once, then search those that come out fractional."""
+        program = self._program
+        part = program.part(active, flow=False)
+        if not len(part.columns):
+            return INFEASIBLE if (part.lower > 0).any() or (part.upper < 0).any() else OPTIMAL
+        objective, largest = self._objective(part, ceiling)
+        relaxation = Relaxation(self._solver, program, part, objective, self._deadline)
+        outcome, cuts = relaxation.solve(), relaxation.cuts
+        if outcome.status == INFEASIBLE:
+            return INFEASIBLE
+        unsettled = relaxation.fractional(outcome.x) if outcome.status == OPTIMAL else slice(None)
+        fractional = sorted(set(self._component[part.columns[unsettled]].tolist()))
+        status = self._accept(active, part, outcome.x, largest, fractional) if outcome.status == OPTIMAL else OPTIMAL
+        for done, component in enumerate(fractional):
+            # Under a time limit, each component gets its share of what is left.
+            now = time.monotonic()
+            deadline = now + (self._deadline - now) / (len(fractional) - done)
+            found = self._search(active & (program.component == component), ceiling, cuts, deadline)
+            if found in (INFEASIBLE, UNKNOWN):
+                return found
+            status = max(status, found)
+        return status
+
+    def _search(self, active: Bools, ceiling: float, cuts: list[Cut], deadline: float) -> int:
+        program = self._program
+        part = program.part(active, flow=True)
+        objective, largest = self._objective(part, ceiling)
+        own_cuts = [
+            Cut(np.searchsorted(part.columns, cut.columns), cut.values)
+            for cut in cuts
+            if active[program.columns.unit[cut.columns[-1]]]
+        ]
+        integer = program.columns.integer[part.columns]
+        outcome = self._solver.search(part, objective, integer, own_cuts, program.tolerance, deadline)
+        if outcome.status in (INFEASIBLE, UNKNOWN):
+            return outcome.status
+        return max(outcome.status, self._accept(active, part, outcome.x, largest, []))
+
+    def _accept(self, active: Bools, part: Part, x: Floats, largest: Floats, fractional: list[int]) -> int:
+        """Take the labels from a solution, and solve again the components whose costs were too coarse."""
+        program, columns, x = self._program, part.columns, x.round()
+        unit = program.columns.unit[columns]
+        self.codes[unit[unit < program.variables]] = 0
+        chosen = np.flatnonzero((unit < program.variables) & (x > 0))
+        self.codes[unit[chosen]] = program.columns.score_on[columns[chosen]] - program.problem.starts[unit[chosen]]
+
+        paid = np.where(x > 0, self._on[columns], self._off[columns]) * np.maximum(x, 1)
+        loss = np.bincount(self._component[columns], paid, program.units)
+        loss[fractional] = 0
+        status = OPTIMAL
+        for component in np.flatnonzero((loss > 0) & (loss < _RESOLVED * largest)):
+            earlier = self.codes.copy()
+            if self._solve(active & (program.component == component), 2 * loss[component]) != OPTIMAL:
+                self.codes, status = earlier, FEASIBLE
+        return status

@@ -1,0 +1,270 @@
+"""Check Python's syntax tree against the whitelist, and build the rule language's own tree from it."""
+
+import ast
+from itertools import pairwise
+
+from ...base.errors import SchemaError, unknown
+from . import tree
+from .scope import Scope
+from .syntax import name_of, parse_loops, quote
+from .tagging import tagging
+from .tree import Kind
+from .typed import Typed, all_plain, connective, constant, negation, plain_call, typed
+from .vocabulary import Vocabulary
+
+_MOST_DEPTH = 60
+_COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_ARITHMETIC = {ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"}
+_AGGREGATES = ("all", "any", "sum")
+_PLAIN_FUNCTIONS = {"abs": 1, "float": 1, "int": 1, "len": 1, "max": 99, "min": 99, "range": 3, "str": 1}
+# For each structure: the kind of its terms, and its options with their defaults (None: it must be given).
+_STRUCTURES: dict[str, tuple[Kind, dict[str, object]]] = {
+    "all_different": (Kind.LABEL, {"except_for": ()}),
+    "bio": (Kind.LABEL, {}),
+    "bioes": (Kind.LABEL, {}),
+    "dependency_tree": (Kind.CONDITION, {"roots": "one"}),
+    "in_every_window": (Kind.CONDITION, {"size": None, "at_least": 0, "at_most": float("inf")}),
+    "spanning_tree": (Kind.CONDITION, {}),
+}
+
+
+class Parser:
+    """Reads the fields of one rule or factor, which share their loop variables."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.scope = Scope(vocabulary, self.value)
+        self._depth = 0
+
+    def loops(self, text: str) -> tuple[tree.Loop, ...]:
+        """Read a `for` field. Its variables stay bound for the fields that follow."""
+        loops = []
+        for loop in parse_loops(text):
+            source = self.value(loop.iter).node
+            loops.append(tree.Loop(self.scope.bind(loop), source, tuple(self.value(test).node for test in loop.ifs)))
+        return tuple(loops)
+
+    def value(self, node: ast.expr) -> Typed:
+        found = self.expression(node)
+        if found.kind is not Kind.VALUE:
+            raise SchemaError(f"{quote(node)} reads a decision, but here the value must be known before decoding")
+        return found
+
+    def condition(self, node: ast.expr) -> Typed:
+        found = self.expression(node)
+        # In Python, `x == "a" or "b"` is always true. Nobody means that.
+        text = isinstance(found.node, tree.Constant) and isinstance(found.node.value, str)
+        if text or found.kind not in (Kind.CONDITION, Kind.VALUE) or isinstance(found.node, tree.Group):
+            raise SchemaError(f"{quote(node)} is not a condition; compare with `==`, `<=` or `in`")
+        return found
+
+    def expression(self, node: ast.expr) -> Typed:
+        self._depth += 1
+        if self._depth > _MOST_DEPTH:
+            raise SchemaError(f"the expression is nested more than {_MOST_DEPTH} deep")
+        found = self._expression(node)
+        self._depth -= 1
+        return found
+
+    def _expression(self, node: ast.expr) -> Typed:
+        match node:
+            case ast.Constant(value=str() | int() | float() | None):
+                return constant(node.value)
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+                return constant(-number)
+            case ast.Name():
+                return self.scope.name(node)
+            case ast.Attribute():
+                return self.scope.field(node.value, constant(name_of(node.attr)))
+            case ast.Subscript():
+                return self.scope.subscript(node)
+            case ast.Tuple() | ast.List() | ast.Set():
+                items = tuple(self.expression(item) for item in node.elts)
+                group = tree.Group(tuple(item.node for item in items))
+                return typed(group, Kind.VALUE if all_plain(*items) else Kind.GROUP, *items, items=items)
+            case ast.GeneratorExp() | ast.ListComp() | ast.SetComp():
+                return self._generator(node, None)
+            case ast.BoolOp():
+                return connective(isinstance(node.op, ast.And), [self.condition(part) for part in node.values])
+            case ast.UnaryOp(op=ast.Not()):
+                return negation(self.condition(node.operand))
+            case ast.UnaryOp(op=ast.USub()) | ast.BinOp(op=ast.Add() | ast.Sub()):
+                return self._sum(node)
+            case ast.BinOp() if type(node.op) in _ARITHMETIC:
+                return self._product(node)
+            case ast.Compare():
+                links = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
+                return connective(True, [self._link(operator, *sides) for operator, sides in links])
+            case ast.IfExp():
+                parts = [self.value(part) for part in (node.test, node.body, node.orelse)]
+                return typed(tree.Choice(*(part.node for part in parts)), Kind.VALUE, *parts)
+            case ast.Call(func=ast.Name(id=function)):
+                return self._call(name_of(function), node)
+            case ast.BinOp(op=ast.BitAnd() | ast.BitOr()) | ast.UnaryOp(op=ast.Invert()):
+                raise SchemaError(f"{quote(node)}: write `and`, `or` and `not` as words")
+        raise SchemaError(f"{quote(node)} is not part of the rule language")
+
+    def _number(self, node: ast.expr) -> Typed:
+        found = self.expression(node)
+        if found.kind in (Kind.LABEL, Kind.GROUP):
+            raise SchemaError(f'{quote(node)} is {found.kind.value}, not a number; count conditions such as x == "a"')
+        return found
+
+    def _sum(self, node: ast.expr) -> Typed:
+        terms: list[tuple[int, Typed]] = []
+        while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):  # a loop, as sums can be long
+            terms.append((1 if isinstance(node.op, ast.Add) else -1, self._number(node.right)))
+            node = node.left
+        negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+        terms.append(
+            (-1, self._number(node.operand)) if isinstance(node, ast.UnaryOp) and negated else (1, self._number(node))
+        )
+        terms.reverse()
+        if all_plain(*(term for _, term in terms)):
+            return plain_call("+", *(term if sign > 0 else plain_call("-", term) for sign, term in terms))
+        weighted = tree.WeightedSum(tuple((tree.Constant(sign), term.node) for sign, term in terms))
+        return typed(weighted, Kind.COUNT, *(term for _, term in terms))
+
+    def _product(self, node: ast.BinOp) -> Typed:
+        left, right = self._number(node.left), self._number(node.right)
+        if all_plain(left, right):
+            return plain_call(_ARITHMETIC[type(node.op)], left, right)
+        weight, term = (left, right) if left.kind is Kind.VALUE else (right, left)
+        if not isinstance(node.op, ast.Mult) or weight.kind is not Kind.VALUE:
+            raise SchemaError(f"{quote(node)}: a count can only be added, or multiplied by a whole number")
+        return typed(tree.WeightedSum(((weight.node, term.node),)), Kind.COUNT, left, right)
+
+    def _link(self, operator: ast.cmpop, left_node: ast.expr, right_node: ast.expr) -> Typed:
+        left = self.expression(left_node)
+        if isinstance(operator, ast.In | ast.NotIn):
+            member = self._member(left, right_node)
+            return member if isinstance(operator, ast.In) else negation(member)
+        symbol = _COMPARISONS.get(type(operator))
+        if symbol is None:
+            raise SchemaError("compare with `==` or `!=`, not `is`")
+        right = self.expression(right_node)
+        if all_plain(left, right):
+            return plain_call(symbol, left, right)
+        if not {left.kind, right.kind} & {Kind.LABEL, Kind.GROUP}:
+            if any(isinstance(side.node, tree.Constant) and isinstance(side.node.value, str) for side in (left, right)):
+                raise SchemaError("a count or a multi-label decision cannot be compared with text; use it as it is")
+            return typed(tree.Comparison(symbol, left.node, right.node), Kind.CONDITION, left, right)
+        if symbol not in ("==", "!="):
+            raise SchemaError(f"labels have no order, so `{symbol}` does not apply; use `in`")
+        self.scope.labels.equal(left, right)
+        equal = typed(tree.Equal(left.node, right.node), Kind.CONDITION, left, right)
+        return equal if symbol == "==" else negation(equal)
+
+    def _member(self, element: Typed, node: ast.expr) -> Typed:
+        spec, table = self.scope.decision_named(node), self.scope.table_named(node)
+        if spec and spec.multi_label and element.kind is Kind.VALUE:
+            return self.scope.cell(spec, [element])
+        collection = self.scope.tuples_of(table, element) if table else self.expression(node)
+        if all_plain(element, collection):
+            return plain_call("in", element, collection)
+        if element.kind in (Kind.COUNT, Kind.CONDITION):
+            if not isinstance(collection.node, tree.Group) or not all_plain(collection):
+                raise SchemaError("compare a count with a list of numbers, or with `<=`")
+            options = [tree.Comparison("==", element.node, item) for item in collection.node.items]
+            return typed(tree.Connective(False, tuple(options)), Kind.CONDITION, element, collection)
+        self.scope.labels.member(element, collection)
+        invariant = all_plain(collection) and not collection.loop_variables
+        member = tree.Member(element.node, tree.Invariant(collection.node) if invariant else collection.node)
+        return typed(member, Kind.CONDITION, element, collection)
+
+    def _generator(self, node: ast.GeneratorExp | ast.ListComp | ast.SetComp, aggregate: str | None) -> Typed:
+        loops, parts, guards = [], [], []
+        with self.scope.nested():
+            for loop in node.generators:
+                source = self.value(loop.iter)
+                names = self.scope.bind(loop)
+                tests = [self.condition(test) if aggregate else self.value(test) for test in loop.ifs]
+                loops.append(tree.Loop(names, source.node, tuple(test.node for test in tests if all_plain(test))))
+                guards += [test for test in tests if not all_plain(test)]
+                parts += [source, *tests]
+            element = self.expression(node.elt)
+        if guards:
+            element = _guarded(aggregate, connective(True, guards), element)
+        free = typed(element.node, element.kind, element, *parts).loop_variables
+        free -= {name for loop in loops for name in loop.names}
+        kind = Kind.VALUE if all_plain(element) else Kind.GROUP
+        return Typed(tree.Generator(element.node, tuple(loops)), kind, (element,), free)
+
+    def _call(self, function: str, node: ast.Call) -> Typed:
+        known = [*_AGGREGATES, *_STRUCTURES, *_PLAIN_FUNCTIONS, "labels"]
+        if function not in known:
+            raise SchemaError(unknown("function", function, known))
+        if function in _STRUCTURES:
+            return self._structure(function, node)
+        if node.keywords or not 1 <= len(node.args) <= _PLAIN_FUNCTIONS.get(function, 1):
+            raise SchemaError(f"{quote(node)}: wrong arguments for {function}()")
+        if function in _PLAIN_FUNCTIONS:
+            return plain_call(function, *(self.value(argument) for argument in node.args))
+        if function == "labels":
+            if spec := self.scope.decision_named(node.args[0]):
+                return self.scope.labels_of(spec)
+            raise SchemaError(unknown("decision", quote(node.args[0])[1:-1], self.scope.vocabulary.decisions))
+        terms = self._terms(node.args[0], function)
+        allowed = (Kind.VALUE, Kind.CONDITION, *([Kind.COUNT] if function == "sum" else []))
+        if terms.kind not in (Kind.VALUE, Kind.GROUP) or any(item.kind not in allowed for item in terms.items):
+            raise SchemaError(f'{quote(node)}: {function}() takes a list or generator of conditions such as x == "a"')
+        if all_plain(terms):
+            return plain_call(function, terms)
+        self.scope.usage.aggregates = True
+        return typed(tree.Aggregate(function, terms.node), Kind.COUNT if function == "sum" else Kind.CONDITION, terms)
+
+    def _terms(self, node: ast.expr, aggregate: str | None) -> Typed:
+        if isinstance(node, ast.GeneratorExp | ast.ListComp):
+            return self._generator(node, aggregate)
+        spec = self.scope.decision_named(node)
+        return self.scope.all_cells(spec) if spec and (spec.axes or spec.multi_label) else self.expression(node)
+
+    def _structure(self, function: str, node: ast.Call) -> Typed:
+        kind, defaults = _STRUCTURES[function]
+        listed = node.args[0] if len(node.args) == 1 else ast.Tuple(node.args)
+        terms = self._terms(listed, None)
+        if terms.kind is not Kind.GROUP or any(item.kind is not kind for item in terms.items):
+            what = "decisions" if kind is Kind.LABEL else 'conditions such as x[t] == "a"'
+            raise SchemaError(f"{quote(node)}: {function}() takes a list or generator of {what}, then options by name")
+        given = {name_of(option.arg or "**"): self.value(option.value) for option in node.keywords}
+        for name in given.keys() - defaults.keys():
+            raise SchemaError(unknown(f"{function}() option", name, defaults))
+        for name in defaults.keys() - given.keys():
+            if defaults[name] is None:
+                raise SchemaError(f"{function}() needs {name}=...")
+        options = {name: given.get(name) or constant(default) for name, default in defaults.items()}
+        self._check_structure(function, terms, given)
+        self.scope.usage.aggregates = True
+        structure = tree.Structure(function, terms.node, tuple((name, option.node) for name, option in options.items()))
+        return typed(structure, Kind.CONDITION, terms, *options.values())
+
+    def _check_structure(self, function: str, terms: Typed, options: dict[str, Typed]) -> None:
+        usage = self.scope.usage
+        decisions = {item.node.decision for item in terms.items if isinstance(item.node, tree.Cell)}
+        if function.endswith("_tree"):
+            loops = terms.node.loops if isinstance(terms.node, tree.Generator) else ()
+            if sum(len(loop.names) for loop in loops) != 2:
+                raise SchemaError(f"{function}() takes a generator with two loop variables: the ends of each edge")
+            roots = options.get("roots", constant("one")).node
+            if roots not in (tree.Constant("one"), tree.Constant("any")):
+                raise SchemaError('roots must be "one" or "any"')
+        elif function == "in_every_window" and not options.keys() & {"at_least", "at_most"}:
+            raise SchemaError("in_every_window() needs at_least=... or at_most=...")
+        elif function == "all_different":
+            usage.compares_decisions |= len(decisions) > 1
+            if spare := options.get("except_for"):
+                for label in spare.items if isinstance(spare.node, tree.Group) else [spare]:
+                    self.scope.labels.equal(terms.items[0], label)
+        elif function in ("bio", "bioes"):
+            if len(decisions) > 1:
+                raise SchemaError(f"{function}() takes the cells of one decision")
+            usage.computes_labels = True
+            tagging(function, self.scope.vocabulary.decisions[decisions.pop()].labels or ())
+
+
+def _guarded(aggregate: str | None, guard: Typed, element: Typed) -> Typed:
+    """Fold a generator's filter on decisions into its term: `w for t in step if c` counts as `w * c`."""
+    if aggregate == "sum" and element.kind is Kind.VALUE:
+        return typed(tree.WeightedSum(((element.node, guard.node),)), Kind.COUNT, guard, element)
+    if element.kind not in (Kind.CONDITION, Kind.VALUE):
+        raise SchemaError(f"a generator that filters on a decision cannot yield {element.kind.value}")
+    return connective(False, [negation(guard), element]) if aggregate == "all" else connective(True, [guard, element])

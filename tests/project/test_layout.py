@@ -1,0 +1,67 @@
+"""Imports run one way, and each heavy library has one home."""
+
+import ast
+import graphlib
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import jointwise
+
+ROOT = Path(jointwise.__file__).parent
+# Each imports only from itself and those before it. The modules after `app` only export what is public.
+ROOMS = ["base", "schema", "ground", "engines", "decoding", "analysis", "api", "app"]
+HOMES = {
+    "numba": ("engines.compiled.lanes", "engines.compiled.jit"),
+    "highspy": ("engines.ilp.highs",),
+    "duckdb": ("base.tabular",),
+    "torch": ("api.torch",),
+    "sklearn": ("api.sklearn",),
+    "dask": ("app.dask",),
+    "distributed": ("app.dask",),
+}
+
+
+def imports(path):
+    package = ".".join(("jointwise", *path.relative_to(ROOT).parts[:-1]))
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+IMPORTS = {".".join(path.relative_to(ROOT).with_suffix("").parts): set(imports(path)) for path in ROOT.rglob("*.py")}
+
+
+def own_modules(names):
+    for name in names:
+        if name.startswith("jointwise."):
+            inner = name.removeprefix("jointwise.")
+            yield inner if inner in IMPORTS else inner.rpartition(".")[0] or "__init__"
+
+
+GRAPH = {module: set(own_modules(names)) for module, names in IMPORTS.items()}
+
+
+def room(module):
+    name = module.split(".")[0]
+    return ROOMS.index(name) if name in ROOMS else len(ROOMS)
+
+
+def test_imports_run_one_way():
+    for module, imported in GRAPH.items():
+        assert not [other for other in imported - {"__init__"} if room(other) > room(module)], module
+    graphlib.TopologicalSorter(GRAPH).prepare()
+
+
+def test_each_folder_is_a_room():
+    assert {module.split(".")[0] for module in GRAPH if "." in module} == set(ROOMS)
+
+
+@pytest.mark.parametrize("library", HOMES)
+def test_a_library_has_one_home(library):
+    users = {module for module, names in IMPORTS.items() if any(name.split(".")[0] == library for name in names)}
+    assert [module for module in users if not module.startswith(HOMES[library])] == []
