@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...base.arrays import Array
-from .jit import kernel, part
+from ..jit import kernel, part
 from .lanes import add, element, lanes_of, maximum, prefetch, repeat, store, where_greater
 from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
 from .sources import ADDRESS, SLOT_BYTES, STRIDE

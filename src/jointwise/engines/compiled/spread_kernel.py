@@ -7,7 +7,7 @@ less the best of all. Shares lie `to_share` slots after their values.
 import numpy as np
 
 from ...base.arrays import Array
-from .jit import kernel, part
+from ..jit import kernel, part
 from .lanes import (
     add,
     divide,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...base.arrays import Array
-from .jit import part
+from ..jit import part
 from .lanes import (
     add,
     divide,
