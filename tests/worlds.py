@@ -43,10 +43,19 @@ class World:
     def bound(self, parts, comparisons):
         weighted = " + ".join(f"{self.rng.randint(-2, 3)} * ({part})" for part in parts)
         return self.pick(
+            self.large_bound(parts, comparisons),
             f"{weighted} {self.pick(*comparisons)} {self.rng.randint(-1, 3)}",
             f"sum([{', '.join(parts[1:])}]) {self.pick(*comparisons)} 1 - ({parts[0]})",
             f"1 <= sum([{', '.join(parts)}]) <= {self.rng.randint(1, 2)}",
         )
+
+    def large_bound(self, parts, comparisons):
+        """Weights of every size, and a bound within 1 of a sum that they can make."""
+        sizes = [1, 3, 1001, 10**9, 10**9 - 1, self.rng.randrange(10**6), self.rng.randrange(10**9)]
+        weights = [self.pick(1, -1) * self.pick(*sizes) for _ in parts]
+        near = sum(weight for weight in weights if self.rng.random() < 0.5) + self.rng.randint(-1, 1)
+        weighted = " + ".join(f"{weight} * ({part})" for weight, part in zip(weights, parts, strict=True))
+        return f"{weighted} {self.pick(*comparisons)} {near}"
 
     def rule(self, then, form):
         rule = {"then": f"not ({then})" if form == "negated" else then}

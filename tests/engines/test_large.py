@@ -1,12 +1,10 @@
 """Problems past the reach of brute force: the engines judge each other, limits hold, and a search can be stopped."""
 
-import itertools
 import signal
 import subprocess
 import sys
 import time
 
-import highspy
 import numpy as np
 import pytest
 from helpers import schema_of
@@ -177,31 +175,6 @@ decoder.decode({{"y": 0.01 * numpy.random.default_rng(0).normal(size=(6, 70, 5))
             assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
         finally:
             process.kill()
-
-
-@pytest.mark.parametrize(("suffix", "weighting"), list(itertools.product([".lp", ".mps"], ["log", "raw"])))
-def test_an_exported_program_has_the_same_optimum(tmp_path, suffix, weighting):
-    decisions = {
-        "head": {"labels": range(4), "over": ["word"], "input": "logits"},
-        "7 up": {"labels": ["é", "e"], "input": "logits"},
-    }
-    rules = [
-        {"name": "a tree", "then": "dependency_tree(head[d] == h for h in word for d in word)"},
-        {"name": "near", "for": "d in word", "then": 'head[d] != 0 or `7 up` == "é"', "penalty": 0.1},
-    ]
-    decoder = jw.Decoder(
-        schema_of(decisions, *rules, factors={"pair": {"between": "head[0], `7 up`"}}), weighting=weighting
-    )
-    scores, path = {"head": noise(3, 4, 4), "7 up": noise(3, 2), "pair": noise(4, 2)}, tmp_path / f"model{suffix}"
-    decoder.export(scores, path, example=2)
-    # With another number of threads than jointwise uses, which must not get in the way.
-    highs = highspy.Highs()
-    highs.setOptionValue("output_flag", False)
-    highs.setOptionValue("threads", 2)
-    highs.readModel(str(path))
-    highs.run()
-    assert highs.getObjectiveValue() == pytest.approx(decoder.decode(scores).objective[2])
-    assert all(name in path.read_text() for name in ("head(2).3", "near(1).broken", "a_tree", "head(0).one_label"))
 
 
 def test_the_demo_is_small_enough_to_ship():

@@ -11,6 +11,7 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ...ground.formula import Among, Count, Formula, Graded, Is, Junction, Tree, count, junction, negate, reach
 from ...ground.problem import Template, per_template
+from .carries import LARGEST_COEFFICIENT, digits, small_rows
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -49,9 +50,10 @@ class Encoding(NamedTuple):
     places: Ints  # and which of its columns it is
     helper_upper: Floats
     helper_integer: Bools
-    helper_charged: Bools  # whether a unit of it costs the rule's penalty
+    helper_charged: Floats  # how many times a unit of it costs the rule's penalty
     helper_flow: Bools
     connections: list[Connection]
+    unavoidable: float  # how many times every answer pays the penalty, beyond what the helpers charge
 
 
 def _combine(*weighted: tuple[float, Linear]) -> Linear:
@@ -69,6 +71,10 @@ def _grouped(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
     return groups
 
 
+def _is_small(linear: Linear) -> bool:
+    return all(abs(value) <= LARGEST_COEFFICIENT for column, value in linear.items() if column != ONE)
+
+
 def _ones(columns: Iterable[int]) -> Linear:
     return dict.fromkeys(columns, 1.0)
 
@@ -80,11 +86,12 @@ class _Encoder:
         self._sizes = sizes
         self._first = list(accumulate(map(columns_of, sizes), initial=0))
         self._rows: list[tuple[Linear, float, float, bool]] = []
-        self._helpers: list[tuple[float, bool, bool, bool]] = []
+        self._helpers: list[tuple[float, bool, float, bool]] = []
         self._connections: list[Connection] = []
         self._values: dict[Formula, Linear] = {}
+        self._unavoidable = 0.0
 
-    def helper(self, upper: float = 1, integer: bool = True, charged: bool = False, flow: bool = False) -> int:
+    def helper(self, upper: float = 1, integer: bool = True, charged: float = 0, flow: bool = False) -> int:
         self._helpers.append((upper, integer, charged, flow))
         return self._first[-1] + len(self._helpers) - 1
 
@@ -123,7 +130,7 @@ class _Encoder:
         elif isinstance(formula, Junction):
             self._any(z, formula.parts)
         elif isinstance(formula, Count) and formula.positive:
-            self.bound(z, formula, {})
+            self._bound(z, formula)
         elif isinstance(formula, Count):
             below, above = (
                 count(formula.terms, -math.inf, formula.low - 1),
@@ -146,19 +153,48 @@ class _Encoder:
                 self.imply(escapes[-1], part)
         self.imply(_combine((1, z), *((-1, escape) for escape in escapes)), last)
 
-    def bound(self, z: Linear, bound: Count, slack: Linear) -> None:
-        """Where z is 1, the count is within its bounds, give or take the slack."""
-        total = _combine(*((weight, self.value(term)) for weight, term in bound.terms))
-        least, most = reach(bound.terms)
-        if z == _TRUE and not slack:
-            self.row(
-                total, bound.low if bound.low > least else -math.inf, bound.high if bound.high < most else math.inf
-            )
+    def _bound(self, z: Linear, bound: Count) -> None:
+        """Where z is 1, the count is within its bounds."""
+        factor = math.gcd(*(weight for weight, _ in bound.terms))
+        terms = [(weight // factor, term) for weight, term in bound.terms]
+        low, high = -(-bound.low // factor), bound.high // factor
+        total = _combine(*((weight, self.value(term)) for weight, term in terms))
+        least, most = reach(terms)
+        if z == _TRUE and low <= high and _is_small(total):
+            self.row(total, low if low > least else -math.inf, high if high < most else math.inf)
             return
-        if bound.low > least:
-            self.row(_combine((1, total), (1, slack), (least - bound.low, z)), least)
-        if bound.high < most:
-            self.row(_combine((-1, total), (1, slack), (bound.high - most, z)), -most)
+        if low > least:
+            self._at_least(_combine((1, total), (least - low, z)), least)
+        if high < most:
+            self._at_least(_combine((-1, total), (high - most, z)), -most)
+
+    def charge(self, graded: Graded) -> None:
+        """Where the condition holds, helpers pay for each unit by which the count misses."""
+        applies, bound = self.value(graded.condition), graded.bound
+        for sign, low in ((1, bound.low), (-1, -bound.high)):
+            terms = [(sign * weight, term) for weight, term in bound.terms]
+            least, most = reach(terms)
+            if low > most and graded.condition is True:
+                self._unavoidable += low - most
+            elif low > most:
+                self.row(_combine((1, {self.helper(charged=low - most): 1}), (-1, applies)))
+            if (gap := min(low, most) - least) > 0:
+                slack: Linear = {self.helper(top, charged=worth): worth for worth, top in digits(gap)}
+                total = _combine(*((weight, self.value(term)) for weight, term in terms))
+                self._at_least(_combine((1, total), (1, slack), (-gap, applies)), least)
+
+    def _at_least(self, linear: Linear, least: int) -> None:
+        """A row of whole coefficients, of any size, over whole-valued columns."""
+        if _is_small(linear):
+            self.row(linear, least)
+            return
+
+        def upper(column: int) -> int:
+            return 1 if column < self._first[-1] else int(self._helpers[column - self._first[-1]][0])
+
+        terms = {column: int(value) for column, value in linear.items() if column != ONE}
+        for row, bound in small_rows(terms, least - int(linear.get(ONE, 0)), upper, self.helper):
+            self.row(dict(row), bound)
 
     def _allow(self, z: Linear, table: Among) -> None:
         rows = table.rows.tolist()
@@ -242,12 +278,13 @@ class _Encoder:
             own - first[owners],
             helpers[0],
             helpers[1] > 0,
-            helpers[2] > 0,
+            helpers[2],
             helpers[3] > 0,
             [
                 each._replace(arcs=np.searchsorted(used, each.arcs), switch=int(np.searchsorted(used, each.switch)))
                 for each in self._connections
             ],
+            self._unavoidable,
         )
 
 
@@ -271,13 +308,9 @@ def encode_hard(template: Template) -> Encoding:
 def encode_soft(template: Template) -> Encoding:
     encoder, constraint = _Encoder(template.sizes), template.constraint
     if isinstance(constraint, Graded):
-        applies = encoder.value(constraint.condition)
-        least, most = reach(constraint.bound.terms)
-        for side in (constraint.bound._replace(high=most), constraint.bound._replace(low=least)):
-            if side.low > least or side.high < most:
-                encoder.bound(applies, side, {encoder.helper(math.inf, charged=True): 1})
+        encoder.charge(constraint)
     else:
-        encoder.imply({ONE: 1, encoder.helper(charged=True): -1}, constraint)
+        encoder.imply({ONE: 1, encoder.helper(charged=1): -1}, constraint)
     return encoder.finish()
 
 

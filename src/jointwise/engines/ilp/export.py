@@ -1,18 +1,28 @@
 """Write one example's whole integer program to a file, with names that a person can read."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from ...base.arrays import Floats
-from ...ground.problem import Problem
-from .highs import Objective, write_model
+from ...base.errors import InputError
+from ...ground.problem import Problem, cell_name
+from .formats import Column, Row, lp_lines, mps_lines, one_sided
 from .program import Program
 
-_LONGEST_NAME = 200
+_LONGEST_NAME = 90  # CBC takes 100 characters
+_LONGEST_COMMENT = 160
+_INFINITE = 1e20  # to a solver
+# The LP format reads a name that starts like a number (7up, inf, nan, e5) as one, and has keywords of its own.
+_RISKY = re.compile(
+    r"(?i)\d|inf|nan|e\d|(st|end|free|bounds?|bin(ary|aries)?|gen(erals?)?|int(egers?)?|(max|min)(imi[sz]e|imum)?"
+    r"|semis?|sos|subject|such|objective|constant|marker|rhs|name|rows|columns|ranges|endata|objsense)$"
+)
 
 
 def export(problem: Problem, scores: Floats, labels: Mapping[str, tuple[str, ...]], path: Path) -> None:
@@ -23,31 +33,61 @@ def export(problem: Problem, scores: Floats, labels: Mapping[str, tuple[str, ...
     on, off = padded[columns.score_on], padded[columns.score_off]
     can_be_on, can_be_off = on > -np.inf, off > -np.inf
     on, off = np.where(can_be_on, on, 0), np.where(can_be_off, off, 0)
-    objective = Objective(on - off - columns.penalty, 1.0 - can_be_off, np.where(can_be_on, columns.upper, 0))
+    if max(np.abs(on).max(initial=0), np.abs(off).max(initial=0)) >= _INFINITE:
+        raise InputError(f"solvers read a score of {_INFINITE:g} or more as infinite; forbid a label with -inf")
 
-    units, column_names = _names(problem, labels)
-    helpers = slice(len(column_names), None)
+    units, names, meanings = _names(problem, labels)
+    helpers = slice(len(names), None)
     for unit, penalty, flow in zip(columns.unit[helpers], columns.penalty[helpers], columns.flow[helpers], strict=True):
-        column_names.append(f"{units[unit]}.{'broken' if penalty else 'flow' if flow else 'helper'}")
-    row_names = [units[unit] + (".one_label" if unit < program.variables else "") for unit in program.rows.unit]
-    write_model(path, part, objective, float(off.sum()), columns.integer, _unique(column_names), _unique(row_names))
+        names.append(f"{units[unit]}.{'broken' if penalty else 'flow' if flow else 'helper'}")
+    names = _unique(names)
+    upper = np.where(can_be_on | ~can_be_off, columns.upper, 0)
+    written = list(map(Column, names, on - off - columns.penalty, 1.0 - can_be_off, upper, columns.integer))
+    constant = len(written)
+    written.append(Column("constant", float(off.sum()) - program.unavoidable, 1, 1, False))
+
+    # Readers refuse bounds that cross and a file with no row, so a row says whether every cell has a label left.
+    rows = [Row("constant.one", [(constant, 1)], "=", float((can_be_on | can_be_off).all()))]
+    entries = list(zip(part.indices.tolist(), part.values.tolist(), strict=True))
+    spans = pairwise(part.starts.tolist())
+    for unit, (start, stop), low, high in zip(program.rows.unit, spans, part.lower, part.upper, strict=True):
+        name = units[unit] + (".one_label" if unit < program.variables else "")
+        rows += [Row(name, entries[start:stop] or [(constant, 0)], *side) for side in one_sided(low, high)]
+    rows = [row._replace(name=name) for row, name in zip(rows, _unique([row.name for row in rows]), strict=True)]
+
+    lines = lp_lines if path.suffix.lower() == ".lp" else mps_lines
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(line + "\n" for line in lines(written, rows, _legend(names, meanings)))
 
 
-def _names(problem: Problem, labels: Mapping[str, tuple[str, ...]]) -> tuple[list[str], list[str]]:
-    """Names for all the units, and for the columns of the variables."""
-    units, columns = [], []
+def _names(problem: Problem, labels: Mapping[str, tuple[str, ...]]) -> tuple[list[str], list[str], list[str]]:
+    """Names for all the units and for the columns of the variables, and what those columns mean in the user's words."""
+    units, columns, meanings = [], [], []
     for name, layout in problem.layouts.items():
         for cell in layout.indices(labels[name]):
             units.append(_indexed(name, cell))
-            shown = labels[name][1:] if len(labels[name]) == 2 else labels[name]
-            columns += [units[-1]] if layout.multi_label else [f"{units[-1]}.{_word(label)}" for label in shown]
+            if layout.multi_label:
+                columns.append(units[-1])
+                meanings.append(cell_name(name, cell))
+                continue
+            for label in labels[name][1:] if len(labels[name]) == 2 else labels[name]:
+                columns.append(f"{units[-1]}.{_word(label)}")
+                meanings.append(f"{cell_name(name, cell)} = {label}")
     for family in problem.families:
         for number in family.bindings.tolist():
             binding = family.rule.bindings[number]
             plain = all(isinstance(value, int | str) for value in binding)
             units.append(_indexed(family.rule.name, binding if plain else [number]))
     units += [_indexed(factor.name, [position]) for factor in problem.factors for position in factor.positions]
-    return units, columns
+    return units, columns, meanings
+
+
+def _legend(names: list[str], meanings: list[str]) -> Iterator[str]:
+    """A comment for each column whose name has lost some of the user's text."""
+    for name, meaning in zip(names, meanings, strict=False):
+        if name != meaning.replace(" = ", ".").replace("[", "(").replace("]", ")"):
+            text = meaning[:_LONGEST_COMMENT]
+            yield f"{name} is {json.dumps(text, ensure_ascii=not text.isprintable())}"
 
 
 def _word(text: object) -> str:
@@ -55,11 +95,8 @@ def _word(text: object) -> str:
 
 
 def _indexed(name: str, indices: Iterable[object]) -> str:
-    inside = ",".join(map(_word, indices))
-    # The LP format reads a name that starts like a number (7up, inf, nan, e5) as one, and has keywords of its own.
-    word = _word(name)
-    risky = re.match(r"(?i)\d|inf|nan|e\d|(st|end|free|bounds?|bin|gen|max|min|semi|sos|subject|such)$", word)
-    return ("_" if risky else "") + word + (f"({inside})" if inside else "")
+    inside, word = ",".join(map(_word, indices)), _word(name)
+    return ("_" if _RISKY.match(word) else "") + word + (f"({inside})" if inside else "")
 
 
 def _unique(names: list[str]) -> list[str]:

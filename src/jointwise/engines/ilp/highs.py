@@ -1,8 +1,7 @@
-"""Solve and write programs with HiGHS: its one home."""
+"""Solve programs with HiGHS: its one home."""
 
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +10,22 @@ from ...base.arrays import Bools, Floats, offsets
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
 from .cuts import Cut
 from .program import Part
+from .watch import returns
 
 _TINY_MIP = 500  # columns; below this, presolve and feasibility jump cost more than the search
 _LONG_LP = 30_000  # coefficients; above this, an LP is worth the cost of checking for Ctrl-C
-_MINIMISE, _MAXIMISE, _BY_ROWS = 1, -1, 2
+_ROUNDING = 1e-3  # in scaled costs, of which the largest is 1e6
+_GRACE = 0.2  # seconds that a search may run past its time limit before it is left behind
+_MINIMISE, _BY_ROWS = 1, 2
 
 
 class Objective(NamedTuple):
     costs: Floats
     lower: Floats
     upper: Floats
+
+    def survives_rounding(self, x: Floats) -> bool:
+        return abs(float(self.costs @ (x.round() - x))) <= _ROUNDING
 
 
 class Outcome(NamedTuple):
@@ -42,13 +47,11 @@ def _set(highs: Any, **options: object) -> None:
             raise RuntimeError(f"HiGHS refused the option {name} = {value}")
 
 
-def _pass(
-    highs: Any, part: Part, objective: Objective, integer: Bools, sense: int = _MINIMISE, offset: float = 0
-) -> None:
+def _pass(highs: Any, part: Part, objective: Objective, integer: Bools) -> None:
     sizes = len(part.columns), len(part.lower), len(part.values)
     matrix = part.starts, part.indices, part.values
     if (
-        highs.passModel(*sizes, _BY_ROWS, sense, offset, *objective, part.lower, part.upper, *matrix, integer).name
+        highs.passModel(*sizes, _BY_ROWS, _MINIMISE, 0, *objective, part.lower, part.upper, *matrix, integer).name
         == "kError"
     ):
         raise RuntimeError("HiGHS refused the model")
@@ -84,13 +87,18 @@ class Solver:
             callbacks = self._lp.cbSimplexInterrupt
             (callbacks.subscribe if self._watching else callbacks.unsubscribe)(self._interrupt)
         _pass(self._lp, part, objective, np.zeros(len(part.columns), bool))
-        return self._run(self._lp, deadline, self._lp.getRunTime())
+        return self.tighten([], deadline)
 
     def tighten(self, cuts: Sequence[Cut], deadline: float) -> Outcome:
         """Solve the last relaxation again from its basis, with any new cuts and bounds."""
         if cuts:
             _add_cuts(self._lp, cuts)
-        return self._run(self._lp, deadline, self._lp.getRunTime())
+        left = deadline - time.monotonic()
+        if left <= 0 or self._cancelled():
+            return Outcome(UNKNOWN)
+        _set(self._lp, time_limit=left + self._lp.getRunTime())  # an LP's limit counts all of the object's runs
+        self._lp.run()
+        return _proven(self._lp)
 
     def rebound(self, column: int, lower: float, upper: float) -> None:
         self._lp.changeColBounds(column, lower, upper)
@@ -101,41 +109,30 @@ class Solver:
         highs = _new(mip_rel_gap=0.0, mip_abs_gap=0.0, mip_feasibility_tolerance=tolerance)
         if len(part.columns) < _TINY_MIP:
             _set(highs, presolve="off", mip_heuristic_run_feasibility_jump=False)
-        highs.cbMipInterrupt.subscribe(self._interrupt)
         _pass(highs, part, objective, integer)
         if cuts:
             _add_cuts(highs, cuts)
-        return self._run(highs, deadline, None)
-
-    def _run(self, highs: Any, deadline: float, earlier_lp_time: float | None) -> Outcome:
         left = deadline - time.monotonic()
         if left <= 0 or self._cancelled():
             return Outcome(UNKNOWN)
-        _set(highs, time_limit=left + (earlier_lp_time or 0))  # an LP's limit counts all of the object's runs
-        highs.run()
-        status = highs.getModelStatus().name
-        if status in ("kInfeasible", "kUnboundedOrInfeasible"):
-            return Outcome(INFEASIBLE)
-        if status == "kOptimal" or (earlier_lp_time is None and highs.getInfo().primal_solution_status == 2):
-            return Outcome(OPTIMAL if status == "kOptimal" else FEASIBLE, np.array(highs.getSolution().col_value))
-        return Outcome(UNKNOWN)
+        _set(highs, time_limit=left)
+        best = Outcome(UNKNOWN)
+
+        def leave() -> bool:
+            return self._cancelled() or time.monotonic() > deadline + _GRACE
+
+        def improve(event: Any) -> None:
+            nonlocal best
+            best = Outcome(FEASIBLE, np.array(event.data_out.mip_solution))
+
+        highs.cbMipInterrupt.subscribe(lambda event: leave() and event.interrupt())
+        highs.cbMipImprovingSolution.subscribe(improve)
+        outcome = _proven(highs) if returns(highs.run, leave) else best
+        return best if outcome.status == UNKNOWN else outcome
 
 
-def write_model(
-    path: Path,
-    part: Part,
-    objective: Objective,
-    offset: float,
-    integer: Bools,
-    columns: Sequence[str],
-    rows: Sequence[str],
-) -> None:
-    """Write a maximisation, as LP or MPS by the file's extension."""
-    highs = _new()
-    _pass(highs, part, objective, integer, _MAXIMISE, offset)
-    for number, name in enumerate(columns):
-        highs.passColName(number, name)
-    for number, name in enumerate(rows):
-        highs.passRowName(number, name)
-    if highs.writeModel(str(path)).name == "kError":
-        raise OSError("HiGHS could not write the file")
+def _proven(highs: Any) -> Outcome:
+    status = highs.getModelStatus().name
+    if status == "kOptimal":
+        return Outcome(OPTIMAL, np.array(highs.getSolution().col_value))
+    return Outcome(INFEASIBLE if status in ("kInfeasible", "kUnboundedOrInfeasible") else UNKNOWN)

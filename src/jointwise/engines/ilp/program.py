@@ -56,6 +56,7 @@ class Program:
         self._touches: list[tuple[Ints, Ints]] = [(np.zeros(0, int), np.zeros(0, int))]
         self._connections: list[tuple[int, Connection]] = []
         self._origins: list[tuple[str, slice]] = []
+        self.unavoidable = 0.0  # the penalties that every answer pays, which no column charges
         self._add_variables()
         for rule, template, variables, _, penalties in problem.families:
             encoding = encode_hard(template) if penalties is None else encode_soft(template)
@@ -100,6 +101,8 @@ class Program:
         self._nonzeros += members * (len(encoding.columns) + len(encoding.owners))
         if self._nonzeros > MOST_NONZEROS:
             raise TooLargeError(f"{origin} takes the integer program past {MOST_NONZEROS:,} coefficients")
+        if penalties is not None:
+            self.unavoidable += encoding.unavoidable * float(penalties.sum())
         units = np.arange(self.units, self.units + members)
         self._origins.append((origin, slice(self.units, self.units + members)))
 

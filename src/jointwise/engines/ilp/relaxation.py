@@ -24,7 +24,9 @@ class Relaxation:
         self.cuts: list[Cut] = []  # over the whole program's columns
 
     def fractional(self, x: Floats) -> Ints:
-        return (self._integer & (np.abs(x - x.round()) > self._tolerance)).nonzero()[0]
+        distance = np.abs(x - x.round()) * self._integer
+        columns: Ints = (distance > self._tolerance).nonzero()[0]
+        return columns if len(columns) or self._objective.survives_rounding(x) else distance.nonzero()[0]
 
     def solve(self) -> Outcome:
         """The whole-valued optimum if a few branches prove it, and otherwise the LP's own solution."""

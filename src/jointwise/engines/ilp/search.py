@@ -103,7 +103,9 @@ class Search:
         outcome = self._solver.search(part, objective, integer, own_cuts, program.tolerance, deadline)
         if outcome.status in (INFEASIBLE, UNKNOWN):
             return outcome.status
-        return max(outcome.status, self._accept(active, part, outcome.x, largest, []))
+        # If rounding moves the cost, the solver may have pruned a better answer for one that only seemed cheaper.
+        proven = outcome.status if objective.survives_rounding(outcome.x) else FEASIBLE
+        return max(proven, self._accept(active, part, outcome.x, largest, []))
 
     def _accept(self, active: Bools, part: Part, x: Floats, largest: Floats, fractional: list[int]) -> int:
         """Take the labels from a solution, and solve again the components whose costs were too coarse."""
@@ -119,6 +121,6 @@ class Search:
         status = OPTIMAL
         for component in np.flatnonzero((loss > 0) & (loss < _RESOLVED * largest)):
             earlier = self.codes.copy()
-            if self._solve(active & (program.component == component), 2 * loss[component]) != OPTIMAL:
+            if self._solve(active & (program.component == component), 2 * float(loss[component])) != OPTIMAL:
                 self.codes, status = earlier, FEASIBLE
         return status

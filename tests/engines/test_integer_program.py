@@ -1,0 +1,75 @@
+"""What floating point and a solver that does not come back must not do to an answer."""
+
+import itertools
+import random
+import threading
+import time
+
+import highspy
+import numpy as np
+import pytest
+from helpers import schema_of
+from oracle import Oracle
+from worlds import COMPARISONS, FORMS, Flat
+
+import jointwise as jw
+from jointwise.engines.ilp import watch
+from jointwise.engines.ilp.carries import LARGEST_COEFFICIENT, small_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_carries_admit_exactly_what_the_inequality_does(seed):
+    rng = random.Random(seed)
+    uppers = [1, 1, 1, 2, 3]
+    terms = {column: rng.choice([1, -1]) * rng.randrange(10 ** rng.randint(1, 12)) for column in range(5)}
+    least = sum(value for value in terms.values() if rng.random() < 0.5) + rng.randint(-1, 1)
+    rows = list(small_rows(terms, least, uppers.__getitem__, lambda upper: uppers.append(upper) or len(uppers) - 1))
+    assert all(abs(value) <= LARGEST_COEFFICIENT for row, _ in rows for value in row.values())
+    for point in itertools.product(*(range(upper + 1) for upper in uppers[:5])):
+        x = list(point)
+        for row, bound in rows[:-1]:  # the largest carry that its row allows is the best for the next
+            spare = sum(value * x[column] for column, value in row.items() if column < len(x)) - bound
+            x.append(min(spare // -row[len(x)], uppers[len(x)]))
+        holds = min(x) >= 0 and sum(value * x[column] for column, value in rows[-1][0].items()) >= rows[-1][1]
+        assert holds == (sum(value * x[column] for column, value in terms.items()) >= least)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_large_and_mixed_weights(seed):
+    world = Flat(rng := random.Random(seed))
+    then = world.large_bound([world.formula(rng.randint(0, 1)) for _ in range(rng.randint(2, 7))], COMPARISONS[:-1])
+    graded = world.rule(then, "conditional") | {"penalty": rng.choice([1e-9, 0.7]), "per": "unit"}
+    schema, records = world.schema([world.rule(then, rng.choice(FORMS)) if seed % 3 else graded]), world.records(3)
+    result = jw.Decoder(jw.Schema.from_dict(schema), engine="ilp").decode(records)
+    bests = np.array([Oracle(schema, record).best() for record in records])
+    assert list(result.status) == ["optimal" if best > -np.inf else "infeasible" for best in bests]
+    np.testing.assert_allclose(np.nan_to_num(result.objective, nan=-np.inf), bests, rtol=1e-11, atol=1e-8)
+
+
+@pytest.mark.parametrize(("schema", "best"), [("large_weights.yaml", 10), ("hang.json", -8.0714086841)])
+def test_weights_of_a_billion(shared, cli, schema, best):
+    path = shared / "cases" / schema
+    output = cli("decode", path, path.with_suffix(".jsonl"), "--engine", "ilp")[1]
+    assert f'"status": "optimal", "objective": {best}' in output
+
+
+def test_a_solver_that_never_returns_is_left_with_its_best_answer(monkeypatch):
+    released, run = threading.Event(), highspy.Highs.run
+
+    def stuck(highs):
+        run(highs)
+        if threading.current_thread() in watch.left_running():
+            released.wait(30)
+
+    monkeypatch.setattr(highspy.Highs, "run", stuck)
+    rule = "sum((1000003 * t * t + 7) * (y[t] == 1) for t in step) == 1000003 * 204 + 7 * 5"
+    schema = schema_of({"y": {"labels": [0, 1], "over": ["step"], "input": "scores"}}, rule)
+    scores, start = {"y": np.random.default_rng(0).normal(size=(1, 14, 2))}, time.monotonic()
+    try:
+        result = jw.Decoder(schema, engine="ilp", time_limit=2).decode(scores)
+    finally:
+        released.set()
+    assert time.monotonic() - start < 20
+    assert (result.status[0], result.codes["y"].sum()) == ("feasible", 5)
