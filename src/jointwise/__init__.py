@@ -1,8 +1,10 @@
 """The best consistent labels from several models' scores and your rules."""
 
+from .api import stored as _stored
 from .api.decoder import Decoder
 from .api.explanation import Explanation
 from .api.linear import LinearModel
+from .api.migration import names as _old_names
 from .api.result import Result
 from .api.schema import Schema
 from .base.errors import InputError, JointwiseError, JointwiseWarning, SchemaError, TooLargeError
@@ -28,3 +30,5 @@ __all__ = [
     "SchemaError",
     "TooLargeError",
 ]
+_stored.publish(globals())
+_old_names.install()

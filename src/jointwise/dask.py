@@ -1,8 +1,10 @@
 """Decode a Dask DataFrame or a partitioned Parquet data set."""
 
+from .api.stored import publish
 from .base.errors import needs_extra
 
 with needs_extra("dask"):
     from .app.dask.frames import decode
 
 __all__ = ["decode"]
+publish(globals())

@@ -21,11 +21,12 @@ from ..decoding.naming import batch_marginals
 from ..decoding.runner import Options, Runtime
 from ..decoding.sequential import turns_of
 from ..decoding.weighting import LOG, Weighting
-from ..decoding.weights_file import load_weights, save_weights
+from ..decoding.weights_file import load_weights, read_weights, save_weights, weights_document
 from ..ground.problem import INFEASIBLE
 from .explanation import Explanation
 from .result import Result
 from .schema import Schema
+from .stored import keeps_options, rebuild, state_of
 
 # Arrays, tensors or data frames by decision, with the batch axis first; or records shaped like lines of JSON Lines.
 Scores: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -46,6 +47,7 @@ class Decoder:
         decisions in the order in which they choose.
     """
 
+    @keeps_options
     def __init__(
         self,
         schema: Schema,
@@ -222,6 +224,19 @@ class Decoder:
     def export(self, scores: Scores, path: str | PathLike[str], *, example: int = 0, **extras: Unpack[Extras]) -> None:
         """Write the integer program of one example of the batch to an .lp or .mps file."""
         self._runtime.export(self._runtime.read(scores, extras), example, Path(path))
+
+    def __getstate__(self) -> dict[str, Any]:
+        model, learned = self._schema._model, self._runtime.weighting.learned
+        state = state_of(self, accuracy=self.accuracy, weights=learned and weights_document(model, learned))
+        state["options"].pop("weights", None)  # the numbers stand in for the file
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = rebuild(Decoder, self, state)
+        fitted = replace(self._runtime.weighting, accuracy=state["accuracy"])
+        if state["weights"]:
+            fitted = Weighting("learned", learned=read_weights(self._schema._model, state["weights"]))
+        self._runtime = self._runtime.but(fitted)
 
     def __repr__(self) -> str:
         return f"Decoder({self._schema!r}, weighting={self.weighting!r}, engine={self._runtime.options.engine!r})"

@@ -5,6 +5,7 @@ import html
 from typing import Any
 
 from ..analysis.diagnosis.wording import describe
+from .stored import current, versioned
 
 
 class Explanation:
@@ -37,6 +38,12 @@ class Explanation:
     def to_dict(self) -> dict[str, Any]:
         """The same data as `jointwise explain --json`."""
         return copy.deepcopy(self._data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return versioned(data=self._data)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._data = current(state, "Explanation")["data"]
 
     def __repr__(self) -> str:
         return describe(self._data)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from ..analysis.learning.variants import require_declared_labels, with_input, without_rules
+from ..analysis.learning.variants import require_declared_labels, without_rules
 from ..analysis.linear.features import read_features
 from ..analysis.linear.gold import labelled_groups
 from ..analysis.linear.scorer import Scorer
@@ -17,6 +17,7 @@ from ..decoding.weighting import LOG
 from .decoder import Decoder
 from .result import Result
 from .schema import Schema
+from .stored import keeps_options, rebuild, state_of
 
 
 class LinearModel:
@@ -35,6 +36,7 @@ class LinearModel:
     engine: as for `Decoder`. The CRF always trains on compiled plans.
     """
 
+    @keeps_options
     def __init__(
         self,
         schema: Schema,
@@ -51,8 +53,8 @@ class LinearModel:
         if not isinstance(schema, Schema):
             raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
         require_declared_labels(schema._model, "LinearModel")
-        model = with_input(schema._model, "scores")
-        self._schema, self._decoder = schema, Decoder(Schema._of(model), engine=engine)
+        self._schema, self._decoder = schema, Decoder(schema._with_input("scores"), engine=engine)
+        model = self._decoder.schema._model
         self._settings = Settings(loss, constrained, epochs, batch_size, learning_rate, l2, seed)
         self._training = Runtime(model if constrained else without_rules(model), LOG, Options(engine))
         self._scorer: Scorer | None = None
@@ -130,6 +132,13 @@ class LinearModel:
         if (pins := extras.get("pins")) is not None:
             extras = {**extras, "pins": read_known_labels(self._training.model, pins, "pins", batch)}
         return self._scorer.scores(read), extras
+
+    def __getstate__(self) -> dict[str, Any]:
+        return state_of(self, weights=self._scorer and self._scorer._asdict())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        weights = rebuild(LinearModel, self, state)["weights"]
+        self._scorer = weights and Scorer(**weights)
 
     def __repr__(self) -> str:
         return f"LinearModel({self._schema!r}, loss={self._settings.loss!r}, constrained={self._settings.constrained})"

@@ -12,6 +12,7 @@ from ..decoding.inputs.batch import Batch
 from ..decoding.naming import BrokenRule, broken_rules, cell_labels, nested_labels, padded, unpadded, user_codes
 from ..decoding.runner import Decoded, Runtime
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
+from .stored import current, public_values, versioned
 
 _NO_CODE = np.array(-1, np.int32)
 
@@ -89,9 +90,17 @@ class Result:
         return self._measure("margin")
 
     def _measure(self, name: str) -> Floats:
-        if any(name not in part.measures for part in self._parts):
+        if "_parts" not in vars(self) or any(name not in part.measures for part in self._parts):
             raise AttributeError(f"the result has no {name}; ask for it with {name}=True")
         return padded(self._parts, lambda part: part.measures[name], (self._size,), np.array(np.nan))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return versioned(size=len(self), attributes=public_values(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An unpickled result has its size and its public values, and nothing behind them."""
+        state = current(state, "Result")
+        vars(self).update(state["attributes"], _size=state["size"])
 
     def __repr__(self) -> str:
         counts = "".join(f", {count} {status}" for status, count in Counter(self.status).items())

@@ -6,26 +6,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from ..analysis.learning.variants import with_input
 from ..base.errors import InputError, SchemaError, unknown
 from ..base.text_input import UTF8, Encodings
 from ..ground.grounder import Grounder
 from ..schema.document import place, read_document
 from ..schema.fields import Decision, Factor, Hierarchy, Rule, TableSource
-from ..schema.model import Model, build_model
-
-
-def _checked(document: object, folder: Path, path: Path | None, encodings: Encodings = UTF8) -> Model:
-    model = build_model(document, folder, path, encodings)
-    Grounder(model).try_rules()
-    return model
-
-
-def load_model(path: Path, encodings: Encodings = UTF8) -> Model:
-    try:
-        document = read_document(path, replace(encodings, usual="utf-8").of(path))
-    except SchemaError as error:
-        raise SchemaError(f"{place(path, getattr(error, 'line', 0))}{error}") from None
-    return _checked(document, path.parent, path, encodings)
+from ..schema.keys import Keys, plain_keys, unpacked
+from ..schema.model import build_model
+from ..schema.tables import Sources
+from .stored import current, versioned
 
 
 class Schema:
@@ -45,23 +35,60 @@ class Schema:
         factors: Mapping[str, Factor] | None = None,
     ) -> None:
         keys = {"hierarchy": hierarchy, "decisions": decisions, "axes": axes, "tables": tables, "rules": rules}
-        self._model = _checked({**keys, "factors": factors}, Path(), None)
+        self._build(plain_keys({**keys, "factors": factors}), Path())
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, encoding: str = "utf-8") -> Self:
         """Read a YAML or JSON file. Paths in it are relative to the file, and `encoding` is that of its tables."""
-        return cls._of(load_model(Path(path), Encodings(encoding)))
+        return cls._read(Path(path), Encodings(encoding))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], *, folder: str | PathLike[str] = ".") -> Self:
         """Build a schema from the keys of the file format. Paths in it are relative to `folder`."""
-        return cls._of(_checked(data, Path(folder), None))
+        return cls.__new__(cls)._build(plain_keys(data), Path(folder))
 
     @classmethod
-    def _of(cls, model: Model) -> Self:
+    def _read(cls, path: Path, encodings: Encodings) -> Self:
+        try:
+            document = read_document(path, replace(encodings, usual="utf-8").of(path))
+        except SchemaError as error:
+            raise SchemaError(f"{place(path, getattr(error, 'line', 0))}{error}") from None
+        return cls.__new__(cls)._build(document, path.parent, encodings, path)
+
+    def _build(self, document: Any, folder: Path, encodings: Encodings = UTF8, path: Path | None = None) -> Self:
+        sources = Sources(folder, encodings, [path] if path else [], [])
+        self._model = build_model(document, sources, path)
+        Grounder(self._model).try_rules()
+        self._keys = Keys(document, sources)
+        self._input: str | None = None
+        return self
+
+    @classmethod
+    def _of(cls, model: Any) -> Self:
         schema = cls.__new__(cls)
         schema._model = model
         return schema
+
+    def _with_input(self, kind: str) -> Self:
+        """The schema for a learner that makes the scores itself."""
+        schema = type(self).__new__(type(self))
+        vars(schema).update(vars(self), _model=with_input(self._model, kind), _input=kind)
+        return schema
+
+    def __getstate__(self) -> dict[str, Any]:
+        if "_keys" not in vars(self):
+            return vars(self)
+        added = {name: value for name, value in vars(self).items() if name not in ("_model", "_keys", "_input")}
+        return versioned(**self._keys.stored(), input=self._input, attributes=added)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = current(state, "Schema")
+        with unpacked(state["keys"], state["files"]) as (keys, encodings):
+            self._build(keys, Path(), Encodings(by_file=encodings))
+        vars(self).update(vars(self._with_input(state["input"])) if state["input"] else {}, **state["attributes"])
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes, and scikit-learn copies it for every fit
 
     @property
     def decisions(self) -> list[str]:

@@ -21,20 +21,23 @@ def _form(spec: DecisionSpec) -> dict[str, str]:
     return {"kind": kind, "input": spec.input, "labels": labels}
 
 
-def save_weights(model: Model, learned: Learned, path: Path) -> None:
+def weights_document(model: Model, learned: Learned) -> dict[str, Any]:
     decisions = {}
     for name, spec in model.decisions.items():
         tilt = learned.tilts[name]
         shared = {"shared_bias": tilt.shared_bias} if spec.multi_label else {}
         decisions[name] = {**_form(spec), "scale": tilt.scale, **shared, "bias": tilt.bias}
-    document = {
+    return {
         "version": VERSION,
         "fit": learned.notes,
         "decisions": decisions,
         "penalty_scales": learned.penalty_scales,
     }
+
+
+def save_weights(model: Model, learned: Learned, path: Path) -> None:
     with replacing(path) as scratch:
-        text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+        text = json.dumps(weights_document(model, learned), indent=2, ensure_ascii=False) + "\n"
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
@@ -50,12 +53,12 @@ def load_weights(model: Model, path: Path) -> Learned:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a JSON file of weights: {error}") from None
     try:
-        return _read(model, document)
+        return read_weights(model, document)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _read(model: Model, document: object) -> Learned:
+def read_weights(model: Model, document: object) -> Learned:
     if not isinstance(document, dict) or "decisions" not in document or "version" not in document:
         raise InputError("not a file of weights; `jointwise fit` writes one")
     if document["version"] != VERSION:

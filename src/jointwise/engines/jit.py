@@ -37,7 +37,7 @@ def _fingerprint(function: Callable[..., Any]) -> bytes:
 
     Numba freezes a module's constants into the kernel, so their values count, wherever they were imported from.
     """
-    package = function.__module__.partition(".")[0]
+    package = function.__module__.partition(".")[0] + "."
     digest = hashlib.sha256()
     modules = [function.__module__]
     for name in modules:  # the list grows as imports are found
@@ -49,7 +49,7 @@ def _fingerprint(function: Callable[..., Any]) -> bytes:
                     digest.update(pickle.dumps((key, value)))
                 continue
             home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None) or ""
-            if home.partition(".")[0] == package and home not in modules:
+            if home.startswith(package) and home not in modules:
                 modules.append(home)
     return digest.digest()
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from ..base.errors import SchemaError, unknown
 from ..base.names import respelt
-from ..base.text_input import UTF8, Encodings
 from .axes import Axes
 from .document import Located, line_of, place, within
 from .fields import Decision, Factor, Hierarchy, Rule
@@ -45,10 +44,10 @@ class Model:
         return sorted({fact for part in self.parts for fact in part.usage.facts})
 
 
-def build_model(document: object, folder: Path, path: Path | None, encodings: Encodings = UTF8) -> Model:
+def build_model(document: object, sources: Sources, path: Path | None) -> Model:
     """Check a schema given as the keys of the file format. Typed parts may stand in for their mappings."""
     try:
-        return _build(known_keys(document, "a schema", _KEYS), Sources(folder, encodings, [path] if path else []), path)
+        return _build(known_keys(document, "a schema", _KEYS), sources, path)
     except SchemaError as error:
         raise SchemaError(f"{place(path, getattr(error, 'line', 0))}{error}") from None
 

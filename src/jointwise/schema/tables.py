@@ -17,6 +17,7 @@ class Sources(NamedTuple):
     folder: Path  # that paths are relative to
     encodings: Encodings
     files: list[Path]  # all that have been read
+    tables: list[tuple[object, Table]]  # likewise, each after what it was read from
 
 
 def load_table(source: Any, sources: Sources, keys: Sequence[str] = ()) -> Table:
@@ -41,7 +42,9 @@ def load_table(source: Any, sources: Sources, keys: Sequence[str] = ()) -> Table
             raise SchemaError(f"the table has more than {MOST_CELLS:,} cells")
         names = [str(name) for name in header]
         columns = [[_cell(row.get(name)) for row in rows] for name in header]
-    return Table(tuple(names), tuple(dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)))
+    table = Table(tuple(names), tuple(dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)))
+    sources.tables.append((source, table))
+    return table
 
 
 def _cell(value: object) -> str:

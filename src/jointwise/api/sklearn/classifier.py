@@ -10,16 +10,17 @@ from sklearn.utils import get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from ...analysis.learning.variants import require_declared_labels, with_input
+from ...analysis.learning.variants import require_declared_labels
 from ...base.arrays import Floats, Ints
 from ...base.errors import InputError, listing
 from ...schema.model import Model
 from ..decoder import Decoder
 from ..schema import Schema
+from ..stored import current, versioned
 from .classes import sorted_codes
 from .held_out import held_out, make_folds
 from .members import checked_members, column_labels, fit_member, is_frozen, probabilities, would_lose_its_fit
-from .targets import Targets
+from .targets import Targets, read_codes
 
 
 class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -68,10 +69,10 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
             multi-label decision has a column for each label. None and NaN are labels that are not known.
         groups: each example's group. A group is never split between the folds of a number or of a group splitter.
         """
-        model = _checked_model(self.schema)
-        decoder = Decoder(Schema._of(model), weighting=self.weighting, engine=self.engine)
-        members, targets = checked_members(model, self.classifiers), Targets(model, y)
-        codes = targets.read(y)
+        decoder = Decoder(_checked(self.schema), weighting=self.weighting, engine=self.engine)
+        model = decoder.schema._model
+        members, targets = checked_members(model, self.classifiers), Targets.of(model, y)
+        codes = read_codes(model, y)
         X, first, groups = indexable(X, next(iter(codes.values())), groups)
         everyone = np.arange(len(first))
         fitted = Parallel(self.n_jobs)(
@@ -85,7 +86,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
             decoder.fit(scores, gold, labels=column_labels(model, scores))
 
         self.classifiers_, self.decoder_ = dict(zip(members, fitted, strict=True)), decoder
-        self._model, self._targets = model, targets
+        self._targets = targets
         classes = [
             np.array(spec.labels, object) if spec.multi_label else targets.classes[name][self._order(name)]
             for name, spec in model.decisions.items()
@@ -96,7 +97,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
     def predict(self, X: Any) -> Any:
         """The best labels that keep the rules, in the form and the types of the y that was fitted on."""
         codes = self._decode(X)
-        return self._targets.write(codes, X)
+        return self._targets.write(self._model, codes, X)
 
     def predict_proba(self, X: Any) -> Any:
         """For each decision, the marginals through the rules, as [example, class] in the order of `classes_`.
@@ -112,12 +113,16 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Set correctness: the share of the examples with any label in y that have all of them right."""
         chosen = np.column_stack(list(self._decode(X).values()))
-        gold = np.column_stack(list(self._targets.read(y).values()))
+        gold = np.column_stack(list(read_codes(self._model, y).values()))
         check_consistent_length(chosen, gold, sample_weight)
         weights = (gold >= 0).any(axis=1) * (1.0 if sample_weight is None else np.asarray(sample_weight))
         if not weights.any():
             raise InputError("score needs an example with a label in y, and a weight above 0")
         return float(np.average(((chosen == gold) | (gold < 0)).all(axis=1), weights=weights))
+
+    @property
+    def _model(self) -> Model:
+        return self.decoder_.schema._model
 
     def _scores(self, X: Any) -> dict[str, Floats]:
         check_is_fitted(self)
@@ -173,6 +178,18 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         super().set_params(**params)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = dict(vars(self))
+        targets = attributes.pop("_targets", None)
+        return versioned(attributes=attributes, form_of_y=targets and vars(targets))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = current(state, "JointClassifier")
+        JointClassifier.__init__(self, state["attributes"]["schema"], None)  # for options that are newer than the state
+        self.__dict__.update(state["attributes"])
+        if state["form_of_y"]:
+            self._targets = Targets(**state["form_of_y"])
+
     def __sklearn_clone__(self) -> Self:
         """A classifier that is fitted but not frozen stays fitted, for `fit` to refuse it rather than train it anew."""
         copy: Self = super().__sklearn_clone__()
@@ -192,17 +209,17 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         return tags
 
 
-def _checked_model(schema: Schema) -> Model:
+def _checked(schema: Schema) -> Schema:
     if not isinstance(schema, Schema):
         raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
-    model = with_input(schema._model, "probabilities")
+    model = schema._model
     require_declared_labels(model, "JointClassifier")
     for name in (name for name, spec in model.decisions.items() if spec.axes):
         raise InputError(f"{name} is over axes, but a classifier decides once an example; use LinearModel or Decoder")
     for what, names in (("scores for the factors", model.factors), ("the facts", model.facts)):
         if names:
             raise InputError(f"the schema needs {what} {listing(names)}, which X lacks; use LinearModel or Decoder")
-    return model
+    return schema._with_input("probabilities")
 
 
 def _require_answers(answered: bool) -> None:

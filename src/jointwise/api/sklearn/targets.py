@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,57 +17,70 @@ from ...schema.model import Model
 from .classes import code_classes, narrowed, typed_classes
 
 
+@dataclass
 class Targets:
     """The form and the types of the `y` that was fitted on. Codes are by decision, [example] or [example, label]."""
 
-    def __init__(self, model: Model, y: Any) -> None:
-        self._model = model
-        values = _by_decision(model, y)
-        self.classes = {
-            name: typed_classes(spec, values[name], code_classes(spec, values[name], "y"))
-            for name, spec in model.decisions.items()
-        }
-        self._array_types = {name: each.dtype for name, each in values.items()}
-        self._frame = type(y) if hasattr(y, "columns") else None
-        self._mapping = isinstance(y, Mapping)
-        self._flat = not (self._frame or self._mapping) and _as_values(y).ndim == 1
-        # Whether scikit-learn expects one array of classes or probabilities, and not a list of them.
-        self.one_array = self._flat or [spec.multi_label for spec in model.decisions.values()] == [True]
-        used = {column for spec in model.decisions.values() for column in _column_names(spec)}
-        self._column_types = {each: y[each].dtype for each in y.columns if str(each) in used} if self._frame else {}
+    classes: dict[str, Array]
+    array_types: dict[str, Any]
+    frame: type | None
+    mapping: bool
+    flat: bool
+    one_array: bool  # whether scikit-learn expects one array of classes or probabilities, and not a list of them
+    column_types: dict[Any, Any]
 
-    def read(self, y: Any) -> dict[str, Ints]:
-        values, codes = _by_decision(self._model, y), {}
-        for name, spec in self._model.decisions.items():
-            codes[name] = code_classes(spec, values[name], "y")
-            if not spec.multi_label and "None" in spec.codes and spec.codes["None"] not in codes[name]:
-                _warn_of_lost_none(name, values[name][codes[name] == UNLABELLED])
-        return codes
+    @staticmethod
+    def of(model: Model, y: Any) -> "Targets":
+        values, specs = _by_decision(model, y), model.decisions
+        frame, mapping = type(y) if hasattr(y, "columns") else None, isinstance(y, Mapping)
+        flat = not (frame or mapping) and _as_values(y).ndim == 1
+        used = {column for spec in specs.values() for column in _column_names(spec)}
+        return Targets(
+            classes={
+                name: typed_classes(spec, values[name], code_classes(spec, values[name], "y"))
+                for name, spec in specs.items()
+            },
+            array_types={name: each.dtype for name, each in values.items()},
+            frame=frame,
+            mapping=mapping,
+            flat=flat,
+            one_array=flat or [spec.multi_label for spec in specs.values()] == [True],
+            column_types={each: y[each].dtype for each in y.columns if str(each) in used} if frame else {},
+        )
 
-    def write(self, codes: Mapping[str, Ints], X: Any) -> Any:
+    def write(self, model: Model, codes: Mapping[str, Ints], X: Any) -> Any:
         values = {name: classes[codes[name]] for name, classes in self.classes.items()}
         for name in (name for name, classes in self.classes.items() if classes.dtype == object):
             # Numbers stay numbers, unless the rules chose a label such as "None" that y did not have.
-            values[name] = narrowed(values[name], self._array_types[name])
-        if self._mapping:
+            values[name] = narrowed(values[name], self.array_types[name])
+        if self.mapping:
             return values
-        if self._frame:
-            return self._as_frame(self._frame, values, X)
+        if self.frame:
+            return self._as_frame(model, self.frame, values, X)
         alike = len({each.dtype.kind for each in values.values()}) == 1
         table = np.column_stack([each if alike else each.astype(object) for each in values.values()])
-        return table[:, 0] if self._flat else table
+        return table[:, 0] if self.flat else table
 
-    def _as_frame(self, frame_type: type, values: Mapping[str, Array], X: Any) -> Any:
+    def _as_frame(self, model: Model, frame_type: type, values: Mapping[str, Array], X: Any) -> Any:
         columns = {
             column: cells
-            for name, spec in self._model.decisions.items()
+            for name, spec in model.decisions.items()
             for column, cells in zip(_column_names(spec), np.atleast_2d(values[name].T), strict=True)
         }
-        frame = frame_type({each: columns[str(each)] for each in self._column_types})
+        frame = frame_type({each: columns[str(each)] for each in self.column_types})
         if not hasattr(frame, "iloc"):  # only pandas has an index, and types that NumPy lacks
             return frame
         frame.index = X.index if hasattr(X, "iloc") else frame.index
-        return frame.astype({each: _fitting(dtype, columns[str(each)]) for each, dtype in self._column_types.items()})
+        return frame.astype({each: _fitting(dtype, columns[str(each)]) for each, dtype in self.column_types.items()})
+
+
+def read_codes(model: Model, y: Any) -> dict[str, Ints]:
+    values, codes = _by_decision(model, y), {}
+    for name, spec in model.decisions.items():
+        codes[name] = code_classes(spec, values[name], "y")
+        if not spec.multi_label and "None" in spec.codes and spec.codes["None"] not in codes[name]:
+            _warn_of_lost_none(name, values[name][codes[name] == UNLABELLED])
+    return codes
 
 
 def _fitting(dtype: Any, cells: Array) -> Any:

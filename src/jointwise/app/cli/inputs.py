@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...analysis.learning.fit import learn, measure_accuracy, refuse_large_dev
-from ...api.schema import load_model
+from ...api.schema import Schema
 from ...base.errors import InputError, unknown
 from ...base.text_input import STANDARD_INPUT, Encodings
 from ...decoding.inputs.batch import Batch, joined
@@ -22,7 +22,7 @@ from .show import progress_bar
 
 class Inputs:
     def __init__(self, schema: Path, options: Options, reading: Reading, sequential: str | None = None) -> None:
-        self.model, self._reading = load_model(schema, reading.encodings), reading
+        self.model, self._reading = Schema._read(schema, reading.encodings)._model, reading
         self.files = list(self.model.files)
         self.runtime = Runtime(
             self.model, LOG, replace(options, sequential=turns_of(self.model, sequential) if sequential else ())
