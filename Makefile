@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test bench
+.PHONY: demo test lowest bench
 
 demo: .venv/.demo
 	.venv/bin/jointwise demo
@@ -11,11 +11,17 @@ test: .venv/.test
 	.venv/bin/mypy
 	.venv/bin/pytest -q --numprocesses 2 --dist loadfile
 
+# The tests, on the lowest version of each library that pyproject.toml allows.
+lowest: | .venv-lowest/bin/python
+	.venv-lowest/bin/python scripts/lowest.py > .venv-lowest/requirements.txt
+	.venv-lowest/bin/python -m pip install -q -r .venv-lowest/requirements.txt -e .
+	.venv-lowest/bin/python -m pytest -q $(ONLY)
+
 bench: .venv/.bench
 	.venv/bin/python benchmarks/run.py $(ONLY)
 
-.venv/bin/python:
-	$(PYTHON) -m venv .venv
+.venv/bin/python .venv-lowest/bin/python: %/bin/python:
+	$(PYTHON) -m venv $*
 
 .venv/.demo: pyproject.toml | .venv/bin/python
 	.venv/bin/python -m pip install -q -e .
