@@ -16,6 +16,7 @@ HOMES = {
     "numba": ("engines.compiled.lanes", "engines.jit"),
     "highspy": ("engines.ilp.highs",),
     "duckdb": ("base.tabular",),
+    "narwhals": ("base.frames",),
     "torch": ("api.torch",),
     "sklearn": ("api.sklearn",),
     "dask": ("app.dask",),

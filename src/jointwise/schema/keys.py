@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..base.errors import SchemaError
+from ..base.frames import is_frame
 from .language.vocabulary import Table
 from .tables import Sources
 from .values import is_null
@@ -43,7 +44,7 @@ def _plain(value: Any, depth: int) -> Any:
         value = {field.name.rstrip("_"): getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {
-            key if key is None else str(key): entry if _is_table(entry) else _plain_value(entry, depth + 1)
+            key if key is None else str(key): entry if is_frame(entry) else _plain_value(entry, depth + 1)
             for key, entry in value.items()
         }
     if isinstance(value, bytes | set | frozenset):  # these are refused later, where the message can say what is wanted
@@ -56,10 +57,6 @@ def _plain(value: Any, depth: int) -> Any:
 def _is_part(value: object) -> bool:
     """Whether it is a Decision, a Rule or the like, and not a dataclass of the user's that serves as a label."""
     return any(kind.__module__.partition(".")[0] == "jointwise" for kind in type(value).__mro__)
-
-
-def _is_table(value: object) -> bool:
-    return hasattr(value, "columns") and not isinstance(value, Table)
 
 
 class Keys:

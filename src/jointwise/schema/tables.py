@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.errors import InputError, SchemaError
+from ..base.frames import as_frame, cells_of, is_frame
 from ..base.tabular.opening import open_sheet
 from ..base.tabular.sheet import MOST_CELLS
 from ..base.text_input import Encodings
@@ -29,10 +30,10 @@ def load_table(source: Any, sources: Sources, keys: Sequence[str] = ()) -> Table
                 names, columns = sheet.columns, sheet.text(sheet.columns)
         except InputError as error:
             raise SchemaError(str(error)) from None
-    elif isinstance(source, Mapping) or hasattr(source, "columns"):
-        header = list(source if isinstance(source, Mapping) else source.columns)
-        names = [str(name) for name in header]
-        columns = [[_cell(cell) for cell in listed(source[name], f"the column {name}")] for name in header]
+    elif isinstance(source, Mapping) or is_frame(source):
+        by_name = source if isinstance(source, Mapping) else _frame_columns(source)
+        names = [str(name) for name in by_name]
+        columns = [[_cell(cell) for cell in listed(cells, f"the column {name}")] for name, cells in by_name.items()]
         if len({len(column) for column in columns}) > 1:
             raise SchemaError("the columns differ in length")
     else:
@@ -45,6 +46,14 @@ def load_table(source: Any, sources: Sources, keys: Sequence[str] = ()) -> Table
     table = Table(tuple(names), tuple(dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)))
     sources.tables.append((source, table))
     return table
+
+
+def _frame_columns(source: object) -> dict[str, list[Any]]:
+    try:
+        frame = as_frame(source, "it")
+    except InputError as error:
+        raise SchemaError(str(error)) from None
+    return {name: cells_of(frame, name) for name in frame.columns}
 
 
 def _cell(value: object) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...base.arrays import Bools, Ints
 from ...base.errors import InputError, unknown
+from ...base.frames import is_frame
 from ...decoding.inputs.arrays import read_known_labels
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.known import UNLABELLED, code_known
@@ -20,7 +21,7 @@ class TrainingGold:
     """Labels to train on. One that is misspelt or out of line is an error, as it would be dropped or learned wrong."""
 
     def __init__(self, model: Model, batch: Batch, given: Any) -> None:
-        self._batch, self._from_frame = batch, hasattr(given, "columns")
+        self._batch, self._from_frame = batch, is_frame(given)
         self.labels = read_known_labels(model, given, "gold", batch)
 
     def codes(self, task: Task) -> Ints:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...base.arrays import Bools, Ints
 from ...base.errors import InputError, listing
+from ...base.frames import Frame, as_frame, index_of, is_frame, matrix_of
 from ...decoding.inputs.arrays import Extras, by_name
 from ...decoding.inputs.batch import Batch, as_array
 from ...decoding.inputs.frames import join_frames
@@ -32,7 +33,10 @@ def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batc
     """The examples grouped by shape, with scores of 0, and each decision's features."""
     model = runtime.model
     given = _by_decision(model, features)
-    frames = {name: each for name, each in given.items() if hasattr(each, "columns")}
+    distinct = {id(each): name for name, each in given.items() if is_frame(each)}
+    read_once = {key: as_frame(given[name], _what(name)) for key, name in distinct.items()}
+    frames = {name: read_once[id(each)] for name, each in given.items() if id(each) in read_once}
+    given |= frames
     by_example = {name: frame for name, frame in frames.items() if not model.decisions[name].axes}
     by_cell = {name: frame for name, frame in frames.items() if name not in by_example}
     for name in (name for name, frame in by_cell.items() if _has_ids(frame)):
@@ -51,7 +55,7 @@ def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batc
     grids = {name: (size, *(axes[axis] for axis in spec.axes)) for name, spec in model.decisions.items()}
     shapes = {name: (*grid, len(model.decisions[name].codes)) for name, grid in grids.items()} | table_shapes(model)
     batch = runtime.read({name: np.broadcast_to(np.float32(0), shape) for name, shape in shapes.items()}, extras)
-    batch.ids, batch.index = ids, getattr(next(iter(by_example.values()), None), "index", None)
+    batch.ids, batch.index = ids, index_of(next(iter(by_example.values()), None))
 
     read = {}
     for name, spec in model.decisions.items():
@@ -61,25 +65,25 @@ def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batc
     return batch, read
 
 
-def _has_ids(frame: Any) -> bool:
-    return "id" in list(frame.columns)
+def _has_ids(frame: Frame) -> bool:
+    return "id" in frame.columns
 
 
 def _matrix_and_names(name: str, given: Any, order: Ints | None) -> tuple[Matrix, list[Any] | None]:
-    if not hasattr(given, "columns"):
+    if not is_frame(given):
         return as_matrix(given, _what(name)), None
     if _has_ids(given):
-        given = given[[column for column in dict.fromkeys(given.columns) if column != "id"]]
-    matrix = as_matrix(given, _what(name))
+        given = given.drop("id")
+    matrix = as_matrix(matrix_of(given), _what(name))
     return matrix if order is None else matrix[order], list(given.columns)
 
 
-def _require_same_cells(model: Model, frames: Mapping[str, Any], read: Mapping[str, Features]) -> None:
+def _require_same_cells(model: Model, frames: Mapping[str, Frame], read: Mapping[str, Features]) -> None:
     """Frames with a row for each of the same cells go by position, so their indexes must not say otherwise."""
-    for one, other in combinations([name for name, frame in frames.items() if hasattr(frame, "index")], 2):
+    for one, other in combinations([name for name, frame in frames.items() if index_of(frame) is not None], 2):
         same_axes = model.decisions[one].axes == model.decisions[other].axes
         same_cells = same_axes and np.array_equal(read[one].there, read[other].there)
-        if same_cells and not frames[one].index.equals(frames[other].index):
+        if same_cells and not index_of(frames[one]).equals(index_of(frames[other])):
             raise InputError(
                 f"the index of {_what(other)} is not that of {one}; align them with .loc, "
                 "or match by position with .to_numpy()"

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...base.arrays import Array, Ints
 from ...base.errors import InputError, JointwiseWarning, listing
+from ...base.frames import Frame, as_frame, frame_like, index_of, is_frame
 from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.known import UNLABELLED
 from ...ground.problem import cell_name
@@ -27,12 +28,12 @@ class Targets:
     mapping: bool
     flat: bool
     one_array: bool  # whether scikit-learn expects one array of classes or probabilities, and not a list of them
-    column_types: dict[Any, Any]
+    column_types: dict[Any, Any]  # pandas has types that NumPy lacks
 
     @staticmethod
     def of(model: Model, y: Any) -> "Targets":
         values, specs = _by_decision(model, y), model.decisions
-        frame, mapping = type(y) if hasattr(y, "columns") else None, isinstance(y, Mapping)
+        frame, mapping = type(y) if is_frame(y) else None, isinstance(y, Mapping)
         flat = not (frame or mapping) and _as_values(y).ndim == 1
         used = {column for spec in specs.values() for column in _column_names(spec)}
         return Targets(
@@ -45,7 +46,7 @@ class Targets:
             mapping=mapping,
             flat=flat,
             one_array=flat or [spec.multi_label for spec in specs.values()] == [True],
-            column_types={each: y[each].dtype for each in y.columns if str(each) in used} if frame else {},
+            column_types=_column_types(as_frame(y, "y"), used) if frame else {},
         )
 
     def write(self, model: Model, codes: Mapping[str, Ints], X: Any) -> Any:
@@ -67,10 +68,9 @@ class Targets:
             for name, spec in model.decisions.items()
             for column, cells in zip(_column_names(spec), np.atleast_2d(values[name].T), strict=True)
         }
-        frame = frame_type({each: columns[str(each)] for each in self.column_types})
-        if not hasattr(frame, "iloc"):  # only pandas has an index, and types that NumPy lacks
-            return frame
-        frame.index = X.index if hasattr(X, "iloc") else frame.index
+        if not hasattr(frame_type, "index"):
+            return frame_like(frame_type, {each: columns[each].tolist() for each in self.column_types})
+        frame = frame_type({each: columns[str(each)] for each in self.column_types}, index=index_of(X))
         return frame.astype({each: _fitting(dtype, columns[str(each)]) for each, dtype in self.column_types.items()})
 
 
@@ -81,6 +81,11 @@ def read_codes(model: Model, y: Any) -> dict[str, Ints]:
         if not spec.multi_label and "None" in spec.codes and spec.codes["None"] not in codes[name]:
             _warn_of_lost_none(name, values[name][codes[name] == UNLABELLED])
     return codes
+
+
+def _column_types(frame: Frame, used: set[str]) -> dict[Any, Any]:
+    names = [name for name in frame.columns if str(name) in used]
+    return {name: None if index_of(frame) is None else frame.to_native()[name].dtype for name in names}
 
 
 def _fitting(dtype: Any, cells: Array) -> Any:
@@ -118,26 +123,27 @@ def _as_values(given: Any) -> Array:
     return np.array(given, object) if values.dtype.kind == "U" and isinstance(given, Sequence) else values
 
 
-def _named_columns(frame: Any, names: Sequence[str]) -> Array:
+def _named_columns(frame: Frame, names: Sequence[str]) -> Array:
     columns = {str(column): column for column in frame.columns}
     if lacking := [name for name in names if name not in columns]:
         raise InputError(f"y has no column {listing(lacking)}; it has {listing(columns)}")
-    return np.asarray(frame[[columns[name] for name in names]])
+    return frame[:, [frame.columns.index(columns[name]) for name in names]].to_numpy()
 
 
 def _by_decision(model: Model, y: Any) -> dict[str, Array]:
     specs = model.decisions
     if y is None:
         raise InputError("JointClassifier requires y to be passed, but the target y is None")
-    if hasattr(y, "columns"):
-        blocks = {name: _named_columns(y, _column_names(spec)) for name, spec in specs.items()}
+    if is_frame(y):
+        frame = as_frame(y, "y")
+        blocks = {name: _named_columns(frame, _column_names(spec)) for name, spec in specs.items()}
     elif isinstance(y, Mapping):
         by_name(y, "y", "decision", specs)
         if lacking := [name for name in specs if name not in y]:
             raise InputError(f"y has no labels for {listing(lacking)}")
         blocks = {
-            name: _named_columns(y[name], list(spec.codes))
-            if spec.multi_label and hasattr(y[name], "columns")
+            name: _named_columns(as_frame(y[name], "y"), list(spec.codes))
+            if spec.multi_label and is_frame(y[name])
             else _as_values(y[name])
             for name, spec in specs.items()
         }

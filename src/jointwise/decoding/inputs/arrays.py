@@ -8,11 +8,12 @@ import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints, equal_groups, row_keys
 from ...base.errors import InputError, JointwiseWarning, first_repeat, listing, unknown
+from ...base.frames import is_frame
 from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
-from .frames import first_index, frame_columns, read_frames, require_same_index
+from .frames import frame_columns, read_frames, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
 
@@ -55,12 +56,12 @@ def one_an_example(values: Any, what: str, size: int) -> Sequence[Any]:
 
 def read_known_labels(model: Model, given: Any, what: str, batch: Batch) -> dict[str, Sequence[Any]]:
     """Gold or pins: a mapping by decision, or a data frame with the columns of the output."""
-    if hasattr(given, "columns"):
+    if is_frame(given):
         return dict(_one_each(_known_from_frame(model, given, what, batch), what, batch))
     known = dict(by_name(given, what, "decision", model.decisions))
     for name, labels in known.items():
         spec = model.decisions[name]
-        if spec.multi_label and hasattr(labels, "columns"):
+        if spec.multi_label and is_frame(labels):
             columns = frame_columns(labels, what, batch, id_is_label="id" in spec.codes)
             known[name] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
             continue
@@ -98,7 +99,7 @@ class _ArrayReader:
         self._model, self._locate, self._extras = model, locate, extras
         labels = dict(by_name(extras.get("labels"), "labels", "decision", model.decisions))
         frames, self._ids = read_frames(model, scores)
-        self._index = first_index(model, scores) if frames else None
+        self._index = next(iter(frames.values())).row_index if frames else None
         self._values: dict[str, Floats] = {}
         self._columns: dict[str, Columns] = {}
         self.size = -1
@@ -152,11 +153,18 @@ class _ArrayReader:
     def _read_missing(self) -> dict[str, Bools]:
         masks = {}
         for name, given in by_name(self._extras.get("missing"), "missing", "decision", self._values).items():
-            cells = self._values[name].shape[: None if self._model.decisions[name].multi_label else -1]
+            shape, mask = self._values[name].shape, as_array(given, f"the mask of {name}").astype(bool)
+            multi_label = self._model.decisions[name].multi_label
+            # Only a mask with every axis of the scores speaks of single labels.
+            cells = shape if multi_label and mask.ndim == len(shape) else shape[:-1]
             try:
-                masks[name] = np.broadcast_to(as_array(given, f"the mask of {name}").astype(bool), cells)
+                mask = np.broadcast_to(mask, cells)
             except ValueError:
-                raise InputError(f"the mask of {name} must broadcast to its cells, {list(cells)}") from None
+                by_label = f", or have all the axes of {list(shape)} to mask single labels" * multi_label
+                raise InputError(
+                    f"the mask of {name} must broadcast to its cells, {list(shape[:-1])}{by_label}"
+                ) from None
+            masks[name] = np.broadcast_to(mask[..., None], shape) if multi_label and cells != shape else mask
             if masks[name].strides[0]:
                 self._distinguish(row.tobytes() for row in masks[name])
         return masks

@@ -1,12 +1,13 @@
 """Data frames as arrays with named columns, their rows joined by id."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints
 from ...base.errors import InputError, first_repeat, listing
+from ...base.frames import Frame, as_frame, cells_of, index_of, is_frame, matrix_of
 from ...schema.model import Model
 from .batch import Batch, as_scores
 
@@ -14,6 +15,7 @@ from .batch import Batch, as_scores
 class Named(NamedTuple):
     values: Floats
     labels: list[Any]
+    row_index: Any  # the frame's, if it has one
 
 
 def join_order(ids: Sequence[Any], source: str, wanted: Sequence[Any], wanted_source: str) -> Ints | None:
@@ -41,22 +43,24 @@ def refuse_repeats(ids: Sequence[Any], source: str) -> None:
 
 def read_frames(model: Model, scores: Mapping[str, Any]) -> tuple[dict[str, Named], list[Any] | None]:
     """The decisions given as frames, and their ids. Rows follow the first one's `id` column, or else its index."""
-    frames = {name: scores[name] for name in model.decisions if hasattr(scores[name], "columns")}
+    frames = {
+        name: as_frame(scores[name], f"the data frame of {name}") for name in model.decisions if is_frame(scores[name])
+    }
     if not frames:
         return {}, None
     has_ids = {
-        name: "id" in list(frame.columns) and "id" not in model.decisions[name].codes for name, frame in frames.items()
+        name: "id" in frame.columns and "id" not in model.decisions[name].codes for name, frame in frames.items()
     }
     orders, ids = join_frames(frames, has_ids)
     named = {}
     for name, frame in frames.items():
-        labels = [column for column in frame.columns if column != "id" or not has_ids[name]]
-        values = as_scores((frame[labels] if has_ids[name] else frame).to_numpy(), f"the data frame of {name}")
-        named[name] = Named(values[orders[name]] if name in orders else values, labels)
+        numbers = frame.drop("id") if has_ids[name] else frame
+        values = as_scores(matrix_of(numbers), f"the data frame of {name}")
+        named[name] = Named(values[orders[name]] if name in orders else values, numbers.columns, index_of(frame))
     return named, ids
 
 
-def join_frames(frames: Mapping[str, Any], has_ids: Mapping[str, bool]) -> tuple[dict[str, Ints], list[Any] | None]:
+def join_frames(frames: Mapping[str, Frame], has_ids: Mapping[str, bool]) -> tuple[dict[str, Ints], list[Any] | None]:
     """The order of rows that lines each frame up with the first, where it needs one; and the examples' ids.
 
     They are joined by their `id` columns if all have one, and else by their indexes.
@@ -65,7 +69,7 @@ def join_frames(frames: Mapping[str, Any], has_ids: Mapping[str, bool]) -> tuple
     orders = {}
     first: tuple[list[Any], str] | None = None
     for name, frame in frames.items():
-        if (keys := frame["id"] if by_id else getattr(frame, "index", None)) is not None:
+        if (keys := frame.get_column("id").to_numpy() if by_id else index_of(frame)) is not None:
             these = np.asarray(keys).tolist(), f"the {'data frame' if by_id else 'index'} of {name}"
             first = first or these
             if these[0] != first[0]:
@@ -74,7 +78,11 @@ def join_frames(frames: Mapping[str, Any], has_ids: Mapping[str, bool]) -> tuple
                 orders[name] = order
     if by_id:
         return orders, first[0] if first else None
-    ids = [np.asarray(frames[name]["id"])[orders.get(name, slice(None))].tolist() for name in frames if has_ids[name]]
+    ids = [
+        frames[name].get_column("id").to_numpy()[orders.get(name, slice(None))].tolist()
+        for name in frames
+        if has_ids[name]
+    ]
     if any(each != ids[0] for each in ids[1:]):
         lacking = listing(name for name in frames if not has_ids[name])
         raise InputError(f"the data frames' ids are in different orders; to join them, give {lacking} an `id` column")
@@ -83,27 +91,22 @@ def join_frames(frames: Mapping[str, Any], has_ids: Mapping[str, bool]) -> tuple
 
 def require_same_index(labels: Any, what: str, batch: Batch) -> None:
     """Labels go by position. With an index unlike the scores', the user may have meant either, so they must say."""
-    own = getattr(labels, "index", None)
-    if batch.index is not None and hasattr(own, "tolist") and own.tolist() != list(batch.index):  # type: ignore[union-attr]
+    if batch.index is not None and (own := index_of(labels)) is not None and list(own) != list(batch.index):
         raise InputError(
             f"the index of `{what}` is not that of the scores or features; give both an `id` column, align them with "
             ".loc, or match by position with .to_numpy()"
         )
 
 
-def first_index(model: Model, scores: Mapping[str, Any]) -> Iterable[Any] | None:
-    frames = (scores[name] for name in model.decisions if hasattr(scores[name], "columns"))
-    return getattr(next(frames, None), "index", None)
-
-
-def frame_columns(frame: Any, what: str, batch: Batch, id_is_label: bool = False) -> dict[str, list[Any]]:
+def frame_columns(given: object, what: str, batch: Batch, id_is_label: bool = False) -> dict[str, list[Any]]:
     """A frame of labels by column, in the order of the batch's ids if both have them."""
+    frame = as_frame(given, f"`{what}`")
     if repeated := first_repeat(map(str, frame.columns)):
         raise InputError(f"`{what}` has the column {repeated!r} twice")
-    columns = {str(name): np.asarray(frame[name], object) for name in frame.columns}
+    columns = {str(name): cells_of(frame, name) for name in frame.columns}
     ids, order = None if id_is_label else columns.pop("id", None), None
     if ids is None or batch.ids is None:
         require_same_index(frame, what, batch)
     else:
-        order = join_order(ids.tolist(), f"`{what}`", batch.ids, "the batch")
-    return {name: (cells if order is None else cells[order]).tolist() for name, cells in columns.items()}
+        order = join_order(ids, f"`{what}`", batch.ids, "the batch")
+    return {name: cells if order is None else [cells[row] for row in order.tolist()] for name, cells in columns.items()}

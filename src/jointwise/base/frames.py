@@ -1,0 +1,74 @@
+"""Data frames of any library: the one home of narwhals, which is loaded only when something may be a frame."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from .arrays import Array
+from .errors import InputError
+
+if TYPE_CHECKING:
+    import narwhals.stable.v2 as nw
+
+Frame: TypeAlias = "nw.DataFrame[Any]"
+
+# The packages whose objects need no look, as they are what a call that has to be quick is given.
+_NEVER_FRAMES = frozenset({"builtins", "collections", "jointwise", "numpy", "pathlib", "scipy", "torch"})
+
+
+def _wrapped(value: Any, what: str) -> Any:
+    """A frame or a series as narwhals has it; None for anything else."""
+    if type(value).__module__.partition(".")[0] in _NEVER_FRAMES:
+        return None
+    import narwhals.stable.v2 as nw
+
+    try:
+        wrapped = nw.from_native(value, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(
+            f"{what} has a column twice: {' '.join(str(error).partition('got:')[2].split()[1:])}"
+        ) from None
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.LazyFrame | nw.Series) else None
+
+
+def is_frame(value: object) -> bool:
+    try:
+        wrapped = _wrapped(value, "")
+    except InputError:  # for `as_frame` to report
+        return True
+    return wrapped is not None and type(wrapped).__name__ != "Series"
+
+
+def as_frame(value: object, what: str) -> Frame:
+    """A value that `is_frame`. A lazy one is computed, and its order may differ each time, so call this once."""
+    import narwhals.stable.v2 as nw
+
+    wrapped = _wrapped(value, what)
+    frame: Frame = wrapped.collect() if isinstance(wrapped, nw.LazyFrame) else wrapped
+    return frame
+
+
+def index_of(value: object) -> Any:
+    """The index of a frame or a series, if its library has indexes."""
+    if (wrapped := _wrapped(value, "the data frame")) is None:
+        return None
+    import narwhals.stable.v2 as nw
+
+    return nw.maybe_get_index(wrapped)
+
+
+def matrix_of(frame: Frame) -> Array:
+    """narwhals' own `to_numpy` looks at each column's type, which takes longer than decoding a few rows."""
+    return np.asarray(frame.to_native())
+
+
+def cells_of(frame: Frame, column: Any) -> list[Any]:
+    return frame.get_column(column).to_list()
+
+
+def frame_like(kind: type, columns: Mapping[str, list[Any]]) -> Any:
+    """A frame of the library that this type of frame is from."""
+    import narwhals.stable.v2 as nw
+
+    return nw.from_dict(columns, backend=kind.__module__.partition(".")[0]).to_native()  # type: ignore[arg-type]
