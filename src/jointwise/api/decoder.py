@@ -14,6 +14,7 @@ from ..analysis.learning.fit import learn, measure_accuracy
 from ..analysis.learning.gold import require_whole_lists
 from ..base.arrays import equal_groups
 from ..base.errors import InputError
+from ..base.frames import is_frame
 from ..decoding.alternatives import answer, distributions
 from ..decoding.inputs.arrays import Extras, read_known_labels
 from ..decoding.inputs.batch import Batch
@@ -170,14 +171,19 @@ class Decoder:
         metric: what cross-validation maximises when it chooses the regularisation, and whether to keep the fit.
         penalties: whether to learn the penalties of soft rules as well.
         """
-        runtime, batch = self._runtime, self._with_gold(scores, gold, extras, "fit")
+        self._fit(self._with_gold(scores, gold, extras, "fit"), metric, penalties)
+        return self
+
+    def _fit(
+        self, batch: Batch, metric: str = "set_correctness", penalties: bool = False, none: Sequence[str] | None = None
+    ) -> None:
+        runtime = self._runtime
         if self._learns:
-            self._runtime = runtime.but(Weighting("learned", learned=learn(runtime, batch, metric, penalties)))
+            self._runtime = runtime.but(Weighting("learned", learned=learn(runtime, batch, metric, penalties, none)))
         elif penalties or metric != "set_correctness":
             raise InputError(f"`metric` and `penalties` are for the weighting 'learned', not {self.weighting!r}")
         else:
             self._runtime = runtime.but(measure_accuracy(runtime, batch, self._given_accuracy))
-        return self
 
     def evaluate(
         self,
@@ -192,16 +198,17 @@ class Decoder:
         gold: as for `fit`.
         none: the label, or labels, that F1 leaves out.
         """
-        batch, options = (
-            self._with_gold(scores, gold, extras, "evaluate"),
-            replace(self._runtime.options, sequential=()),
-        )
-        comparison = Comparison(
-            self._runtime.but(LOG, options), self._runtime.weighting, [none] if isinstance(none, str) else none
-        )
+        batch = self._with_gold(scores, gold, extras, "evaluate")
+        comparison = self._comparison([none] if isinstance(none, str) else none)
         if batch.size:
             comparison.add(batch)
         return comparison.figures()
+
+    def _comparison(self, none: Sequence[str] | None = None, accuracies: Weighting | None = None) -> Comparison:
+        """Of every method. Those that need accuracies take this decoder's, unless others are given."""
+        runtime = self._runtime
+        known = replace(accuracies or runtime.weighting, learned=runtime.weighting.learned)
+        return Comparison(runtime.but(LOG, replace(runtime.options, sequential=())), known, none)
 
     def _with_gold(self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str) -> Batch:
         runtime = self._runtime
@@ -210,7 +217,7 @@ class Decoder:
             batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
         if not batch.gold:
             raise InputError(f"{method} needs gold labels")
-        if not hasattr(gold, "columns"):  # a data frame leaves out the columns that it has no gold for
+        if not is_frame(gold):  # a data frame leaves out the columns that it has no gold for
             for task in runtime.tasks(batch, runtime.planner.unplanned):
                 require_whole_lists(batch, task, batch.gold)
         return batch

@@ -8,7 +8,6 @@ import typer
 
 from ...analysis.diagnosis import check as diagnosis
 from ...base.errors import InputError, listing, printable
-from ...decoding.runner import Options
 from ..report.tables import TextTable
 from . import options
 from .inputs import Inputs, reading
@@ -34,7 +33,7 @@ def check(
     sizes = {axis: number for axis, _, number in (argument.rpartition("=") for argument in size or ())}
     if not all(number.isdecimal() for number in sizes.values()) or (sizes and scores):
         raise InputError("--size takes AXIS=N, such as step=8, and only without scores")
-    inputs = Inputs(schema, Options(engine, time_limit=time_limit), reading(encoding, id_column))
+    inputs = Inputs(schema, reading(encoding, id_column), engine=engine, time_limit=time_limit)
     with inputs.scores(scores, with_gold=True) if scores else nullcontext() as source, progress_bar("Checking", None):
         batches = inputs.batches(source) if source else ()
         found = diagnosis.check(inputs.runtime, batches, {axis: int(number) for axis, number in sizes.items()})

@@ -11,13 +11,13 @@ import typer
 
 from ...base.errors import InputError, needs_extra
 from ...base.text_input import STANDARD_INPUT, format_of
-from ...decoding.runner import Options, warn_of_idle
+from ...decoding.runner import warn_of_idle
 from ..files.destination import Destination
 from ..files.fields import ADDITIONS, has_fixed_columns
 from ..streaming.job import Outcome, Request, decode_chunks
 from ..streaming.summary import Summary
 from . import options
-from .inputs import Inputs, reading
+from .inputs import Inputs, reading, weighting_options
 from .outputs import outputs
 from .show import progress_bar
 
@@ -62,14 +62,23 @@ def decode(
     """Write the best consistent labels for each example."""
     wanted = tuple(name.strip() for names in add or () for name in names.split(","))
     output = None if output == STANDARD_INPUT else output
-    inputs = Inputs(schema, Options(engine, threads, time_limit), reading(encoding, id_column), sequential)
-    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
+    inputs = Inputs(
+        schema,
+        reading(encoding, id_column),
+        **weighted,
+        engine=engine,
+        threads=threads,
+        time_limit=time_limit,
+        sequential=sequential or None,
+    )
+    source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
     inputs.check_destinations(output, bad_rows)
     form = format_of(output) if output else ".jsonl" if source.as_lines else ".csv"
     destination = Destination(output, form, has_fixed_columns(inputs.model, wanted))
     request = Request(wanted, top_k, destination.takes_lines, tolerant=bad_rows is not None)
     with _decoding(scheduler) as outcomes, source:
-        runtime = inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent)
+        runtime = inputs.fitted(held_out)
         summary, idle = Summary(), {rule.origin for rule in inputs.model.rules}
         with (
             outputs(bad_rows, lambda: summary.examples, destination) as (reject, (answers,)),
@@ -117,8 +126,9 @@ def export(
     id_column: options.IdColumn = None,
 ) -> None:
     """Write one example's integer program, to read or to give to another solver."""
-    inputs = Inputs(schema, Options(), reading(encoding, id_column))
-    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
+    inputs = Inputs(schema, reading(encoding, id_column), **weighted)
+    source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
     inputs.check_destinations(output, suffixes=(".lp", ".mps"))
     batch, row = inputs.example(source, example)
-    inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent).export(batch, row, output)
+    inputs.fitted(held_out).export(batch, row, output)

@@ -9,13 +9,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from ...analysis.evaluation.comparison import Comparison
 from ...analysis.evaluation.truth import Truth
-from ...analysis.learning.fit import learn
 from ...base.arrays import Ints
 from ...base.errors import InputError
 from ...decoding.alternatives import answer
-from ...decoding.runner import Options
 from ...decoding.weighting import Weighting
 from ..files.reading import Reading
 from ..report.tables import TextTable
@@ -41,13 +38,15 @@ def demo(
     if copy:
         _copy_to(copy)
         return
-    inputs = Inputs(DEMO / "schema.yaml", Options(), Reading())
+    inputs = Inputs(DEMO / "schema.yaml", Reading())
     batch, dev = (inputs.whole(inputs.scores([str(DEMO / split)], with_gold=True)) for split in ("test", "dev"))
     print(textwrap.fill(_INTRODUCTION, 80), end="\n\n", flush=True)
     with progress_bar("Decoding (the first run compiles its kernels)", None):
-        ranking = answer(inputs.runtime, batch, ())
-        known = Weighting("accuracy", Truth(inputs.runtime, dev).own_accuracy(), learned=learn(inputs.runtime, dev))
-        comparison = Comparison(inputs.runtime, known)
+        unfitted = inputs.runtime
+        ranking = answer(unfitted, batch, ())
+        accuracies = Weighting("accuracy", Truth(inputs.runtime, dev).own_accuracy())
+        inputs.decoder._fit(dev)
+        comparison = inputs.decoder._comparison(accuracies=accuracies)
         judged = comparison.add(batch)
 
     (part,), (labelled,) = ranking.parts, judged.truth.groups
@@ -60,7 +59,7 @@ def demo(
     ids = batch.ids or ()
     rows = [[ids[row], *(labels(codes[row]) for codes in (labelled.own, joint, labelled.gold))] for row in changed]
     print_table(TextTable(["id", "each model alone", "jointwise", "gold"], rows))
-    print("", Summary.of(inputs.runtime, batch, ranking).text(inputs.runtime.weighting), sep="\n", end="\n\n")
+    print("", Summary.of(unfitted, batch, ranking).text(unfitted.weighting), sep="\n", end="\n\n")
     print("To start from this schema and these scores: jointwise demo --copy FOLDER")
     print("Here is every method, with accuracies and `learned` fitted on the dev split:\n")
     print_overall(comparison.figures())

@@ -13,9 +13,8 @@ from ...analysis.evaluation.comparison import BASELINE, NO_GOLD, Comparison, Jud
 from ...analysis.evaluation.truth import Truth
 from ...base.errors import InputError
 from ...base.safe_write import replacing
-from ...decoding.runner import Options, Runtime, warn_of_idle
-from ...decoding.weighting import Learned, Weighting
-from ...decoding.weights_file import save_weights
+from ...decoding.runner import Runtime, warn_of_idle
+from ...decoding.weighting import Weighting
 from ..files.chunks import Reject, stop_at
 from ..files.scores import Scores
 from ..report import tables
@@ -41,16 +40,17 @@ def fit(
     id_column: options.IdColumn = None,
 ) -> None:
     """Learn how far to trust each model and label, for `decode --weights`."""
-    inputs = Inputs(schema, Options(time_limit=time_limit), reading(encoding, id_column))
+    inputs = Inputs(schema, reading(encoding, id_column), time_limit=time_limit)
     source = inputs.scores(dev, with_gold=True)
     inputs.check_destinations(output, suffixes=(".json",))
-    learned = inputs.learn(inputs.whole(source), metric, penalties, none)
-    save_weights(inputs.model, learned, output)
-    print(_how_it_went(learned), file=sys.stderr)
+    inputs.fit(inputs.whole(source), metric=metric, penalties=penalties, none=none)
+    inputs.decoder.save_weights(output)
+    print(_how_it_went(inputs.runtime.weighting), file=sys.stderr)
 
 
-def _how_it_went(learned: Learned) -> str:
-    notes = learned.notes
+def _how_it_went(weighting: Weighting) -> str:
+    assert weighting.learned
+    notes = weighting.learned.notes
     plain, fitted = (tables.percent(notes["cross_validated"][name]) for name in ("log", "learned"))
     lines = [
         f"fitted on {notes['examples']:,} examples"
@@ -82,26 +82,29 @@ def evaluate(
     """Compare the models alone, sequential decoding and every weighting, against gold."""
     if (penalties or metric != "set_correctness") and (weights or not dev):
         raise InputError("--metric and --penalties steer the fit on --dev, and there is none to do")
-    inputs = Inputs(schema, Options(engine, threads, time_limit), reading(encoding, id_column))
-    source, held_out = inputs.scores(scores, with_gold=True), inputs.fitting(dev, weights)
+    inputs = Inputs(
+        schema, reading(encoding, id_column), weights=weights, engine=engine, threads=threads, time_limit=time_limit
+    )
+    source, held_out = inputs.scores(scores, with_gold=True), inputs.dev(dev)
     inputs.check_destinations(report, suffixes=(".html", ".htm"))
     inputs.check_destinations(bad_rows)
     known = Weighting.parse("accuracy", inputs.model.decisions, parse_accuracy(accuracy), accuracy_exponent)
-    known = replace(known, learned=inputs.weights(weights) if weights else None)
+    unfitted = inputs.runtime
     with source:
         if not source.may_have_gold:
             raise InputError(NO_GOLD)
         if held_out:
             batch = inputs.whole(held_out)
-            measured = {**Truth(inputs.runtime, batch).own_accuracy(), **known.accuracy}
-            known = replace(
-                known, accuracy=measured, learned=known.learned or inputs.learn(batch, metric, penalties, none)
-            )
-        comparison, page = Comparison(inputs.runtime, known, none), Page()
+            known = replace(known, accuracy={**Truth(unfitted, batch).own_accuracy(), **known.accuracy})
+            if not weights:
+                inputs.fit(batch, metric=metric, penalties=penalties, none=none)
+        comparison, page = inputs.decoder._comparison(none, known), Page()
         with outputs(bad_rows, lambda: comparison.examples) as (reject, _):
-            for judged in _judged(inputs.runtime, comparison, source, reject):
+            for judged in _judged(unfitted, comparison, source, reject):
                 if report:
                     page.add(judged)
+            if comparison.examples:
+                comparison.figures()  # gold that cannot be used fails the run before the bad rows replace a file
     figures = comparison.figures()
     if report:
         with replacing(report) as scratch:

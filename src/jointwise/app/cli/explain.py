@@ -7,9 +7,8 @@ import typer
 from ...analysis.diagnosis import explain as diagnosis
 from ...analysis.diagnosis.wording import describe
 from ...base.errors import InputError
-from ...decoding.runner import Options
 from . import options
-from .inputs import Inputs, reading
+from .inputs import Inputs, reading, weighting_options
 from .show import print_json
 
 
@@ -37,11 +36,11 @@ def explain(
     wishes = dict(map(_wish, why_not or ()))
     if len(wishes) < len(why_not or ()):
         raise InputError("--why-not labels are wanted together, so each must be for a different decision")
-    inputs = Inputs(schema, Options(engine, time_limit=time_limit), reading(encoding, id_column))
-    source, held_out = inputs.scores(scores, pins=pins), inputs.fitting(dev, weights)
+    weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
+    inputs = Inputs(schema, reading(encoding, id_column), **weighted, engine=engine, time_limit=time_limit)
+    source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
     batch, row = inputs.example(source, example)
-    runtime = inputs.weighted(weighting, held_out, weights, accuracy, accuracy_exponent)
-    found = diagnosis.explain(runtime, batch, row, wishes)
+    found = diagnosis.explain(inputs.fitted(held_out), batch, row, wishes)
     if as_json:
         print_json(found)
     else:

@@ -1,18 +1,16 @@
 """Load what a command names, keeping track of the files so that no output replaces one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ...analysis.learning.fit import learn, measure_accuracy, refuse_large_dev
+from ...analysis.learning.fit import refuse_large_dev
+from ...api.decoder import Decoder
 from ...api.schema import Schema
 from ...base.errors import InputError, unknown
 from ...base.text_input import STANDARD_INPUT, Encodings
 from ...decoding.inputs.batch import Batch, joined
-from ...decoding.runner import Options, Runtime
-from ...decoding.sequential import turns_of
-from ...decoding.weighting import LOG, Learned, Weighting
-from ...decoding.weights_file import load_weights
+from ...decoding.runner import Runtime
 from ..files.destination import SUFFIXES, check_destination
 from ..files.reading import Reading
 from ..files.scores import Scores
@@ -21,12 +19,16 @@ from .show import progress_bar
 
 
 class Inputs:
-    def __init__(self, schema: Path, options: Options, reading: Reading, sequential: str | None = None) -> None:
-        self.model, self._reading = Schema._read(schema, reading.encodings)._model, reading
-        self.files = list(self.model.files)
-        self.runtime = Runtime(
-            self.model, LOG, replace(options, sequential=turns_of(self.model, sequential) if sequential else ())
-        )
+    """A command is a `Decoder`, made with its options, and fed from files."""
+
+    def __init__(self, schema: Path, reading: Reading, **options: Any) -> None:
+        self.decoder = Decoder(Schema._read(schema, reading.encodings), **options)
+        self.model, self._reading = self.decoder.schema._model, reading
+        self.files = [*self.model.files, *filter(None, [options.get("weights")])]
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.decoder._runtime
 
     def scores(self, arguments: list[str], with_gold: bool = False, pins: Path | None = None) -> Scores:
         scores = Scores(self.model, arguments, self._reading, with_gold, pins)
@@ -64,35 +66,29 @@ class Inputs:
         for path in named:
             check_destination(path, self.files, suffixes)
 
-    def weights(self, path: Path) -> Learned:
-        return load_weights(self.model, path)
-
-    def fitting(self, dev: list[str] | None, weights: Path | None) -> Scores | None:
+    def dev(self, arguments: list[str] | None) -> Scores | None:
         """Note the files of a fit, which can be slow, so that outputs can be checked before it."""
-        self.files += [weights] if weights else []
-        return self.scores(dev, with_gold=True) if dev else None
+        return self.scores(arguments, with_gold=True) if arguments else None
 
-    def learn(
-        self, dev: Batch, metric: str = "set_correctness", penalties: bool = False, nones: list[str] | None = None
-    ) -> Learned:
+    def fit(self, dev: Batch, **options: Any) -> None:
         with progress_bar("Fitting", None):
-            return learn(self.runtime, dev, metric, penalties, nones)
+            self.decoder._fit(dev, **options)
 
-    def weighted(
-        self, name: str | None, dev: Scores | None, weights: Path | None, accuracy: list[str] | None, exponent: float
-    ) -> Runtime:
-        name = name or ("learned" if dev or weights else "log")
-        weighting = Weighting.parse(name, self.model.decisions, parse_accuracy(accuracy), exponent)
-        if weights and (dev or weighting.name != "learned"):
-            raise InputError("--weights is the weighting 'learned', already fitted; drop --dev and --weighting")
-        if weights:
-            weighting = replace(weighting, learned=self.weights(weights))
-        elif dev and weighting.name == "learned":
-            weighting = replace(weighting, learned=self.learn(self.whole(dev)))
-        elif dev:
-            weighting = measure_accuracy(self.runtime.but(weighting), self.whole(dev), weighting.accuracy)
-        weighting.require_fit(self.model.decisions)
-        return self.runtime.but(weighting)
+    def fitted(self, dev: Scores | None) -> Runtime:
+        if dev:
+            self.fit(self.whole(dev))
+        self.runtime.weighting.require_fit(self.model.decisions)
+        return self.runtime
+
+
+def weighting_options(
+    name: str | None, dev: list[str] | None, weights: Path | None, accuracy: list[str] | None, exponent: float
+) -> dict[str, Any]:
+    """The flags that choose a weighting, as options of `Decoder`."""
+    if weights and dev:
+        raise InputError("--weights is the weighting 'learned', already fitted; drop --dev and --weighting")
+    name = name or ("learned" if dev else None)
+    return {"weighting": name, "weights": weights, "accuracy": parse_accuracy(accuracy), "accuracy_exponent": exponent}
 
 
 def reading(encodings: list[str] | None, id_column: str | None) -> Reading:
