@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+from unittest import mock
 
 import pytest
 from helpers import SCORES, TREE_YAML, tree_schema, write
@@ -12,6 +13,7 @@ from worlds import WORLDS, Flat, randoms
 
 import jointwise as jw
 from jointwise.analysis.diagnosis.check import check
+from jointwise.engines.ilp.engine import IntegerProgram
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 
@@ -116,8 +118,7 @@ def test_checks_of_a_schema(rng):
     if counts := rng.random() < 0.5:
         found = check(runtime, (), {})
     else:  # as if the rules did not compile
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(runtime.planner.__class__, "_plan", lambda *_: "it is")
+        with mock.patch("jointwise.engines.planner.all_engines", return_value=[IntegerProgram()]):
             found = check(runtime, (), {})
     assert found["valid_answers"] == (len(valid) if counts or not valid else None)
     if not valid:

@@ -17,6 +17,9 @@ from jointwise.analysis.learning import fit
 from jointwise.analysis.learning.likelihood import Exact
 from jointwise.analysis.learning.parameters import DevGroup, Parameters
 from jointwise.decoding.weighting import Weighting
+from jointwise.engines import planner
+from jointwise.engines.ilp.engine import IntegerProgram
+from jointwise.engines.run import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 
@@ -73,7 +76,7 @@ def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):
     runtime = jw.Decoder(jw.Schema.from_dict(schema), engine="compiled")._runtime
     batch = runtime.read([record], {})
     (truth,) = Truth(runtime, batch).groups
-    prepared = runtime.planner.prepare(batch.groups[0].shape)
+    prepared = runtime.planner.solver(batch.groups[0].shape)
     parameters = Parameters(runtime.model, [prepared.problem], learn_penalties=True)
     values = np.round(parameters.values(np.array([0, 0, *(rng.gauss(0, 0.5) for _ in range(parameters.size - 2))])), 3)
     learned = parameters.learned(values)
@@ -93,7 +96,7 @@ def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):
     cells = oracle.answer_of(jw.Decoder(jw.Schema.from_dict(schema), engine="compiled").decode([record]), 0)
     gold = {cell: label for (cell, label), keep in zip(cells.items(), known, strict=True) if keep}
     group = DevGroup(parameters, truth._replace(gold=np.where(known, plain, -1)), prepared)
-    loss = Exact(group, values).loss(np.ones(1, bool))
+    loss = Exact(group, values, Run()).loss(np.ones(1, bool))
     agreeing = [score for score, answer in valid if gold.items() <= answer.items()]
     value, gradient = loss(values)
     assert value == pytest.approx(
@@ -105,7 +108,7 @@ def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):
 
 def test_a_fit_from_best_answers_is_close_to_the_exact_one(tmp_path, monkeypatch):
     exact = saved(jw.Decoder(tree_schema()).fit(*skewed(250)), tmp_path)
-    monkeypatch.setattr(fit, "_HEADROOM", -(10**9))
+    monkeypatch.setattr(planner, "all_engines", lambda: [IntegerProgram()])
     pooled = saved(jw.Decoder(tree_schema()).fit(*skewed(250)), tmp_path)
     assert (exact["fit"]["from_best_answers"], pooled["fit"]["from_best_answers"]) == (0, 250)
     for name, own in exact["decisions"].items():

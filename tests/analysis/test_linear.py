@@ -20,6 +20,7 @@ from worlds import Facts, Flat, Graph, Sequence, randoms
 import jointwise as jw
 from jointwise.analysis.linear.slopes import crf_slopes, perceptron_slopes
 from jointwise.analysis.linear.weights import Averaged, Decaying
+from jointwise.engines.run import Run
 
 TAGS, TOPICS = ["O", "B", "I"], ["x", "y"]
 TAGGING = {
@@ -105,11 +106,11 @@ def test_slopes_equal_brute_force(kind, rng):
     agreeing = np.where(((codes == gold) | (gold < 0)).all(axis=1), totals, -math.inf)
 
     expected = (np.exp(agreeing - logsumexp(agreeing)) - np.exp(totals - logsumexp(totals))) @ uses
-    np.testing.assert_allclose(crf_slopes(tasks["compiled"].prepared, scores, gold)[0], expected, atol=1e-9)
-    for engine, task in tasks.items():
-        slopes = runtimes[engine].on_worker(
-            lambda session, at=task.prepared: perceptron_slopes(at, scores, gold, session)
-        )
+    solvers = {engine: runtimes[engine].planner.solver(task.group.shape) for engine, task in tasks.items()}
+    np.testing.assert_allclose(crf_slopes(solvers["compiled"], scores, gold, Run())[0], expected, atol=1e-9)
+    for solver in solvers.values():
+        with Run() as run:
+            slopes = perceptron_slopes(solver, scores, gold, run)
         assert slopes[0].tolist() == (uses[agreeing.argmax()] - uses[totals.argmax()]).tolist()
 
 

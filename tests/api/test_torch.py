@@ -187,7 +187,7 @@ def test_plans_run_on_a_device_that_cannot_be_read(summing):
     layer = tagger("bio(tag)", FEW).to("meta")
     scores = {"tag": torch.empty(4, 6, 5, device="meta"), **layer.factors}
     shapes = {name: each.shape for name, each in scores.items()}
-    arrangement = layer._arrange(shapes, {"lengths": LENGTHS}, layer._runtime.planner.for_marginals)
+    arrangement = layer._arrange(shapes, {"lengths": LENGTHS}, layer._summing)
     table = with_log_softmax(arrangement, build_table(arrangement, scores)).detach()
     sweep = Sweep(table, arrangement.parts, summing)
     for found in (sweep.shares(), sweep.change_of_shares(table)):

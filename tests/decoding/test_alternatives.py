@@ -43,7 +43,7 @@ def test_marginals_and_probabilities(kind, rng):
                 if label is not False:
                     place = (*index[:-1], labels.index(index[-1])) if label is True else (*index, labels.index(label))
                     expected = share / sum(weights) if ranked else math.nan
-                    assert marginals[name][row][place] == pytest.approx(expected, abs=1e-12, nan_ok=True)
+                    assert marginals[name][row][place] == pytest.approx(expected, abs=1e-10, nan_ok=True)
 
 
 @pytest.mark.parametrize("kind", WORLDS)

@@ -218,7 +218,7 @@ class Decoder:
         if not batch.gold:
             raise InputError(f"{method} needs gold labels")
         if not is_frame(gold):  # a data frame leaves out the columns that it has no gold for
-            for task in runtime.tasks(batch, runtime.planner.unplanned):
+            for task in runtime.tasks(batch):
                 require_whole_lists(batch, task, batch.gold)
         return batch
 

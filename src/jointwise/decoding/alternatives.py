@@ -8,8 +8,9 @@ import numpy as np
 
 from ..base.arrays import Ints, offsets, ranges
 from ..base.errors import InputError
-from ..engines.ilp.engine import Session
-from ..engines.ranking import ranked
+from ..engines.interface import Solver
+from ..engines.ranking import ranked, with_margins
+from ..engines.run import Run
 from ..ground.problem import INFEASIBLE, Answers
 from .inputs.batch import Batch
 from .runner import Decoded, Job, Progress, Runtime
@@ -22,22 +23,21 @@ _RANKED_ROWS = 4096  # examples times ranks that are worked on at once
 def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
     """Each group's marginals and log partition function, with no answers."""
 
-    def start(task: Task) -> tuple[Decoded, Job]:
-        assert task.plan is not None
-        part, width = Decoded.start(task), len(task.plan.columns) + len(task.plan.constants)
-        shares = np.empty((task.size, width), task.share_type())
-        part.marginals = {name: task.problem.block_of(shares, layout) for name, layout in part.layouts.items()}
+    def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
+        part = Decoded.start(task, solver)
+        values = np.empty((task.size, task.problem.width), task.inputs(slice(1)).float_type())
+        part.marginals = {name: task.problem.block_of(values, layout) for name, layout in part.layouts.items()}
         totals = part.measures["log_partition"] = np.empty(task.size)
 
-        def job(rows: slice, _: Session) -> None:
-            totals[rows] = task.marginals(rows, shares[rows])
+        def job(rows: slice) -> None:
+            totals[rows] = solver.marginals(task.inputs(rows), run, values[rows]).totals
 
         return part, job
 
     if len(batch.groups) > 1:  # the widest shape is the likeliest to be refused, so it goes first
         widest = max(batch.groups, key=lambda group: sum(block.values.shape[1] for block in group.blocks.values()))
-        runtime.task(batch, widest, runtime.planner.for_marginals)
-    return runtime.run(batch, start, prepare=runtime.planner.for_marginals)
+        runtime.planner.solver(runtime.task(batch, widest).group.shape, marginals=True)
+    return runtime.solve(batch, start, marginals=True)
 
 
 class Ranking(NamedTuple):
@@ -54,14 +54,14 @@ def answer(
     if "margin" in wanted and k is not None:
         raise InputError("the margin is that of the best answer; with the top k, compare their objectives")
     # First, so that a problem too large for marginals is refused before it is decoded.
-    spreads = distributions(runtime, batch) if "probability" in wanted or "marginals" in wanted else []
+    summed = distributions(runtime, batch) if "probability" in wanted or "marginals" in wanted else []
     if k is None:
         parts = _with_margins(runtime, batch, progress) if "margin" in wanted else runtime.decode(batch, progress)
         examples = np.arange(batch.size)
     else:
         parts, examples = _top_k(runtime, batch, k, progress)
-    for part, spread in zip(parts, spreads, strict=False):
-        own = spread if k is None else spread.take(np.searchsorted(spread.rows, examples[part.rows]), part.rows)
+    for part, sums in zip(parts, summed, strict=False):
+        own = sums if k is None else sums.take(np.searchsorted(sums.rows, examples[part.rows]), part.rows)
         part.measures["probability"] = np.exp(np.minimum(part.answers.objective - own.measures["log_partition"], 0))
         part.marginals = own.marginals if "marginals" in wanted else {}
     return Ranking(parts, examples)
@@ -74,21 +74,21 @@ def _top_k(runtime: Runtime, batch: Batch, k: int, progress: Progress) -> Rankin
     if runtime.options.sequential:
         raise InputError("sequential decoding gives one answer, so it has no top k")
 
-    def start(task: Task) -> tuple[tuple[Decoded, dict[int, tuple[Ints, Answers]]], Job]:
+    def start(task: Task, solver: Solver, run: Run) -> tuple[tuple[Decoded, dict[int, tuple[Ints, Answers]]], Job]:
         chunks: dict[int, tuple[Ints, Answers]] = {}
 
-        def job(rows: slice, session: Session) -> None:
-            ranks = ranked(task.prepared, task.scores(rows), k, session)
+        def job(rows: slice) -> None:
+            ranks = ranked(runtime.planner, solver, task.scores(rows), k, run)
             codes, _, objective, status = (np.stack(column, axis=1) for column in zip(*ranks, strict=True))
             example, rank = np.nonzero((status != INFEASIBLE) | (np.arange(len(ranks)) == 0))
             found = Answers(
-                codes[example, rank], task.own(rows)[example], objective[example, rank], status[example, rank]
+                codes[example, rank], task.argmax(rows)[example], objective[example, rank], status[example, rank]
             )
             chunks[rows.start] = example + rows.start, found
 
-        return (Decoded.start(task), chunks), job
+        return (Decoded.start(task, solver), chunks), job
 
-    groups = runtime.run(batch, start, progress, most_rows=max(_RANKED_ROWS // k, 1))
+    groups = runtime.solve(batch, start, progress, most_rows=max(_RANKED_ROWS // k, 1))
     members = [np.concatenate([chunks[first][0] for first in sorted(chunks)]) for _, chunks in groups]
     counts = np.zeros(batch.size, int)
     for (part, _), own in zip(groups, members, strict=True):
@@ -105,20 +105,14 @@ def _with_margins(runtime: Runtime, batch: Batch, progress: Progress) -> list[De
     if runtime.options.sequential:
         raise InputError("sequential decoding does not find the best answer, so it has no margin")
 
-    def start(task: Task) -> tuple[Decoded, Job]:
-        part = Decoded.start(task)
+    def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
+        part = Decoded.start(task, solver)
         margins = part.measures["margin"] = np.empty(task.size)
 
-        def job(rows: slice, session: Session) -> None:
-            best = part.answers.view(rows)
-            task.decode(rows, best, session, margins[rows])
-            if task.plan is None:
-                second = ranked(task.prepared, task.scores(rows), 2, session, best)[-1]
-                margins[rows] = np.where(
-                    second.status == INFEASIBLE, np.inf, np.maximum(best.objective - second.objective, 0)
-                )
-            margins[rows][best.status >= INFEASIBLE] = np.nan
+        def job(rows: slice) -> None:
+            best, margins[rows] = with_margins(runtime.planner, solver, task.inputs(rows), run)
+            part.answers.put(rows, best)
 
         return part, job
 
-    return runtime.run(batch, start, progress)
+    return runtime.solve(batch, start, progress)

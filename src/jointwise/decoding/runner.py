@@ -14,11 +14,11 @@ import numpy as np
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, JointwiseWarning, unknown
 from ..base.safe_write import replacing
-from ..engines.ilp.engine import Session
+from ..engines.dispatch import in_chunks
 from ..engines.ilp.export import export
+from ..engines.interface import Solver
 from ..engines.planner import ENGINES, Planner
-from ..engines.prepared import Prepared
-from ..engines.workers import Workers, available_threads
+from ..engines.run import Run
 from ..ground.problem import Answers, Layout, Shape
 from ..schema.model import Model
 from .inputs.arrays import Extras, read_arrays
@@ -30,10 +30,8 @@ from .task import Task
 from .weighting import Weighting
 
 Outcome = TypeVar("Outcome")
-Job: TypeAlias = Callable[[slice, Session], object]
+Job: TypeAlias = Callable[[slice], object]
 Progress: TypeAlias = Callable[[int], object] | None
-
-_WORTH_A_THREAD = 3_000_000  # terms summed; less is done sooner than it is handed over
 
 
 @dataclass(frozen=True)
@@ -77,10 +75,9 @@ class Decoded:
         )
 
     @staticmethod
-    def start(task: Task) -> "Decoded":
+    def start(task: Task, solver: Solver) -> "Decoded":
         group, answers = task.group, Answers.empty(task.size, len(task.problem.sizes))
-        engine = "ilp" if task.plan is None else "compiled"
-        return Decoded(group.shape, group.rows, task.problem.layouts, group.labels, engine, answers)
+        return Decoded(group.shape, group.rows, task.problem.layouts, group.labels, solver.name, answers)
 
 
 class Runtime:
@@ -110,47 +107,42 @@ class Runtime:
             raise InputError(f"`{name}` goes with arrays; a record carries its own labels, nulls, given and pins")
         return read_records(self.model, self.keys, scores)
 
-    def task(self, batch: Batch, group: Group, prepare: Callable[[Shape], Prepared] | None = None) -> Task:
+    def task(self, batch: Batch, group: Group) -> Task:
         try:
-            prepared = (prepare or self.planner.prepare)(group.shape)
+            problem = self.planner.problem(group.shape)
         except InputError as error:
             raise InputError(f"{batch.locate('', int(group.rows[0]))}: {error}") from None
-        return Task(self.model, self.weighting, prepared, batch, group)
+        return Task(self.model, self.weighting, problem, batch, group)
 
-    def tasks(self, batch: Batch, prepare: Callable[[Shape], Prepared] | None = None) -> Iterator[Task]:
-        return (self.task(batch, group, prepare) for group in batch.groups)
+    def tasks(self, batch: Batch) -> Iterator[Task]:
+        return (self.task(batch, group) for group in batch.groups)
 
-    def run(
+    def run(self) -> Run:
+        return Run(self.options.threads, self.options.time_limit)
+
+    def solve(
         self,
         batch: Batch,
-        start: Callable[[Task], tuple[Outcome, Job]],
+        start: Callable[[Task, Solver, Run], tuple[Outcome, Job]],
         progress: Progress = None,
-        prepare: Callable[[Shape], Prepared] | None = None,
+        marginals: bool = False,
         most_rows: int | None = None,
     ) -> list[Outcome]:
         """For each group, `start` gives an outcome and a job that fills it in. The jobs run on chunks of rows."""
         self.weighting.require_fit(self.model.decisions)
-        threads = self.options.threads or available_threads()
         outcomes = []
-        with Workers(threads) as workers:
-            session = Session(self.options.time_limit, workers.cancelled)
 
-            def chunk(job: Job, rows: slice) -> None:
-                job(rows, session)
-                if progress:
-                    progress(rows.stop - rows.start)
+        def chunk(job: Job, rows: slice) -> None:
+            job(rows)
+            if progress:
+                progress(rows.stop - rows.start)
 
-            for task in self.tasks(batch, prepare):
-                outcome, job = start(task)
+        with self.run() as run:
+            for task in self.tasks(batch):
+                solver = self.planner.solver(task.group.shape, marginals)
+                outcome, job = start(task, solver, run)
                 outcomes.append(outcome)
-                here = task.plan is not None and (threads == 1 or task.plan.work * task.size < _WORTH_A_THREAD)
-                step = min(task.chunk(threads), most_rows or task.size)
-                for first in range(0, task.size, step):
-                    rows = slice(first, min(first + step, task.size))
-                    if here and not self.options.sequential:
-                        chunk(job, rows)
-                    else:
-                        workers.submit(functools.partial(chunk, job, rows))
+                in_chunks(run, solver, task.size, functools.partial(chunk, job), most_rows)
                 if self._idle_rules:
                     self._idle_rules -= {rule.origin for rule in task.problem.rules if rule.instances}
         if batch.size and self._idle_rules and not batch.partial:
@@ -164,37 +156,28 @@ class Runtime:
         used = {rule.origin for problem in problems for rule in problem.rules if rule.instances}
         return {rule.origin for rule in self.model.rules} - used
 
-    def on_worker(self, work: Callable[[Session], Outcome]) -> Outcome:
-        """Do one piece of work that may use the integer program."""
-        outcomes = []
-        with Workers(1) as workers:
-            workers.submit(lambda: outcomes.append(work(Session(self.options.time_limit, workers.cancelled))))
-        return outcomes[0]
-
     def decode(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
-        def start(task: Task) -> tuple[Decoded, Job]:
-            part, turns = Decoded.start(task), self.options.sequential
+        def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
+            part, turns = Decoded.start(task, solver), self.options.sequential
             if not turns:
-                return part, lambda rows, session: task.decode(rows, part.answers.view(rows), session)
-            hard = self.planner.choose(task.problem.hard_part())
-            return part, lambda rows, session: part.answers.put(rows, decode_in_turn(task, hard, turns, rows, session))
+                return part, lambda rows: part.answers.put(rows, solver.best(task.inputs(rows), run))
+            hard = self.planner.for_best(task.problem.hard_part())
+            return part, lambda rows: part.answers.put(rows, decode_in_turn(task, hard, turns, rows, run))
 
-        return self.run(batch, start, progress)
+        return self.solve(batch, start, progress)
 
-    def example(
-        self, batch: Batch, example: int, prepare: Callable[[Shape], Prepared] | None = None
-    ) -> tuple[Task, Ints]:
+    def example(self, batch: Batch, example: int) -> tuple[Task, Ints]:
         """The task of one example of the batch, and its row there."""
         if example not in range(batch.size):
             raise InputError(f"there is no example {example!r} among {batch.size}")
         self.weighting.require_fit(self.model.decisions)
         group = next(group for group in batch.groups if example in group.rows)
-        return self.task(batch, group, prepare), np.flatnonzero(group.rows == example)
+        return self.task(batch, group), np.flatnonzero(group.rows == example)
 
     def export(self, batch: Batch, example: int, path: Path) -> None:
         if path.suffix.lower() not in (".lp", ".mps"):
             raise InputError(f"{path}: an integer program is written to an .lp or .mps file")
-        task, rows = self.example(batch, example, self.planner.unplanned)
+        task, rows = self.example(batch, example)
         scores = task.scores(rows)[0]
         with replacing(path) as scratch:
             export(task.problem, scores, task.label_names(int(rows[0])), scratch)

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, first_repeat, unknown
-from ..engines.ilp.engine import Session
-from ..engines.prepared import Prepared, only_bans, pinned
+from ..engines.interface import Solver
+from ..engines.run import Run
+from ..engines.scores import argmax, only_bans, pinned
 from ..ground.check import charges, score
 from ..ground.problem import FEASIBLE, INFEASIBLE, Answers
 from ..schema.model import Model
@@ -42,15 +43,15 @@ def turns_of(model: Model, order: object) -> tuple[Turn, ...]:
     return (*first, *map(Turn, dict.fromkeys([*order, *names])))
 
 
-def decode_in_turn(task: Task, hard: Prepared, turns: Sequence[Turn], rows: slice, session: Session) -> Answers:
+def decode_in_turn(task: Task, hard: Solver, turns: Sequence[Turn], rows: slice, run: Run) -> Answers:
     """`hard` is the task's problem without its soft rules, which count in the objective but steer nothing."""
-    problem, scores, own = task.problem, task.scores(rows), task.own(rows)
+    problem, scores, own = task.problem, task.scores(rows), task.argmax(rows)
     settled = np.full_like(own, -1)
     # A valid answer that keeps what is settled. Leaning towards the favourites spares most later searches.
-    favourite = problem.first_best(scores)
+    favourite = argmax(problem, scores)
     leaning = only_bans(scores)
     np.add.at(leaning, (np.arange(len(own))[:, None], favourite + problem.starts[: own.shape[1]]), 1)
-    answers = hard.best(leaning, session)
+    answers = hard.best(leaning, run)
     codes, status = answers.codes, answers.status
 
     for decision, only in turns:
@@ -63,7 +64,7 @@ def decode_in_turn(task: Task, hard: Prepared, turns: Sequence[Turn], rows: slic
                 block = slice(*problem.starts[variable : variable + 2])
                 wishes = pinned(problem, leaning[searching], settled[searching])
                 wishes[:, block] += _ranks(scores[searching, block]) * (own.shape[1] + 1)
-                found = hard.best(wishes, session)
+                found = hard.best(wishes, run)
                 codes[searching], status[searching] = found.codes, found.status
             if only is not None:
                 takes_turn &= codes[:, variable] == favourite[:, variable]

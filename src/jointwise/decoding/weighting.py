@@ -9,14 +9,14 @@ import numpy as np
 
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, listing, unknown
-from ..engines.compiled import sources
-from ..engines.compiled.sources import ENTROPY_FLOOR, PROBABILITY_FLOOR, Source
+from ..engines import scores
+from ..engines.scores import Block
 from ..ground.problem import Layout
 from ..schema.language.vocabulary import DecisionSpec
-from .inputs.batch import Block
 from .inputs.validation import ABOVE_ONE
 
 _FACTORS = ("entropy", "prior", "accuracy")  # in the order in which a name is written
+_LOG_MODES = {"probabilities": scores.LOG, "logits": scores.LOGITS, "scores": scores.ADDITIVE}
 
 
 @dataclass(frozen=True)
@@ -93,59 +93,23 @@ class Weighting:
         scale = float(labels ** (("prior" in self.name) + ("entropy" in self.name)))
         return scale * self.accuracy[spec.name] ** self.exponent if "accuracy" in self.name else scale
 
-    def source(self, spec: DecisionSpec, layout: Layout, block: Block) -> Source:
-        """The block for the compiled engine, which applies the weighting as it reads."""
+    def weighted(self, spec: DecisionSpec, layout: Layout, values: Floats, codes: Ints | None = None) -> Block:
+        """A decision's numbers [example, cell, column], with what solvers are to do to them as they read."""
+        values = _two_way(spec, values) if spec.multi_label else values
         if self.learned:
             tilt = self.learned.tilts[spec.name]
-            return LOG.source(spec, layout, block)._replace(scale=tilt.scale, bias=tilt.biases(layout))
-        if spec.input == "logits" and self.name != "log":
-            return Source(self.additive(spec, layout, block))
-        values = _two_way(spec, block.values) if spec.multi_label else block.values
-        if spec.input != "probabilities":
-            return Source(values, sources.LOGITS if spec.input == "logits" else sources.ADDITIVE, 1, block.codes)
-        if self.name == "log":
-            return Source(values, sources.LOG, 1, block.codes)
-        mode = sources.ENTROPY if "entropy" in self.name else sources.LINEAR
-        return Source(values, mode, self._scale(spec, values.shape[2]), block.codes)
-
-    def additive(self, spec: DecisionSpec, layout: Layout, block: Block) -> Floats:
-        """The block's scores in float64, as [example, cell, label code]."""
-        if self.learned:
-            tilt = self.learned.tilts[spec.name]
-            return tilt.scale * LOG.additive(spec, layout, block) + tilt.biases(layout)
-        x: Floats = _by_code(spec, block._replace(values=block.values.astype(np.float64)))
-        if spec.input == "scores" or not x.size:
-            return x
-        with np.errstate(over="ignore", invalid="ignore"):
-            if spec.input == "logits":
-                shifted = x - np.maximum(x.max(axis=2, keepdims=True), -np.finfo(float).max)
-                logs: Floats = shifted - np.log(np.maximum(np.exp(shifted).sum(axis=2, keepdims=True), 1))
-            else:
-                logs = np.log(np.maximum(x, PROBABILITY_FLOOR if self.name == "log" else 1e-300))
-            if self.name == "log":
-                return logs
-            p = np.exp(logs) if spec.input == "logits" else x
-            weighted = p * self._scale(spec, x.shape[2])
-            if "entropy" in self.name:
-                weighted /= np.maximum(-np.where(p > 0, p * logs, 0).sum(axis=2, keepdims=True), ENTROPY_FLOOR)
-        return np.where(x == -np.inf, -np.inf, weighted)
+            return Block(values, codes, _LOG_MODES[spec.input], tilt.scale, tilt.biases(layout))
+        if self.name == "log" or spec.input == "scores":
+            return Block(values, codes, _LOG_MODES[spec.input])
+        mode, scale = scores.ENTROPY if "entropy" in self.name else scores.LINEAR, self._scale(spec, values.shape[2])
+        if spec.input == "probabilities":
+            return Block(values, codes, mode, scale)
+        # No mode both takes a softmax and weighs it. A logit of -inf still forbids its label.
+        logs = Block(values, codes, scores.LOGITS).additive()
+        return Block(np.where(logs == -np.inf, -np.inf, Block(np.exp(logs), None, mode, scale).additive()))
 
 
 LOG = Weighting("log")
-
-
-def own_choice(spec: DecisionSpec, block: Block) -> Ints:
-    """Each model's own best label, as [example, cell]. The first of equal labels wins."""
-    if not block.values.size:
-        return np.zeros(block.values.shape[:2], np.int32)
-    best: Ints = _by_code(spec, block).argmax(axis=2)
-    return best
-
-
-def _by_code(spec: DecisionSpec, block: Block) -> Floats:
-    if spec.multi_label:
-        return _two_way(spec, block.values)
-    return block.values if block.codes is None else block.values[:, :, np.argsort(block.codes)]
 
 
 def _two_way(spec: DecisionSpec, yes: Floats) -> Floats:

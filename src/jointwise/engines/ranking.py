@@ -5,24 +5,39 @@ import numpy as np
 from ..base.arrays import Floats, Ints
 from ..ground.formula import Is, junction
 from ..ground.problem import INFEASIBLE, Answers, Family, GroundRule, Problem, Template
-from .ilp.engine import Session
-from .prepared import Prepared, pinned
+from .interface import Solver
+from .planner import ONE_EXAMPLE, Planner
+from .run import Run
+from .scores import Scores, as_vectors, pinned
 
 
-def ranked(prepared: Prepared, scores: Floats, k: int, session: Session, best: Answers | None = None) -> list[Answers]:
+def ranked(
+    planner: Planner, solver: Solver, scores: Floats, k: int, run: Run, best: Answers | None = None
+) -> list[Answers]:
     """For each rank, an answer an example; `infeasible` once an example's answers have run out."""
-    ranks = [best or prepared.best(scores, session)]
-    if prepared.plan is None:
+    ranks = [best or solver.best(scores, run)]
+    if not solver.has_max_marginals:
         while len(ranks) < k and (ranks[-1].status < INFEASIBLE).any():
-            ranks.append(_next_by_exclusion(prepared.problem, scores, ranks, session))
+            ranks.append(_next_by_exclusion(planner, solver.problem, scores, ranks, run))
     elif k > 1:
-        ranks += _rest_by_splitting(prepared, scores, ranks[0], k - 1, session)
+        ranks += _rest_by_splitting(solver, scores, ranks[0], k - 1, run)
     return ranks
 
 
-def _runner_up(problem: Problem, shares: Floats, codes: Ints) -> tuple[Floats, Ints]:
-    """How far the next best answer falls short, and the place of a label in which it differs. Overwrites `shares`."""
-    labels = shares[:, : problem.starts[len(problem.sizes)]]
+def with_margins(planner: Planner, solver: Solver, scores: Scores, run: Run) -> tuple[Answers, Floats]:
+    """The best answers, and how far the next best falls short of each; infinitely, if it is the only valid one."""
+    best, margins = solver.best_with_margins(scores, run)
+    if margins is None:
+        ranks = ranked(planner, solver, as_vectors(solver.problem, scores), 2, run, best)
+        second = ranks[1] if ranks[1:] else Answers.none(best.argmax)
+        margins = np.where(second.status == INFEASIBLE, np.inf, np.maximum(best.objective - second.objective, 0))
+    margins[best.status >= INFEASIBLE] = np.nan
+    return best, margins
+
+
+def _runner_up(problem: Problem, max_marginals: Floats, codes: Ints) -> tuple[Floats, Ints]:
+    """How far the next best answer falls short, and the place of a label in which it differs. It overwrites."""
+    labels = max_marginals[:, : problem.starts[len(problem.sizes)]]
     if not labels.size:
         return np.full(len(codes), -np.inf), np.zeros(len(codes), int)
     examples = np.arange(len(codes))
@@ -31,18 +46,16 @@ def _runner_up(problem: Problem, shares: Floats, codes: Ints) -> tuple[Floats, I
     return labels[examples, place], place
 
 
-def _rest_by_splitting(
-    prepared: Prepared, scores: Floats, first: Answers, count: int, session: Session
-) -> list[Answers]:
+def _rest_by_splitting(solver: Solver, scores: Floats, first: Answers, count: int, run: Run) -> list[Answers]:
     """Keep each example's answers split into parts, each of whose best is out and whose second best is known.
 
     The next answer is the best of those seconds. Its part splits in two, on a label in which it differs from the best.
     """
-    problem, examples = prepared.problem, np.arange(len(scores))
+    problem, examples = solver.problem, np.arange(len(scores))
 
     def second(part: Floats, codes: Ints) -> tuple[Floats, Ints]:
-        totals, shares = prepared.spread(part, summing=False)
-        gaps, places = _runner_up(problem, shares, codes)
+        totals, max_marginals, _ = solver.max_marginals(part, run)
+        gaps, places = _runner_up(problem, max_marginals, codes)
         return np.where(np.isnan(totals), -np.inf, totals + gaps), places
 
     parts, bests = [scores.copy()], [first.codes]
@@ -62,8 +75,8 @@ def _rest_by_splitting(
         for part, row, excluded in zip(chosen, live, place, strict=True):
             parts[part][row, excluded] = -np.inf
 
-        ranks.append(Answers.none(first.own))
-        ranks[-1].put(live, prepared.best(parts[-1][live], session)._replace(own=first.own[live]))
+        ranks.append(Answers.none(first.argmax))
+        ranks[-1].put(live, solver.best(parts[-1][live], run)._replace(argmax=first.argmax[live]))
         bests.append(ranks[-1].codes)
         values, places = np.pad(values, ((0, 0), (0, 1)), constant_values=-np.inf), np.pad(places, ((0, 0), (0, 1)))
         kept = np.array([bests[part][row] for part, row in zip(chosen, live, strict=True)])
@@ -72,10 +85,10 @@ def _rest_by_splitting(
     return ranks
 
 
-def _next_by_exclusion(problem: Problem, scores: Floats, ranks: list[Answers], session: Session) -> Answers:
+def _next_by_exclusion(planner: Planner, problem: Problem, scores: Floats, ranks: list[Answers], run: Run) -> Answers:
     """Solve again, with a rule against each answer that is already out."""
     rule, variables = GroundRule("differs", "an earlier answer"), np.arange(len(problem.sizes))[None]
-    answers = Answers.none(ranks[0].own)
+    answers = Answers.none(ranks[0].argmax)
     for row in np.flatnonzero(ranks[-1].status < INFEASIBLE).tolist():
         exclusions = []
         for earlier in ranks:
@@ -85,10 +98,10 @@ def _next_by_exclusion(problem: Problem, scores: Floats, ranks: list[Answers], s
             exclusions.append(
                 Family(rule, Template(differs, tuple(problem.sizes.tolist())), variables, np.zeros(1, int), None)
             )
-        found = Prepared(problem.with_families(problem.families + exclusions), None).best(
-            scores[row : row + 1], session
+        found = planner.for_use(problem.with_families(problem.families + exclusions), ONE_EXAMPLE).best(
+            scores[row : row + 1], run
         )
         # A rank is proven only if those before it are.
         found.status[:] = np.maximum(found.status, ranks[-1].status[row])
-        answers.put(slice(row, row + 1), found._replace(own=ranks[0].own[row : row + 1]))
+        answers.put(slice(row, row + 1), found._replace(argmax=ranks[0].argmax[row : row + 1]))
     return answers

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -27,6 +27,12 @@ class Shape(NamedTuple):
     present: tuple[bytes | None, ...]  # for each decision, a flag a cell; None if all are there
     shared_factors: tuple[bool, ...] = ()  # for each factor, whether one table of scores serves all instances
     given: str = ""  # the facts that rules read, as JSON
+
+    @property
+    def memory(self) -> int:
+        """About how many bytes it holds."""
+        labels = sum(len(names) for names in self.labels if names)
+        return len(self.given) + 64 * labels + sum(len(flags) for flags in self.present if flags)
 
 
 def cell_name(decision: str, index: Sequence[object]) -> str:
@@ -124,6 +130,13 @@ class GroundFactor(NamedTuple):
         return min(len(self.variables), 1) if self.shared else len(self.variables)
 
 
+class Span(NamedTuple):
+    places: slice
+    blocks: int
+    size: int  # of each block
+    repeats: int  # how many times each enters the objective
+
+
 @dataclass(eq=False)
 class Problem:
     """An example's scores are one vector of blocks: a block a variable, and then the factors' tables."""
@@ -149,10 +162,29 @@ class Problem:
             for start, factor in zip(first, self.factors, strict=False)
         ]
 
-    def first_best(self, scores: Floats) -> Ints:
-        """Each variable's first best label, from vectors of scores."""
-        best = [self.block_of(scores, layout).argmax(axis=2) for layout in self.layouts.values() if layout.variables]
-        return np.concatenate([np.zeros((len(scores), 0), int), *best], axis=1, dtype=np.int32)
+    @functools.cached_property
+    def width(self) -> int:
+        """The length of the vector of scores."""
+        return int(self.starts[-1])
+
+    @functools.cached_property
+    def spans(self) -> list[Span]:
+        """The vector of scores, in runs of blocks that are alike."""
+        edges = np.flatnonzero(np.diff(self.sizes, prepend=-1, append=-1)).tolist()
+        runs = [(stop - start, int(self.sizes[start]), 1) for start, stop in pairwise(edges)]
+        runs += [(each.blocks, math.prod(each.sizes), each.repeats) for each in self.factors if each.blocks]
+        ends = accumulate(blocks * size for blocks, size, _ in runs)
+        return [Span(slice(end - run[0] * run[1], end), *run) for end, run in zip(ends, runs, strict=True)]
+
+    @functools.cached_property
+    def labels_read(self) -> int:
+        """The labels of all variables, once more for each rule instance that reads them: a measure of size."""
+        return self.width + sum(len(each.variables) * sum(each.template.sizes) for each in self.families)
+
+    @functools.cached_property
+    def memory(self) -> int:
+        """About how many bytes it holds."""
+        return 40 * (self.width + sum(family.variables.size + 20 for family in self.families))
 
     def block_of(self, vectors: Array, layout: Layout) -> Array:
         """A view of one decision's part of the vectors, as [example, cell, label]."""
@@ -209,21 +241,22 @@ class Answers(NamedTuple):
     """What an engine gives for examples of one problem."""
 
     codes: Ints  # [example, variable]; -1 where there is no answer
-    own: Ints  # [example, variable]: each model's own best label
+    argmax: Ints  # [example, variable]: each model's own best label
     objective: Floats  # NaN where there is no answer
     status: Ints
 
     @staticmethod
     def empty(examples: int, variables: int) -> "Answers":
-        codes, own = np.empty((examples, variables), np.int32), np.empty((examples, variables), np.int32)
-        return Answers(codes, own, np.empty(examples), np.empty(examples, np.int8))
+        codes, argmax = np.empty((examples, variables), np.int32), np.empty((examples, variables), np.int32)
+        return Answers(codes, argmax, np.empty(examples), np.empty(examples, np.int8))
 
     @staticmethod
-    def none(own: Ints) -> "Answers":
-        return Answers(np.full_like(own, -1), own, np.full(len(own), np.nan), np.full(len(own), INFEASIBLE, np.int8))
+    def none(argmax: Ints) -> "Answers":
+        size = len(argmax)
+        return Answers(np.full_like(argmax, -1), argmax, np.full(size, np.nan), np.full(size, INFEASIBLE, np.int8))
 
     def view(self, rows: Ints | slice) -> "Answers":
-        return Answers(self.codes[rows], self.own[rows], self.objective[rows], self.status[rows])
+        return Answers(self.codes[rows], self.argmax[rows], self.objective[rows], self.status[rows])
 
     def put(self, rows: Ints | slice, answers: "Answers") -> None:
         for whole, part in zip(self, answers, strict=True):

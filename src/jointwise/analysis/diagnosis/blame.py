@@ -6,9 +6,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ...base.arrays import Floats
-from ...engines.ilp.engine import Session
-from ...engines.planner import Planner
-from ...engines.prepared import Prepared, only_bans, pinned
+from ...engines.interface import Solver
+from ...engines.planner import ONE_EXAMPLE, Planner
+from ...engines.run import Run
+from ...engines.scores import only_bans, pinned
 from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
 
 Rules: TypeAlias = tuple[str, ...]  # rules of one name count as one
@@ -32,24 +33,20 @@ def minimal(rules: Rules, holds: Callable[[Rules], bool]) -> Rules:
 
 
 class Subsets:
-    """Use it on a worker thread."""
-
-    def __init__(self, planner: Planner, prepared: Prepared, session: Session) -> None:
-        self._planner, self._problem, self._session = planner, prepared.problem, session
+    def __init__(self, planner: Planner, solver: Solver, run: Run) -> None:
+        self._planner, self._problem, self._run = planner, solver.problem, run
         self.rules: Rules = tuple(dict.fromkeys(family.rule.name for family in self._problem.families))
-        self._prepared = {self.rules: prepared}
-        # Compiling a subset costs more than one LP, except where factors make the LP large.
-        self._compiles = prepared.plan is not None and bool(self._problem.factors)
+        self._solvers = {self.rules: solver}
         self.settled = True  # until a time limit stops a solve, after which a set may not be minimal
         self._best: dict[tuple[Rules, bytes], Answers] = {}
 
     def best(self, rules: Rules, scores: Floats) -> Answers:
         """The best answer for one vector [1, place], under these rules alone."""
-        if rules not in self._prepared:
+        if rules not in self._solvers:
             problem = self._problem.with_families([each for each in self._problem.families if each.rule.name in rules])
-            self._prepared[rules] = self._planner.choose(problem) if self._compiles else Prepared(problem, None)
+            self._solvers[rules] = self._planner.for_use(problem, ONE_EXAMPLE)
         if (key := (rules, scores.tobytes())) not in self._best:
-            self._best[key] = self._prepared[rules].best(scores, self._session)
+            self._best[key] = self._solvers[rules].best(scores, self._run)
             self.settled &= bool(self._best[key].status[0] in (OPTIMAL, INFEASIBLE))
         return self._best[key]
 

@@ -16,8 +16,8 @@ from ...decoding.inputs.known import UNLABELLED
 from ...decoding.inputs.labels import LabelKeys
 from ...decoding.runner import Runtime
 from ...decoding.weighting import LOG
-from ...engines.ilp.engine import Session
-from ...engines.prepared import Prepared
+from ...engines.interface import Solver
+from ...engines.run import Run
 from ...ground.check import broken_instances
 from ...ground.grounder import Grounder
 from ...ground.problem import INFEASIBLE, Problem, Shape
@@ -26,11 +26,11 @@ from ...schema.language.vocabulary import Usage
 from ...schema.model import Model
 from ..evaluation.truth import GoldLabels, Truth
 from .blame import Subsets
-from .reach import Reach, count_answers
+from .reach import Reach
 
 # Without scores, free axes take each of these sizes in turn, until the rules have an answer.
 TRIAL_SIZES = (6, 3, 2, 1, 4, 9, 12, 30)
-_COUNTING_HEADROOM = 1_000_000
+_WORTH_OF_A_COUNT = 5000  # in examples decoded
 _LARGEST_COUNT = 10**100
 
 
@@ -51,7 +51,8 @@ def check(runtime: Runtime, batches: Iterable[Batch], sizes: Mapping[str, int]) 
         )
         runtime = Runtime(replace(model, rules=rules, factors=factors), LOG, runtime.options)
         shapes, against_data = list(dict.fromkeys(_trial_shapes(runtime.model, sizes))), {}
-    alone = runtime.on_worker(lambda session: _against_each_other(runtime, shapes, session))
+    with runtime.run() as run:
+        alone = _against_each_other(runtime, shapes, run)
     if against_data:  # one example's facts and labels do not speak for the others'
         used = {rule["rule"] for rule in against_data["rules"] if rule["instances"]}
         varying = used & {rule.name for rule in model.rules if _needs_data(model, rule.usage)}
@@ -82,52 +83,51 @@ def _trial_shapes(model: Model, sizes: Mapping[str, int]) -> Iterator[Shape]:
         yield Shape(tuple(axes.values()), labels, (None,) * len(labels), (True,) * len(model.factors))
 
 
-def _against_each_other(runtime: Runtime, shapes: list[Shape], session: Session) -> dict[str, Any]:
+def _against_each_other(runtime: Runtime, shapes: list[Shape], run: Run) -> dict[str, Any]:
     planner, model = runtime.planner, runtime.model
 
-    def hard_rules(shape: Shape) -> Prepared:
+    def hard_rules(shape: Shape) -> Solver:
         problem = replace(planner.problem(shape).hard_part(), factors=[])
-        return planner.within(problem, _COUNTING_HEADROOM)
+        return planner.for_use(problem, _WORTH_OF_A_COUNT, marginals=True)
 
-    def zeros(prepared: Prepared) -> Any:
-        return np.zeros((1, prepared.problem.starts[-1]))
+    def zeros(solver: Solver) -> Any:
+        return np.zeros((1, solver.problem.starts[-1]))
 
     tried = ((shape, hard_rules(shape)) for shape in shapes)
     solvable = next(
-        ((shape, hard) for shape, hard in tried if hard.best(zeros(hard), session).status[0] != INFEASIBLE), None
+        ((shape, hard) for shape, hard in tried if hard.best(zeros(hard), run).status[0] != INFEASIBLE), None
     )
     shape, hard = solvable or (shapes[0], hard_rules(shapes[0]))
-    subsets = Subsets(planner, hard, session)
-    answers = count_answers(hard.plan) if hard.plan else None if solvable else 0
+    subsets = Subsets(planner, hard, run)
+    answers = hard.count() if solvable else 0
     found: dict[str, Any] = {
         "axes": dict(zip(model.axes.names, shape.axes, strict=True)),
         "conflict": [] if solvable else list(subsets.conflict(zeros(hard))),
         "minimal": subsets.settled,
         "valid_answers": answers if answers is None or answers < _LARGEST_COUNT else None,
         "log10_valid_answers": math.log10(answers) if answers else None,
-        "plan": _plan(planner.prepare(shape)),
+        "plan": _plan(planner.solver(shape)),
         "impossible_labels": {},
         "idle_rules": [],
     }
     if solvable:
-        reach = Reach(hard, session)
+        reach = Reach(planner, hard, run)
         found["impossible_labels"] = _impossible_labels(model, hard.problem, reach)
         found["idle_rules"] = list(_idle_rules(model, shape, planner.problem(shape), reach))
     return found
 
 
-def _plan(prepared: Prepared) -> dict[str, Any]:
-    problem, plan = prepared.problem, prepared.plan
+def _plan(solver: Solver) -> dict[str, Any]:
+    problem = solver.problem
     components = Counter(problem.components().tolist())
-    size = {"terms": plan.work, "slots": plan.slots} if plan else prepared.program.dimensions()
     return {
         "decisions": len(problem.sizes),
         "rule_instances": sum(rule.instances for rule in problem.rules),
         "components": len(components),
         "largest_component": max(components.values(), default=0),
-        "engine": "compiled" if plan else "ilp",
-        "why": prepared.reason,
-        "size": size,
+        "engine": solver.name,
+        "why": solver.why,
+        "size": solver.dimensions(),
     }
 
 

@@ -14,9 +14,9 @@ from ...decoding.inputs.known import code_known, known_from_columns
 from ...decoding.naming import broken_at, variable_names
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
-from ...engines.ilp.engine import Session
-from ...engines.prepared import pinned
 from ...engines.ranking import ranked
+from ...engines.run import Run
+from ...engines.scores import argmax, pinned
 from ...ground.problem import INFEASIBLE, STATUS_NAMES, Answers
 from .blame import Subsets
 
@@ -29,22 +29,20 @@ def explain(
     task, rows = runtime.example(batch, example)
     wish = _wish(runtime, batch, task, rows, why_not) if why_not else None
 
-    def work(session: Session) -> dict[str, Any]:
-        explainer = _Explainer(runtime, task, rows, session)
+    with runtime.run() as run:
+        explainer = _Explainer(runtime, task, rows, run)
         found = {"version": 1, "id": example if batch.ids is None else batch.ids[example], **explainer.answer()}
         if wish is not None:
             found["why_not"] = explainer.why_not(wish)
         return found | {"minimal": explainer.subsets.settled}
 
-    return runtime.on_worker(work)
-
 
 def conflict(runtime: Runtime, batch: Batch, example: int) -> list[str]:
     """A minimal set of hard rules that leave an infeasible example no answer."""
     task, rows = runtime.example(batch, example)
-    return list(
-        runtime.on_worker(lambda session: Subsets(runtime.planner, task.prepared, session).conflict(task.scores(rows)))
-    )
+    with runtime.run() as run:
+        solver = runtime.planner.solver(task.group.shape)
+        return list(Subsets(runtime.planner, solver, run).conflict(task.scores(rows)))
 
 
 def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mapping[str, object]) -> Ints:
@@ -62,24 +60,24 @@ def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mappi
 
 
 class _Explainer:
-    def __init__(self, runtime: Runtime, task: Task, rows: Ints, session: Session) -> None:
-        self._task, self._problem, self._session = task, task.problem, session
-        self.subsets = Subsets(runtime.planner, task.prepared, session)
+    def __init__(self, runtime: Runtime, task: Task, rows: Ints, run: Run) -> None:
+        self._planner, self._problem, self._run = runtime.planner, task.problem, run
+        self._solver = runtime.planner.solver(task.group.shape)
+        self.subsets = Subsets(runtime.planner, self._solver, run)
         self._scores, self._unpinned = task.scores(rows), task.scores(rows, with_pins=False)[0]
-        self._own = task.own(rows)[0]
-        self._pins = np.full_like(self._own, -1) if task.pins is None else task.pins[rows[0]]
+        self._argmax = task.argmax(rows)[0]
+        self._pins = np.full_like(self._argmax, -1) if task.pins is None else task.pins[rows[0]]
         self._names, self._labels = variable_names(self._problem.layouts, task.label_names(int(rows[0])))
         # The same way as `decode`, so that it is the same answer even in a tie.
-        self._best = Answers.empty(1, len(self._own))
-        task.decode(slice(rows[0], rows[0] + 1), self._best, session)
+        self._best = self._solver.best(task.inputs(rows), run)
 
     def answer(self) -> dict[str, Any]:
         best = self._best
         found: dict[str, Any] = {
             "status": STATUS_NAMES[best.status[0]],
             "objective": _number(best.objective[0]),
-            "own": self._named(self._own),
-            "broken": broken_at(self._problem, self._own),
+            "own": self._named(self._argmax),
+            "broken": broken_at(self._problem, self._argmax),
             "pinned": {self._names[at]: self._labels[at][self._pins[at]] for at in np.flatnonzero(self._pins >= 0)},
             "decisions": None,
             "changes": [],
@@ -91,9 +89,9 @@ class _Explainer:
         if best.status[0] >= INFEASIBLE:
             return found
         codes = best.codes[0]
-        changes = [self._change(int(variable)) for variable in np.flatnonzero(codes != self._own)]
+        changes = [self._change(int(variable)) for variable in np.flatnonzero(codes != self._argmax)]
         found |= {"decisions": self._named(codes), "changes": changes, "paid": broken_at(self._problem, codes)}
-        second = ranked(self._task.prepared, self._scores, 2, self._session, best)[1:]
+        second = ranked(self._planner, self._solver, self._scores, 2, self._run, best)[1:]
         if second and second[0].status[0] < INFEASIBLE:
             found["runner_up"] = self._alternative(second[0])
             found["margin"] = found["runner_up"]["cost"]
@@ -101,7 +99,7 @@ class _Explainer:
 
     def why_not(self, wish: Ints) -> dict[str, Any]:
         scores: Floats = pinned(self._problem, self._scores, wish)
-        other = self._task.prepared.best(scores, self._session)
+        other = self._solver.best(scores, self._run)
         wanted = {self._names[at]: self._labels[at][wish[0, at]] for at in np.flatnonzero(wish[0] >= 0)}
         found = {"wanted": wanted, "status": STATUS_NAMES[other.status[0]]}
         if other.status[0] == INFEASIBLE:
@@ -127,7 +125,7 @@ class _Explainer:
         }
 
     def _change(self, variable: int) -> dict[str, Any]:
-        codes, own, start = self._best.codes[0], int(self._own[variable]), self._problem.starts[variable]
+        codes, own, start = self._best.codes[0], int(self._argmax[variable]), self._problem.starts[variable]
         undone = codes.copy()
         undone[variable] = own
         blocking = broken_at(self._problem, undone, variable)
@@ -136,7 +134,7 @@ class _Explainer:
         if rules is None or rules:
             cause = "rules" if rules else "tie"
         else:
-            preferred = self._problem.first_best(self._unpinned[None])[0, variable] != own
+            preferred = argmax(self._problem, self._unpinned[None])[0, variable] != own
             cause = "pin" if self._pins[variable] >= 0 else "weights" if preferred else "factors"
         return self._step(variable, own, codes[variable]) | {
             "cost": _number(self._unpinned[start + own] - self._unpinned[start + codes[variable]]),

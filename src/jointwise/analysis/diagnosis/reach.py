@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ...base.arrays import Bools, Ints
-from ...engines.compiled.plan import BASE, Plan
-from ...engines.ilp.engine import Session
-from ...engines.prepared import Prepared
+from ...engines.interface import Solver
+from ...engines.planner import ONE_EXAMPLE, Planner
+from ...engines.run import Run
 from ...ground.check import breaches
 from ...ground.formula import Formula, Graded, abstract, junction, negate, rename
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, Family, Template
@@ -15,38 +15,28 @@ from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, Family, Template
 _WITNESSES = 16
 
 
-def count_answers(plan: Plan) -> int:
-    """Run the plan on whole numbers, with sums of products."""
-    slots = np.ones(plan.slots, object)
-    for count, starts_at, indexes_at, width, terms_at, base in plan.steps.tolist() if plan.feasible else ():
-        starts = plan.starts[starts_at : starts_at + count + 1]
-        indexes = plan.indexes[indexes_at : indexes_at + starts[-1] * width].reshape(-1, width)
-        products = slots[indexes + plan.terms[terms_at : terms_at + width, 0]].prod(axis=1)
-        slots[base : base + count] = np.add.reduceat(products, starts[:-1])
-    return int(slots[plan.steps[plan.roots, BASE]].prod()) if plan.feasible else 0
-
-
 class Reach:
     """For a problem with only hard rules and some valid answer. What a time limit leaves open counts as possible."""
 
-    def __init__(self, prepared: Prepared, session: Session) -> None:
-        self._prepared, self._problem, self._session = prepared, prepared.problem, session
+    def __init__(self, planner: Planner, solver: Solver, run: Run) -> None:
+        self._planner = planner
+        self._solver, self._problem, self._run = solver, solver.problem, run
         self._width = int(self._problem.starts[-1])
-        found = prepared.best(
-            np.random.default_rng(0).random((_WITNESSES if prepared.plan else 1, self._width)), session
+        found = solver.best(
+            np.random.default_rng(0).random((_WITNESSES if solver.has_max_marginals else 1, self._width)), run
         )
         self._witnesses: Ints = found.codes[found.status <= FEASIBLE]
 
     def labels(self) -> Bools:
         """Whether each variable can take each label, as one vector of scores."""
-        if self._prepared.plan:
-            possible: Bools = self._prepared.spread(np.zeros((1, self._width)), summing=False)[1][0] > -np.inf
+        if self._solver.has_max_marginals:
+            possible: Bools = self._solver.max_marginals(np.zeros((1, self._width)), self._run).values[0] > -np.inf
             return possible
         # Ask for as many new labels as can go together, until there are none.
         seen: Bools = np.zeros(self._width, bool)
         while True:
             seen[self._problem.places(self._witnesses)] = True
-            found = self._prepared.best(1.0 * ~seen[None], self._session)
+            found = self._solver.best(1.0 * ~seen[None], self._run)
             if found.status[0] > FEASIBLE or seen[self._problem.places(found.codes)].all():
                 return seen if found.status[0] == OPTIMAL else np.ones_like(seen)
             self._witnesses = np.vstack([self._witnesses, found.codes])
@@ -60,8 +50,8 @@ class Reach:
         demand = [
             Family(family.rule, template, np.array([variables], int), np.zeros(1, int), None) for family in families[:1]
         ]
-        prepared = Prepared(self._problem.with_families(self._problem.families + demand), None)
-        return bool(families) and bool(prepared.best(np.zeros((1, self._width)), self._session).status[0] != INFEASIBLE)
+        solver = self._planner.for_use(self._problem.with_families(self._problem.families + demand), ONE_EXAMPLE)
+        return bool(families) and bool(solver.best(np.zeros((1, self._width)), self._run).status[0] != INFEASIBLE)
 
 
 def _negations(families: Sequence[Family]) -> Iterable[Formula]:

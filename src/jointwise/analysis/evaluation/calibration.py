@@ -10,7 +10,7 @@ from ...decoding.weighting import LOG
 from .comparison import Judged
 
 _BINS = 10
-_HEADROOM = 2_000_000
+_WORTH = 10_000  # of marginals, in examples decoded
 
 
 class Reliability(NamedTuple):
@@ -37,16 +37,17 @@ class Calibration:
         runtime, batch = judged.runtime, judged.batch
         alone = runtime.but(LOG)
         for truth, part in zip(judged.truth.groups, judged.parts, strict=True):
-            prepared = runtime.planner.within(runtime.planner.problem(part.shape), _HEADROOM)
+            solver = runtime.planner.for_use(runtime.planner.problem(part.shape), _WORTH, marginals=True)
             rows = np.flatnonzero((part.answers.codes >= 0).all(axis=1))
-            if prepared.plan is None or not len(rows) or not truth.gold.size:
+            if not solver.has_marginals or not len(rows) or not truth.gold.size:
                 continue
-            problem, group = prepared.problem, truth.task.group
+            problem, group = solver.problem, truth.task.group
             starts, within = problem.starts[: len(problem.sizes)], np.arange(len(rows))[:, None]
-            logs = alone.task(batch, group, alone.planner.unplanned).scores(rows, with_pins=False)
+            logs = alone.task(batch, group).scores(rows, with_pins=False)
             logs = logs[:, : problem.starts[len(starts)]]
-            marginals = prepared.spread(runtime.task(batch, group, runtime.planner.unplanned).scores(rows), True)[1]
-            gold, own, codes = truth.gold[rows], truth.own[rows], part.answers.codes[rows]
+            with runtime.run() as run:
+                marginals = solver.marginals(runtime.task(batch, group).inputs(rows), run).values
+            gold, own, codes = truth.gold[rows], truth.argmax[rows], part.answers.codes[rows]
             labelled = gold != UNLABELLED
             own_confidence = np.exp(logs[within, starts + own] - np.logaddexp.reduceat(logs, starts, axis=1))
             self._sums[0] += binned(own_confidence[labelled], (own == gold)[labelled])

@@ -72,7 +72,7 @@ class Comparison:
         truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
         self.examples += batch.size
         self._gold.update(metrics.gold_summary(truth))
-        own = [group.own for group in truth.groups]
+        own = [group.argmax for group in truth.groups]
         baseline = truth.count(own)
         self._tallies[BASELINE].add(truth, own, baseline, baseline)
         for name, method in self._methods.items():

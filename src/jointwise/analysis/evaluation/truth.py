@@ -19,7 +19,7 @@ LABELLED, RIGHT, GOLD_POSITIVE, CHOSEN_POSITIVE, RIGHT_POSITIVE, CHANGES, FIXED,
 class GroupTruth(NamedTuple):
     task: Task
     gold: Ints  # [example, variable]: a code, UNLABELLED, or less for a label that the example does not offer
-    own: Ints
+    argmax: Ints
     none: Ints  # [example, variable]: the code of the none label, as in `gold`
 
 
@@ -44,10 +44,10 @@ class Truth:
         self.strangers: dict[str, int] = {}
         self.none_labels = none_labels or ("None",)
         self.groups = []
-        for task in runtime.tasks(batch, runtime.planner.unplanned):
+        for task in runtime.tasks(batch):
             task.validate(slice(None))
             gold = task.gold(self.strangers)
-            self.groups.append(GroupTruth(task, gold, task.own(slice(None)), self._is_none(task)))
+            self.groups.append(GroupTruth(task, gold, task.argmax(slice(None)), self._is_none(task)))
         seen, golds = run or GoldLabels(), self.by_decision([group.gold for group in self.groups])
         seen.inside |= {name for name, gold in golds.items() if (gold >= 0).any()}
         seen.outside |= {name for name, gold in golds.items() if (gold < UNLABELLED).any()}
@@ -103,6 +103,6 @@ class Truth:
 
     def own_accuracy(self) -> Mapping[str, float]:
         """The share of each decision's labelled cells that its model gets right alone."""
-        totals = self.count([group.own for group in self.groups]).sum(axis=0)
+        totals = self.count([group.argmax for group in self.groups]).sum(axis=0)
         named = zip(self.model.decisions, totals.tolist(), strict=True)
         return {name: counts[RIGHT] / counts[LABELLED] for name, counts in named if counts[LABELLED]}

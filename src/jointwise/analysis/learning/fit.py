@@ -11,7 +11,7 @@ from ...base.errors import InputError, TooLargeError, unknown
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
 from ...decoding.weighting import LOG, Learned, Weighting
-from ...engines.ilp.engine import Session
+from ...engines.run import Run
 from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
 from .likelihood import Exact, Pool
@@ -21,7 +21,8 @@ FOLDS = 5
 # Precisions of the Gaussian prior on each label's bias. The first leaves little but the scales and shared biases.
 STRENGTHS = (1000.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 MOST_SCORES = 100_000_000
-_HEADROOM = 600_000  # a plan is run a thousand times, so a larger one is slower than fitting from best answers
+# Of marginals, in examples decoded. They are taken a thousand times, so dearer ones lose to fitting from best answers.
+_WORTH = 3000
 _POOL_ROUNDS = 8
 _POOL_STRENGTH = 3.0
 _MOST_ITERATIONS = 60
@@ -48,7 +49,8 @@ def learn(
     if penalties and not any(rule.penalty for rule in runtime.model.rules):
         raise InputError("the schema has no soft rule whose penalty could be learned")
     runtime = runtime.but(LOG)
-    return _Fit(runtime, Truth(runtime, batch, none_labels), penalties).run(metric)
+    with runtime.run() as run:
+        return _Fit(runtime, Truth(runtime, batch, none_labels), penalties, run).learned(metric)
 
 
 def refuse_large_dev(scores: int) -> None:
@@ -57,18 +59,18 @@ def refuse_large_dev(scores: int) -> None:
 
 
 class _Fit:
-    def __init__(self, runtime: Runtime, truth: Truth, penalties: bool) -> None:
-        self._runtime, self._truth = runtime, truth
+    def __init__(self, runtime: Runtime, truth: Truth, penalties: bool, run: Run) -> None:
+        self._truth, self._run = truth, run
         problems = [group.task.problem for group in truth.groups]
         refuse_large_dev(sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups))
         self._parameters = Parameters(runtime.model, problems, penalties)
         self._groups = [
-            DevGroup(self._parameters, group, runtime.planner.within(group.task.problem, _HEADROOM))
+            DevGroup(self._parameters, group, runtime.planner.for_use(group.task.problem, _WORTH, marginals=True))
             for group in truth.groups
         ]
         self._start: Floats = np.zeros(self._parameters.size)
         values = self._parameters.values(self._start)
-        self._terms = [(Exact if group.prepared.plan else Pool)(group, values) for group in self._groups]
+        self._terms = [(Exact if group.solver.has_marginals else Pool)(group, values, run) for group in self._groups]
         self._curvature = self._rough_curvature()
 
     def _rough_curvature(self) -> Floats:
@@ -79,7 +81,7 @@ class _Fit:
             uses += np.bincount(parameters.ravel(), minlength=len(uses))
         return uses / 4
 
-    def run(self, metric: str) -> Learned:
+    def learned(self, metric: str) -> Learned:
         everyone = np.ones(self._truth.size, bool)
         self._fill_pools(everyone)
         usable = sum(int(term.usable.sum()) for term in self._terms)
@@ -115,12 +117,9 @@ class _Fit:
             self._start,
         )
 
-        def grow(session: Session) -> None:
-            for pool in pools:
-                pool.grow(self._parameters.values(free), rng, session)
-
         for _ in range(_POOL_ROUNDS if pools else 0):
-            self._runtime.on_worker(grow)
+            for pool in pools:
+                pool.grow(self._parameters.values(free), rng)
             free = self._optimise(everyone, _POOL_STRENGTH, free)
 
     def _optimise(self, among: Bools, strength: float, start: Floats) -> Floats:
@@ -152,13 +151,9 @@ class _Fit:
     def _held_out(self, folds: Any, frees: Floats, metric: str) -> tuple[float, float]:
         """The metric, and then accuracy, with each example decoded under the fit that did not see it."""
         codes = [np.empty_like(group.gold) for group in self._groups]
-
-        def decode(session: Session) -> None:
-            for group, own in zip(self._groups, codes, strict=True):
-                for fold in np.unique(folds[group.rows]):
-                    rows, values = np.flatnonzero(folds[group.rows] == fold), self._parameters.values(frees[fold])
-                    own[rows] = group.at(values).best(group.scores(values, rows), session).codes
-
-        self._runtime.on_worker(decode)
+        for group, theirs in zip(self._groups, codes, strict=True):
+            for fold in np.unique(folds[group.rows]):
+                rows, values = np.flatnonzero(folds[group.rows] == fold), self._parameters.values(frees[fold])
+                theirs[rows] = group.at(values).best(group.scores(values, rows), self._run).codes
         figures = {name: float(np.nan_to_num(value)) for name, value in headlines(self._truth.count(codes)).items()}
         return figures[metric], figures["accuracy"]

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints, runs
-from ...engines.ilp.engine import Session
-from ...engines.prepared import pinned
+from ...engines.run import Run
+from ...engines.scores import pinned
 from ...ground.problem import INFEASIBLE
 from .parameters import DevGroup
 
@@ -18,53 +18,52 @@ Loss: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 
 
 class Exact:
-    """For a group that has a plan, which sums over all answers."""
+    """For a group whose solver sums over all answers."""
 
-    def __init__(self, group: DevGroup, start: Floats) -> None:
-        self._group = group
+    def __init__(self, group: DevGroup, start: Floats, run: Run) -> None:
+        self._group, self._start, self._run = group, start, run
         scores = group.scores(start, np.arange(len(group.rows)))
-        totals, self._gold_shares = group.prepared.spread(pinned(group.problem, scores, group.gold), True)
-        self.usable: Bools = ~np.isnan(totals) & (group.gold >= 0).any(axis=1)
+        self._of_gold = group.at(start).marginals(pinned(group.problem, scores, group.gold), run)
+        self.usable: Bools = ~np.isnan(self._of_gold.totals) & (group.gold >= 0).any(axis=1)
 
     def loss(self, among: Bools) -> Loss:
-        group = self._group
+        group, run = self._group, self._run
         rows = np.flatnonzero(among & self.usable)
         complete = (group.gold[rows] >= 0).all(axis=1)
         partial = rows[~complete]
         # Complete gold is one answer, so its score is linear in the parameters.
-        gold = group.expected_features(self._gold_shares[rows[complete]], rows[complete])
+        gold = group.expected_features(self._of_gold.take(rows[complete]), rows[complete], self._start)
 
         def evaluate(values: Floats) -> tuple[float, Floats]:
-            prepared, scores = group.at(values), group.scores(values, rows)
-            totals, shares = prepared.spread(scores, True)
-            loss = totals.sum() - gold @ values
+            solver, scores = group.at(values), group.scores(values, rows)
+            everything = solver.marginals(scores, run)
+            loss = everything.totals.sum() - gold @ values
+            slope = group.expected_features(everything, rows, values) - gold
             if len(partial):
-                agreeing, their_shares = prepared.spread(
-                    pinned(group.problem, scores[~complete], group.gold[partial]), True
-                )
-                loss -= agreeing.sum()
-                shares[~complete] -= their_shares
-            return float(loss), group.expected_features(shares, rows) - gold
+                agreeing = solver.marginals(pinned(group.problem, scores[~complete], group.gold[partial]), run)
+                loss -= agreeing.totals.sum()
+                slope -= group.expected_features(agreeing, partial, values)
+            return float(loss), slope
 
         return evaluate
 
 
 class Pool:
-    """For a group with no plan: the sum is over the best answers that have been found under earlier parameters."""
+    """For any other group: the sum is over the best answers that have been found under earlier parameters."""
 
-    def __init__(self, group: DevGroup, start: Floats) -> None:
-        self._group, self._size = group, len(start)
+    def __init__(self, group: DevGroup, start: Floats, run: Run) -> None:
+        self._group, self._size, self._run = group, len(start), run
         self._answers: dict[tuple[int, bytes], Ints] = {}
         self.usable: Bools = group.gold.max(axis=1, initial=-1) >= 0
 
-    def grow(self, values: Floats, rng: np.random.Generator, session: Session) -> None:
+    def grow(self, values: Floats, rng: np.random.Generator) -> None:
         """Add the best answer that agrees with the gold, the best of all, and the best under noise."""
-        group, rows = self._group, np.flatnonzero(self.usable)
-        prepared, scores = group.at(values), group.scores(values, rows)
-        agreeing = prepared.best(pinned(group.problem, scores, group.gold[rows]), session)
+        group, run, rows = self._group, self._run, np.flatnonzero(self.usable)
+        solver, scores = group.at(values), group.scores(values, rows)
+        agreeing = solver.best(pinned(group.problem, scores, group.gold[rows]), run)
         self.usable[rows] = agreeing.status < INFEASIBLE
         # The best answer under Gumbel noise is close to a sample, so it finds the rivals that the sum needs most.
-        rivals = prepared.best(scores, session), prepared.best(scores + rng.gumbel(size=scores.shape), session)
+        rivals = solver.best(scores, run), solver.best(scores + rng.gumbel(size=scores.shape), run)
         for codes, _, _, status in (agreeing, *rivals):
             found = zip(rows[status < INFEASIBLE].tolist(), codes[status < INFEASIBLE], strict=True)
             self._answers |= {(row, answer.tobytes()): answer for row, answer in found}
@@ -84,8 +83,8 @@ class Pool:
 
         def evaluate(values: Floats) -> tuple[float, Array]:
             scores = (values[parameters] * amounts).sum(axis=1)
-            (everything, shares), (agreeing, their_shares) = normalise(scores), normalise(scores + disagrees)
-            weighted = amounts * (shares - their_shares)[:, None]
+            (everything, chances), (agreeing, their_chances) = normalise(scores), normalise(scores + disagrees)
+            weighted = amounts * (chances - their_chances)[:, None]
             return float(everything - agreeing), np.bincount(parameters.ravel(), weighted.ravel(), self._size)
 
         return evaluate

@@ -1,13 +1,12 @@
 """The parameters of the `learned` weighting as one vector, and dev scores as a linear function of it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints
 from ...decoding.weighting import Learned, Tilt
-from ...engines.prepared import Prepared
+from ...engines.interface import Marginals, Solver
 from ...ground.check import breaches
 from ...ground.problem import Problem
 from ...schema.model import Model
@@ -80,9 +79,9 @@ class Parameters:
 class DevGroup:
     """Dev examples of one shape. At each place, the score is `logs * values[scale] + values[bias] + values[shared]`."""
 
-    def __init__(self, parameters: Parameters, truth: GroupTruth, prepared: Prepared) -> None:
-        problem = self.problem = prepared.problem
-        self.prepared, self.rows, self._size = prepared, truth.task.group.rows, parameters.size
+    def __init__(self, parameters: Parameters, truth: GroupTruth, solver: Solver) -> None:
+        problem = self.problem = solver.problem
+        self.solver, self.rows, self._size = solver, truth.task.group.rows, parameters.size
         self.gold = np.maximum(truth.gold, -1)  # a label that the example does not offer teaches nothing
         self._logs = truth.task.scores(slice(None))
         self._finite = np.nan_to_num(self._logs, neginf=0) if np.isinf(self._logs).any() else self._logs
@@ -104,28 +103,22 @@ class DevGroup:
         scores += values[self._bias] + values[self._shared]
         return scores
 
-    def at(self, values: Floats) -> Prepared:
-        """The problem and its plan under these values of the penalties."""
-        if not self._penalties:
-            return self.prepared
-        problem, plan = (
-            self.problem.with_penalties({name: values[at] for name, at in self._penalties.items()}),
-            self.prepared.plan,
-        )
-        constants = plan and plan._replace(constants=plan.constants * values[self._penalty[plan.charged]])
-        return replace(self.prepared, problem=problem, plan=constants)
+    def at(self, values: Floats) -> Solver:
+        """Under these values of the penalties."""
+        scales = {name: values[at] for name, at in self._penalties.items()}
+        return self.solver.with_penalties(scales) if scales else self.solver
 
-    def expected_features(self, shares: Floats, rows: Ints) -> Floats:
-        """What each parameter multiplies, summed over the rows under these marginals of the plan's slots."""
-        plan, size, width = self.prepared.plan, self._size, len(self._scale)
-        assert plan is not None
-        totals = shares.sum(axis=0)
-        return (
-            np.bincount(self._scale, np.einsum("ij,ij->j", shares[:, :width], self._finite[rows]), size)
-            + np.bincount(self._bias, totals[:width], size)
-            + np.bincount(self._shared, totals[:width], size)
-            + np.bincount(self._penalty[plan.charged], totals[width:] * plan.constants, size)
+    def expected_features(self, marginals: Marginals, rows: Ints, values: Floats) -> Floats:
+        """What each parameter multiplies, summed over the rows under their marginals at these values."""
+        size, totals = self._size, marginals.values.sum(axis=0)
+        features: Floats = (
+            np.bincount(self._scale, np.einsum("ij,ij->j", marginals.values, self._finite[rows]), size)
+            + np.bincount(self._bias, totals, size)
+            + np.bincount(self._shared, totals, size)
         )
+        if marginals.penalties is None:
+            return features
+        return features - np.bincount(self._penalty, marginals.penalties.sum(axis=0) / values[self._penalty], size)
 
     def features(self, rows: Ints, codes: Ints) -> tuple[Ints, Floats]:
         """For each answer, the parameters in its score and what each multiplies, as [answer, term]."""

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,8 @@ from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
 from ...decoding.inputs.batch import Batch, Group
 from ...decoding.runner import Runtime
-from ...engines.prepared import Prepared, pinned
+from ...engines.interface import Solver
+from ...engines.scores import pinned
 from ...ground.check import broken_instances
 from ...ground.problem import INFEASIBLE
 from ..learning.gold import TrainingGold
@@ -22,7 +22,7 @@ _ADVICE = "correct or blank that gold, make the rule soft, or train with constra
 class Labelled(NamedTuple):
     """The examples of one shape that have some gold."""
 
-    prepared: Prepared
+    solver: Solver
     rows: Ints  # their places in the batch
     gold: Ints  # [example, variable]
 
@@ -33,11 +33,11 @@ def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals:
     widest_first = sorted(batch.groups, key=lambda group: -sum(each.values.shape[1] for each in group.blocks.values()))
     groups = []
     for group in widest_first:
-        gold = labels.codes(runtime.task(batch, group, runtime.planner.unplanned))
+        gold = labels.codes(runtime.task(batch, group))
         if (known := (gold >= 0).any(axis=1)).any():
             rows = group.rows[known]
-            prepared = _summable(runtime, group, rows) if needs_marginals else runtime.planner.prepare(group.shape)
-            groups.append(Labelled(prepared, rows, gold[known]))
+            solver = _summable(runtime, group, rows) if needs_marginals else runtime.planner.solver(group.shape)
+            groups.append(Labelled(solver, rows, gold[known]))
             _require_valid(runtime, groups[-1])
     if not groups:
         raise InputError("fit needs gold labels, and no example has any")
@@ -48,31 +48,32 @@ def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals:
 
 
 def _untaught(groups: Sequence[Labelled]) -> list[str]:
-    names = list(groups[0].prepared.problem.layouts)
-    for prepared, _, gold in groups:
-        components, layouts = prepared.problem.components(), prepared.problem.layouts
+    names = list(groups[0].solver.problem.layouts)
+    for solver, _, gold in groups:
+        components, layouts = solver.problem.components(), solver.problem.layouts
         reached = np.isin(components, components[(gold >= 0).any(axis=0)])
         names = [name for name in names if not reached[layouts[name].cells].any()]
     return names
 
 
-def _summable(runtime: Runtime, group: Group, rows: Ints) -> Prepared:
+def _summable(runtime: Runtime, group: Group, rows: Ints) -> Solver:
     try:
-        return runtime.planner.for_marginals(group.shape)
+        return runtime.planner.solver(group.shape, marginals=True)
     except TooLargeError as error:
         advice = 'leave out examples this large, or train with loss="perceptron" or constrained=False'
         raise TooLargeError(f"row {rows[0]}: {error}, and so does the CRF; {advice}") from None
 
 
 def _require_valid(runtime: Runtime, group: Labelled) -> None:
-    (prepared, rows, gold), problem = group, group.prepared.problem
+    (solver, rows, gold), problem = group, group.solver.problem
     for member, rule in np.argwhere(broken_instances(problem.hard_part(), gold))[:1]:
         raise InputError(f"the gold for row {rows[member]} breaks {problem.rules[rule].origin}; {_ADVICE}")
     # Partial gold may break no instance by itself, and still leave no way to fill in the rest.
     incomplete = np.flatnonzero((gold < 0).any(axis=1))
     if len(incomplete) and problem.families:
         scores = pinned(problem, np.zeros((len(incomplete), problem.starts[-1])), gold[incomplete])
-        status = runtime.on_worker(partial(prepared.best, scores)).status
+        with runtime.run() as run:
+            status = solver.best(scores, run).status
         for member in incomplete[status >= INFEASIBLE][:1]:
             raise InputError(
                 f"no answer that keeps the hard rules agrees with the gold for row {rows[member]}; {_ADVICE}"

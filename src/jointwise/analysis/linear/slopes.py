@@ -6,31 +6,32 @@ Scores and slopes are the problem's vectors, [example, place]. In gold, a negati
 import numpy as np
 
 from ...base.arrays import Floats, Ints
-from ...engines.ilp.engine import Session
-from ...engines.prepared import Prepared, pinned
+from ...engines.interface import Solver
+from ...engines.run import Run
+from ...engines.scores import pinned
 from ...ground.problem import Problem
 
 
-def perceptron_slopes(prepared: Prepared, scores: Floats, gold: Ints, session: Session) -> Floats:
+def perceptron_slopes(solver: Solver, scores: Floats, gold: Ints, run: Run) -> Floats:
     """Where the best answer disagrees with the gold, towards the best answer that agrees with it."""
-    problem, slopes = prepared.problem, np.zeros(scores.shape)
-    best = prepared.best(scores, session).codes
+    problem, slopes = solver.problem, np.zeros(scores.shape)
+    best = solver.best(scores, run).codes
     wrong = np.flatnonzero(((gold >= 0) & (gold != best)).any(axis=1))
     if len(wrong):
         wanted = gold[wrong]
         if (partial := (wanted < 0).any(axis=1)).any():
-            wanted[partial] = prepared.best(pinned(problem, scores[wrong[partial]], wanted[partial]), session).codes
+            wanted[partial] = solver.best(pinned(problem, scores[wrong[partial]], wanted[partial]), run).codes
         slopes[wrong] = _uses(problem, wanted) - _uses(problem, best[wrong])
     return slopes
 
 
-def crf_slopes(prepared: Prepared, scores: Floats, gold: Ints) -> Floats:
+def crf_slopes(solver: Solver, scores: Floats, gold: Ints, run: Run) -> Floats:
     """The gradient of the log probability of the gold, with its unlabelled cells summed out."""
-    problem, width = prepared.problem, scores.shape[1]
+    problem = solver.problem
     slopes = _uses(problem, np.maximum(gold, 0))
     if (partial := (gold < 0).any(axis=1)).any():
-        slopes[partial] = prepared.spread(pinned(problem, scores[partial], gold[partial]), True)[1][:, :width]
-    slopes -= prepared.spread(scores, True)[1][:, :width]
+        slopes[partial] = solver.marginals(pinned(problem, scores[partial], gold[partial]), run).values
+    slopes -= solver.marginals(scores, run).values
     return slopes
 
 

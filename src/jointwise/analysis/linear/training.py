@@ -1,13 +1,11 @@
 """The loop of stochastic updates, with inference inside it."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints, offsets
-from ...engines.ilp.engine import Session
-from ...engines.workers import Workers
+from ...engines.run import Run
 from ...schema.model import Model
 from .features import Features
 from .gold import Labelled
@@ -32,8 +30,8 @@ class Training:
             name: offsets(each.there.reshape(len(each.there), -1).sum(axis=1)) for name, each in features.items()
         }
         self._wirings = [
-            Wiring(prepared.problem, {name: first[rows] for name, first in first_rows.items()}, self._constants)
-            for prepared, rows, _ in groups
+            Wiring(solver.problem, {name: first[rows] for name, first in first_rows.items()}, self._constants)
+            for solver, rows, _ in groups
         ]
         self._weights = {
             name: self._new_weights((features[name].matrix.shape[1], len(spec.codes)))
@@ -50,15 +48,10 @@ class Training:
     def run(self) -> Scorer:
         epochs, rng = self._settings.epochs, np.random.default_rng(self._settings.seed)
         seen, examples = 0, sum(len(group.rows) for group in self._groups)
-        with Workers(1) as workers:
-            session = Session(None, workers.cancelled)
+        with Run() as run:
             for _ in range(epochs):
                 for number, members in self._mini_batches(rng):
-                    step = partial(self._step, number, members, seen / examples, session)
-                    if self._groups[number].prepared.plan is None:
-                        workers.submit(step)  # which waits for it, but lets Ctrl-C stop the solver
-                    else:
-                        step()
+                    self._step(number, members, seen / examples, run)
                     seen += len(members)
         constants = self._constant_weights.final(epochs)[:, 0]
         return Scorer(
@@ -78,7 +71,7 @@ class Training:
         ]
         return [batches[at] for at in rng.permutation(len(batches))]
 
-    def _step(self, number: int, members: Ints, time: float, session: Session) -> None:
+    def _step(self, number: int, members: Ints, time: float, run: Run) -> None:
         wiring, count = self._wirings[number], len(members)
         scores = np.zeros((count, wiring.width))
         scores[:, wiring.constant_places] = self._constant_weights.read(_ALL, time)[wiring.constants, 0]
@@ -87,7 +80,7 @@ class Training:
             products = used[name].values @ self._weights[name].read(used[name].columns, time)
             scores[:, wire.places] += products.reshape(count, -1)[:, wire.products]
 
-        slopes = self._slopes(self._groups[number], members, scores, session)
+        slopes = self._slopes(self._groups[number], members, scores, run)
         for name, wire in wiring.wires.items():
             if (own := slopes[:, wire.places]).any():
                 rows, labels = used[name], len(self._model.decisions[name].codes)
@@ -108,7 +101,7 @@ class Training:
             used[name] = taken[key]
         return used
 
-    def _slopes(self, group: Labelled, members: Ints, scores: Floats, session: Session) -> Floats:
+    def _slopes(self, group: Labelled, members: Ints, scores: Floats, run: Run) -> Floats:
         if self._settings.loss == "crf":
-            return crf_slopes(group.prepared, scores, group.gold[members])
-        return perceptron_slopes(group.prepared, scores, group.gold[members], session)
+            return crf_slopes(group.solver, scores, group.gold[members], run)
+        return perceptron_slopes(group.solver, scores, group.gold[members], run)

@@ -15,23 +15,22 @@ from ...base.arrays import Array, Bools, Floats, Ints
 from ...decoding.inputs.arrays import Extras
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
-from ...engines.prepared import Prepared
-from ...ground.problem import Shape
+from ...engines.interface import Solver
 
-Prepare: TypeAlias = Callable[[Shape], Prepared]
+Prepare: TypeAlias = Callable[[Task], Solver]
 
 
 class Part(NamedTuple):
     """Examples of one shape."""
 
-    prepared: Prepared
+    solver: Solver
     rows: Ints
     places: Ints | None  # [example, place of the problem's vector], in the flat table; None if those are the table
 
     def only(self, members: Array, width: int) -> "Part":
         rows = self.rows[members]
         places = rows[:, None] * width + np.arange(width) if self.places is None else self.places[members]
-        return Part(self.prepared, rows, places)
+        return Part(self.solver, rows, places)
 
     def read(self, table: Array) -> Array:
         return table if self.places is None else table.take(self.places)
@@ -46,7 +45,9 @@ class Part(NamedTuple):
 class Arrangement:
     """A multi-label decision takes two columns a label, for no and yes. A shared factor is repeated in every row."""
 
-    def __init__(self, runtime: Runtime, shapes: Mapping[str, Sequence[int]], extras: Extras, prepare: Prepare) -> None:
+    def __init__(
+        self, runtime: Runtime, shapes: Mapping[str, Sequence[int]], extras: Extras, prepare: Prepare | None
+    ) -> None:
         self.runtime, self.model = runtime, runtime.model
         positions = {name: self._positions(name, shape) for name, shape in shapes.items()}
         self.batch = runtime.read(positions, extras)
@@ -58,8 +59,8 @@ class Arrangement:
             count *= 2 if name in self.model.decisions and self.model.decisions[name].multi_label else 1
             self.columns[name] = slice(self.width, self.width + count)
             self.width += count
-        self.tasks = list(runtime.tasks(self.batch, prepare))
-        self.parts = [self._part(task) for task in self.tasks]
+        self.tasks = list(runtime.tasks(self.batch))
+        self.parts = [self._part(task, prepare(task)) for task in self.tasks] if prepare else []
 
     def is_shared(self, name: str, shape: Sequence[int]) -> bool:
         return name in self.model.factors and len(shape) == len(self.model.factors[name].cells)
@@ -71,12 +72,12 @@ class Arrangement:
         own = self._of_one_example(name, shape)
         return np.broadcast_to(np.arange(math.prod(own), dtype=float).reshape(own), shape)
 
-    def _part(self, task: Task) -> Part:
+    def _part(self, task: Task, solver: Solver) -> Part:
         group = task.group
         # Only per-example labels can put the examples of a group in different orders.
         examples = task.size if group.labels else 1
         pieces = []
-        for name, (positions, codes) in group.blocks.items():
+        for name, (positions, codes, *_) in group.blocks.items():
             positions = positions[:examples]
             if self.model.decisions[name].multi_label:
                 positions = 2 * positions + [0, 1]
@@ -87,8 +88,8 @@ class Arrangement:
             pieces.append(positions[:1].reshape(1, -1).repeat(examples, axis=0) + self.columns[name].start)
         columns = np.concatenate(pieces, axis=1).astype(np.int64)
         if task.size == self.size and columns.shape[1] == self.width and (columns == np.arange(self.width)).all():
-            return Part(task.prepared, group.rows, None)
-        return Part(task.prepared, group.rows, group.rows[:, None] * self.width + columns)
+            return Part(solver, group.rows, None)
+        return Part(solver, group.rows, group.rows[:, None] * self.width + columns)
 
     @cached_property
     def unread(self) -> Bools | None:

@@ -12,9 +12,7 @@ from ...analysis.learning.gold import TrainingGold
 from ...base.arrays import Bools, Ints
 from ...base.errors import InputError, listing
 from ...decoding.naming import broken_at
-from ...engines.compiled.sources import PROBABILITY_FLOOR
-from ...engines.ilp.engine import Session
-from ...engines.prepared import pinned
+from ...engines.scores import PROBABILITY_FLOOR, pinned
 from ...ground.problem import INFEASIBLE
 from .arrangement import Arrangement
 from .codes import by_variable, split_codes
@@ -38,7 +36,7 @@ def wrong_labels(arrangement: Arrangement, gold: list[Ints]) -> Bools:
     """The table's columns that contradict the gold."""
     wrong = np.zeros((arrangement.size, arrangement.width), bool)
     for part, codes in zip(arrangement.parts, gold, strict=True):
-        problem = part.prepared.problem
+        problem = part.solver.problem
         part.write(wrong, pinned(problem, np.zeros((len(codes), problem.starts[-1]), np.float32), codes) < 0)
     return wrong
 
@@ -48,7 +46,7 @@ def floored_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints]) -> s
     for name in (name for name, spec in arrangement.model.decisions.items() if spec.input == "probabilities"):
         places = []
         for part, codes in zip(arrangement.parts, gold, strict=True):
-            problem = part.prepared.problem
+            problem = part.solver.problem
             cells = problem.layouts[name].cells
             members, variables = np.nonzero(codes[:, cells] >= 0)
             own = problem.starts[cells][variables] + codes[:, cells][members, variables]
@@ -63,25 +61,22 @@ def require_valid(arrangement: Arrangement, gold: list[Ints], suspects: Bools) -
     if not np.count_nonzero(suspects):
         return
     found = [
-        (int(part.rows[member]), part.prepared, codes[member])
+        (int(part.rows[member]), part.solver, codes[member])
         for part, codes in zip(arrangement.parts, gold, strict=True)
         for member in np.flatnonzero(suspects[part.rows] & (codes >= 0).any(axis=1))
     ]
-
-    def judge(session: Session) -> None:
-        for row, prepared, codes in sorted(found, key=lambda each: each[0]):
-            hard = prepared.problem.hard_part()
+    with arrangement.runtime.run() as run:
+        for row, solver, codes in sorted(found, key=lambda each: each[0]):
+            hard = solver.problem.hard_part()
             labelled = [family.only((codes[family.variables] >= 0).all(axis=1)) for family in hard.families]
             for instance in broken_at(hard.with_families(labelled), np.maximum(codes, 0)):
                 at = ", ".join(f"{name}={value}" for name, value in instance["at"].items())
                 where = f" at {at}" if at else ""
                 raise InputError(f"the gold for row {row} breaks the hard rule {instance['rule']!r}{where}")
             agreeing = pinned(hard, np.zeros((1, hard.starts[-1])), codes[None])
-            if prepared.best(agreeing, session).status[0] == INFEASIBLE:
-                rules = Subsets(arrangement.runtime.planner, prepared, session).conflict(agreeing)
+            if solver.best(agreeing, run).status[0] == INFEASIBLE:
+                rules = Subsets(arrangement.runtime.planner, solver, run).conflict(agreeing)
                 raise InputError(
                     f"the gold for row {row} breaks the hard rule{'s' * (len(rules) > 1)} {listing(rules)}, "
                     "however its unlabelled decisions are filled in"
                 )
-
-    arrangement.runtime.on_worker(judge)

@@ -13,7 +13,9 @@ from ...analysis.learning.variants import with_input
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...decoding.inputs.arrays import Extras
 from ...decoding.inputs.factors import in_column_order
-from ...engines.compiled.sources import PROBABILITY_FLOOR
+from ...decoding.task import Task
+from ...engines.interface import Solver
+from ...engines.scores import PROBABILITY_FLOOR
 from ...schema.hierarchy import INPUTS
 from ..decoder import Decoder
 from ..result import Result
@@ -102,7 +104,7 @@ class JointLayer(nn.Module):
         **keywords: Unpack[Keywords],
     ) -> Tensor:
         """The CRF loss: minus the log probability of the gold, with its unlabelled decisions summed out."""
-        return self._loss(scores, gold, reduction, keywords, self._runtime.planner.for_marginals, sum_of_answers)
+        return self._loss(scores, gold, reduction, keywords, self._summing, sum_of_answers)
 
     @_untraced
     def perceptron_loss(
@@ -115,7 +117,7 @@ class JointLayer(nn.Module):
     ) -> Tensor:
         """The objective of the best answer, less that of the best one that agrees with the gold."""
         best = partial(best_of_answers, threads=self._runtime.options.threads)
-        return self._loss(scores, gold, reduction, keywords, self._runtime.planner.prepare, best)
+        return self._loss(scores, gold, reduction, keywords, self._maximising, best)
 
     @_untraced
     def hinge_loss(
@@ -128,21 +130,21 @@ class JointLayer(nn.Module):
     ) -> Tensor:
         """As `perceptron_loss`, but each answer gains 1 for every labelled decision that it gets wrong."""
         best = partial(best_of_answers, threads=self._runtime.options.threads)
-        return self._loss(scores, gold, reduction, keywords, self._runtime.planner.prepare, best, cost=1)
+        return self._loss(scores, gold, reduction, keywords, self._maximising, best, cost=1)
 
     @_untraced
     def semantic_loss(
         self, scores: Mapping[str, Tensor], *, reduction: Reduction = "mean", **keywords: Unpack[Keywords]
     ) -> Tensor:
         """Minus the log probability that the hard rules hold, for an answer drawn by its scores and factors alone."""
-        arrangement, table = self._read(scores, keywords, self._runtime.planner.unplanned)
+        arrangement, table = self._read(scores, keywords, self._without_rules)
         weight = _weight(reduction, arrangement.size)
         return gradients.attached(table, against_hard_rules(arrangement, table.detach()), weight)
 
     @_untraced
     def log_partition(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> Tensor:
         """For each example, the log of the sum of exp(objective) over its valid answers; -inf if it has none."""
-        arrangement, table = self._read(scores, keywords, self._runtime.planner.for_marginals)
+        arrangement, table = self._read(scores, keywords, self._summing)
         table = with_log_softmax(arrangement, table)
         return gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
 
@@ -152,7 +154,7 @@ class JointLayer(nn.Module):
 
         They are 0 for padding, for missing cells and for an example with no valid answer.
         """
-        arrangement, table = self._read(scores, keywords, self._runtime.planner.for_marginals)
+        arrangement, table = self._read(scores, keywords, self._summing)
         shares = gradients.marginals(table, arrangement.parts)
         specs = arrangement.model.decisions
         cells = {name: decision_cells(arrangement, shares, name) for name in specs}
@@ -166,7 +168,7 @@ class JointLayer(nn.Module):
         scores, pins = self._with_factors(scores, extras.get("labels")), extras.get("pins")
         if isinstance(pins, Mapping) and any(map(are_codes, pins.values())):
             shapes = {name: each.shape for name, each in scores.items()}
-            arrangement = Arrangement(self._runtime, shapes, {**extras, "pins": None}, self._runtime.planner.unplanned)
+            arrangement = Arrangement(self._runtime, shapes, {**extras, "pins": None}, None)
             extras["pins"] = pins_as_labels(arrangement, pins)
         return self._decoder.decode(scores, probability=probability, margin=margin, **extras)
 
@@ -175,6 +177,15 @@ class JointLayer(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_last": None}  # type: ignore[no-untyped-call]
+
+    def _summing(self, task: Task) -> Solver:
+        return self._runtime.planner.solver(task.group.shape, marginals=True)
+
+    def _maximising(self, task: Task) -> Solver:
+        return self._runtime.planner.solver(task.group.shape)
+
+    def _without_rules(self, task: Task) -> Solver:
+        return self._runtime.planner.for_marginals(task.problem.with_families([]))
 
     def _loss(
         self,

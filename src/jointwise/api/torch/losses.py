@@ -41,17 +41,19 @@ def _by_completeness(arrangement: Arrangement, gold: list[Ints]) -> tuple[list[C
             partial.append(part.only(~whole, arrangement.width))
             part, codes = part.only(whole, arrangement.width), codes[whole]
         if len(codes):
-            penalties, invalid[part.rows] = charges(part.prepared.problem, codes)
+            penalties, invalid[part.rows] = charges(part.solver.problem, codes)
             complete.append(Chosen(part, codes, penalties))
     return complete, partial, invalid
 
 
 def against_hard_rules(arrangement: Arrangement, table: Tensor) -> Totals:
-    """Minus the log probability that the hard rules hold, for an answer that is drawn by its scores alone."""
-    planner, parts = arrangement.runtime.planner, arrangement.parts
-    hard = [part._replace(prepared=planner.summable(part.prepared.problem.hard_part())) for part in parts]
-    free = [part._replace(prepared=planner.summable(part.prepared.problem.with_families([]))) for part in parts]
-    loss = sum_of_answers(table, free)
+    """Minus the log probability that the hard rules hold, for an answer that is drawn by its scores alone.
+
+    The arrangement's solvers are those of the problems without their rules.
+    """
+    planner, pairs = arrangement.runtime.planner, zip(arrangement.parts, arrangement.tasks, strict=True)
+    hard = [part._replace(solver=planner.for_marginals(task.problem.hard_part())) for part, task in pairs]
+    loss = sum_of_answers(table, arrangement.parts)
     loss.subtract(sum_of_answers(table, hard))
     _finish(loss)
     return loss

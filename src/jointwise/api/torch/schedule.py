@@ -87,8 +87,8 @@ class Schedule:
         sources, roots, bases, steps = [none], [none], [none], [none.reshape(5, 0)]
         self.constants = [0.0]
         slots = terms = 0
-        for prepared, rows, places in parts:
-            plan = prepared.plan
+        for solver, rows, places in parts:
+            plan = solver.circuit
             assert plan is not None
             outline, scores, members = _outline(plan), len(plan.columns), np.arange(len(rows))[:, None]
             own = np.full((len(rows), plan.slots), cells)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...decoding.inputs.arrays import Extras
-from ...engines.compiled.sources import PROBABILITY_FLOOR, SUM_TOLERANCE
+from ...engines.scores import PROBABILITY_FLOOR, SUM_TOLERANCE
 from ...schema.language.vocabulary import DecisionSpec
 from .arrangement import Arrangement
 
@@ -60,7 +60,7 @@ def check_table(arrangement: Arrangement, table: Tensor, scores: Mapping[str, Te
             worst = worst.masked_fill(suspect, math.inf)
     if not worst.item() < math.inf:
         runtime = arrangement.runtime
-        for task in runtime.tasks(runtime.read(scores, extras), runtime.planner.unplanned):
+        for task in runtime.tasks(runtime.read(scores, extras)):
             task.validate(slice(None))
 
 

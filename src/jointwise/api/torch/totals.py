@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ...base.arrays import Bools, Floats, Ints
-from ...engines.ilp.engine import Session
-from ...engines.workers import Workers, available_threads
+from ...engines.dispatch import in_chunks
+from ...engines.run import Run
 from ...ground.check import charges
 from ...ground.problem import INFEASIBLE
 from .arrangement import Part
@@ -62,14 +62,14 @@ def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
 
 
 def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
-    if parts and parts[0].places is None:  # the table is its vectors, so nothing is copied
-        values, shares = parts[0].prepared.spread(scores, summing=True)
-        return Totals(values, torch.from_numpy(np.ascontiguousarray(shares[:, : scores.shape[1]])))
-    values, shares = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
-    for part in parts:
-        vectors = part.read(scores)
-        values[part.rows], own = part.prepared.spread(vectors, summing=True)
-        part.write(shares, own[:, : vectors.shape[1]])
+    with Run() as run:
+        if parts and parts[0].places is None:  # the table is its vectors, so nothing is copied
+            values, shares, _ = parts[0].solver.marginals(scores, run, rough=True)
+            return Totals(values, torch.from_numpy(shares))
+        values, shares = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
+        for part in parts:
+            values[part.rows], theirs, _ = part.solver.marginals(part.read(scores), run, rough=True)
+            part.write(shares, theirs)
     return Totals(values, torch.from_numpy(shares))
 
 
@@ -78,35 +78,31 @@ def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -
     if _on_host(table):
         totals = Totals(np.zeros(len(table)), table.new_zeros(table.shape))
     else:
-        sweep = Sweep(table, [part for part in parts if part.prepared.plan], summing=False)
-        totals, parts = Totals(sweep.totals(), sweep.shares()), [part for part in parts if not part.prepared.plan]
+        sweep = Sweep(table, [part for part in parts if part.solver.circuit], summing=False)
+        totals, parts = Totals(sweep.totals(), sweep.shares()), [part for part in parts if not part.solver.circuit]
     if parts:
-        chosen, unanswered = _decode(table.cpu().numpy(), parts, threads or available_threads())
+        chosen, unanswered = _decode(table.cpu().numpy(), parts, threads)
         add_answers(totals, table, chosen, sign=1)
         totals.values[unanswered] = -np.inf
     return totals
 
 
-def _decode(scores: Floats, parts: Sequence[Part], threads: int) -> tuple[list[Chosen], Bools]:
+def _decode(scores: Floats, parts: Sequence[Part], threads: int | None) -> tuple[list[Chosen], Bools]:
     chosen, unanswered = [], np.zeros(len(scores), bool)
-    with Workers(threads) as workers:
-        session = Session(None, workers.cancelled)
+    with Run(threads) as run:
 
-        def solve(part: Part) -> None:
-            codes, _, _, status = part.prepared.best(part.read(scores).astype(np.float64), session)
+        def solve(part: Part, members: slice) -> None:
+            part = part.only(np.arange(len(part.rows))[members], scores.shape[1])
+            codes, _, _, status = part.solver.best(part.read(scores).astype(np.float64), run)
             if not (found := status < INFEASIBLE).all():
                 unanswered[part.rows] = ~found
                 part, codes = part.only(found, scores.shape[1]), codes[found]
-            problem = part.prepared.problem
+            problem = part.solver.problem
             soft = problem.with_families([family for family in problem.families if family.penalties is not None])
             chosen.append(Chosen(part, codes, charges(soft, codes)[0]))
 
         for part in parts:
-            if part.prepared.plan:
-                solve(part)
-            else:
-                for members in np.array_split(np.arange(len(part.rows)), min(4 * threads, len(part.rows))):
-                    workers.submit(partial(solve, part.only(members, scores.shape[1])))
+            in_chunks(run, part.solver, len(part.rows), partial(solve, part))
     return chosen, unanswered
 
 
@@ -115,8 +111,8 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
     if not answers:
         return
     width, charged, used = table.shape[1], np.zeros(len(table)), []
-    for (prepared, rows, places), codes, penalties in answers:
-        own = prepared.problem.places(codes)
+    for (solver, rows, places), codes, penalties in answers:
+        own = solver.problem.places(codes)
         used.append(rows[:, None] * width + own if places is None else places[np.arange(len(own))[:, None], own])
         charged[rows] = penalties
     flat = np.concatenate(used, axis=None)

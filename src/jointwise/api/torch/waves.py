@@ -19,7 +19,7 @@ class Sweep:
         self._table = table
         self._bans, feasible = np.zeros(len(table)), []  # -inf where the rules alone leave no answer
         for part in parts:
-            if part.prepared.plan and part.prepared.plan.feasible:
+            if part.solver.circuit and part.solver.circuit.feasible:
                 feasible.append(part)
             else:
                 self._bans[part.rows] = -np.inf

@@ -55,9 +55,9 @@ def demo(
     def labels(codes: Ints) -> str:
         return ", ".join(layout.labels[code] for layout, code in zip(layouts, codes, strict=True))
 
-    changed = np.flatnonzero((labelled.own != joint).any(axis=1))[:_SHOWN]
+    changed = np.flatnonzero((labelled.argmax != joint).any(axis=1))[:_SHOWN]
     ids = batch.ids or ()
-    rows = [[ids[row], *(labels(codes[row]) for codes in (labelled.own, joint, labelled.gold))] for row in changed]
+    rows = [[ids[row], *(labels(codes[row]) for codes in (labelled.argmax, joint, labelled.gold))] for row in changed]
     print_table(TextTable(["id", "each model alone", "jointwise", "gold"], rows))
     print("", Summary.of(unfitted, batch, ranking).text(unfitted.weighting), sep="\n", end="\n\n")
     print("To start from this schema and these scores: jointwise demo --copy FOLDER")

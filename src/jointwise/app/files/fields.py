@@ -103,11 +103,11 @@ class Fields:
 
     def _changed(self, part: Decoded) -> tuple[Sequence[str], Array]:
         names, _ = variable_names(part.layouts, {name: layout.labels for name, layout in part.layouts.items()})
-        return names, (part.answers.codes != part.answers.own) & (part.answers.codes >= 0)
+        return names, (part.answers.codes != part.answers.argmax) & (part.answers.codes >= 0)
 
     def _broken_before(self, part: Decoded) -> tuple[Sequence[str], Array]:
         problem = self._runtime.planner.problem(part.shape)
-        return [rule.name for rule in problem.rules], broken_instances(problem, part.answers.own)
+        return [rule.name for rule in problem.rules], broken_instances(problem, part.answers.argmax)
 
     def _label_columns(self, name: str, place: tuple[int, ...]) -> Columns:
         """A column for each cell that any example has: `level1`, `tag[3]`, `relation[0,2]` or `topic[sport]`."""

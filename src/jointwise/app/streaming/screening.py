@@ -39,7 +39,7 @@ def read_chunk(runtime: Runtime, chunk: Chunk, tolerant: bool, with_gold: bool =
 def _sound_parts(runtime: Runtime, batch: Batch, group: Group, with_gold: bool, note: OnFault) -> list[Group]:
     """Halve the group until each example whose pins, gold or factors do not fit stands alone."""
     try:
-        task = runtime.task(batch, group, runtime.planner.unplanned)
+        task = runtime.task(batch, group)
         if with_gold:
             task.gold({})
     except InputError as error:

@@ -9,10 +9,11 @@ import numpy as np
 from ...base.arrays import Array, Bools, Floats, Ints, equal_groups, row_keys
 from ...base.errors import InputError, JointwiseWarning, first_repeat, listing, unknown
 from ...base.frames import is_frame
+from ...engines.scores import Block
 from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .batch import Batch, Block, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
+from .batch import Batch, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
 from .frames import frame_columns, read_frames, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns

@@ -6,12 +6,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from ...base.arrays import Array, Floats, Ints
 from ...base.errors import InputError, listing, unknown
+from ...engines.scores import Block
 from ...ground.problem import Shape
 from ...schema.model import Model
 from .labels import OwnLabels
@@ -26,18 +27,11 @@ def refuse(row: int, message: str) -> NoReturn:
     raise InputError(message) from None
 
 
-class Block(NamedTuple):
-    """One decision's numbers for a group."""
-
-    values: Floats  # [example, cell that is there, label]; a multi-label decision has one number a cell
-    codes: Ints | None = None  # the label of each column, if they are not in order
-
-
 @dataclass
 class Group:
     shape: Shape
     rows: Ints  # the examples' places in the batch
-    blocks: dict[str, Block]
+    blocks: dict[str, Block]  # of the cells that are there; a multi-label decision has one number a cell
     factors: dict[str, Floats] = field(default_factory=dict)  # [example or 1, instance or 1, tuple of labels]
     labels: dict[str, list[OwnLabels]] = field(default_factory=dict)  # by example, for per-example labels
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...base.arrays import Floats, Ints
 from ...base.errors import InputError
+from ...engines.scores import Block
 from ...ground.frame import MOST_TERMS
 from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
@@ -18,7 +19,6 @@ from . import ranked
 from .arrays import by_name
 from .batch import (
     Batch,
-    Block,
     Group,
     Locate,
     OnFault,

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError
-from ...engines.compiled.sources import SUM_TOLERANCE
+from ...engines.scores import SUM_TOLERANCE
 from ...ground.problem import Layout, Problem, cell_name
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model

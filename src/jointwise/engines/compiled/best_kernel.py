@@ -112,7 +112,7 @@ def best_tiles(
 
     for first in range(0, examples, lanes):
         rows = min(lanes, examples - first)
-        odd = read_tile(sources, scales, biases, slots, work, first, own, objective)
+        suspect = read_tile(sources, scales, biases, slots, work, first, own, objective)
 
         # Memory would stand idle while the plan runs, so it fetches the widest source's rows for a later tile.
         ahead = later = widest[ADDRESS] + (first + 2 * lanes) * widest[STRIDE]
@@ -140,4 +140,4 @@ def best_tiles(
                     work, steps[at], terms, starts, indexes, element(chosen, (decisions + at) * lanes + lane), lane
                 )
                 margins[first + lane] = min(margins[first + lane], lead)
-        report_tile(work, odd, steps, roots, least_change, first, objective, flags)
+        report_tile(work, suspect, steps, roots, least_change, first, objective, flags)

@@ -1,63 +1,91 @@
-"""Solve a batch of one shape, going to HiGHS only for the examples whose own best labels do not already stand."""
+"""The engine that takes any problem. It goes to HiGHS only for the examples whose best labels do not already stand."""
 
-import threading
-from collections.abc import Callable
+import math
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
+from ...base.arrays import Bools, Floats, Ints
 from ...ground.check import breaches, charges, score
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem
-from .highs import Solver
+from ..interface import Query, Solver
+from ..run import Run
+from ..scores import Scores, argmax, as_vectors
+from . import highs
 from .program import Program
 from .search import Search
 
-
-class Session:
-    """The solvers of one run, one for each thread that asks."""
-
-    def __init__(self, time_limit: float | None, cancelled: Callable[[], bool]) -> None:
-        self.time_limit = time_limit
-        self._cancelled = cancelled
-        self._local = threading.local()
-
-    @property
-    def solver(self) -> Solver:
-        if not hasattr(self._local, "solver"):
-            self._local.solver = Solver(self._cancelled)
-        solver: Solver = self._local.solver
-        return solver
+# Seconds: to set up a solve, for each label that a rule reads, and for each tuple of a factor.
+_A_SOLVE, _A_LABEL, _A_TUPLE = 3e-4, 1e-6, 2e-5
 
 
-def solve(problem: Problem, program: Callable[[], Program], scores: Floats, own: Ints, session: Session) -> Answers:
-    """Decode additive scores [example, place], given the best label of each variable."""
-    status = np.zeros(len(scores), np.int8)
-    codes = own.copy()
-    broken = np.concatenate(
-        [np.zeros((len(own), 0), bool), *(breaches(family, own) > 0 for family in problem.families)], axis=1
-    )
-    best = np.maximum.reduceat(scores, problem.starts[:-1], axis=1) if scores.size else scores
-    status[(best == -np.inf).any(axis=1)] = INFEASIBLE
-    searched = (broken.any(axis=1) | (len(problem.starts) > len(problem.sizes) + 1)) & (status != INFEASIBLE)
-    for row in np.flatnonzero(searched):
-        with np.errstate(over="ignore"):
-            losses = np.repeat(best[row], np.diff(problem.starts)) - scores[row]
-        search = Search(program(), session.solver, losses, own[row], session.time_limit)
-        status[row] = search.run(broken[row])
-        codes[row] = search.codes
+class IntegerProgram:
+    name = "ilp"
 
-    objective = score(problem, scores, codes)
-    rows = np.flatnonzero(searched & (status != INFEASIBLE))
-    objective[rows] = _worth(problem, scores[rows], codes[rows])
-    if len(stopped := rows[status[rows] != OPTIMAL]):
-        # A search that was cut short may have found nothing better than the own labels, which soft rules allow.
-        own_worth = _worth(problem, scores[stopped], own[stopped])
-        better = stopped[own_worth > objective[stopped]]
-        codes[better] = own[better]
-        objective[stopped], status[stopped] = np.maximum(objective[stopped], own_worth), FEASIBLE
-    status[rows[objective[rows] == -np.inf]] = UNKNOWN  # whatever the solver says, invalid labels never go out
-    codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
-    return Answers(codes, own, objective, status)
+    def bid(self, part: Problem, query: Query) -> float | None:
+        return None if query.marginals else _seconds(part) + _A_SOLVE / query.examples
+
+    def prepare(self, part: Problem, query: Query) -> Solver:
+        return _Solver(part, _seconds(part))
+
+
+def _seconds(problem: Problem) -> float:
+    tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors)
+    return _A_SOLVE + _A_LABEL * problem.labels_read + _A_TUPLE * tuples
+
+
+def _highs(run: Run) -> highs.Solver:
+    return highs.Solver(run.cancelled)
+
+
+class _Solver(Solver):
+    name = IntegerProgram.name
+
+    @cached_property
+    def _program(self) -> Program:
+        """Many shapes never need it, as their examples break no rule."""
+        return Program(self.problem)
+
+    def with_penalties(self, scales: Mapping[str, float]) -> Solver:
+        return _Solver(self.problem.with_penalties(scales), self.seconds)
+
+    def dimensions(self) -> dict[str, int]:
+        return self._program.dimensions()
+
+    def best(self, scores: Scores, run: Run) -> Answers:
+        problem, vectors = self.problem, as_vectors(self.problem, scores).astype(np.float64, copy=False)
+        favourites, status = argmax(problem, vectors), np.zeros(len(vectors), np.int8)
+        codes = favourites.copy()
+        broken = np.concatenate(
+            [np.zeros((len(codes), 0), bool), *(breaches(family, codes) > 0 for family in problem.families)], axis=1
+        )
+        best = np.maximum.reduceat(vectors, problem.starts[:-1], axis=1) if vectors.size else vectors
+        status[(best == -np.inf).any(axis=1)] = INFEASIBLE
+        searched: Bools = (broken.any(axis=1) | (len(problem.starts) > len(problem.sizes) + 1)) & (status != INFEASIBLE)
+
+        def search_each() -> None:
+            for row in np.flatnonzero(searched):
+                with np.errstate(over="ignore"):
+                    losses = np.repeat(best[row], np.diff(problem.starts)) - vectors[row]
+                search = Search(self._program, run.kept(_highs), losses, favourites[row], run.time_limit)
+                status[row] = search.run(broken[row])
+                codes[row] = search.codes
+
+        if searched.any():
+            run.on_worker(search_each)
+        objective = score(problem, vectors, codes)
+        rows = np.flatnonzero(searched & (status != INFEASIBLE))
+        objective[rows] = _worth(problem, vectors[rows], codes[rows])
+        if len(stopped := rows[status[rows] != OPTIMAL]):
+            # A search that was cut short may have found nothing better than the favourites, which soft rules allow.
+            as_they_are = _worth(problem, vectors[stopped], favourites[stopped])
+            better = stopped[as_they_are > objective[stopped]]
+            codes[better] = favourites[better]
+            objective[stopped], status[stopped] = np.maximum(objective[stopped], as_they_are), FEASIBLE
+        status[rows[objective[rows] == -np.inf]] = UNKNOWN  # whatever the solver says, invalid labels never go out
+        codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
+        return Answers(codes, favourites if vectors is scores else argmax(problem, scores), objective, status)
 
 
 def _worth(problem: Problem, scores: Floats, codes: Ints) -> Floats:

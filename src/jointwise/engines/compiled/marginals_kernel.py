@@ -84,7 +84,7 @@ def _normalise(work: Array, sources: Array, base: int, decisions: int) -> None:
 
 
 @kernel
-def spread_tiles(
+def marginal_tiles(
     sources: Array,
     scales: Array,
     biases: Array,
@@ -102,15 +102,16 @@ def spread_tiles(
     flags: Array,
     to_share: int,
     summing: bool,
-    shares: Array,
+    of_scores: Array,
+    of_constants: Array,
 ) -> None:
     """Fill `shares` [example, slot] for the slots of the scores and the constants."""
     lanes = lanes_of(work)
-    examples, columns = shares.shape
+    examples, columns = of_scores.shape
     for at in range(len(constants)):
         store(work, len(slots) + at, constants[at])
     for first in range(0, examples, lanes):
-        odd = read_tile(sources, scales, biases, slots, work, first, own, objective)
+        suspect = read_tile(sources, scales, biases, slots, work, first, own, objective)
         for step in steps:
             if step[WIDTH] == 2:
                 _forward(work, step, terms, starts, indexes, 2, summing)
@@ -131,7 +132,9 @@ def spread_tiles(
                 _backward(work, to_share, steps[at], terms, starts, indexes, steps[at, WIDTH], summing)
         _normalise(work, sources, to_share, own.shape[1] * summing)
         for lane in range(min(lanes, examples - first)):
-            row = shares[first + lane]
+            row = of_scores[first + lane]
             for column in range(columns):
                 row[column] = element(work, (to_share + column) * lanes + lane)
-        report_tile(work, odd, steps, roots, least_change, first, objective, flags)
+            for at in range(len(constants)):
+                of_constants[first + lane, at] = element(work, (to_share + columns + at) * lanes + lane)
+        report_tile(work, suspect, steps, roots, least_change, first, objective, flags)

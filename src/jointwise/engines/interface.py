@@ -1,0 +1,99 @@
+"""The one interface between the engines and everything else.
+
+An engine *bids* for a problem, cheaply. The lowest bidder *prepares* a solver, which then takes any scores.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from ..base.arrays import Floats, Ints
+from ..ground.problem import Answers, Problem
+from .run import Run
+from .scores import Scores
+
+if TYPE_CHECKING:
+    from .compiled.plan import Plan
+
+
+class Query(NamedTuple):
+    """What a solver is wanted for. It comes from the schema and the task, never from a batch."""
+
+    examples: int  # about how many will share the solver, which is what repays preparing it
+    marginals: bool = False
+
+
+class Declined(Exception):
+    """Preparing showed that the engine cannot take the problem after all. The message says why."""
+
+
+class Marginals(NamedTuple):
+    """All are NaN for an example that has no valid answer."""
+
+    totals: Floats  # [example]: the log partition function; for max-marginals, the best objective
+    values: Floats  # [example, place of the problem's vector]
+    penalties: Floats | None = None  # [example, family]: the penalty that it is expected to charge, if any is soft
+
+    def take(self, examples: Ints) -> "Marginals":
+        penalties = None if self.penalties is None else self.penalties[examples]
+        return Marginals(self.totals[examples], self.values[examples], penalties)
+
+
+class Solver(ABC):
+    """It keeps nothing between calls, and threads may share it."""
+
+    name: str  # of its engine, for people to read
+    why = "it was asked for"
+    lanes = 1  # it takes no longer for this many examples than for one
+    has_marginals = False
+    has_max_marginals = False
+    circuit: "Plan | None" = None  # the same sums as flat index arrays, which a tensor library can run on any device
+
+    def __init__(self, problem: Problem, seconds: float) -> None:
+        self.problem = problem
+        self.seconds = seconds  # roughly, for one example
+
+    @abstractmethod
+    def best(self, scores: Scores, run: Run) -> Answers:
+        """Each example's best answer. One that breaks a hard rule never goes out."""
+
+    @abstractmethod
+    def with_penalties(self, scales: Mapping[str, float]) -> "Solver":
+        """For the same problem with the penalties of each named rule multiplied."""
+
+    @abstractmethod
+    def dimensions(self) -> dict[str, int]:
+        """Its size in its own units, for people to read."""
+
+    def memory(self) -> int:
+        """About how many bytes it holds, or will, beyond its problem."""
+        return 4 * self.problem.memory
+
+    def best_with_margins(self, scores: Scores, run: Run) -> tuple[Answers, Floats | None]:
+        """Also how far each next best answer falls short, if that comes with the search."""
+        return self.best(scores, run), None
+
+    def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
+        """The probability that an answer uses each place, with answers in proportion to exp(objective).
+
+        The values go in `out`, if it is given. If `rough`, errors of about 1e-4 will do, as for a gradient.
+        """
+        raise NotImplementedError
+
+    def max_marginals(self, scores: Scores, run: Run) -> Marginals:
+        """For each label, the objective of the best answer that has it, less that of the best of all."""
+        raise NotImplementedError
+
+    def count(self) -> int | None:
+        """How many answers keep the hard rules, if it can tell."""
+        return None
+
+
+class Engine(Protocol):
+    name: str
+
+    def bid(self, part: Problem, query: Query) -> float | None:
+        """Seconds an example, with a share of those spent in preparing; None if it cannot. It prepares nothing."""
+
+    def prepare(self, part: Problem, query: Query) -> Solver:
+        """May raise Declined."""

@@ -1,0 +1,128 @@
+"""A problem whose independent components go to different engines."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.arrays import Floats, Ints, equal_groups, ranges, row_keys
+from ..ground.problem import INFEASIBLE, Answers, Problem
+from .interface import Marginals, Solver
+from .run import Run
+from .scores import Scores, argmax, as_vectors
+
+_MOST_APART = 32  # with more components than this, the alike ones stay together
+
+
+class Part(NamedTuple):
+    """Whole components of a problem, as a problem of their own."""
+
+    problem: Problem
+    variables: Ints  # of the whole problem, as are the others
+    places: Ints
+    families: Ints
+
+
+def separable(problem: Problem) -> list[Ints]:
+    """The variables of each component, or of each set of alike ones. Those that nothing reads join the first."""
+    component, signature = problem.components(), np.zeros(len(problem.sizes), np.int64)
+    rules = {rule: number for number, rule in enumerate(problem.rules)}
+    readers = [(rules.get(each.rule, 0), each.variables) for each in problem.families]
+    readers += [(len(rules) + number, each.variables) for number, each in enumerate(problem.factors)]
+    for number, variables in readers:
+        signature[component[variables[:, :1]]] |= 1 << number % 62
+    roots, read = np.flatnonzero(signature), np.flatnonzero(signature[component])
+    keys = component[read]
+    if len(roots) > _MOST_APART:
+        kinds = np.unique(signature[keys], return_inverse=True)[1]
+        keys = row_keys(np.column_stack([kinds, np.log2(np.bincount(component)[keys]).astype(int)]))
+    groups = [read[members] for members in equal_groups(keys)]
+    if groups:
+        groups[0] = np.union1d(groups[0], np.flatnonzero(signature[component] == 0))
+    return groups
+
+
+def part_of(problem: Problem, variables: Ints) -> Part:
+    """`variables` are in order. A constraint that reads no variable goes with the first variable of all."""
+    number = np.full(len(problem.sizes), -1)
+    number[variables] = np.arange(len(variables))
+
+    def inside(scopes: Ints) -> Ints:
+        return np.flatnonzero(number[scopes[:, 0] if scopes.shape[1] else np.zeros(len(scopes), int)] >= 0)
+
+    families, kept, factors, blocks = [], [], [], [variables]
+    for at, family in enumerate(problem.families):
+        if len(members := inside(family.variables)):
+            families.append(family.only(members)._replace(variables=number[family.variables[members]]))
+            kept.append(at)
+    for factor, tables in zip(problem.factors, problem.factor_blocks, strict=True):
+        if len(members := inside(factor.variables)):
+            factors.append(
+                factor._replace(variables=number[factor.variables[members]], positions=factor.positions[members])
+            )
+            blocks.append(tables[members[: factors[-1].blocks]])
+    chosen = np.concatenate(blocks)
+    places = ranges(problem.starts[chosen], np.diff(problem.starts)[chosen])
+    smaller = Problem(problem.sizes[variables], {}, problem.rules, families, factors)
+    return Part(smaller, variables, places, np.array(kept, int))
+
+
+class InParts(Solver):
+    why = "its independent parts suit different engines"
+
+    def __init__(self, problem: Problem, parts: Sequence[tuple[Part, Solver]]) -> None:
+        solvers = [solver for _, solver in parts]
+        super().__init__(problem, sum(solver.seconds for solver in solvers))
+        self._parts = parts
+        self.name = "+".join(sorted({solver.name for solver in solvers}))
+        self.has_marginals = all(solver.has_marginals for solver in solvers)
+        self.has_max_marginals = all(solver.has_max_marginals for solver in solvers)
+
+    def best(self, scores: Scores, run: Run) -> Answers:
+        vectors, favourites = as_vectors(self.problem, scores), argmax(self.problem, scores)
+        codes, objective, statuses = np.empty_like(favourites), np.zeros(len(vectors)), []
+        for part, solver in self._parts:
+            found = solver.best(vectors[:, part.places], run)
+            codes[:, part.variables] = found.codes
+            objective += found.objective
+            statuses.append(found.status)
+        # One part that has no answer settles it, even if a time limit stopped another.
+        status = np.where(np.equal(statuses, INFEASIBLE).any(axis=0), INFEASIBLE, np.max(statuses, axis=0))
+        codes[status >= INFEASIBLE] = -1
+        return Answers(codes, favourites, objective, status)
+
+    def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
+        return self._joined(scores, out, lambda solver, vectors: solver.marginals(vectors, run, None, rough))
+
+    def max_marginals(self, scores: Scores, run: Run) -> Marginals:
+        return self._joined(scores, None, lambda solver, vectors: solver.max_marginals(vectors, run))
+
+    def _joined(self, scores: Scores, out: Floats | None, ask: Callable[[Solver, Floats], Marginals]) -> Marginals:
+        vectors = as_vectors(self.problem, scores)
+        values = np.empty_like(vectors) if out is None else out
+        totals, penalties, values[:] = np.zeros(len(values)), np.zeros((len(values), len(self.problem.families))), 0
+        for part, solver in self._parts:
+            found = ask(solver, vectors[:, part.places])
+            totals += found.totals
+            values[:, part.places] += found.values  # parts may share a factor's table
+            penalties[:, part.families] += 0 if found.penalties is None else found.penalties
+        values[np.isnan(totals)] = np.nan
+        return Marginals(totals, values, penalties)
+
+    def with_penalties(self, scales: Mapping[str, float]) -> Solver:
+        parts = [(part, solver.with_penalties(scales)) for part, solver in self._parts]
+        return InParts(self.problem.with_penalties(scales), parts)
+
+    def dimensions(self) -> dict[str, int]:
+        return {"parts": len(self._parts)}
+
+    def memory(self) -> int:
+        return sum(part.problem.memory + solver.memory() for part, solver in self._parts)
+
+    def count(self) -> int | None:
+        total = 1
+        for _, solver in self._parts:
+            if (answers := solver.count()) is None:
+                return None
+            total *= answers
+        return total

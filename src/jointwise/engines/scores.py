@@ -1,0 +1,127 @@
+"""What a solver is given: blocks of the models' numbers, each of which says how it becomes additive scores."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..base.arrays import Floats, Ints
+from ..ground.problem import Problem
+
+# How a cell's numbers x become additive scores.
+ADDITIVE = 0  # x
+LOG = 1  # ln max(x, floor)
+LOGITS = 2  # x - ln sum(e^x)
+LINEAR = 3  # x * scale
+ENTROPY = 4  # x * scale / max(H(x), floor)
+
+PROBABILITY_FLOOR = 1e-12
+ENTROPY_FLOOR = 1e-6
+SUM_TOLERANCE = 0.01  # probabilities that sum further from 1 are suspect
+
+
+class Block(NamedTuple):
+    """The numbers of one decision or factor, which are consecutive parts of a problem's vector of scores."""
+
+    values: Floats  # [example, cell, label]; one row may stand for all examples
+    codes: Ints | None = None  # the label of each column, if they are not in order
+    mode: int = ADDITIVE
+    scale: float = 1.0
+    bias: Floats | None = None  # [cell or 1, label code]; with one, a log score is multiplied by `scale`, plus this
+    repeats: int = 1  # how many times each cell enters the objective
+
+    def by_code(self) -> Floats:
+        return self.values if self.codes is None else self.values[:, :, np.argsort(self.codes)]
+
+    def argmax(self) -> Ints:
+        """Each model's own best label, as [example, cell]. The first of equal labels wins."""
+        best: Ints = self.by_code().argmax(axis=2) if self.values.size else np.zeros(self.values.shape[:2], int)
+        return best
+
+    def additive(self) -> Floats:
+        """The scores in float64, as [example, cell, label code]. The compiled kernels do the same as they read."""
+        x = self.by_code().astype(np.float64, copy=False)
+        if self.mode == LOG:
+            x = np.log(np.maximum(x, PROBABILITY_FLOOR))
+        elif self.mode == LOGITS and x.size:
+            with np.errstate(over="ignore", invalid="ignore"):
+                x = x - np.maximum(x.max(axis=2, keepdims=True), -np.finfo(float).max)
+                x -= np.log(np.maximum(np.exp(x).sum(axis=2, keepdims=True), 1))
+        elif self.mode == LINEAR:
+            x = x * self.scale
+        elif self.mode == ENTROPY:
+            entropy = -(x * np.log(np.maximum(x, 1e-300))).sum(axis=2, keepdims=True)
+            x = x * self.scale / np.maximum(entropy, ENTROPY_FLOOR)
+        return x if self.bias is None else x * self.scale + self.bias
+
+
+class Inputs(NamedTuple):
+    """All that differs between the examples of one problem."""
+
+    size: int
+    blocks: Sequence[Block]  # of the decisions, and then of the factors; nothing has checked their numbers yet
+    check: Callable[[Ints | slice], None]  # raises if the numbers of these examples are not what the schema says
+    pins: Ints | None = None  # [example, variable]: the one label that it may take, or negative
+
+    def float_type(self) -> type[np.floating]:
+        """The narrowest that holds every block."""
+        return np.float32 if all(block.values.itemsize <= 4 for block in self.blocks) else np.float64
+
+    def take(self, examples: Ints) -> "Inputs":
+        blocks = [
+            each if len(each.values) < self.size else each._replace(values=each.values[examples])
+            for each in self.blocks
+        ]
+        pins = None if self.pins is None else self.pins[examples]
+        return Inputs(len(examples), blocks, lambda some: self.check(examples[some]), pins)
+
+
+# Either that, or additive scores that need no check, as the problem's vectors [example, place].
+Scores: TypeAlias = Inputs | Floats
+
+
+def as_vectors(problem: Problem, scores: Scores) -> Floats:
+    """Checked, weighted and pinned."""
+    if not isinstance(scores, Inputs):
+        return scores
+    size, blocks, check, pins = scores
+    check(slice(None))
+    parts = [block.additive().reshape(len(block.values), -1) for block in blocks]
+    parts = [part if len(part) == size else part.repeat(size, axis=0) for part in parts]
+    vectors: Floats = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+    return vectors if pins is None else pinned(problem, vectors, pins)
+
+
+def as_inputs(problem: Problem, scores: Scores) -> Inputs:
+    if isinstance(scores, Inputs):
+        return scores
+    blocks = [
+        Block(scores[:, places].reshape(len(scores), cells, labels), repeats=repeats)
+        for places, cells, labels, repeats in problem.spans
+    ]
+    return Inputs(len(scores), blocks, lambda _: None)
+
+
+def argmax(problem: Problem, scores: Scores) -> Ints:
+    """Each variable's best label by its model alone, before any bias or pin, as [example, variable]."""
+    inputs = as_inputs(problem, scores)
+    best, left = [np.zeros((inputs.size, 0), int)], len(problem.sizes)
+    for block in inputs.blocks:
+        if left:
+            best.append(block.argmax())
+            left -= block.values.shape[1]
+    return np.concatenate(best, axis=1, dtype=np.int32)
+
+
+def pinned(problem: Problem, scores: Floats, pins: Ints) -> Floats:
+    """The scores with every other label of each pinned variable at -inf. A negative pin leaves its variable free."""
+    wanted = np.repeat(pins, problem.sizes, axis=1)
+    labels = np.arange(wanted.shape[1]) - np.repeat(problem.starts[: len(problem.sizes)], problem.sizes)
+    masked = scores.copy()
+    masked[:, : len(labels)][(wanted >= 0) & (wanted != labels)] = -np.inf
+    return masked
+
+
+def only_bans(scores: Floats) -> Floats:
+    """Scores that forbid what these do, and prefer nothing."""
+    return np.where(scores > -np.inf, 0.0, -np.inf)
