@@ -9,11 +9,19 @@ import pandas as pd
 import pytest
 from helpers import TOP_AND_LEAF, schema_of, tree_schema
 from scipy.special import softmax
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, ShuffleSplit, StratifiedKFold, cross_val_predict, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    ShuffleSplit,
+    StratifiedKFold,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -163,8 +171,8 @@ def test_one_multi_label_decision_scores_as_one_vs_rest_does(scoring):
     assert (model.fit(X, truths).classes_.tolist(), model.predict_proba(X).shape) == (["c", "a", "b"], (90, 3))
 
 
-def test_labels_that_cross_val_predict_encoded_get_a_hint():
-    with pytest.raises(jw.InputError, match=r"unknown top label '.'.*cross_val_predict"):
+def test_labels_that_cross_val_predict_encoded_are_refused():
+    with pytest.raises(jw.InputError, match=r"cross_val_predict .* the rules on top"):
         cross_val_predict(plain(), X, Y, cv=2, method="predict_proba")
 
 
@@ -287,6 +295,48 @@ def test_raw_text_goes_to_each_decisions_pipeline():
     assert cross_val_score(JointClassifier(TREE, classifiers, cv=2), texts, Y, cv=2).tolist() == [1, 1]
 
 
+def test_a_precomputed_kernel_gives_what_the_features_do():
+    y, test = Y.astype(object), sample(seed=1)[0]
+    y[::7, 1] = None
+    by_kernel = JointClassifier(TREE, SVC(kernel="precomputed"), cv=3).fit(X @ X.T, y)
+    by_features = JointClassifier(TREE, SVC(kernel="linear"), cv=3).fit(X, y)
+    for found, wanted in zip(by_kernel.predict_proba(test @ X.T), by_features.predict_proba(test), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+    assert cross_val_score(plain(classifiers=SVC(kernel="precomputed")), X @ X.T, Y, cv=2).tolist() == pytest.approx(
+        cross_val_score(plain(classifiers=SVC(kernel="linear")), X, Y, cv=2).tolist()
+    )
+
+
+@pytest.mark.parametrize("classifier", [GaussianNB(), make_pipeline("passthrough", GaussianNB())])
+def test_weights_reach_each_classifier_and_zeros_leave_the_weighting(classifier, dev_data):
+    weights = np.arange(90) % 4
+    model = JointClassifier(TREE, classifier, cv=2).fit(X, Y, sample_weight=weights)
+    alone = GaussianNB().fit(X, Y[:, 1], sample_weight=weights)
+    np.testing.assert_allclose(model.classifiers_["leaf"].predict_proba(X), alone.predict_proba(X))
+    assert len(dev_data[0][1]["leaf"]) == np.count_nonzero(weights)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_groups_reach_only_the_classifiers_that_ask_for_them(routing):
+    search = GridSearchCV(GaussianNB(), {"var_smoothing": [0.1]}, cv=GroupKFold(2))
+    with config_context(enable_metadata_routing=routing):
+        for leaf in (search, make_pipeline(StandardScaler(), search)):
+            model = JointClassifier(TREE, {"top": GaussianNB(), "leaf": leaf}, cv=2)
+            assert model.fit(X, Y, groups=np.arange(90) // 10).score(X, Y) > 0.6
+
+
+@pytest.mark.parametrize(("labels", "present", "refused"), [(12, 12, True), (4, 3, True), (3, 3, False)])
+def test_cross_val_predict_gives_the_right_probabilities_or_an_error(labels, present, refused):
+    y = (np.arange(72) % present + labels - present).astype(str)
+    model = plain(schema_of({"d": {"labels": list(map(str, range(labels)))}}, 'd != "2"'))
+    if refused:
+        with pytest.raises(jw.InputError, match="loop over the folds"):
+            cross_val_predict(model, X[:72], y, cv=2, method="predict_proba")
+    else:
+        assert not cross_val_predict(model, X[:72], y, cv=2, method="predict_proba")[:, 2].any()
+    assert "2" not in cross_val_predict(model, X[:72], y, cv=2)
+
+
 ONE_TAG = {"tag": {"labels": ["a"], "over": ["token"]}}
 MULTI = schema_of({"has": {"labels": ["a", "b"], "kind": "multi-label"}})
 
@@ -365,4 +415,5 @@ CHECKS = [
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("model", "check"), CHECKS)
 def test_scikit_learns_own_checks(model, check):
-    check(model)
+    # A fitted weighting counts an example once, whatever its weight.
+    check(clone(model).set_params(weighting="log") if "weight_equivalence" in check.func.__name__ else model)

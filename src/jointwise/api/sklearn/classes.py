@@ -1,5 +1,6 @@
 """Match scikit-learn's classes, which may be numbers or booleans, with a schema's labels, which are text."""
 
+import traceback
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +10,6 @@ from ...base.arrays import Array, Ints
 from ...base.errors import InputError, unknown
 from ...decoding.inputs.known import UNLABELLED, Spelling, is_blank, truth_code
 from ...schema.language.vocabulary import DecisionSpec
-
-_ENCODED_HINT = (
-    " (cross_val_predict with method='predict_proba' replaces the labels in y with 0, 1, ...; "
-    "if that is the caller, loop over the folds instead)"
-)
 
 
 def _code(spec: DecisionSpec, value: object) -> int | None:
@@ -31,10 +27,26 @@ def code_classes(spec: DecisionSpec, values: Array, source: str) -> Ints:
     for value in (value for value, code in codes.items() if code is None):
         if spec.multi_label:
             raise InputError(f"{source}: a label of {spec.name} is 0 or 1, or False or True, not {value!r}")
-        may_be_encoded = source == "y" and values.dtype.kind == "i" and value >= 0
-        complaint = unknown(f"{spec.name} label", value, spec.codes)
-        raise InputError(f"{source}: {complaint}{_ENCODED_HINT * may_be_encoded}")
+        raise InputError(f"{source}: {unknown(f'{spec.name} label', value, spec.codes)}")
     return np.array([codes[value] for value in flat], int).reshape(values.shape)
+
+
+def refuse_encoded(spec: DecisionSpec, values: Array) -> None:
+    """To predict probabilities, `cross_val_predict` replaces the labels in y with their ranks.
+
+    Nothing in y shows that, as ranks may be labels too, so this looks for it among the callers.
+    """
+    if spec.multi_label or values.dtype.kind != "i":
+        return
+    # The ranks are the labels if those are 0, 1, ... in the order of text too, and none is absent from y.
+    if sorted(spec.codes) == list(map(str, range(len(spec.codes)))) and values.max(initial=0) == len(spec.codes) - 1:
+        return
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "_fit_and_predict" and frame.f_locals.get("method", "predict") != "predict":
+            raise InputError(
+                f"cross_val_predict with method={frame.f_locals['method']!r} replaces the labels in y with 0, 1, ..., "
+                f"so the rules on {spec.name} would apply to the wrong classes; loop over the folds instead"
+            )
 
 
 def typed_classes(spec: DecisionSpec, values: Array, codes: Ints) -> Array:

@@ -1,5 +1,6 @@
 """The public meta-estimator."""
 
+import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, Literal, Self
@@ -8,18 +9,29 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_consistent_length, check_is_fitted
+from sklearn.utils.validation import _check_sample_weight, check_consistent_length, check_is_fitted
 
 from ...analysis.learning.variants import require_declared_labels
 from ...base.arrays import Floats, Ints
-from ...base.errors import InputError, listing
+from ...base.errors import InputError, JointwiseWarning, listing
 from ...schema.model import Model
 from ..decoder import Decoder
 from ..schema import Schema
 from ..stored import current, versioned
 from .classes import sorted_codes
 from .held_out import held_out, make_folds
-from .members import checked_members, column_labels, fit_member, is_frozen, probabilities, would_lose_its_fit
+from .members import (
+    Examples,
+    against,
+    checked_members,
+    column_labels,
+    fit_member,
+    is_frozen,
+    is_pairwise,
+    labelled_rows,
+    probabilities,
+    would_lose_its_fit,
+)
 from .targets import Targets, read_codes
 
 
@@ -61,13 +73,15 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         self.engine = engine
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
         """Fit the weighting on held-out predictions, and each classifier that is not frozen on all of X.
 
         X: whatever the classifiers take. A frozen one must not have been trained on it.
         y: a data frame, a mapping by decision, or an array with a column a decision, in the schema's order. A
             multi-label decision has a column for each label. None and NaN are labels that are not known.
         groups: each example's group. A group is never split between the folds of a number or of a group splitter.
+            A classifier that asks for groups, such as a search over a group splitter, gets them too.
+        sample_weight: for each classifier's `fit`. The weighting counts alike all examples whose weight is above 0.
         """
         decoder = Decoder(_checked(self.schema), weighting=self.weighting, engine=self.engine)
         model = decoder.schema._model
@@ -75,18 +89,26 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         codes = read_codes(model, y)
         X, first, groups = indexable(X, next(iter(codes.values())), groups)
         everyone = np.arange(len(first))
+        weights = (
+            None if sample_weight is None else _check_sample_weight(sample_weight, everyone, ensure_non_negative=True)
+        )
+        if weights is not None and all(map(is_frozen, members.values())):
+            warnings.warn("every classifier is frozen, so only the zeros of sample_weight count", JointwiseWarning, 2)
+        examples = Examples(X, groups, weights)
         fitted = Parallel(self.n_jobs)(
-            delayed(fit_member)(spec, members[name], X, codes[name], targets.classes[name], everyone)
+            delayed(fit_member)(spec, members[name], examples, codes[name], targets.classes[name], everyone)
             for name, spec in model.decisions.items()
         )
         if decoder.weighting == "learned" or "accuracy" in decoder.weighting:
             all_frozen = all(map(is_frozen, members.values()))
             folds = [(everyone[:0], everyone)] if all_frozen else make_folds(self.cv, X, codes, groups)
-            scores, gold = held_out(model, members, X, codes, targets.classes, folds, self.n_jobs)
+            scores, gold = held_out(model, members, examples, codes, targets.classes, folds, self.n_jobs)
             decoder.fit(scores, gold, labels=column_labels(model, scores))
 
         self.classifiers_, self.decoder_ = dict(zip(members, fitted, strict=True)), decoder
         self._targets = targets
+        pairwise = (name for name, classifier in members.items() if is_pairwise(classifier))
+        self._kernel_columns = {name: (labelled_rows(codes[name], everyone), len(everyone)) for name in pairwise}
         classes = [
             np.array(spec.labels, object) if spec.multi_label else targets.classes[name][self._order(name)]
             for name, spec in model.decisions.items()
@@ -126,7 +148,10 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
 
     def _scores(self, X: Any) -> dict[str, Floats]:
         check_is_fitted(self)
-        return {name: probabilities(spec, self.classifiers_[name], X) for name, spec in self._model.decisions.items()}
+        return {
+            name: probabilities(spec, self.classifiers_[name], against(X, *self._kernel_columns.get(name, (None, 0))))
+            for name, spec in self._model.decisions.items()
+        }
 
     def _decode(self, X: Any) -> dict[str, Ints]:
         scores = self._scores(X)
@@ -189,6 +214,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         self.__dict__.update(state["attributes"])
         if state["form_of_y"]:
             self._targets = Targets(**state["form_of_y"])
+            self.__dict__.setdefault("_kernel_columns", {})
 
     def __sklearn_clone__(self) -> Self:
         """A classifier that is fitted but not frozen stays fitted, for `fit` to refuse it rather than train it anew."""
@@ -204,6 +230,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         tags.target_tags.multi_output = True
         members = self._named().values() or [self.classifiers]
         inputs = [get_tags(each).input_tags for each in members if isinstance(each, BaseEstimator)]
+        tags.input_tags.pairwise = any(map(is_pairwise, members))
         tags.input_tags.sparse = all(each.sparse for each in inputs)
         tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
         return tags

@@ -1,6 +1,7 @@
 """Predictions on examples that the classifiers were not trained on, to fit the weighting with."""
 
 from collections.abc import Mapping
+from itertools import islice
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -14,7 +15,7 @@ from ...base.errors import InputError
 from ...decoding.inputs.known import UNLABELLED
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .members import fit_member, is_frozen, labelled_rows, probabilities
+from .members import Examples, against, fit_member, is_frozen, is_pairwise, labelled_rows, probabilities
 
 Fold: TypeAlias = tuple[Ints, Ints]  # the rows to train on, and those to predict
 
@@ -47,7 +48,7 @@ def _dealt(answers: Ints, count: int) -> list[Fold]:
 def held_out(
     model: Model,
     members: Mapping[str, Any],
-    X: Any,
+    examples: Examples,
     codes: Mapping[str, Ints],
     classes: Mapping[str, Array],
     folds: list[Fold],
@@ -56,23 +57,31 @@ def held_out(
     """Scores and gold for `Decoder.fit`, fold after fold."""
     outcomes = iter(
         Parallel(n_jobs)(
-            delayed(_predict_fold)(spec, members[name], X, codes[name], classes[name], fold)
+            delayed(_predict_fold)(spec, members[name], examples, codes[name], classes[name], fold)
             for name, spec in model.decisions.items()
             for fold in folds
         )
     )
     scores, gold = {}, {}
     for name, spec in model.decisions.items():
-        scores[name], known = map(np.concatenate, zip(*(next(outcomes) for _ in folds), strict=True))
+        predicted = [outcome for outcome in islice(outcomes, len(folds)) if outcome]
+        if not predicted:
+            raise InputError("every example that cv holds out has the weight 0")
+        scores[name], known = map(np.concatenate, zip(*predicted, strict=True))
         gold[name] = np.array([*((False, True) if spec.multi_label else spec.codes), None], object)[known]
     return scores, gold
 
 
 def _predict_fold(
-    spec: DecisionSpec, classifier: Any, X: Any, codes: Ints, classes: Array, fold: Fold
-) -> tuple[Floats, Ints]:
+    spec: DecisionSpec, classifier: Any, examples: Examples, codes: Ints, classes: Array, fold: Fold
+) -> tuple[Floats, Ints] | None:
     train, test = fold
-    scores = probabilities(spec, fit_member(spec, classifier, X, codes, classes, train), _safe_indexing(X, test))
+    fitted = fit_member(spec, classifier, examples, codes, classes, train)
+    test = test if examples.sample_weight is None else test[examples.sample_weight[test] > 0]
+    if not len(test):
+        return None
+    columns = labelled_rows(codes, train) if is_pairwise(classifier) else None
+    scores = probabilities(spec, fitted, against(_safe_indexing(examples.X, test), columns, len(codes)))
     if is_frozen(classifier):
         return scores, codes[test]
     # A class that this fold lacks scores 0 here, but not in the final classifier, so it is left out of the gold:

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, softmax
-from sklearn.base import clone
+from sklearn import get_config
+from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_is_fitted
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from ...base.arrays import Array, Floats, Ints
 from ...base.errors import InputError, listing
@@ -20,6 +23,14 @@ from ...decoding.inputs.known import Spelling
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .classes import code_classes
+
+
+class Examples(NamedTuple):
+    """What `fit` was given beside y, with a row an example."""
+
+    X: Any
+    groups: Any
+    sample_weight: Floats | None
 
 
 def _is_fitted(classifier: Any) -> bool:
@@ -63,7 +74,40 @@ def labelled_rows(codes: Ints, among: Ints) -> Ints:
     return rows
 
 
-def fit_member(spec: DecisionSpec, classifier: Any, X: Any, codes: Ints, classes: Array, among: Ints) -> Any:
+def is_pairwise(classifier: Any) -> bool:
+    """Whether it is to be trained on a kernel or distances, with a column for each example of its training."""
+    return (
+        isinstance(classifier, BaseEstimator) and not is_frozen(classifier) and get_tags(classifier).input_tags.pairwise
+    )
+
+
+def against(X: Any, trained: Ints | None, everyone: int) -> Any:
+    """For a classifier that `is_pairwise`, X with only the columns of the examples that it was `trained` on."""
+    if trained is None or np.array_equal(trained, range(everyone)):
+        return X
+    X = X if hasattr(X, "shape") else np.asarray(X)
+    if X.shape[1:] != (everyone,):
+        raise InputError(f"a precomputed X needs a column for each of the {everyone} examples of fit, not {X.shape}")
+    return _safe_indexing(X, trained, axis=1)
+
+
+def _fit_parameters(classifier: Any, examples: Examples, rows: Ints) -> dict[str, Any]:
+    """The weights, and the groups if they are asked for. Without routing, a pipeline's last step takes them."""
+    step = ""
+    while isinstance(classifier, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name, classifier = classifier.steps[-1]
+        step += f"{name}__"
+    parameters = {} if examples.sample_weight is None else {f"{step}sample_weight": examples.sample_weight[rows]}
+    if examples.groups is not None and (
+        has_fit_parameter(classifier, "groups") or get_routing_for_object(classifier).consumes("fit", ["groups"])
+    ):
+        parameters[f"{step}groups"] = _safe_indexing(examples.groups, rows)
+    return parameters
+
+
+def fit_member(
+    spec: DecisionSpec, classifier: Any, examples: Examples, codes: Ints, classes: Array, among: Ints
+) -> Any:
     """A copy of the classifier fitted on these rows, or the classifier itself if it is frozen."""
     if is_frozen(classifier):
         return classifier
@@ -73,11 +117,13 @@ def fit_member(spec: DecisionSpec, classifier: Any, X: Any, codes: Ints, classes
     # A classifier sees y's own classes, which its `class_weight` may name. Mixed types become text.
     target = codes[rows] if spec.multi_label else np.array(classes[codes[rows]].tolist())
     target = target[:, 0] if target.shape[1:] == (1,) else target
+    X = examples.X if np.array_equal(rows, range(len(codes))) else _safe_indexing(examples.X, rows)
+    X = against(X, rows if is_pairwise(classifier) else None, len(codes))
     if target.ndim == 1 and (target == target[0]).all():
         classifier = DummyClassifier()  # most classifiers refuse a single class
     try:
-        return clone(classifier).fit(X if np.array_equal(rows, range(len(codes))) else _safe_indexing(X, rows), target)
-    except ValueError as error:
+        return clone(classifier).fit(X, target, **_fit_parameters(classifier, examples, rows))
+    except (TypeError, ValueError) as error:
         hint = "; it is multi-label, which OneVsRestClassifier can teach any classifier" * (target.ndim > 1)
         error.add_note(f"This came from fitting the classifier of {spec.name}{hint}.")
         raise

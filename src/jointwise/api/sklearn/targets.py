@@ -15,7 +15,7 @@ from ...decoding.inputs.known import UNLABELLED
 from ...ground.problem import cell_name
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .classes import code_classes, narrowed, typed_classes
+from .classes import code_classes, narrowed, refuse_encoded, typed_classes
 
 
 @dataclass
@@ -33,6 +33,8 @@ class Targets:
     @staticmethod
     def of(model: Model, y: Any) -> "Targets":
         values, specs = _by_decision(model, y), model.decisions
+        for name, spec in specs.items():
+            refuse_encoded(spec, values[name])
         frame, mapping = type(y) if is_frame(y) else None, isinstance(y, Mapping)
         flat = not (frame or mapping) and _as_values(y).ndim == 1
         used = {column for spec in specs.values() for column in _column_names(spec)}
