@@ -259,18 +259,18 @@ def test_decoding_keeps_rules_facts_and_pins_that_training_dropped():
     result = model.decode(np.eye(3)[[0, 0, 0]], given={"wild": [True, False, True]}, pins={"leaf": [None, None, "oak"]})
     wild, tame, pinned = result.labels["leaf"]
     assert (wild, tame != "cat", pinned) == ("cat", True, "oak")
-    with pytest.raises(jw.InputError, match=r"breaks rule 'given.wild or leaf != \"cat\"'"):
+    with pytest.raises(jw.InputError, match=r"breaks the hard rule 'given.wild or leaf != \"cat\"'"):
         jw.LinearModel(schema).fit(features, gold, given={"wild": [False] * 60})
 
 
 def test_gold_that_the_hard_rules_exclude_is_refused_only_when_constrained():
     features, broken = np.eye(2), {"top": ["animal", "animal"], "leaf": ["cat", "oak"]}
-    with pytest.raises(jw.InputError, match=r"gold for row 1 breaks the hierarchy.*constrained=False"):
+    with pytest.raises(jw.InputError, match=r"gold for row 1 breaks .*lies under top.*constrained=False"):
         jw.LinearModel(tree_schema()).fit(features, broken)
     local = jw.LinearModel(tree_schema(), constrained=False).fit(features, broken)
     assert local.scores(features)["leaf"].argmax(axis=1).tolist() == [0, 2]
     chain = schema_of({name: {"labels": ["0", "1"]} for name in "abc"}, "a == b", "b == c")
-    with pytest.raises(jw.InputError, match="no answer that keeps the hard rules agrees with the gold for row 1"):
+    with pytest.raises(jw.InputError, match=r"gold for row 1 breaks .* however its unlabelled decisions"):
         jw.LinearModel(chain).fit(features, {"a": [0, 0], "c": [0, 1]})
 
 

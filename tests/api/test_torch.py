@@ -415,3 +415,9 @@ def test_only_its_own_package_needs_torch():
     assert errors.strip().endswith(
         'jointwise.torch needs torch. In your copy of jointwise, run: pip install ".[torch]"'
     )
+
+
+def test_torch_func_is_refused_in_words():
+    layer = JointLayer(schema_of({"d": {"labels": ["a", "b"]}}), input="logits")
+    with pytest.raises(NotImplementedError, match=r"cannot run under torch\.func"):
+        torch.func.grad(lambda logits: layer({"d": logits}, {"d": ["a"]}))(torch.zeros(1, 2))

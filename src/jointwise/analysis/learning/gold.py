@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 
 from ...base.arrays import Bools, Ints
-from ...base.errors import InputError, unknown
+from ...base.errors import InputError, listing, unknown
 from ...base.frames import is_frame
 from ...decoding.inputs.arrays import read_known_labels
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.known import UNLABELLED, code_known
-from ...decoding.naming import variable_names
+from ...decoding.naming import broken_at, variable_names
+from ...decoding.runner import Runtime
 from ...decoding.task import Task
-from ...ground.problem import Layout
+from ...engines.interface import Solver
+from ...engines.scores import pinned
+from ...ground.check import broken_instances
+from ...ground.problem import INFEASIBLE, Layout
 from ...schema.model import Model
+from ..diagnosis.blame import Subsets
 
 
 class TrainingGold:
@@ -37,6 +42,29 @@ class TrainingGold:
         if not self._from_frame:  # which leaves out the columns that it has no gold for
             require_whole_lists(batch, task, self.labels)
         return codes
+
+
+def require_valid(runtime: Runtime, solver: Solver, rows: Ints, gold: Ints, advice: str = "") -> None:
+    """Raise, naming the rules, if no answer within the hard ones agrees with the gold of one of these examples."""
+    hard = solver.problem.hard_part()
+    for member in np.flatnonzero(broken_instances(hard, gold).any(axis=1))[:1]:
+        codes = gold[member]
+        labelled = [family.only((codes[family.variables] >= 0).all(axis=1)) for family in hard.families]
+        instance = broken_at(hard.with_families(labelled), np.maximum(codes, 0))[0]
+        at = ", ".join(f"{name}={value}" for name, value in instance["at"].items())
+        where = f" at {at}" if at else ""
+        raise InputError(f"the gold for row {rows[member]} breaks the hard rule {instance['rule']!r}{where}{advice}")
+    # Partial gold may break no instance by itself, and still leave no way to fill in the rest.
+    if not hard.families or not len(partial := np.flatnonzero((gold < 0).any(axis=1) & (gold >= 0).any(axis=1))):
+        return
+    agreeing = pinned(hard, np.zeros((len(partial), hard.width)), gold[partial])
+    with runtime.run() as run:
+        for at_fault in np.flatnonzero(solver.best(agreeing, run).status == INFEASIBLE)[:1]:
+            rules = Subsets(runtime.planner, solver, run).conflict(agreeing[at_fault, None])
+            raise InputError(
+                f"the gold for row {rows[partial[at_fault]]} breaks the hard rule{'s' * (len(rules) > 1)} "
+                f"{listing(rules)}, however its unlabelled decisions are filled in{advice}"
+            )
 
 
 def require_whole_lists(batch: Batch, task: Task, labels: Mapping[str, Sequence[Any]]) -> None:

@@ -11,12 +11,9 @@ from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
 from ...decoding.inputs.batch import Batch, Group
 from ...decoding.runner import Runtime
 from ...engines.interface import Solver
-from ...engines.scores import pinned
-from ...ground.check import broken_instances
-from ...ground.problem import INFEASIBLE
-from ..learning.gold import TrainingGold
+from ..learning.gold import TrainingGold, require_valid
 
-_ADVICE = "correct or blank that gold, make the rule soft, or train with constrained=False"
+_ADVICE = "; correct or blank that gold, make the rule soft, or train with constrained=False"
 
 
 class Labelled(NamedTuple):
@@ -38,7 +35,7 @@ def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals:
             rows = group.rows[known]
             solver = _summable(runtime, group, rows) if needs_marginals else runtime.planner.solver(group.shape)
             groups.append(Labelled(solver, rows, gold[known]))
-            _require_valid(runtime, groups[-1])
+            require_valid(runtime, *groups[-1], _ADVICE)
     if not groups:
         raise InputError("fit needs gold labels, and no example has any")
     if untaught := _untaught(groups):
@@ -62,19 +59,3 @@ def _summable(runtime: Runtime, group: Group, rows: Ints) -> Solver:
     except TooLargeError as error:
         advice = 'leave out examples this large, or train with loss="perceptron" or constrained=False'
         raise TooLargeError(f"row {rows[0]}: {error}, and so does the CRF; {advice}") from None
-
-
-def _require_valid(runtime: Runtime, group: Labelled) -> None:
-    (solver, rows, gold), problem = group, group.solver.problem
-    for member, rule in np.argwhere(broken_instances(problem.hard_part(), gold))[:1]:
-        raise InputError(f"the gold for row {rows[member]} breaks {problem.rules[rule].origin}; {_ADVICE}")
-    # Partial gold may break no instance by itself, and still leave no way to fill in the rest.
-    incomplete = np.flatnonzero((gold < 0).any(axis=1))
-    if len(incomplete) and problem.families:
-        scores = pinned(problem, np.zeros((len(incomplete), problem.starts[-1])), gold[incomplete])
-        with runtime.run() as run:
-            status = solver.best(scores, run).status
-        for member in incomplete[status >= INFEASIBLE][:1]:
-            raise InputError(
-                f"no answer that keeps the hard rules agrees with the gold for row {rows[member]}; {_ADVICE}"
-            )

@@ -7,13 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...analysis.diagnosis.blame import Subsets
-from ...analysis.learning.gold import TrainingGold
+from ...analysis.learning.gold import TrainingGold, require_valid
 from ...base.arrays import Bools, Ints
-from ...base.errors import InputError, listing
-from ...decoding.naming import broken_at
+from ...base.errors import InputError
 from ...engines.scores import PROBABILITY_FLOOR, pinned
-from ...ground.problem import INFEASIBLE
 from .arrangement import Arrangement
 from .codes import by_variable, split_codes
 
@@ -56,27 +53,8 @@ def floored_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints]) -> s
     return None
 
 
-def require_valid(arrangement: Arrangement, gold: list[Ints], suspects: Bools) -> None:
-    """Raise for the first of these examples whose gold no answer within the hard rules agrees with."""
-    if not np.count_nonzero(suspects):
-        return
-    found = [
-        (int(part.rows[member]), part.solver, codes[member])
-        for part, codes in zip(arrangement.parts, gold, strict=True)
-        for member in np.flatnonzero(suspects[part.rows] & (codes >= 0).any(axis=1))
-    ]
-    with arrangement.runtime.run() as run:
-        for row, solver, codes in sorted(found, key=lambda each: each[0]):
-            hard = solver.problem.hard_part()
-            labelled = [family.only((codes[family.variables] >= 0).all(axis=1)) for family in hard.families]
-            for instance in broken_at(hard.with_families(labelled), np.maximum(codes, 0)):
-                at = ", ".join(f"{name}={value}" for name, value in instance["at"].items())
-                where = f" at {at}" if at else ""
-                raise InputError(f"the gold for row {row} breaks the hard rule {instance['rule']!r}{where}")
-            agreeing = pinned(hard, np.zeros((1, hard.starts[-1])), codes[None])
-            if solver.best(agreeing, run).status[0] == INFEASIBLE:
-                rules = Subsets(arrangement.runtime.planner, solver, run).conflict(agreeing)
-                raise InputError(
-                    f"the gold for row {row} breaks the hard rule{'s' * (len(rules) > 1)} {listing(rules)}, "
-                    "however its unlabelled decisions are filled in"
-                )
+def refuse_invalid(arrangement: Arrangement, gold: list[Ints], suspects: Bools) -> None:
+    """Raise if the hard rules are to blame for any of these examples."""
+    for part, codes in zip(arrangement.parts, gold, strict=True) if np.count_nonzero(suspects) else ():
+        if len(members := np.flatnonzero(suspects[part.rows] & (codes >= 0).any(axis=1))):
+            require_valid(arrangement.runtime, part.solver, part.rows[members], codes[members])

@@ -235,6 +235,11 @@ class JointLayer(nn.Module):
         for name, values in scores.items():
             if not isinstance(values, Tensor):
                 raise InputError(f"the scores of {name} must be a tensor, not {type(values).__name__}")
+        if torch._C._are_functorch_transforms_active():
+            raise NotImplementedError(
+                "JointLayer cannot run under torch.func (grad, vmap, jacrev), as it reads the scores' values; "
+                'use backward() or torch.autograd.grad, with reduction="none" for a loss an example'
+            )
         own = {}
         for name, table in self.factors.items():
             if name in scores:

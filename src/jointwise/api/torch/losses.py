@@ -11,7 +11,7 @@ from torch import Tensor
 from ...base.arrays import Bools, Ints
 from ...ground.check import charges
 from .arrangement import Arrangement, Part
-from .gold import require_valid, wrong_labels
+from .gold import refuse_invalid, wrong_labels
 from .totals import Chosen, Totals, add_answers, sum_of_answers
 
 Total: TypeAlias = Callable[[Tensor, Sequence[Part]], Totals]
@@ -20,14 +20,14 @@ Total: TypeAlias = Callable[[Tensor, Sequence[Part]], Totals]
 def against_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints], total: Total, cost: float = 0) -> Totals:
     """The total over all answers, with `cost` added for each wrong label, less that over those that fit the gold."""
     complete, partial, invalid = _by_completeness(arrangement, gold)
-    require_valid(arrangement, gold, invalid)
+    refuse_invalid(arrangement, gold, invalid)
     if cost or partial:
         wrong = torch.as_tensor(wrong_labels(arrangement, gold), device=table.device)
     loss = total(table.add(wrong, alpha=cost) if cost else table, arrangement.parts)
     add_answers(loss, table, complete, sign=-1)
     if partial:
         loss.subtract(total(table.masked_fill(wrong, -math.inf), partial))
-    require_valid(arrangement, gold, _finish(loss))
+    refuse_invalid(arrangement, gold, _finish(loss))
     return loss
 
 

@@ -156,8 +156,9 @@ class _ArrayReader:
         for name, given in by_name(self._extras.get("missing"), "missing", "decision", self._values).items():
             shape, mask = self._values[name].shape, as_array(given, f"the mask of {name}").astype(bool)
             multi_label = self._model.decisions[name].multi_label
-            # Only a mask with every axis of the scores speaks of single labels.
-            cells = shape if multi_label and mask.ndim == len(shape) else shape[:-1]
+            # A mask speaks of single labels only if it cannot be one of cells.
+            fits = all(own in (1, size) for own, size in zip(mask.shape[::-1], shape[-2::-1], strict=False))
+            cells = shape if multi_label and (mask.ndim == len(shape) or (mask.ndim > 1 and not fits)) else shape[:-1]
             try:
                 mask = np.broadcast_to(mask, cells)
             except ValueError:
