@@ -123,6 +123,7 @@ def tokens(**probabilities):
         ([{"token": 17, "token_str": "elm", "score": 0.4}], [0.2, 0.2, 0.2, 0.4]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.* tokens that fit no label")
 def test_top_k_lists_share_out_the_rest(cell, expected):
     assert leaf_marginals(cell) == pytest.approx(expected, abs=1e-9)
 

@@ -13,7 +13,7 @@ CAPPED = """
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (90, 90))
-from jointwise.cli.app import main
+from jointwise.app.cli.app import main
 for arguments in json.loads(sys.argv[1]):
     try:
         main(arguments)
@@ -35,6 +35,11 @@ def doubling(first, wrap):
     )
 
 
+def growing(first, operator):
+    loops = ", ".join(f"a{at + 1} in [a{at} {operator} a{at}]" for at in range(40))
+    return ONE + f"""rules: [{{for: 'a0 in [{first}], {loops}', then: 'x[0] == x[1]'}}]"""
+
+
 CASES = {
     "a long schema": ({"s.yaml": ONE + "#" * 10_000_000}, "longer than 10,000,000 characters"),
     "a deep schema": ({"s.yaml": "[" * 200 + "]" * 200}, "nested more than 100 deep"),
@@ -53,10 +58,16 @@ CASES = {
         {"s.yaml": ONE + "rules: [{for: 'i in t, j in t, k in t, l in t', then: '(x[i], x[j]) != (x[k], x[l])'}]"},
         "too large to ground",
     ),
-    "a vast axis": ({"s.yaml": ONE + "axes: {t: 99999999999}"}, "a size is a number"),
+    "a vast axis": ({"s.yaml": ONE + "axes: {t: 99999999999}"}, "too large for a size"),
     "a vast text": (
         {"s.yaml": ONE + """rules: [{where: '"a" * 9999999999 == "b"', then: 'x[0] == x[1]'}]"""},
         "expected a number",
+    ),
+    "a text that doubles": ({"s.yaml": growing('"ab"', "+")}, "a text of more than 1,000,000"),
+    "a number that is squared": ({"s.yaml": growing(3, "*")}, "a number of more than 4,096 bits"),
+    "a long table of empty cells": (
+        {"in.csv": "id,decision,label,score\n" + "".join(f"{row},x[1900000],a,1\n" for row in range(300))},
+        "in.csv, from row 1: the indices of x make 1,900,001 cells",
     ),
     "a long table for rules": (
         {"s.yaml": ONE + "tables: {r: r.csv.gz}", "r.csv.gz": gzip.compress(b"a,b\n" * 5_000_001)},

@@ -16,6 +16,7 @@ from ..base.arrays import equal_groups
 from ..base.errors import InputError
 from ..base.frames import is_frame
 from ..decoding.alternatives import answer, distributions
+from ..decoding.impossible import count_impossible, warn_of_impossible
 from ..decoding.inputs.arrays import Extras, read_known_labels
 from ..decoding.inputs.batch import Batch
 from ..decoding.naming import batch_marginals
@@ -120,7 +121,9 @@ class Decoder:
         extras = Extras(labels=labels, lengths=lengths, missing=missing, given=given, pins=pins)
         runtime, wanted = self._runtime, ["probability"] * bool(probability) + ["margin"] * bool(margin)
         batch = runtime.read(scores, extras)
-        return Result(runtime, answer(runtime, batch, wanted).parts, batch)
+        parts = answer(runtime, batch, wanted).parts
+        warn_of_impossible(count_impossible(runtime, batch, parts))
+        return Result(runtime, parts, batch)
 
     def marginals(self, scores: Scores, **extras: Unpack[Extras]) -> dict[str, Any]:
         """By decision, the exact probability of each label, over the valid answers in proportion to exp(objective).

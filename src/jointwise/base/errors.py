@@ -8,6 +8,8 @@ from itertools import islice
 
 _MOST_CANDIDATES = 20_000
 _MOST_LISTED = 8
+# Control characters, and those that reorder or break a line.
+STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 class JointwiseError(Exception):
@@ -60,7 +62,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """The text with its control characters spelt out, so that it cannot steer a terminal."""
-    return re.sub("[\x00-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+    return STEERING.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def first_repeat(names: Iterable[str]) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from .errors import InputError
 
@@ -17,11 +17,12 @@ STANDARD_INPUT = Path("-")
 
 def format_of(path: Path) -> str:
     """The extension that says what the file holds, in lower case and without any .gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return (Path(path.stem) if is_gzipped(path) else path).suffix.lower()
 
 
 def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+    """By its name, that is. Parquet is compressed inside, though pandas' manual calls such a file .parquet.gzip."""
+    return path.suffix.lower() in (".gz", ".gzip")
 
 
 def stem_of(path: Path) -> str:
@@ -82,13 +83,14 @@ class _Text(io.TextIOWrapper):
             return super().readline(size)
 
 
-def open_text(path: Path, encodings: Encodings) -> TextIO:
-    """Every kind of line end is read as \\n."""
+def open_text(path: Path, encodings: Encodings, newline: str | None = None) -> TextIO:
+    """By default, every kind of line end is read as \\n."""
     try:
         if path == STANDARD_INPUT:
-            file = _Text(open(sys.stdin.fileno(), "rb", closefd=False), encodings.of(path))  # noqa: SIM115
+            binary: Any = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
         else:
-            file = _Text(gzip.open(path) if is_gzipped(path) else path.open("rb"), encodings.of(path))  # noqa: SIM115
+            binary = gzip.open(path) if is_gzipped(path) else path.open("rb")  # noqa: SIM115
+        file = _Text(binary, encodings.of(path), newline=newline)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     file.path = path

@@ -8,6 +8,10 @@ from ..base.errors import SchemaError, TooLargeError, unknown
 from ..schema.language.typed import label_text
 from .frame import MOST_LOOP_STEPS, OffTheEnd, whole_number
 
+# A loop variable can be the square or the double of the one before, so a few loops could fill the memory.
+_LONGEST_TEXT = 1_000_000
+_MOST_BITS = 4096
+
 
 def number(value: object) -> Any:
     if not isinstance(value, int | float):
@@ -54,7 +58,18 @@ def _contains(element: Any, container: Any) -> bool:
 
 
 def _add(*terms: Any) -> object:
-    return "".join(terms) if all(isinstance(term, str) for term in terms) else sum(map(number, terms))
+    if not all(isinstance(term, str) for term in terms):
+        return sum(map(number, terms))
+    if sum(map(len, terms)) > _LONGEST_TEXT:
+        raise TooLargeError(f"it makes a text of more than {_LONGEST_TEXT:,} characters")
+    return "".join(terms)
+
+
+def _multiply(left: Any, right: Any) -> object:
+    product = number(left) * number(right)
+    if type(product) is int and product.bit_length() > _MOST_BITS:
+        raise TooLargeError(f"it makes a number of more than {_MOST_BITS:,} bits")
+    return product
 
 
 def _range(*bounds: object) -> range:
@@ -78,7 +93,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "in": _contains,
     "+": _add,
     "-": _on_numbers(operator.neg),
-    "*": _on_numbers(operator.mul),
+    "*": _multiply,
     "/": _on_numbers(operator.truediv),
     "//": _on_numbers(operator.floordiv),
     "%": _on_numbers(operator.mod),

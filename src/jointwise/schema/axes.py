@@ -8,12 +8,19 @@ from ..base.errors import InputError, SchemaError, unknown
 from .document import within
 from .values import text
 
-_TIE = re.compile(r"(.+?)(?:\s*([+-])\s*(\d{1,9}))?")
+_TIE = re.compile(r"(.+?)(?:\s*([+-])\s*(\d+))?")
+_MOST_DIGITS = 9
 
 
 class _Size(NamedTuple):
     base: str | None  # a free axis, or None for a fixed size
     offset: int
+
+
+def _number(digits: str) -> int:
+    if len(digits) > _MOST_DIGITS:
+        raise SchemaError(f"{digits:.30} is too large for a size, which has at most {_MOST_DIGITS} digits")
+    return int(digits)
 
 
 class Axes:
@@ -32,13 +39,15 @@ class Axes:
             if name not in ties:
                 return _Size(name, offset)
             tie = text(ties[name], "the size").strip()
-            if tie.isdecimal() and len(tie) < 10:
-                return _Size(None, offset + int(tie))
+            if tie.isdecimal():
+                return _Size(None, offset + _number(tie))
+            if tie not in self.names and re.fullmatch(r"[-+]?\.?\d[\d.,_eE+-]*", tie):
+                raise SchemaError(f"a size is a whole number from 0 up, in plain digits, not {tie}")
             match = _TIE.fullmatch(tie)
             if not match or match[1] not in self.names:
                 problem = unknown("axis", match[1] if match else tie, self.names)
                 raise SchemaError(f"{problem} (a size is a number, an axis, or an axis plus or minus a number)")
-            name, offset = match[1], offset + (int(match[2] + match[3]) if match[2] else 0)
+            name, offset = match[1], offset + ((-1 if match[2] == "-" else 1) * _number(match[3]) if match[2] else 0)
         raise SchemaError("its size is tied to itself")
 
     def fit(self, seen: Iterable[tuple[str, int, str]], unseen: Mapping[str, int] | None = None) -> dict[str, int]:

@@ -17,12 +17,14 @@ class Decision:
     over: the axes along which the decision repeats within an example.
     kind: `"multi-label"` makes every label its own yes/no decision.
     input: what the model's numbers are. It is never guessed.
+    tokens: with `"prefix"`, a language model's token also counts for the one label that it begins.
     """
 
     labels: Iterable[object] | Mapping[str, str] | Literal["per-example"]
     over: Sequence[str] = ()
     kind: Literal["one-of", "multi-label"] = "one-of"
     input: Literal["probabilities", "logits", "scores"] = "probabilities"
+    tokens: Literal["whole", "prefix"] = "whole"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,7 @@ class Hierarchy:
     stop: whether the none label may come under any label, or only under a childless one.
     none: the text of the none label.
     input: what the numbers of every level are.
+    tokens: as for `Decision`.
     """
 
     edges: TableSource | None = None
@@ -43,6 +46,7 @@ class Hierarchy:
     stop: Literal["leaf", "anywhere"] = "leaf"
     none: str = "None"
     input: Literal["probabilities", "logits", "scores"] = "probabilities"
+    tokens: Literal["whole", "prefix"] = "whole"
 
 
 @dataclass(frozen=True, kw_only=True)

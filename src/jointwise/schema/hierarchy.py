@@ -15,6 +15,7 @@ from .tables import Sources, load_table
 from .values import choice, distinct_names, is_null, text
 
 INPUTS = ("probabilities", "logits", "scores")
+TOKENS = ("whole", "prefix")
 _MOST_LEVELS = 100
 
 
@@ -51,6 +52,7 @@ def expand(
     none = text(hierarchy.none, "none")
     anywhere = choice(hierarchy.stop, "stop", ("leaf", "anywhere")) == "anywhere"
     input_kind = choice(hierarchy.input, "input", INPUTS)
+    tokens = choice(hierarchy.tokens, "tokens", TOKENS)
     depth = max(edge.level for edge in edges) + 1
     names = distinct_names(hierarchy.levels, "levels") or tuple(f"level{level + 1}" for level in range(depth))
     if len(names) != depth:
@@ -72,7 +74,7 @@ def expand(
                 raise SchemaError(unknown(f"{specs[-1].name} parent", parent, specs[-1].codes))
             pairs += [(label, none) for label in specs[-1].codes if anywhere or label not in parents]
         labels = tuple(dict.fromkeys(child for _, child in pairs))
-        specs.append(DecisionSpec(name, labels, input=input_kind, none=none))
+        specs.append(DecisionSpec(name, labels, input=input_kind, none=none, tokens=tokens))
         if len(specs) > 1:
             above, below = specs[-2].codes, specs[-1].codes
             coded = np.array([(above[parent], below[child]) for parent, child in pairs], np.int32)

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from copy import deepcopy
 from os import PathLike, fspath
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..base.errors import SchemaError
 from ..base.frames import is_frame
+from ..base.scratch import scratch_folder
 from .language.vocabulary import Table
 from .tables import Sources
 from .values import is_null
@@ -87,7 +87,7 @@ def unpacked(keys: dict[str, Any], files: list[dict[str, Any]]) -> Iterator[tupl
         yield keys, {}
         return
     keys, encodings = deepcopy(keys), {}
-    with TemporaryDirectory(prefix="jointwise-") as folder:
+    with scratch_folder() as folder:
         for number, file in enumerate(files):
             path = Path(folder, str(number), Path(file["name"]).name)
             path.parent.mkdir()

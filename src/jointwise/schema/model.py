@@ -11,7 +11,7 @@ from ..base.names import respelt
 from .axes import Axes
 from .document import Located, line_of, place, within
 from .fields import Decision, Factor, Hierarchy, Rule
-from .hierarchy import INPUTS, Link, expand
+from .hierarchy import INPUTS, TOKENS, Link, expand
 from .language.syntax import shorten
 from .language.vocabulary import DecisionSpec, Table, Vocabulary
 from .rules import FactorSpec, RuleSpec, parse_factor, parse_rule
@@ -98,6 +98,7 @@ def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> Dec
         tuple(text(axis, "an axis") for axis in over),
         choice(decision.kind, "kind", ("one-of", "multi-label")) == "multi-label",
         choice(decision.input, "input", INPUTS),
+        tokens=choice(decision.tokens, "tokens", TOKENS),
     )
 
 

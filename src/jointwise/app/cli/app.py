@@ -5,6 +5,7 @@ import io
 import signal
 import sys
 import warnings
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -50,9 +51,14 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with warnings.catch_warnings(action="default", category=JointwiseWarning):
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: print(printable(f"warning: {message}"), file=sys.stderr)
         try:
-            app(arguments, prog_name="jointwise")
+            try:
+                app(arguments, prog_name="jointwise")
+            finally:
+                print(end="", flush=True)  # while a failure can still be reported
+        except BrokenPipeError:  # a reader that has had enough, such as `head`
+            sys.exit(1)
         except (JointwiseError, OSError) as error:
             print(printable(f"error: {error}"), file=sys.stderr)
             sys.exit(BAD_INPUT)
@@ -64,11 +70,24 @@ def main(arguments: list[str] | None = None) -> None:
 def script() -> None:
     """The entry point. Most of a short run is imports, whose objects the collector would only walk again and again."""
     gc.set_threshold(200_000)
-    # Unwind as for Ctrl-C, so that temporary files are removed.
+    if sys.stdout and not isinstance(sys.stdout.buffer, io.BufferedIOBase):
+        # With PYTHONUNBUFFERED, Python takes a short write for a whole one. A buffer writes the rest, or fails.
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(io.FileIO(1, "w", closefd=False)), line_buffering=True)
+    received: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        """As for Ctrl-C, so that temporary files are removed."""
+        received.append(number)
+        sys.exit(128 + number)
+
     for stop in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
         if signal.getsignal(stop) == signal.SIG_DFL:  # nohup has set its own
-            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+            signal.signal(stop, unwind)
     try:
         main()
     finally:
         gc.freeze()
+        with suppress(OSError, AttributeError):  # or Python would try a failed write again, and change the exit status
+            sys.stdout.close()
+        if received:  # DuckDB reports any signal as Ctrl-C
+            sys.exit(128 + received[0])

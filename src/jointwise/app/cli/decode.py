@@ -11,6 +11,7 @@ import typer
 
 from ...base.errors import InputError, needs_extra
 from ...base.text_input import STANDARD_INPUT, format_of
+from ...decoding.impossible import warn_of_impossible
 from ...decoding.runner import warn_of_idle
 from ..files.destination import Destination
 from ..files.fields import ADDITIONS, has_fixed_columns
@@ -91,6 +92,7 @@ def decode(
                 summary.add(outcome.summary)
                 idle &= outcome.idle_rules
     warn_of_idle(idle if summary.examples else ())
+    warn_of_impossible(summary.impossible)
     print(summary.text(runtime.weighting), file=sys.stderr)
     if summary.unanswered:
         raise typer.Exit(options.NO_VALID_ANSWER)

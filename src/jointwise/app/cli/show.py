@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...base.errors import printable
+from ...base.errors import STEERING, printable
 from ..report.tables import TextTable
 
 
@@ -23,7 +23,8 @@ def print_table(table: TextTable) -> None:
 
 
 def print_json(data: object) -> None:
-    print(json.dumps(_without_nan(data), indent=2, ensure_ascii=False))
+    lines = json.dumps(_without_nan(data), indent=2, ensure_ascii=False).split("\n")
+    print("\n".join(STEERING.sub(lambda match: f"\\u{ord(match[0]):04x}", line) for line in lines))
 
 
 def _without_nan(data: object) -> object:

@@ -1,11 +1,12 @@
 """Read JSON Lines."""
 
 import json
+import warnings
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...base.errors import InputError, TooLargeError, first_repeat
+from ...base.errors import InputError, JointwiseWarning, TooLargeError, first_repeat
 from ...base.text_input import STANDARD_INPUT, Encodings, open_text, wrong_encoding
 from .chunks import BadRow, RecordChunk, Reject
 from .id_store import IdStore
@@ -47,6 +48,7 @@ def _chunk(held: Sequence[tuple[Any, Any, str, str]]) -> RecordChunk:
 def _lines(paths: Sequence[Path], encodings: Encodings) -> Iterator[tuple[str, str]]:
     for path in paths:
         number, source = 0, "standard input" if path == STANDARD_INPUT else str(path)
+        is_empty = True
         with open_text(path, encodings) as file:
             while line := file.readline(LONGEST_LINE + 1):
                 number += 1
@@ -56,7 +58,10 @@ def _lines(paths: Sequence[Path], encodings: Encodings) -> Iterator[tuple[str, s
                     raise wrong_encoding(path, file.encoding)
                 # Files that were joined together may each have brought a byte order mark.
                 if line := line.lstrip("\ufeff").strip():
+                    is_empty = False
                     yield f"{source}, line {number}", line
+        if is_empty:
+            warnings.warn(f"{source} is empty, so it gives no examples", JointwiseWarning, 2)
 
 
 def _id_of(record: object, keys: Sequence[str]) -> Any:

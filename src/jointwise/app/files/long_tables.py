@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -23,6 +23,8 @@ from .score_table import NO_ID, KeyedTable, ScoreTable
 from .spool import Rows, Spool, take
 
 ROWS_A_BIN = 1 << 17
+_ALWAYS_ALLOWED, _MOST_CELLS_A_LISTED = 100_000, 1000  # of one decision of one example
+_CELLS_A_CHUNK = 1 << 19
 _SPANS = 1 << 18  # into which the rows are cut, to count how many belong to the examples that start in each
 
 
@@ -72,21 +74,26 @@ class Pivot:
             _, starts = runs(rows["first"])
             ids = rows["id"].take(starts[:-1]).to_pylist()
             columns = [rows[name].tolist() for name in ("table", "row", "fault", "cell", "label", "score")]
-            chunk = RecordChunk(ids=[], records=[], places=[])
-            kept = []
+            self._cell.cache_clear()
+            held: list[tuple[Any, Any, str]] = []
+            cells = 0
             for name, start, stop in zip(ids, starts.tolist(), starts[1:].tolist(), strict=False):
                 tables, numbers, faults, *own = (column[start:stop] for column in columns)
                 try:
-                    chunk.records.append({"scores": {**self._scores(tables, numbers, faults, *own), **self._shared}})
+                    scores, size = self._scores(tables, numbers, faults, *own)
                 except InputError as error:
                     self._reject(
                         BadRow(name or None, str(error), json.dumps(list(zip(*own, strict=True)), ensure_ascii=False))
                     )
                     continue
-                chunk.places.append(f"{self._tables[tables[0]].path}, from row {numbers[0] + 1}")
-                kept.append(name)
-            chunk.ids = kept
-            yield from (chunk.part(slice(at, at + self._step)) for at in range(0, len(kept), self._step))
+                place = f"{self._tables[tables[0]].path}, from row {numbers[0] + 1}"
+                held.append((name, {"scores": scores | dict(self._shared)}, place))
+                # Cells that have no row take room too, so a few rows can fill a chunk.
+                if (cells := cells + size) >= _CELLS_A_CHUNK or len(held) >= self._step:
+                    yield _chunk(held)
+                    held, cells = [], 0
+            if held:
+                yield _chunk(held)
 
     def _by_example(self) -> Iterator[Rows]:
         most = sum(table.sheet.most_rows * getattr(table, "width", 1) for table in self._tables)
@@ -120,7 +127,8 @@ class Pivot:
         cells: list[str],
         labels: list[str],
         scores: list[float],
-    ) -> dict[str, Any]:
+    ) -> tuple[dict[str, Any], int]:
+        """One example's scores, and how many cells they have."""
         if fault := next(filter(None, faults), 0):
             at = faults.index(fault)
             raise InputError(self._tables[tables[at]].complaint(rows[at], fault))
@@ -135,7 +143,17 @@ class Pivot:
                 at = cells.index(cell)
                 raise InputError(f"{self._tables[tables[at]].path}, row {rows[at] + 1}: {error}") from None
             by_index.setdefault(name, {}).setdefault(index, []).extend(own)
-        return {name: own[()] if () in own else _nested(name, own) for name, own in by_index.items()}
+        try:
+            grids = {name: _grid(name, own) for name, own in by_index.items()}
+        except InputError as error:
+            raise InputError(f"{self._tables[tables[0]].path}, from row {rows[0] + 1}: {error}") from None
+        nested = {name: own[()] if () in own else _nested(grids[name], own) for name, own in by_index.items()}
+        return nested, sum(map(math.prod, grids.values()))
+
+
+def _chunk(held: Sequence[tuple[Any, Any, str]]) -> RecordChunk:
+    ids, records, places = map(list, zip(*held, strict=True))
+    return RecordChunk(ids=ids, records=records, places=places)
 
 
 def _first_places(rows: Rows) -> Ints:
@@ -157,11 +175,20 @@ def _parse_cell(model: Model, text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, index))
 
 
-def _nested(name: str, by_index: Mapping[tuple[int, ...], list[tuple[str, float]]]) -> Any:
-    """Cells that have no row are null."""
-    grid = [max(indices) + 1 for indices in zip(*by_index, strict=True)]
-    if math.prod(grid) > MOST_TERMS:
+def _grid(name: str, listed: Collection[tuple[int, ...]]) -> list[int]:
+    grid = [max(indices) + 1 for indices in zip(*listed, strict=True)]
+    if (cells := math.prod(grid)) > MOST_TERMS:
         raise InputError(f"{name} has more than {MOST_TERMS:,} cells")
+    if cells > max(_ALWAYS_ALLOWED, _MOST_CELLS_A_LISTED * len(listed)):
+        raise InputError(
+            f"the indices of {name} make {cells:,} cells, but only {len(listed):,} have scores; "
+            "an index is a position within the example, so number them from 0"
+        )
+    return grid
+
+
+def _nested(grid: Sequence[int], by_index: Mapping[tuple[int, ...], list[tuple[str, float]]]) -> Any:
+    """Cells that have no row are null."""
     cells = np.full(grid, None, object)
     for index, entries in by_index.items():
         cells[index] = entries

@@ -1,6 +1,5 @@
 """Open scores in any of their forms, as a stream of chunks with their gold and pins."""
 
-import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from ...base.errors import InputError
+from ...base.scratch import scratch_folder
 from ...base.text_input import format_of
 from ...schema.model import Model
 from . import jsonl, numpy_files
@@ -112,8 +112,8 @@ class Scores:
                 raise InputError(f"{path}: arrays go by position and tables by id, so they cannot be mixed")
         stored: dict[str, numpy_files.Stored] = {}
         for archive in found.unnamed:
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="jointwise-"))
-            for name, own in numpy_files.unpacked(model, archive, Path(scratch)).items():
+            scratch = stack.enter_context(scratch_folder())
+            for name, own in numpy_files.unpacked(model, archive, scratch).items():
                 if stored.setdefault(name, own) is not own:
                     raise InputError(f"both {stored[name].origin} and {own.origin} hold {name}")
         stored |= {name: numpy_files.Stored(p, str(p)) for name, p in found.named.items() if format_of(p) == ".npy"}

@@ -1,15 +1,15 @@
 """Sort more rows than fit in memory into bins on disk, to be worked on a bin at a time."""
 
 import pickle
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from ...base.arrays import Ints, equal_groups
 from ...base.safe_write import naming_failure
+from ...base.scratch import scratch_folder
 
 # Columns of one length, each a NumPy array or an Arrow array.
 Rows: TypeAlias = dict[Any, Any]
@@ -42,11 +42,12 @@ class Spool:
         self._pieces = np.zeros(bins, int)
 
     def __enter__(self) -> Self:
-        self._folder = tempfile.TemporaryDirectory(prefix="jointwise-")
+        self._stack = ExitStack()
+        self._folder = self._stack.enter_context(scratch_folder())
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._folder.cleanup()
+        self._stack.close()
 
     def add(self, rows: Rows, bins: Ints) -> None:
         self.sizes += np.bincount(bins, minlength=self.bins)
@@ -62,7 +63,7 @@ class Spool:
         bins = rows.pop(None)
         for members in equal_groups(bins):
             number = int(bins[members[0]])
-            with naming_failure(Path(self._folder.name)), Path(self._folder.name, str(number)).open("ab") as file:
+            with naming_failure(self._folder), (self._folder / str(number)).open("ab") as file:
                 pickle.dump(take(rows, members), file, pickle.HIGHEST_PROTOCOL)
             self._pieces[number] += 1
 
@@ -71,7 +72,7 @@ class Spool:
         self.flush()
         if not self._pieces[number]:
             return {name: own for name, own in concatenate(self._waiting).items() if name is not None}
-        path = Path(self._folder.name, str(number))
+        path = self._folder / str(number)
         with path.open("rb") as file:
             parts = [pickle.load(file) for _ in range(self._pieces[number])]
         if last_time:

@@ -9,6 +9,7 @@ import numpy as np
 from ...analysis.diagnosis.explain import conflict
 from ...base.errors import listing, printable
 from ...decoding.alternatives import Ranking
+from ...decoding.impossible import count_impossible
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
 from ...decoding.weighting import Weighting
@@ -24,6 +25,7 @@ class Summary:
     broke: int = 0
     changed: int = 0
     unanswered: int = 0
+    impossible: int = 0  # answers that hold a label of probability 0
     statuses: Counter[str] = field(default_factory=Counter)
     engines: Counter[str] = field(default_factory=Counter)
     changes: Counter[str] = field(default_factory=Counter)
@@ -45,6 +47,8 @@ class Summary:
             summary.changes.update({name: np.count_nonzero(differs[:, at.cells]) for name, at in part.layouts.items()})
             lost = status >= INFEASIBLE
             unanswered |= zip(ranking.examples[part.rows[best][lost]].tolist(), status[lost].tolist(), strict=True)
+        if len(is_best) == batch.size:  # lower ranks are expected to be unlikely
+            summary.impossible = count_impossible(runtime, batch, ranking.parts)
         summary.unanswered = len(unanswered)
         summary.conflicts = [_why(runtime, batch, row, unanswered[row]) for row in sorted(unanswered)[:conflicts]]
         return summary
@@ -54,6 +58,7 @@ class Summary:
         self.broke += other.broke
         self.changed += other.changed
         self.unanswered += other.unanswered
+        self.impossible += other.impossible
         self.statuses.update(other.statuses)
         self.engines.update(other.engines)
         self.changes.update(other.changes)

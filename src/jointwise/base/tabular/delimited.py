@@ -1,4 +1,10 @@
-"""A CSV or TSV file, read so that no row can go missing in silence."""
+"""A CSV or TSV file, read so that no row can go missing in silence.
+
+No single call of a reader can replace this. Those of pandas, polars, pyarrow and DuckDB each misread, with no error,
+some file that a spreadsheet saves: a padded title becomes the header, semicolons or tabs make one column, and DuckDB
+skips the rows above a ragged one and all those after an unclosed quote. None can hand over a ragged row and go on, with
+its id and its place, as `--bad-rows` needs.
+"""
 
 import re
 import secrets
@@ -22,7 +28,7 @@ if TYPE_CHECKING:
 
 # Left to the sniffer, labels that start with ' or # would be read as quotes or comments.
 _DIALECT = (
-    "all_varchar=true, header=false, quote='\"', escape='\"', comment='', "
+    "all_varchar=true, header=false, quote='\"', escape='\"', comment='', new_line='\\n', "
     f"max_line_size={LONGEST_LINE}, buffer_size={2 * LONGEST_LINE}"
 )
 _VECTOR_ROWS = 2048

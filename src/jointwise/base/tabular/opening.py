@@ -1,12 +1,12 @@
 """Open a table in the format that its name gives."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..scratch import scratch_folder
 from ..text_input import UTF8, Encodings, format_of
 from .delimited import DelimitedSheet
 from .parquet import ParquetSheet
@@ -31,11 +31,11 @@ def open_sheet(path: Path, keys: Sequence[str] = (), encodings: Encodings = UTF8
         )
     if not path.exists():
         raise InputError(f"{path}: no such file")
-    with tempfile.TemporaryDirectory(prefix="jointwise-") as scratch, duckdb.connect(config=_SETTINGS) as connection:
+    with scratch_folder() as scratch, duckdb.connect(config=_SETTINGS) as connection:
         with naming_errors(path):
             connection.execute(SESSION)
             if path.is_dir() or format_of(path) == ".parquet":
                 sheet: Sheet = ParquetSheet(connection, path)
             else:
-                sheet = DelimitedSheet(connection, path, keys, encodings, Path(scratch, "table.csv"))
+                sheet = DelimitedSheet(connection, path, keys, encodings, scratch / "table.csv")
         yield sheet

@@ -19,6 +19,7 @@ from .batch import Group, Locate
 
 UNLABELLED = -1
 OUTPUT_COLUMNS = ("id", "status", "objective", "changed", "broken", "broken_before", "margin", "probability")
+_MOST_BLANKS = 20_000_000  # that the index of one column may put before its labels
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
 
 
@@ -201,11 +202,17 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
         if not path:
             known[name] = [(cell or None) if type(cell) is str else None if is_blank(cell) else cell for cell in cells]
             continue
+        if (blanks := sum(map(int, positions)) - len(columns)) > 0 and blanks * _filled(cells) > _MOST_BLANKS:
+            raise InputError(f"the column {column!r} has too large an index for a table with {len(columns):,} columns")
         entries = known.get(name) or [None] * len(cells)
         known[name] = [
             entry if is_blank(cell) else _put(entry, path, cell) for entry, cell in zip(entries, cells, strict=True)
         ]
     return known
+
+
+def _filled(cells: Sequence[Any]) -> int:
+    return len(cells) - sum(map(is_blank, cells))
 
 
 def _put(nested: Any, path: Sequence[int | str], value: object) -> object:

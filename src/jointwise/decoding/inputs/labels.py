@@ -107,6 +107,10 @@ class LabelKeys:
         return keys
 
 
-@functools.lru_cache(maxsize=256)
 def _stand_ins(count: int) -> Sequence[str]:
-    return tuple(f"\0{number}" for number in range(count))
+    return _pool_of_stand_ins(count.bit_length())[:count]
+
+
+@functools.cache  # by powers of two, so all the pools together are at most twice the largest
+def _pool_of_stand_ins(bits: int) -> Sequence[str]:
+    return tuple(f"\0{number}" for number in range(1 << bits))

@@ -1,10 +1,11 @@
 """Top-k lists, as Hugging Face pipelines and LLM APIs return them. Labels that are not listed share what is left."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...base.errors import InputError, listing
+from ...base.errors import InputError, JointwiseWarning, listing
 from ...base.names import folded
 from ...schema.language.vocabulary import DecisionSpec
 from .labels import label_names, match_columns
@@ -90,8 +91,17 @@ def _by_token(
     totals: dict[int, float] = {}
     for entry, number in zip(entries, numbers, strict=True):
         code = codes.get(entry.name.strip(), codes.get(folded(entry.name), -1))
+        if code < 0 and spec.tokens == "prefix" and (start := folded(entry.name)):
+            begun = {code for form, code in codes.items() if form.startswith(start)}
+            code = begun.pop() if len(begun) == 1 else -1
         totals[code] = totals.get(code, 0) + number
     elsewhere = totals.pop(-1, 0.0)
+    advice = "; with `tokens: prefix`, a token counts for the one label that it begins" * (spec.tokens == "whole")
     if not totals:
-        raise InputError(f"none of the tokens {listing(entry.name for entry in entries)} is a label of {spec.name}")
+        tokens = listing(entry.name for entry in entries)
+        raise InputError(f"none of the tokens {tokens} is a label of {spec.name}{advice}")
+    if elsewhere > sum(totals.values()):
+        # The same words for every example, so that they are shown once.
+        message = f"in some examples, most of the probability of {spec.name} is on tokens that fit no label{advice}"
+        warnings.warn(message, JointwiseWarning, 2)
     return totals, elsewhere

@@ -16,6 +16,7 @@ class DecisionSpec:
     multi_label: bool = False
     input: str = "probabilities"
     none: str | None = None  # a hierarchy level's none label, whether or not a path needs it
+    tokens: str = "whole"  # or "prefix": how a language model's tokens are matched to labels
 
     @cached_property
     def codes(self) -> dict[str, int]:
