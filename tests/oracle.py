@@ -38,7 +38,7 @@ class Eager(ast.NodeTransformer):
             terms.elt = attempt(terms.elt)
             for loop in terms.generators:
                 loop.ifs = [ast.Compare(attempt(test), [ast.Is()], [ast.Constant(True)]) for test in loop.ifs]
-            if node.func.id.endswith("_tree"):
+            if node.func.id.endswith(("_tree", "total_order", "equivalence")):
                 ends = [ast.Name(loop.target.id, ast.Load()) for loop in terms.generators]
                 terms.elt = ast.Tuple([*ends, terms.elt], ast.Load())
         return node
@@ -125,7 +125,28 @@ def dependency_tree(arcs, roots="one"):
     return roots == "any" or len(tops) == 1 or not heads
 
 
+def total_order(pairs):
+    pairs = [pair for pair in pairs if pair[2] is not LEFT_OUT]
+    orders = itertools.permutations({node for a, b, _ in pairs for node in (a, b)})
+    return any(all((order.index(a) < order.index(b)) == bool(true) for a, b, true in pairs) for order in orders)
+
+
+def equivalence(pairs):
+    pairs = [pair for pair in pairs if pair[2] is not LEFT_OUT]
+    groups = {node: {node} for a, b, _ in pairs for node in (a, b)}
+    for a, b, true in pairs:
+        if true:
+            groups.update(dict.fromkeys(groups[a] | groups[b], groups[a] | groups[b]))
+    return all((b in groups[a]) == bool(true) for a, b, true in pairs)
+
+
+def no_overlap(spans):
+    chosen = [(start, end) for true, start, end in there(spans) if true]
+    return all(max(a[0], b[0]) >= min(a[1], b[1]) for a, b in itertools.combinations(chosen, 2))
+
+
 BUILT_IN = {
+    **{f.__name__: f for f in (total_order, equivalence, no_overlap)},
     "all": lambda terms: all(there(terms)),
     "any": lambda terms: any(there(terms)),
     "sum": lambda terms: sum(there(terms)),

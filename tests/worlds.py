@@ -239,6 +239,9 @@ class Graph(World):
             'all(edge[i, j] != "r" or kind[i] == kind[j] for i in node for j in node)',
             'sum(edge[0, j] == "r" for j in node) <= 1',
             'kind[0] == "p"',
+            f"total_order({chosen} for i in node for j in {self.pick('node', 'range(i)')})",
+            f"equivalence({chosen} for i in node for j in {self.pick('node', 'range(i)')})",
+            f"no_overlap(({chosen}, min(i, j), max(i, j) + {self.pick(0, 0.5, 1)}) for i in node for j in node)",
         ]
 
     def record(self):

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..base.arrays import Array, Bools, Floats, Ints, offsets, row_keys
-from .formula import Among, Constraint, Count, Formula, Graded, Is, Junction, Tree
+from .formula import Among, Constraint, Count, Formula, Graded, Is, Junction, Structure, Tree
 from .problem import Family, GroundRule, Problem, Template, per_template
 
 # Takes label codes [row, variable] and gives one value a row.
@@ -96,17 +96,20 @@ def truth_test(formula: Formula, sizes: Sequence[int]) -> Test:
         mask = label_mask(formula, sizes[formula.variable])
         return lambda codes: mask[codes[:, formula.variable]]
     if isinstance(formula, Junction):
-        parts = _side_by_side(formula.parts, sizes)
+        parts = side_by_side(formula.parts, sizes)
         join = np.logical_and if formula.conjunction else np.logical_or
         return lambda codes: join.reduce(parts(codes), axis=0)
     if isinstance(formula, Count):
         total = _total(formula, sizes)
         return lambda codes: (shortfall(formula, total(codes)) == 0) == formula.positive
-    inside = _among_test(formula, sizes) if isinstance(formula, Among) else _tree_test(formula, sizes)
+    if isinstance(formula, Structure):
+        inside: Test = formula.test(sizes)
+    else:
+        inside = _among_test(formula, sizes) if isinstance(formula, Among) else _tree_test(formula, sizes)
     return inside if formula.positive else lambda codes: ~inside(codes)
 
 
-def _side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
+def side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
     """A test that gives [formula, row]. Plain literals, the usual terms of a wide count, take one lookup in all."""
     literals = [formula for formula in formulas if isinstance(formula, Is)]
     widths = np.array([sizes[literal.variable] for literal in literals], int)
@@ -122,7 +125,7 @@ def _side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
 
 def _total(bound: Count, sizes: Sequence[int]) -> Test:
     weights = np.array([weight for weight, _ in bound.terms], np.int64)
-    terms = _side_by_side([term for _, term in bound.terms], sizes)
+    terms = side_by_side([term for _, term in bound.terms], sizes)
     return lambda codes: weights @ terms(codes)
 
 
@@ -142,7 +145,7 @@ def _among_test(formula: Among, sizes: Sequence[int]) -> Test:
 
 
 def _tree_test(tree: Tree, sizes: Sequence[int]) -> Test:
-    edges = _side_by_side(tree.edges, sizes)
+    edges = side_by_side(tree.edges, sizes)
 
     def spans(codes: Ints) -> Array:
         chosen = edges(codes).T

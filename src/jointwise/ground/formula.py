@@ -1,12 +1,15 @@
 """Ground formulas over numbered variables. They are immutable, compare by value, and fold constants as built."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Array, Ints
+from ..base.arrays import Array, Bools, Ints
 
 
 class Is(NamedTuple):
@@ -53,7 +56,29 @@ class Tree(NamedTuple):
     positive: bool = True
 
 
-Formula: TypeAlias = bool | Is | Among | Junction | Count | Tree
+@dataclass(frozen=True)
+class Structure(ABC):
+    """A built-in that keeps its name, so that a specialist can take it whole. Other engines take `decomposed`."""
+
+    positive: bool = field(default=True, kw_only=True)
+
+    @abstractmethod
+    def renamed(self, new: Callable[[int], int]) -> "Structure": ...
+
+    @abstractmethod
+    def test(self, sizes: Sequence[int]) -> Callable[[Ints], Bools]:
+        """Whether its positive form holds, for each row of label codes [row, variable]."""
+
+    @abstractmethod
+    def decomposition(self) -> "Formula":
+        """Its positive form in plainer formulas."""
+
+    @cached_property
+    def decomposed(self) -> "Formula":
+        return self.decomposition() if self.positive else negate(self.decomposition())
+
+
+Formula: TypeAlias = bool | Is | Among | Junction | Count | Tree | Structure
 
 
 class Graded(NamedTuple):
@@ -75,6 +100,8 @@ def negate(formula: Formula) -> Formula:
         return not formula
     if isinstance(formula, Junction):
         return Junction(tuple(map(negate, formula.parts)), not formula.conjunction)
+    if isinstance(formula, Structure):
+        return replace(formula, positive=not formula.positive)
     return formula._replace(positive=not formula.positive)
 
 
@@ -154,7 +181,7 @@ def rename(formula: Formula, new: Callable[[int], int]) -> Formula:
         return _rename_count(formula, new)
     if isinstance(formula, Tree):
         return formula._replace(edges=tuple([rename(edge, new) for edge in formula.edges]))
-    return formula
+    return formula.renamed(new) if isinstance(formula, Structure) else formula
 
 
 def _rename_count(bound: Count, new: Callable[[int], int]) -> Count:

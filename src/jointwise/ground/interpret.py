@@ -10,10 +10,13 @@ from ..schema.language import tree
 from ..schema.language.vocabulary import DecisionSpec
 from . import labels, structures
 from .columns import FAULTS, column
-from .formula import YES, Among, Count, Formula, Is, Junction, Tree, junction, negate
+from .distinct import all_different
+from .formula import YES, Among, Count, Formula, Is, Junction, Structure, Tree, junction, negate
 from .frame import Frame, Missing, Ref
+from .intervals import no_overlap
 from .plain import FUNCTIONS, collection, item
 from .sums import Sum, compare
+from .transitive import transitive
 
 Evaluate: TypeAlias = Callable[[Frame], Any]
 Binding: TypeAlias = tuple[Any, ...]
@@ -24,7 +27,7 @@ _LONG = 16  # a written-out list longer than this counts against the budget
 
 def truth(value: Any) -> Formula:
     """A formula as it is, and a plain value as true or false."""
-    formula: Formula = value if type(value) in _FORMULAS else bool(value)
+    formula: Formula = value if type(value) in _FORMULAS or isinstance(value, Structure) else bool(value)
     return formula
 
 
@@ -259,7 +262,8 @@ class Interpreter:
 
     def _structure(self, node: tree.Structure) -> Evaluate:
         function = node.function
-        terms = self._terms(node.terms, (lambda cell: cell) if function in ("all_different", "bio", "bioes") else truth)
+        convert = (lambda cell: cell) if function in ("all_different", "bio", "bioes") else truth
+        terms = self._terms(node.terms, _interval if function == "no_overlap" else convert)
         options = {name: self.closure(option) for name, option in node.options}
 
         def evaluate(frame: Frame) -> Formula:
@@ -267,9 +271,13 @@ class Interpreter:
             ends, found = terms(frame)
             match function:
                 case "all_different":
-                    return structures.all_different(frame, found, **chosen)
+                    return all_different(frame, found, **chosen)
                 case "in_every_window":
                     return structures.in_every_window(frame, found, **chosen)
+                case "total_order" | "equivalence":
+                    return transitive(ends, found, symmetric=function == "equivalence")
+                case "no_overlap":
+                    return no_overlap(found)
                 case "spanning_tree":
                     return structures.spanning_tree(ends, found)
                 case "dependency_tree":
@@ -277,6 +285,10 @@ class Interpreter:
             return structures.tagged(frame, function, found)
 
         return evaluate
+
+
+def _interval(term: tuple[Any, Any, Any]) -> tuple[Formula, Any, Any]:
+    return truth(term[0]), term[1], term[2]
 
 
 def _fact(frame: Frame, name: str) -> object:

@@ -1,27 +1,13 @@
 """The built-in structures, as formulas. Their terms come in order, with None for each missing one."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from ..base.errors import SchemaError
 from ..schema.language.tagging import tagging
-from ..schema.language.typed import label_text
 from .formula import Formula, Is, Tree, among, count, junction, packed
 from .frame import Frame, Ref, whole_number
 from .plain import number
-
-
-def all_different(frame: Frame, cells: Sequence[Ref | None], except_for: object) -> Formula:
-    spare = set(map(label_text, except_for if isinstance(except_for, tuple | list) else [except_for]))
-    present = [cell for cell in cells if cell is not None]
-    frame.spend(sum(frame.sizes[cell.variable] for cell in present))
-    takers: dict[str, list[tuple[int, Formula]]] = defaultdict(list)
-    for cell in present:
-        for label, code in frame.codes(cell.decision).items():
-            if label not in spare:
-                takers[label].append((1, Is(cell.variable, frozenset((code,)))))
-    return junction([count(terms, 0, 1) for terms in takers.values()], True)
 
 
 def tagged(frame: Frame, scheme: str, cells: Sequence[Ref | None]) -> Formula:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..base.errors import SchemaError
-from .formula import Among, Count, Formula, Is, Junction, Tree, count, negate, raw_count
+from .formula import Among, Count, Formula, Is, Junction, Structure, Tree, count, negate, raw_count
 from .frame import whole_number
 from .plain import number
 
@@ -24,7 +24,7 @@ class Sum:
             if isinstance(value, Sum):
                 self.terms += [(_weight(number(weight) * inner), term) for inner, term in value.terms]
                 self.constant += number(weight) * value.constant
-            elif isinstance(value, Is | Among | Junction | Count | Tree):
+            elif isinstance(value, Is | Among | Junction | Count | Tree | Structure):
                 self.terms.append((weight if weight == 1 and type(weight) is int else _weight(weight), value))
             else:
                 self.constant += number(weight) * number(value)

@@ -8,7 +8,20 @@ import numpy as np
 
 from ...base.arrays import Array, Bools, Ints
 from ...ground.check import breach_test, label_mask, shortfall, truth_test
-from ...ground.formula import Among, Constraint, Count, Formula, Graded, Is, Junction, Tree, abstract, junction, scope
+from ...ground.formula import (
+    Among,
+    Constraint,
+    Count,
+    Formula,
+    Graded,
+    Is,
+    Junction,
+    Structure,
+    Tree,
+    abstract,
+    junction,
+    scope,
+)
 from ...ground.problem import Template
 from .automata import Automaton, Forest, Prefixes, Readings, Total
 from .relations import OverBudget, Relation, Relations
@@ -74,6 +87,8 @@ class Lowering:
     def require(self, formula: Formula) -> None:
         if isinstance(formula, Among) and formula.positive:
             self._add(formula.variables, formula.rows)
+        elif isinstance(formula, Structure):
+            self.require(formula.decomposed)
         elif self._is_narrow(formula):
             variables, rows, broken = self._tabulate(formula)
             self._add(variables, rows[~broken])
@@ -154,7 +169,7 @@ class Lowering:
         if isinstance(formula, Is):
             return Signal(formula.variable, label_mask(formula, self.sizes[formula.variable]))
         if not self._is_narrow(formula):
-            return self._run(formula, required=False)
+            return self._signal(formula.decomposed) if isinstance(formula, Structure) else self._run(formula, False)
         variables, rows, broken = self._tabulate(formula)
         if len(variables) == 1:
             return Signal(variables[0], ~broken)

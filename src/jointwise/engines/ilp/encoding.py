@@ -9,7 +9,20 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
-from ...ground.formula import Among, Count, Formula, Graded, Is, Junction, Tree, count, junction, negate, reach
+from ...ground.formula import (
+    Among,
+    Count,
+    Formula,
+    Graded,
+    Is,
+    Junction,
+    Structure,
+    Tree,
+    count,
+    junction,
+    negate,
+    reach,
+)
 from ...ground.problem import Template, per_template
 from .carries import LARGEST_COEFFICIENT, digits, small_rows
 
@@ -137,6 +150,8 @@ class _Encoder:
                 count(formula.terms, formula.high + 1, math.inf),
             )
             self.imply(z, junction([below, above], False))
+        elif isinstance(formula, Structure):
+            self.imply(z, formula.decomposed)
         elif isinstance(formula, Among):
             (self._allow if formula.positive else self._forbid)(z, formula)
         else:

@@ -23,8 +23,11 @@ _STRUCTURES: dict[str, tuple[Kind, dict[str, object]]] = {
     "bio": (Kind.LABEL, {}),
     "bioes": (Kind.LABEL, {}),
     "dependency_tree": (Kind.CONDITION, {"roots": "one"}),
+    "equivalence": (Kind.CONDITION, {}),
     "in_every_window": (Kind.CONDITION, {"size": None, "at_least": 0, "at_most": float("inf")}),
+    "no_overlap": (Kind.GROUP, {}),
     "spanning_tree": (Kind.CONDITION, {}),
+    "total_order": (Kind.CONDITION, {}),
 }
 
 
@@ -222,6 +225,8 @@ class Parser:
         kind, defaults = _STRUCTURES[function]
         listed = node.args[0] if len(node.args) == 1 else ast.Tuple(node.args)
         terms = self._terms(listed, None)
+        if function == "no_overlap" and not (terms.items and all(map(_is_interval, terms.items))):
+            raise SchemaError(f"{quote(node)}: no_overlap() takes a list or generator of (condition, start, end)")
         if terms.kind is not Kind.GROUP or any(item.kind is not kind for item in terms.items):
             what = "decisions" if kind is Kind.LABEL else 'conditions such as x[t] == "a"'
             raise SchemaError(f"{quote(node)}: {function}() takes a list or generator of {what}, then options by name")
@@ -240,7 +245,7 @@ class Parser:
     def _check_structure(self, function: str, terms: Typed, options: dict[str, Typed]) -> None:
         usage = self.scope.usage
         decisions = {item.node.decision for item in terms.items if isinstance(item.node, tree.Cell)}
-        if function.endswith("_tree"):
+        if function in ("dependency_tree", "spanning_tree", "total_order", "equivalence"):
             loops = terms.node.loops if isinstance(terms.node, tree.Generator) else ()
             if sum(len(loop.names) for loop in loops) != 2:
                 raise SchemaError(f"{function}() takes a generator with two loop variables: the ends of each edge")
@@ -259,6 +264,10 @@ class Parser:
                 raise SchemaError(f"{function}() takes the cells of one decision")
             usage.computes_labels = True
             tagging(function, self.scope.vocabulary.decisions[decisions.pop()].labels or ())
+
+
+def _is_interval(term: Typed) -> bool:
+    return [item.kind for item in term.items] == [Kind.CONDITION, Kind.VALUE, Kind.VALUE]
 
 
 def _guarded(aggregate: str | None, guard: Typed, element: Typed) -> Typed:
