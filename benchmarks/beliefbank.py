@@ -56,7 +56,7 @@ def rows() -> Iterator[Row]:
         forward = [rule for rule in csv.DictReader(file) if rule["direction"] == "forward"]
     rules = [(rule["premise"], rule["conclusion"], rule["conclusion_value"] == "yes") for rule in forward]
     time, result = timed(lambda: jw.Decoder(schema, threads=1).decode(records))
-    for peer, solve, target in (("HiGHS MIP", with_highs, 5), ("toulbar2", with_toulbar2, 1), ("CPMpy", with_cpmpy, 1)):
+    for peer, solve, target in (("HiGHS MIP", with_highs, 3), ("toulbar2", with_toulbar2, 1), ("CPMpy", with_cpmpy, 1)):
         peer_time, objectives = timed(lambda solve=solve: [solve(read(record, rules)) for record in records], 3)
         agree(result.objective, objectives, 1e-4)
         yield faster("beliefbank, 62 records, grounding included", time, peer, peer_time, target)

@@ -16,6 +16,7 @@ CASES = {
     "chain": "",
     "sudoku": "",
     "dependency": "",
+    "structures": "needs data",
     "alternatives": "needs data",
     "fitting": "needs data",
     "explaining": "needs data",

@@ -55,13 +55,13 @@ def test_the_engines_agree(labels, steps, rule):
     np.testing.assert_array_equal(compiled.codes["y"], ilp.codes["y"])
 
 
-def test_an_assignment_falls_to_the_integer_program():
+def test_an_assignment_goes_to_the_flow_engine():
     schema, scores = (
         schema_of({"y": {"labels": range(30), "over": ["n"], "input": "scores"}}, "all_different(y)"),
         noise(3, 30, 30),
     )
     result = jw.Decoder(schema).decode({"y": scores})
-    assert engines_used(result) == {"ilp"}
+    assert engines_used(result) == {"flow"}
     np.testing.assert_array_equal(result.codes["y"], [linear_sum_assignment(-own)[1] for own in scores])
 
 

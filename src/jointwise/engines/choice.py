@@ -1,22 +1,42 @@
 """Give each component of a problem to the engine that bids lowest."""
 
+import threading
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..ground.problem import Problem
+from .closure.reading import read_closure
 from .compiled.engine import Compiled
+from .flow.reading import read_flow
 from .ilp.engine import IntegerProgram
 from .interface import Declined, Engine, Query, Solver
+from .packing.reading import read_exclusions, read_intervals
 from .parts import InParts, part_of, separable
+from .specialist import Reader, Specialists
+from .trees.reading import read_dependencies, read_spanning
 
 # In seconds. A whole problem that costs less an example, or over all its examples, is not worth taking apart.
 _DEAR_EXAMPLE, _DEAR_IN_ALL = 2.5e-4, 0.02
 
+# The first that takes all the rules is used.
+READERS = (read_dependencies, read_spanning, read_intervals, read_flow, read_exclusions, read_closure)
+
 
 def all_engines() -> list[Engine]:
     """New ones, as an engine may remember what the problems of one schema have in common."""
-    return [Compiled(), IntegerProgram()]
+    return [Compiled(), IntegerProgram(), specialists(READERS)]
+
+
+def specialists(readers: Sequence[Reader]) -> Engine:
+    """They call on general engines while solving, and so have their own, under a lock."""
+    general, lock = [Compiled(), IntegerProgram()], threading.Lock()
+
+    def prepare(problem: Problem, query: Query) -> Solver:
+        with lock:
+            return choose(general, problem, query)  # type: ignore[arg-type]
+
+    return Specialists(readers, prepare)
 
 
 def choose(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver:
@@ -35,9 +55,13 @@ def choose(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver:
 def _lowest(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver:
     bids = [(cost, at) for at, engine in enumerate(engines) if (cost := engine.bid(problem, query)) is not None]
     refusal: Declined | None = None
-    for _, at in sorted(bids):
+    bids.sort()
+    for turn, (_, at) in enumerate(bids, 1):
         try:
             solver = engines[at].prepare(problem, query)
+            # A plan's true size shows only now.
+            if bids[turn:] and isinstance(rival := engines[bids[turn][1]], Specialists):
+                solver = solver if solver.seconds <= bids[turn][0] else rival.prepare(problem, query)
         except Declined as error:
             refusal = refusal or error.with_traceback(None)
             continue

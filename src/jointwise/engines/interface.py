@@ -47,6 +47,7 @@ class Solver(ABC):
     lanes = 1  # it takes no longer for this many examples than for one
     has_marginals = False
     has_max_marginals = False
+    branches = False  # it is quick enough, with any pins, to solve once for each variable
     circuit: "Plan | None" = None  # the same sums as flat index arrays, which a tensor library can run on any device
 
     def __init__(self, problem: Problem, seconds: float) -> None:

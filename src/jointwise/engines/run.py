@@ -1,14 +1,24 @@
 """One call's threads and time limit. Jobs run a bounded number at a time, so errors come in order."""
 
+import copy
+import math
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
+from ..base.arrays import Array
+
 Outcome = TypeVar("Outcome")
+
+_LONG = 0.005  # seconds; a kernel that should take less is not watched
+_POLL = 0.05
 
 
 def available_threads() -> int:
@@ -20,6 +30,7 @@ class Run:
 
     def __init__(self, threads: int | None = 1, time_limit: float | None = None) -> None:
         self.threads, self.time_limit = threads or available_threads(), time_limit
+        self._whole = self  # which has the threads
         self._stopping = False
         self._pool: ThreadPoolExecutor | None = None
         self._running: deque[Future[Any]] = deque()
@@ -30,7 +41,35 @@ class Run:
 
     def cancelled(self) -> bool:
         """Whether running jobs should give up."""
-        return self._stopping
+        return self._whole._stopping
+
+    def deadline(self) -> float:
+        """For an example whose work starts now, on the monotonic clock."""
+        return math.inf if self.time_limit is None else time.monotonic() + self.time_limit
+
+    def after(self, seconds: float) -> "Run":
+        """The same run, for examples that have each used this much of their time."""
+        if self.time_limit is None:
+            return self
+        shorter = copy.copy(self)
+        shorter.time_limit = max(self.time_limit - seconds, 0.0)
+        return shorter
+
+    def stoppable(self, seconds: float, kernel: Callable[..., None], *arrays: Array) -> None:
+        """Call a kernel on arrays by example, and on a flag that is raised when it has to give up."""
+        stop = np.zeros(1, bool)
+        if seconds < _LONG:
+            return kernel(*arrays, stop)
+        kernel(*(array[:0] for array in arrays), stop)  # loading its code is no example's work
+        deadline = self.deadline()
+        with ThreadPoolExecutor(1, "jointwise") as pool:
+            running = pool.submit(kernel, *arrays, stop)
+            try:
+                while wait([running], _POLL).not_done and not self.cancelled() and time.monotonic() < deadline:
+                    pass
+            finally:
+                stop[0] = True
+        return running.result()
 
     def submit(self, job: Callable[[], object]) -> None:
         self._running.append(self._start(job))
@@ -49,8 +88,9 @@ class Run:
         return found
 
     def _start(self, job: Callable[[], Outcome]) -> Future[Outcome]:
-        self._pool = self._pool or ThreadPoolExecutor(self.threads, "jointwise", self._enlist)
-        return self._pool.submit(job)
+        whole = self._whole
+        whole._pool = whole._pool or ThreadPoolExecutor(self.threads, "jointwise", self._enlist)
+        return whole._pool.submit(job)
 
     def _enlist(self) -> None:
         self._kept[threading.get_ident()] = {}

@@ -54,6 +54,9 @@ def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
     """The log partition function and the marginals; -inf and 0 where there is no valid answer."""
     if _on_host(table):
         totals = _sum_with_kernel(table.numpy(), parts)
+    elif not all(part.solver.circuit for part in parts):
+        values, shares = _sum_with_kernel(table.cpu().numpy(), parts)
+        totals = Totals(values, shares.to(table.device))
     else:
         sweep = Sweep(table, parts, summing=True)
         totals = Totals(sweep.totals(), sweep.shares())

@@ -68,7 +68,8 @@ class _Solver(Solver):
             for row in np.flatnonzero(searched):
                 with np.errstate(over="ignore"):
                     losses = np.repeat(best[row], np.diff(problem.starts)) - vectors[row]
-                search = Search(self._program, run.kept(_highs), losses, favourites[row], run.time_limit)
+                deadline = run.deadline()
+                search = Search(self._program, run.kept(_highs), losses, favourites[row], deadline)
                 status[row] = search.run(broken[row])
                 codes[row] = search.codes
 

@@ -22,14 +22,14 @@ _RESOLVED = 1e-4
 
 
 class Search:
-    def __init__(self, program: Program, solver: Solver, losses: Floats, own: Ints, time_limit: float | None) -> None:
+    def __init__(self, program: Program, solver: Solver, losses: Floats, own: Ints, deadline: float) -> None:
         """`losses` is how far each score is below the best of its block."""
         self._program, self._solver = program, solver
         padded = np.append(losses, 0)  # which NO_SCORE picks
         self._on = padded[program.columns.score_on] + program.columns.penalty
         self._off = padded[program.columns.score_off]
         self._component = program.component[program.columns.unit]
-        self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self._deadline = deadline
         self.codes = own.copy()
 
     def run(self, broken: Bools) -> int:

@@ -1,0 +1,1 @@
+"""Rules on pairs of yes/no conditions, by minimum cut."""

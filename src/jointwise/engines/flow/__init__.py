@@ -1,0 +1,1 @@
+"""Assignments, capacities and matchings, by minimum-cost flow."""

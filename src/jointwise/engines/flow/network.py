@@ -1,0 +1,47 @@
+"""Items that each choose an option, where every option leads to a bin and a bin's load has limits."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints, offsets
+from ..run import Run
+from .limits import LOW, SOFT_LOW
+
+_AN_OPTION = 2e-8  # seconds
+
+
+class Placed(NamedTuple):
+    choices: Ints  # [example, item]: which of its options it takes
+    status: Ints
+    prices: Floats  # [example, bin]: each item's choice is its best, once the price of each option's bin is taken off
+
+
+class Network:
+    def __init__(self, starts: Ints, bins: Ints, limits: Floats) -> None:
+        """An item's options are consecutive. One whose bin is negative counts against no limit."""
+        self._starts, self._limits = starts, np.ascontiguousarray(limits, np.float64)
+        self._bins = np.where(bins < 0, len(limits), bins).astype(np.int32)
+        self._items = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
+        # Few bins that hold many items are searched through the cheapest move between each two.
+        self._crowded = 4 * (len(limits) + 1) ** 2 <= len(bins)
+        self._entering, self._entering_starts = np.zeros(0, np.int32), np.zeros(0, np.int64)
+        if not self._crowded and self._limits[:, [LOW, SOFT_LOW]].any():
+            self._entering = np.argsort(self._bins, kind="stable").astype(np.int32)
+            self._entering_starts = offsets(np.bincount(self._bins, minlength=len(limits) + 1))
+        self.seconds = _AN_OPTION * len(bins)
+
+    def place(self, scores: Floats, run: Run) -> Placed:
+        """The choices with the highest total of `scores` [example, option], less the costs of soft limits."""
+        from .kernel import best_placements
+
+        size = len(scores)
+        found = Placed(
+            np.empty((size, len(self._starts) - 1), np.int32),
+            np.zeros(size, np.int8),
+            np.zeros((size, len(self._limits) + 1)),
+        )
+        network = self._starts, self._items, self._bins, self._entering_starts, self._entering, self._limits
+        run.stoppable(self.seconds, partial(best_placements, *network, self._crowded), scores, *found)
+        return found

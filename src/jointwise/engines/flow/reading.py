@@ -1,0 +1,244 @@
+"""Read counts as the bins of a network whose items are the variables and whose options are their labels.
+
+A label may be in one count. It may be in two if its variable's other labels are in none: one of the counts is then
+turned round, to count those. That makes a matching, with the counts of one side turned.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats, Ints, components, offsets, ranges
+from ...ground.check import label_mask
+from ...ground.distinct import SPARE, Distinct
+from ...ground.formula import Count, Graded, Is
+from ...ground.problem import Family, Template, per_template
+from ...ground.tables import breach_table
+from ..run import Run
+from ..specialist import Reading
+from .limits import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER
+from .network import Network
+
+_FEW_STATES = 8  # bits: with no more than this to remember of the counts at once, a plan is small
+_MOST_PAIRS = 2_000_000
+
+
+class Counts(NamedTuple):
+    """Sets of labels, and bounds on how many of each set may be chosen."""
+
+    variables: Ints  # [entry]
+    labels: Ints
+    sets: Ints
+    low: float
+    high: float
+
+
+@per_template
+def _counts(template: Template) -> Counts | None:
+    rule, sizes = template.constraint, template.sizes
+    if isinstance(rule, Distinct):
+        if not rule.positive or len(set(rule.variables)) < len(rule.variables):
+            return None
+        keys, widths = rule.all_keys(), np.array(sizes)[list(rule.variables)]
+        counted = keys != SPARE
+        return Counts(
+            np.repeat(rule.variables, widths)[counted], ranges(0 * widths, widths)[counted], keys[counted], 0, 1
+        )
+    bound = rule.bound if isinstance(rule, Graded) and rule.condition is True else rule
+    if not isinstance(bound, Count) or not bound.positive or not bound.terms:
+        return None
+    sign, unit = (1, bound.terms[0][0]) if bound.terms[0][0] > 0 else (-1, -bound.terms[0][0])
+    low, high = (bound.low, bound.high) if sign > 0 else (-bound.high, -bound.low)
+    if unit > 1 and bound is not rule:
+        return None
+    variables, labels = [], []
+    for weight, term in bound.terms:
+        if abs(weight) != unit or not isinstance(term, Is):
+            return None
+        if sign * weight < 0:  # which is 1 for its opposite, less 1
+            low, high = low + unit, high + unit
+        plain = term.positive and sign * weight > 0
+        own = (
+            list(term.labels)
+            if plain
+            else np.flatnonzero(label_mask(term, sizes[term.variable]) == (sign * weight > 0))
+        )
+        variables += [term.variable] * len(own)
+        labels += list(own)
+    if len(set(zip(variables, labels, strict=True))) < len(labels) or not labels:
+        return None
+    return Counts(np.array(variables), np.array(labels), np.zeros(len(labels), int), -(-low // unit), high // unit)
+
+
+class Bins(NamedTuple):
+    places: Ints  # [entry]
+    bins: Ints
+    limits: Floats  # [bin, column]
+
+
+def _bins_of(family: Family, starts: Ints) -> Bins | None:
+    counts = _counts(family.template)
+    graded = isinstance(family.template.constraint, Graded)
+    if counts is None or (family.penalties is not None and not graded) or (graded and counts.low > counts.high):
+        return None
+    members, sets = len(family.variables), int(counts.sets.max()) + 1
+    limits = np.tile(np.array(NO_LIMITS), (members * sets, 1))
+    if family.penalties is None:
+        limits[:, [LOW, HIGH]] = max(counts.low, 0), counts.high
+    else:
+        limits[:, [SOFT_LOW, SOFT_HIGH]], limits[:, [UNDER, OVER]] = (
+            (counts.low, counts.high),
+            family.penalties[:, None],
+        )
+    places = starts[family.variables[:, counts.variables]] + counts.labels
+    return Bins(places.ravel(), (sets * np.arange(members)[:, None] + counts.sets).ravel(), limits)
+
+
+@per_template
+def _clashes(template: Template) -> Ints | None:
+    """The pairs of labels that a rule such as `x != y` forbids, if each label is in at most one."""
+    if len(template.sizes) != 2 or not 4 < math.prod(template.sizes) <= _MOST_PAIRS:
+        return None
+    table = breach_table(template)
+    return np.argwhere(table) if max(table.sum(axis=0).max(), table.sum(axis=1).max()) == 1 else None
+
+
+def _cliques(families: list[Family], starts: Ints) -> Bins | None:
+    """Where labels clash in pairs, and all that are linked clash, at most one of them may be chosen."""
+    tables = [(each.variables, table) for each in families if (table := _clashes(each.template)) is not None]
+    if sum(len(variables) * len(table) for variables, table in tables) > _MOST_PAIRS:
+        return None
+    pairs = [(starts[variables][:, None] + table).reshape(-1, 2) for variables, table in tables]
+    left, right = np.sort(np.concatenate(pairs), axis=1).T
+    keys = np.sort(left * starts[-1] + right)
+    left, right = np.divmod(keys[np.diff(keys, prepend=-1) > 0], starts[-1])
+    group = components(int(starts[-1]), left, right)
+    sizes = np.bincount(group, minlength=len(group))
+    if (np.bincount(group[left], minlength=len(group)) != sizes * (sizes - 1) // 2).any():
+        return None
+    places = np.flatnonzero(sizes[group] > 1)
+    found, bins = np.unique(group[places], return_inverse=True)
+    return Bins(places, bins, np.tile(np.array([0, 1, *NO_LIMITS[2:]]), (len(found), 1)))
+
+
+def _together(parts: list[Bins]) -> Bins | None:
+    """Bins with the same labels become one. None if two of those both have soft limits."""
+    if len(parts) == 1 and np.bincount(parts[0].places).max() == 1:
+        return parts[0]
+    firsts = offsets(np.array([len(part.limits) for part in parts]))
+    places, limits = np.concatenate([part.places for part in parts]), np.concatenate([part.limits for part in parts])
+    bins = np.concatenate([part.bins + first for part, first in zip(parts, firsts, strict=False)])
+    marks = np.zeros(len(limits), np.uint64)
+    np.add.at(marks, bins, np.random.default_rng(0).integers(2**64, size=places.max() + 1, dtype=np.uint64)[places])
+    _, kept, merged = np.unique(marks, return_index=True, return_inverse=True)
+    sizes = np.bincount(bins, minlength=len(limits))
+    limits[limits[:, SOFT_LOW] <= 0, UNDER] = limits[limits[:, SOFT_HIGH] >= sizes, OVER] = 0
+    limits[limits[:, UNDER] == 0, SOFT_LOW], limits[limits[:, OVER] == 0, SOFT_HIGH] = 0, np.inf
+    joint = np.tile(np.array(NO_LIMITS), (len(kept), 1))
+    for column, join in enumerate((np.maximum, np.minimum, np.maximum, np.minimum, np.add, np.add)):
+        join.at(joint[:, column], merged, limits[:, column])
+    if any(np.bincount(merged, limits[:, side] > 0).max() > 1 for side in (UNDER, OVER)):
+        return None
+    if (joint[:, SOFT_LOW] > joint[:, SOFT_HIGH]).any():
+        return None
+    own = kept[merged[bins]] == bins
+    return Bins(places[own], merged[bins[own]], joint)
+
+
+def _turned(bins: Bins, owners: Ints) -> Bools | None:
+    """Which bins to turn round, so that no two that share a label face the same way."""
+    order = np.argsort(bins.places, kind="stable")
+    shared = np.flatnonzero(np.diff(bins.places[order]) == 0)
+    one, other, count = bins.bins[order[shared]], bins.bins[order[shared + 1]], len(bins.limits)
+    side = components(2 * count, np.append(2 * one, 2 * one + 1), np.append(2 * other + 1, 2 * other))
+    if (side[::2] == side[1::2]).any():
+        return None
+    # Turning a bin takes all the other labels of its variables, so the side whose variables are in fewer bins turns.
+    pairs = np.unique(owners[bins.places] * count + bins.bins)
+    crowding = np.bincount(side[2 * (pairs % count)], np.bincount(pairs // count)[pairs // count] > 2, 2 * count)
+    keys = crowding[side] * 2 * count - side
+    linked = np.bincount(np.append(one, other), minlength=count) > 0
+    turned: Bools = linked & (keys[::2] < keys[1::2])
+    return turned
+
+
+def _network(parts: list[Bins], starts: Ints) -> tuple[Ints, Floats] | None:
+    """The bin of each place, and the bins' limits."""
+    if (found := _together(parts)) is None:
+        return None
+    places, bins, limits = found
+    sizes, bin_of = np.diff(starts), np.full(starts[-1], -1)
+    if np.bincount(places).max() > 1:
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        if (turned := _turned(found, owners)) is None:
+            return None
+        turning = turned[bins]
+        variables, theirs = np.divmod(np.unique(owners[places[turning]] * len(limits) + bins[turning]), len(limits))
+        if (np.diff(variables) == 0).any():
+            return None
+        bin_of[ranges(starts[variables], sizes[variables])] = np.repeat(theirs, sizes[variables])
+        bin_of[places[turning]] = -1
+        totals, old = np.bincount(theirs, minlength=len(limits))[turned, None], limits[turned]
+        opposite = totals - old[:, [HIGH, LOW, SOFT_HIGH, SOFT_LOW]]
+        opposite[:, [LOW, SOFT_LOW]] = np.maximum(opposite[:, [LOW, SOFT_LOW]], 0)
+        limits[turned] = np.hstack([opposite, old[:, [OVER, UNDER]]])
+        places, bins = places[~turning], bins[~turning]
+        if (bin_of[places] >= 0).any():
+            return None
+    bin_of[places] = bins
+    return bin_of, limits
+
+
+def read_flow(sizes: Ints, families: list[Family]) -> Reading | None:
+    starts, rest, clashing = offsets(sizes), [], []
+    by_rule: dict[object, list[tuple[list[Family], Bins]]] = {}
+    for family in families:
+        if bins := _bins_of(family, starts):
+            by_rule.setdefault(family.rule, []).append(([family], bins))
+        elif family.penalties is None and _clashes(family.template) is not None:
+            clashing.append(family)
+        else:
+            rest.append(family)
+    if clashing and (bins := _cliques(clashing, starts)):
+        by_rule[None] = [(clashing, bins)]
+    else:
+        rest += clashing
+    groups = sorted(by_rule.values(), key=lambda group: -sum(len(bins.places) for _, bins in group))
+    if not groups:
+        return None
+    if network := _network([bins for group in groups for _, bins in group], starts):
+        return Flow(starts, *network, rest)
+    taken: list[Bins] = []
+    for group in groups if len(groups) > 1 else ():
+        if wider := _network(parts := [*taken, *(bins for _, bins in group)], starts):
+            network, taken = wider, parts
+        else:
+            rest += [family for own, _ in group for family in own]
+    return Flow(starts, *network, rest) if network else None
+
+
+class Flow(Reading):
+    name = "flow"
+
+    def __init__(self, starts: Ints, bins: Ints, limits: Floats, rest: list[Family]) -> None:
+        self._network, self.rest = Network(starts, bins, limits), rest
+        self.seconds = self._network.seconds
+        self.compiles = len(limits) == 1 or _bits_at_once(starts, bins, limits) <= _FEW_STATES
+
+    def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
+        return self._network.place(vectors, run)[:2]
+
+
+def _bits_at_once(starts: Ints, bin_of: Ints, limits: Floats) -> float:
+    """The most that a sweep through each component's variables, in order, has to remember of the loads."""
+    variables, places = len(starts) - 1, np.flatnonzero(bin_of >= 0)
+    owners, bins = np.searchsorted(starts, places, "right") - 1, bin_of[places]
+    component = components(variables + len(limits), owners, variables + bins)[:variables]
+    turn = np.argsort(np.argsort(component, kind="stable"))[owners]
+    first, last = np.full(len(limits), variables), np.zeros(len(limits), int)
+    np.minimum.at(first, bins, turn)
+    np.maximum.at(last, bins, turn)
+    loads = np.minimum(limits[:, HIGH], np.bincount(bins, minlength=len(limits))) - limits[:, LOW]
+    bits = np.log2(np.maximum(loads, 1) + 1) * (first < last)
+    return float(np.cumsum(np.bincount(first, bits, variables + 1) - np.bincount(last, bits, variables + 1)).max())

@@ -1,0 +1,1 @@
+"""Intervals that may not overlap."""

@@ -1,0 +1,58 @@
+"""One pass over raw scores that finds each model's own label and any number that needs a closer look."""
+
+import numpy as np
+
+from ..base.arrays import Bools, Floats, Ints
+from ..ground.problem import Problem
+from .jit import kernel
+from .scores import ADDITIVE, LOGITS, SUM_TOLERANCE, Inputs, Scores, as_vectors
+
+
+def read(problem: Problem, scores: Scores) -> tuple[Floats, Ints, float]:
+    """The checked vectors in float64, each variable's own best label, and the largest finite magnitude."""
+    size = scores.size if isinstance(scores, Inputs) else len(scores)
+    favourites, suspects = np.empty((size, len(problem.sizes)), np.int32), np.zeros(size, bool)
+    if not isinstance(scores, Inputs):
+        vectors = np.ascontiguousarray(scores, np.float64)
+        return vectors, favourites, _scan(vectors, problem.starts[: len(problem.sizes) + 1], 0, favourites, suspects)
+    first, largest = 0, 0.0
+    for block in scores.blocks:
+        _, cells, labels = block.values.shape
+        if cells and first < len(problem.sizes):
+            values = np.ascontiguousarray(block.by_code(), scores.float_type()).reshape(size, -1)
+            starts, additive = problem.starts[first : first + cells + 1], block.mode in (ADDITIVE, LOGITS)
+            own = favourites if cells == len(problem.sizes) else np.empty((size, cells), np.int32)
+            found = _scan(values, starts, 0 if additive else labels, own, suspects)
+            largest, favourites[:, first : first + cells] = max(largest, found * max(block.scale, 1)), own
+        first += cells
+    if np.count_nonzero(suspects):
+        scores.check(np.flatnonzero(suspects))
+    return np.ascontiguousarray(as_vectors(problem, scores._replace(check=lambda _: None))), favourites, largest
+
+
+@kernel
+def _scan(values: Floats, starts: Ints, probabilities: int, favourites: Ints, suspects: Bools) -> float:
+    largest = 0.0
+    for example in range(len(values)):
+        row, suspect = values[example], False
+        for cell in range(len(starts) - 1):
+            cell_values = row[starts[cell] - starts[0] : starts[cell + 1] - starts[0]]
+            most, least, total, best = -np.inf, np.inf, 0.0, 0
+            for label in range(len(cell_values)):
+                value = cell_values[label]
+                best = label if value > most else best
+                most = value if value > most else most
+                least = value if value < least else least
+                total += value
+            favourites[example, cell] = best
+            if probabilities:
+                suspect |= not (least >= 0 and abs(total - 1) <= 0.99 * SUM_TOLERANCE)
+                continue
+            suspect |= not total < np.inf
+            if least == -np.inf:
+                least = 0.0
+                for value in cell_values:
+                    least = value if -np.inf < value < least else least
+            largest = max(largest, most, -least)
+        suspects[example] |= suspect
+    return largest

@@ -1,0 +1,1 @@
+"""Dependency trees and spanning trees, with their marginals."""
