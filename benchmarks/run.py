@@ -15,6 +15,7 @@ CASES = {
     "beliefbank": "needs data",
     "chain": "",
     "sudoku": "",
+    "merged_states": "",
     "dependency": "",
     "structures": "needs data",
     "alternatives": "needs data",

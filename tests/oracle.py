@@ -4,14 +4,14 @@ import ast
 import functools
 import itertools
 import math
+from fractions import Fraction
 from types import SimpleNamespace
+
+from oracle_sequences import LEFT_OUT, SEQUENCES, stretches, there
 
 
 class Absent(Exception):
     pass
-
-
-LEFT_OUT = object()
 
 
 class Eager(ast.NodeTransformer):
@@ -59,37 +59,9 @@ def _attempt(term):
         return LEFT_OUT
 
 
-def there(terms):
-    return [term for term in terms if term is not LEFT_OUT]
-
-
-def stretches(terms):
-    return [list(run) for gap, run in itertools.groupby(terms, lambda term: term is LEFT_OUT) if not gap]
-
-
 def all_different(labels, except_for=()):
     counted = [label for label in there(labels) if label not in except_for]
     return len(set(counted)) == len(counted)
-
-
-def bio(tags):
-    return all(
-        not tag.startswith("I") or (before[0] in "BI" and before[2:] == tag[2:])
-        for run in stretches(tags)
-        for before, tag in itertools.pairwise(["O", *run])
-    )
-
-
-def bioes(tags):
-    for run in stretches(tags):
-        inside = None
-        for tag in run:
-            if (inside is not None) != (tag[0] in "IE") or inside not in (None, tag[2:]):
-                return False
-            inside = tag[2:] if tag[0] in "BI" else None
-        if inside is not None:
-            return False
-    return True
 
 
 def in_every_window(terms, size, at_least=0, at_most=math.inf):
@@ -146,11 +118,12 @@ def no_overlap(spans):
 
 
 BUILT_IN = {
+    **SEQUENCES,
     **{f.__name__: f for f in (total_order, equivalence, no_overlap)},
     "all": lambda terms: all(there(terms)),
     "any": lambda terms: any(there(terms)),
     "sum": lambda terms: sum(there(terms)),
-    **{f.__name__: f for f in (all_different, bio, bioes, in_every_window, spanning_tree, dependency_tree)},
+    **{f.__name__: f for f in (all_different, in_every_window, spanning_tree, dependency_tree)},
 }
 
 
@@ -241,6 +214,7 @@ class Oracle:
         self.options, self.labels, self._bindings = {}, {}, {}
         self.names = {
             **BUILT_IN,
+            "float": Fraction,
             "_all": all,
             "_any": any,
             "_attempt": _attempt,
@@ -294,7 +268,7 @@ class Oracle:
                 if times := self.breaches(rule, names):
                     if "penalty" not in rule:
                         return None
-                    total += times * eval(expression(rule["penalty"]), names)
+                    total += times * float(eval(expression(rule["penalty"]), names))
         return total
 
     @staticmethod

@@ -176,8 +176,8 @@ class Sequence(World):
     loops = "t in step"
 
     def build(self):
-        self.scheme = self.pick("bio", "bioes")
-        tags = ["O", "B-x", "I-x", "I-x-y"] if self.scheme == "bio" else ["O", "B-x", "E-x", self.pick("S-x", "I-x")]
+        self.scheme = self.pick("bio", "bioes", "iob1")
+        tags = ["O", "B-x", *(["E-x", self.pick("S-x", "I-x", "M-x")] if self.scheme == "bioes" else ["I-x", "I-x-y"])]
         self.decisions = {"tag": {"labels": tags, "over": ["step"]}}
         if self.rng.random() < 0.5:
             self.extra["factors"] = {"move": {"for": "t in step", "between": f"tag[t], tag[t + {self.pick(1, 2)}]"}}
@@ -205,6 +205,7 @@ class Sequence(World):
             f"all(tag[u + 1] == {a} for u in step if tag[u] == {b})",
             f"given.flag or tag[t] == {a}",
             f"{self.scheme}(tag[u] for u in step)",
+            f"{self.scheme}((tag[u] for u in step), except_for=[{a}])",
             f"in_every_window((tag[u] == {a} for u in step), size={self.pick(1, 2, 3)}, at_least=1)",
             f"in_every_window((tag[u] != {a} for u in step), size=3, at_least=1, at_most=2)",
             "all_different(tag[u] for u in step)",
@@ -342,4 +343,55 @@ class Places(World):
         return {"labels": labels, "scores": scores, "given": {"start": self.pick(*pool)}}
 
 
-WORLDS = [Flat, Sequence, Graph, Heads, Facts, Places]
+class Reading(World):
+    """Digits along an axis, read as text and as numbers, beside an amount."""
+
+    loops = "t in step"
+
+    def build(self):
+        self.digits = self.rng.sample(["0", "1", "2", "5", "9", "18"], 3)
+        self.decisions = {
+            "digit": {"labels": self.digits, "over": ["step"]},
+            "amount": {"labels": self.rng.sample(["0.1", "0.30", "2", "-1.5", "10"], 2)},
+        }
+        moves = [{"state": self.pick(*"pqr"), "label": d, "next": self.pick(*"pqr")} for d in self.digits * 2]
+        self.extra["tables"] = {"moves": [{"state": "p", "label": self.digits[0], "next": "q"}, *moves]}
+
+    def pattern(self, depth):
+        if depth == 0:
+            return self.pick(*self.digits, ".", "[0-2]", "[^1]", "", "$", "(?!1)", "(?=.?[25])")
+        a, b = self.pattern(depth - 1), self.pattern(depth - 1)
+        return self.pick(a + b, f"({a}|{b})", f"({a})*{b}", f"({a})?{b}.*", f"({a}|{b}){{1,3}}", f"({a}.)+?")
+
+    def atoms(self):
+        cells, label = "(digit[u] for u in step)", repr(self.pick(*self.digits))
+        compare, total = self.pick(*COMPARISONS), "sum(int(digit[u]) for u in step)"
+        weighted = "sum((u + 2) * int(digit[u]) for u in step)"
+        return [
+            f"runs({cells}, {label}, at_least=2, at_most={self.pick(2, 3)}, open_ends={self.pick(True, False)})",
+            f"runs({cells}, at_least={self.pick(0, 2, 3)}, open_ends={self.pick(True, False)})",
+            f"runs({cells}, at_most={self.pick(1, 2)})",
+            f"matches({cells}, {self.pattern(self.pick(1, 2, 3))!r})",
+            r"matches([digit[t], amount, digit[0], digit[t]], '[0-5]+[.-].*[^2]')",
+            f"automaton({cells}, moves, start='p', accept=['q'])",
+            f"luhn({cells})",
+            f"int(digit[t]) {compare} int(digit[t + 1])",
+            f"str(digit[t]) {compare} str(amount)",
+            f"{total} {compare} {self.rng.randint(2, 20)}",
+            f"sum(float(digit[u]) / 10 for u in step) {compare} float(amount)",
+            f"abs({total} - 2 * float(amount)) {compare} {self.pick(0.5, 3, 7)}",
+            f"{weighted} % {self.pick(2, 3, 7)} {compare} 1",
+            f"(10 - {weighted} % 10) % 10 {compare} int(digit[0])",
+            f"sum(digit[u] == {label} for u in step) % 2 == 1",
+            f"sum(2 * int(digit[u]) if u % 2 else len(digit[u]) for u in step if digit[u] != {label}) in (1, 2, 4)",
+            f"sum(int(given.price[digit[u]]) for u in step) {compare} 5",
+            f"max(int(digit[t]) * float(amount), 1) {compare} int(digit[0]) // 2",
+        ]
+
+    def record(self):
+        digits = [self.cell("digit", null=0.1) for _ in range(self.pick(0, 1, 2, 3, 4, 4))]
+        price = {digit: str(at + 1) for at, digit in enumerate(self.digits)}
+        return {"scores": {"digit": digits, "amount": self.cell("amount")}, "given": {"price": price}}
+
+
+WORLDS = [Reading, Flat, Sequence, Graph, Heads, Facts, Places]

@@ -12,11 +12,11 @@ from hypothesis import given
 from worlds import FORMS, WORLDS, randoms
 
 import jointwise as jw
-from jointwise.engines.compiled import lowering
+from jointwise.engines.compiled import lowering, plan, sweep
 from jointwise.engines.compiled.engine import Compiled
-from jointwise.engines.ilp import relaxation, search
+from jointwise.engines.ilp import encoding, relaxation, search
 from jointwise.engines.ilp.engine import IntegerProgram
-from jointwise.ground import grounder, interpret
+from jointwise.ground import grounder, interpret, joins, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 CONSTRUCTS = [(kind, number) for kind in WORLDS for number in range(len(kind(random.Random(0)).atoms()))]
@@ -31,6 +31,10 @@ def as_if_large():
     patches.enter_context(mock.patch.object(relaxation, "_MOST_BRANCHES", 0))
     patches.enter_context(mock.patch.object(grounder, "_WORTH_SORTING", 1))
     patches.enter_context(mock.patch.object(interpret, "_LONG", 0))
+    patches.enter_context(mock.patch.object(joins, "_WORTH_INDEXING", 0))
+    patches.enter_context(mock.patch.object(values, "_WORTH_A_TABLE", 0))
+    patches.enter_context(mock.patch.object(sweep, "_TABULATED", 0))
+    patches.enter_context(mock.patch.object(encoding, "_LONG_TABLE", 0))
     return patches
 
 
@@ -51,6 +55,21 @@ class General(Conformance):
 class TestCompiled(General):
     def engine(self, rng):
         return Compiled()
+
+
+class TestSweep(Conformance):
+    """The compiled engine, when it takes all the hard rules as one diagram."""
+
+    def engine(self, rng):
+        return Compiled()
+
+    def setting(self, rng):
+        def swept(compiler, problem, headroom):
+            return compiler._by_sweep(problem, headroom, 10**9) or compiler._by_tables(problem, headroom, 10**9)
+
+        patches = as_if_large() if rng.random() < 0.5 else ExitStack()
+        patches.enter_context(mock.patch.object(plan.Compiler, "compile", swept))
+        return patches
 
 
 class TestIntegerProgram(General):

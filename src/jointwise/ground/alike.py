@@ -30,7 +30,7 @@ def _inputs(node: tree.Node) -> Iterator[tree.Node]:
             return
         case tree.Not(operand):
             parts: Sequence[tree.Node] = [operand]
-        case tree.Connective(_, parts) | tree.Group(parts):
+        case tree.Connective(_, parts) | tree.Group(parts) | tree.Applied(_, parts):
             pass
         case tree.Equal(left, right) | tree.Member(left, right) | tree.Comparison(_, left, right):
             parts = [left, right]
@@ -52,7 +52,7 @@ class Sorter:
 
     def classes(self, frame: Frame, bindings: list[tuple[Any, ...]]) -> Classes | None:
         """None if the rule has to be grounded one binding at a time."""
-        if not self._usable or not bindings:
+        if not self._usable or not bindings or frame.candidates:
             return None
         size = len(bindings)
         variables = dict(zip(self._names, zip(*bindings, strict=True), strict=True))

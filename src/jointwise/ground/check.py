@@ -1,14 +1,14 @@
 """Evaluate constraints on labels, for whole arrays of instances and examples at once."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from ..base.arrays import Array, Bools, Floats, Ints, offsets, row_keys
-from .formula import Among, Constraint, Count, Formula, Graded, Is, Junction, Structure, Tree
+from .formula import Accepts, Among, Constraint, Count, Formula, Graded, Is, Junction, Structure, Tree
 from .problem import Family, GroundRule, Problem, Template, per_template
 
 # Takes label codes [row, variable] and gives one value a row.
@@ -104,6 +104,8 @@ def truth_test(formula: Formula, sizes: Sequence[int]) -> Test:
         return lambda codes: (shortfall(formula, total(codes)) == 0) == formula.positive
     if isinstance(formula, Structure):
         inside: Test = formula.test(sizes)
+    elif isinstance(formula, Accepts):
+        inside = _accepts_test(formula)
     else:
         inside = _among_test(formula, sizes) if isinstance(formula, Among) else _tree_test(formula, sizes)
     return inside if formula.positive else lambda codes: ~inside(codes)
@@ -124,9 +126,31 @@ def side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
 
 
 def _total(bound: Count, sizes: Sequence[int]) -> Test:
-    weights = np.array([weight for weight, _ in bound.terms], np.int64)
-    terms = side_by_side([term for _, term in bound.terms], sizes)
-    return lambda codes: weights @ terms(codes)
+    """Literals on one variable, as from `int(x)`, take one lookup between them."""
+    literals = Counter(term.variable for _, term in bound.terms if isinstance(term, Is))
+    gains = {variable: np.zeros(sizes[variable], np.int64) for variable, count in literals.items() if count > 2}
+    rest = []
+    for weight, term in bound.terms:
+        if isinstance(term, Is) and term.variable in gains:
+            gains[term.variable] += weight * label_mask(term, sizes[term.variable])
+        else:
+            rest.append((weight, term))
+    weights = np.array([weight for weight, _ in rest], np.int64)
+    terms = side_by_side([term for _, term in rest], sizes)
+    return lambda codes: sum((own[codes[:, variable]] for variable, own in gains.items()), weights @ terms(codes))
+
+
+def _accepts_test(formula: Accepts) -> Test:
+    moves, symbols = formula.machine.moves, {own: np.array(own) for own in set(formula.symbols)}
+    read = [(variable, symbols[own]) for variable, own in zip(formula.variables, formula.symbols, strict=True)]
+
+    def accepts(codes: Ints) -> Array:
+        states = np.zeros(len(codes), np.int32)
+        for variable, own in read:
+            states = moves[states, own[codes[:, variable]]]
+        return formula.machine.accepting[states]
+
+    return accepts
 
 
 def _among_test(formula: Among, sizes: Sequence[int]) -> Test:

@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from ..base.arrays import Array, Bools, Ints
+from ..schema.language.machines import Machine
 
 
 class Is(NamedTuple):
@@ -56,6 +57,15 @@ class Tree(NamedTuple):
     positive: bool = True
 
 
+class Accepts(NamedTuple):
+    """The automaton accepts the labels of the variables, read in this order. A variable may be read again."""
+
+    variables: tuple[int, ...]
+    symbols: tuple[tuple[int, ...], ...]  # for each variable, what the automaton reads for each of its labels
+    machine: Machine
+    positive: bool = True
+
+
 @dataclass(frozen=True)
 class Structure(ABC):
     """A built-in that keeps its name, so that a specialist can take it whole. Other engines take `decomposed`."""
@@ -78,7 +88,7 @@ class Structure(ABC):
         return self.decomposition() if self.positive else negate(self.decomposition())
 
 
-Formula: TypeAlias = bool | Is | Among | Junction | Count | Tree | Structure
+Formula: TypeAlias = bool | Is | Among | Junction | Count | Tree | Accepts | Structure
 
 
 class Graded(NamedTuple):
@@ -91,6 +101,11 @@ class Graded(NamedTuple):
 Constraint: TypeAlias = Formula | Graded
 
 YES = frozenset({1})
+_KINDS = frozenset(get_args(Formula))
+
+
+def is_formula(value: object) -> bool:
+    return type(value) in _KINDS or isinstance(value, Structure)
 
 
 def negate(formula: Formula) -> Formula:
@@ -177,6 +192,8 @@ def rename(formula: Formula, new: Callable[[int], int]) -> Formula:
         return Junction(tuple([rename(part, new) for part in formula.parts]), formula.conjunction)
     if isinstance(formula, Among):
         return Among(tuple(map(new, formula.variables)), formula.data, formula.positive)
+    if isinstance(formula, Accepts):
+        return formula._replace(variables=tuple(map(new, formula.variables)))
     if isinstance(formula, Count):
         return _rename_count(formula, new)
     if isinstance(formula, Tree):

@@ -66,6 +66,7 @@ class Frame:
         self.sizes = sizes
         self.axes = dict(zip(model.axes.names, shape.axes, strict=True))
         self.given: dict[str, object] = json.loads(shape.given) if shape.given else {}
+        self.candidates: dict[int, tuple[int, ...]] = {}  # the codes of each cell that has its own labels
         self.bound: dict[str, Any] = {}  # the loop variables
         self.memo: dict[object, Any] = {}  # what serves many instances
         self.repeats = 1  # how many times the enclosing loops evaluate the current expression
@@ -74,13 +75,14 @@ class Frame:
         self._codes: dict[str, Mapping[str, int]] = {}
         self._numbered: dict[str, Ints] = {}
 
-    def spend(self, terms: int, steps: int = 0, repeats: int = 1) -> None:
-        """Count work. It is refused as soon as the enclosing loops are seen to multiply it past a limit."""
+    def spend(self, terms: int, steps: int = 0, repeats: int = 1, projected: bool = True) -> None:
+        """Count work. If `projected`, it is refused as soon as the enclosing loops would multiply it past a limit."""
         self._terms += terms
         self._steps += steps
-        if max(self._terms, terms * self.repeats) > MOST_TERMS:
+        outer = self.repeats if projected else 0
+        if max(self._terms, terms * outer) > MOST_TERMS:
             raise TooLargeError(f"it takes one example past {MOST_TERMS:,} rule instances and terms")
-        if max(self._steps, steps * repeats * self.repeats) > MOST_LOOP_STEPS:
+        if max(self._steps, steps * repeats * outer) > MOST_LOOP_STEPS:
             raise TooLargeError(f"its loops take more than {MOST_LOOP_STEPS:,} steps for one example")
 
     def codes(self, decision: str) -> Mapping[str, int]:

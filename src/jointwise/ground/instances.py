@@ -15,6 +15,7 @@ from .frame import Frame, Missing, OffTheEnd
 from .interpret import Evaluate, Interpreter, Loops, truth
 from .problem import GroundFactor
 from .sums import graded_bound
+from .values import addend
 
 
 class Instance(NamedTuple):
@@ -74,7 +75,8 @@ class RuleGrounder:
             raise Missing
         if self._bounds and parts != [True]:
             try:
-                return [Graded(condition, graded_bound(op, a(frame), b(frame))) for op, a, b in self._bounds]
+                sides = [(op, addend(frame, a(frame)), addend(frame, b(frame))) for op, a, b in self._bounds]
+                return [Graded(condition, graded_bound(*each)) for each in sides]
             except Missing:  # `missing: fail`, where there is no count to measure: it is broken once
                 pass
         formula = junction([negate(condition), junction(parts, True)], False)

@@ -7,27 +7,30 @@ from typing import Any, TypeAlias
 
 from ..base.errors import InputError, SchemaError, unknown
 from ..schema.language import tree
+from ..schema.language.sequences import OPTIONS
+from ..schema.language.tagging import SCHEMES
 from ..schema.language.vocabulary import DecisionSpec
-from . import labels, structures
+from . import labels, structures, values
 from .columns import FAULTS, column
 from .distinct import all_different
-from .formula import YES, Among, Count, Formula, Is, Junction, Structure, Tree, junction, negate
+from .formula import YES, Formula, Is, is_formula, junction, negate
 from .frame import Frame, Missing, Ref
 from .intervals import no_overlap
+from .joins import Join
 from .plain import FUNCTIONS, collection, item
-from .sums import Sum, compare
+from .sequences import accepted
+from .sums import Sum
 from .transitive import transitive
 
 Evaluate: TypeAlias = Callable[[Frame], Any]
 Binding: TypeAlias = tuple[Any, ...]
 
-_FORMULAS = {bool, Is, Among, Junction, Count, Tree}
 _LONG = 16  # a written-out list longer than this counts against the budget
 
 
 def truth(value: Any) -> Formula:
     """A formula as it is, and a plain value as true or false."""
-    formula: Formula = value if type(value) in _FORMULAS or isinstance(value, Structure) else bool(value)
+    formula: Formula = value if is_formula(value) else bool(value)
     return formula
 
 
@@ -40,23 +43,27 @@ class Loops:
             (loop.names, interpreter.closure(loop.source), [(test, interpreter.closure(test)) for test in loop.filters])
             for loop in loops
         ]
+        self._joins = [Join(loops[at:], interpreter.closure) for at in range(len(loops))]
 
     def bindings(self, frame: Frame) -> list[Binding]:
         """The values of the loop variables that pass the filters, in order."""
         rows: list[Binding] = [()]
-        for names, source, filters in self._loops:
+        for (names, source, filters), join in zip(self._loops, self._joins, strict=True):
             longer = []
             for row in rows:
                 self.bind(frame, row)
                 try:
-                    values = collection(source(frame))
+                    whole = collection(source(frame))
                 except Missing:
                     continue
-                frame.spend(0, len(values), len(rows))
-                tails = [(value,) for value in values] if len(names) == 1 else [_unpack(v, names) for v in values]
+                matched = join.candidates(frame, whole)
+                # One key's matches say nothing of the next one's.
+                tried, projected = (whole, True) if matched is None else (matched, False)
+                frame.spend(0, len(tried) or 1, len(rows), projected)
+                tails = [(value,) for value in tried] if len(names) == 1 else [_unpack(v, names) for v in tried]
                 for node, test in filters:
                     tails = list(compress(tails, _passing(frame, names, tails, node, test)))
-                frame.spend(len(tails))
+                frame.spend(len(tails), projected=projected)
                 longer += [row + tail for tail in tails]
             rows = longer
         return rows
@@ -78,8 +85,8 @@ def _passing(frame: Frame, names: tuple[str, ...], tails: list[Binding], node: t
     return [_passes(frame, names, tail, test) for tail in tails]
 
 
-def _passes(frame: Frame, names: tuple[str, ...], values: Binding, test: Evaluate) -> bool:
-    frame.bound.update(zip(names, values, strict=False))
+def _passes(frame: Frame, names: tuple[str, ...], tail: Binding, test: Evaluate) -> bool:
+    frame.bound.update(zip(names, tail, strict=False))
     try:
         return bool(test(frame))
     except Missing:
@@ -114,6 +121,9 @@ class Interpreter:
                 return lambda frame: item(container(frame), key(frame))
             case tree.Call():
                 return self._call(node)
+            case tree.Applied(function):
+                arguments = self._all(node.arguments)
+                return lambda frame: values.applied(frame, function, arguments(frame))
             case tree.Choice():
                 test, yes, no = map(self.closure, (node.test, node.when_true, node.when_false))
                 return lambda frame: yes(frame) if test(frame) else no(frame)
@@ -141,7 +151,7 @@ class Interpreter:
                 return lambda frame: labels.member(frame, element(frame), options(frame), memo_key)
             case tree.Comparison(operator):
                 left, right = self.closure(node.left), self.closure(node.right)
-                return lambda frame: compare(operator, left(frame), right(frame))
+                return lambda frame: values.compared(frame, operator, left(frame), right(frame))
             case tree.WeightedSum():
                 weights, terms = (self._all(side) for side in zip(*node.terms, strict=True))
                 return lambda frame: Sum(zip(weights(frame), terms(frame), strict=True))
@@ -226,15 +236,15 @@ class Interpreter:
         loops, element = Loops(self, node.loops), self.closure(node.element)
 
         def evaluate(frame: Frame) -> tuple[list[Binding], list[Any]]:
-            bindings, repeats, values = loops.bindings(frame), frame.repeats, []
+            bindings, repeats, found = loops.bindings(frame), frame.repeats, []
             frame.repeats *= len(bindings)
             try:
                 for binding in bindings:
                     loops.bind(frame, binding)
-                    values.append(take(element, frame))
+                    found.append(take(element, frame))
             finally:
                 frame.repeats = repeats
-            return bindings, values
+            return bindings, found
 
         return evaluate
 
@@ -256,13 +266,15 @@ class Interpreter:
     def _aggregate(self, node: tree.Aggregate) -> Evaluate:
         if node.function == "sum":
             addends = self._terms(node.terms, lambda value: value)
-            return lambda frame: Sum([(1, term) for term in addends(frame)[1] if term is not None])
+            return lambda frame: Sum(
+                [(1, values.addend(frame, term)) for term in addends(frame)[1] if term is not None]
+            )
         terms, conjunction = self._terms(node.terms, truth), node.function == "all"
         return lambda frame: junction([term for term in terms(frame)[1] if term is not None], conjunction)
 
     def _structure(self, node: tree.Structure) -> Evaluate:
         function = node.function
-        convert = (lambda cell: cell) if function in ("all_different", "bio", "bioes") else truth
+        convert = (lambda cell: cell) if function in ("all_different", *SCHEMES, *OPTIONS) else truth
         terms = self._terms(node.terms, _interval if function == "no_overlap" else convert)
         options = {name: self.closure(option) for name, option in node.options}
 
@@ -282,7 +294,9 @@ class Interpreter:
                     return structures.spanning_tree(ends, found)
                 case "dependency_tree":
                     return structures.dependency_tree(ends, found, **chosen)
-            return structures.tagged(frame, function, found)
+            if function in OPTIONS:
+                return accepted(frame, function, found, chosen)
+            return structures.tagged(frame, function, found, **chosen)
 
         return evaluate
 

@@ -4,20 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..base.errors import SchemaError
+from ..schema.language.sequences import texts
 from ..schema.language.tagging import tagging
 from .formula import Formula, Is, Tree, among, count, junction, packed
 from .frame import Frame, Ref, whole_number
 from .plain import number
 
 
-def tagged(frame: Frame, scheme: str, cells: Sequence[Ref | None]) -> Formula:
-    """BIO or BIOES. A missing cell ends one sequence and starts another."""
+def tagged(frame: Frame, scheme: str, cells: Sequence[Ref | None], except_for: object) -> Formula:
+    """A missing cell ends one sequence and starts another."""
     parts: list[Formula] = []
+    never = frozenset(texts(except_for))
     for before, cell, after in zip([None, *cells], cells, [*cells[1:], None], strict=False):
         if cell is None:
             continue
-        if (key := (scheme, cell.decision, "tags")) not in frame.memo:
-            tags = tagging(scheme, frame.layouts[cell.decision].labels)
+        if (key := (scheme, cell.decision, never)) not in frame.memo:
+            tags = tagging(scheme, frame.layouts[cell.decision].labels, never)
             frame.memo[key] = tags.first, packed(tags.pairs), tags.last
         first, pairs, last = frame.memo[key]
         parts.append(Is(cell.variable, first) if before is None else among((before.variable, cell.variable), pairs))

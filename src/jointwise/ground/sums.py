@@ -1,11 +1,13 @@
-"""Integer-weighted sums of conditions, and the bounds that comparisons put on them."""
+"""Weighted sums of conditions, and the bounds that comparisons put on them."""
 
 import math
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import Any
 
 from ..base.errors import SchemaError
-from .formula import Among, Count, Formula, Is, Junction, Structure, Tree, count, negate, raw_count
+from ..schema.language import numbers
+from .formula import Count, Formula, count, is_formula, negate, raw_count
 from .frame import whole_number
 from .plain import number
 
@@ -14,20 +16,34 @@ _LARGEST_BOUND = 10**15
 
 
 class Sum:
-    __slots__ = ("constant", "terms")
+    __slots__ = ("constant", "exact", "terms")
 
-    def __init__(self, weighted: Iterable[tuple[Any, Any]]) -> None:
-        """Add up pairs of a weight and a condition, a number or another sum."""
-        self.terms: list[tuple[int, Formula]] = []
-        self.constant: float = 0
-        for weight, value in weighted:
+    def __init__(self, weighted: Iterable[tuple[Any, Any]], exact: bool = False) -> None:
+        """Add up pairs of a weight and a condition, a number or another sum.
+
+        A count's weights are whole. A sum of labels' values is `exact`: its numbers may be fractions.
+        """
+        pairs = list(weighted)
+        self.exact: bool = exact or any(isinstance(value, Sum) and value.exact for _, value in pairs)
+        self.terms: list[tuple[Any, Formula]] = []
+        self.constant: Any = 0
+        plain, checked = (_exact, _exact) if self.exact else (number, _weight)
+        for weight, value in pairs:
             if isinstance(value, Sum):
-                self.terms += [(_weight(number(weight) * inner), term) for inner, term in value.terms]
-                self.constant += number(weight) * value.constant
-            elif isinstance(value, Is | Among | Junction | Count | Tree | Structure):
-                self.terms.append((weight if weight == 1 and type(weight) is int else _weight(weight), value))
+                self.terms += [(checked(plain(weight) * inner), term) for inner, term in value.terms]
+                self.constant += plain(weight) * plain(value.constant)
+            elif is_formula(value) and not isinstance(value, bool):
+                self.terms.append((weight if weight == 1 and type(weight) is int else checked(weight), value))
             else:
-                self.constant += number(weight) * number(value)
+                self.constant += plain(weight) * plain(value)
+
+    def scale(self) -> int:
+        """The least factor that makes every weight whole."""
+        return math.lcm(*(weight.denominator for weight, _ in self.terms)) if self.exact else 1
+
+
+def _exact(value: object) -> Any:
+    return value if isinstance(value, Fraction) else numbers.exact(number(value))
 
 
 def _weight(value: object) -> int:
@@ -39,10 +55,15 @@ def _weight(value: object) -> int:
 
 def _bounds(operator: str, left: object, right: object) -> tuple[list[tuple[int, Formula]], float, float]:
     difference = Sum([(1, left), (-1, right)])
-    limit = min(max(-difference.constant, -_LARGEST_BOUND), _LARGEST_BOUND)
+    terms, scale = difference.terms, difference.scale()
+    if difference.exact:
+        terms = [(int(weight * scale), term) for weight, term in terms]
+        if sum(abs(weight) for weight, _ in terms) >= _LARGEST_BOUND:
+            raise SchemaError("the values of a sum need more than 15 digits; to order long numbers, use str(...)")
+    limit = min(max(-difference.constant * scale, -_LARGEST_BOUND), _LARGEST_BOUND)
     low = {">": math.floor(limit) + 1, "<": -math.inf, "<=": -math.inf}.get(operator, math.ceil(limit))
     high = {"<": math.ceil(limit) - 1, ">": math.inf, ">=": math.inf}.get(operator, math.floor(limit))
-    return difference.terms, low, high
+    return terms, low, high
 
 
 def compare(operator: str, left: object, right: object) -> Formula:
@@ -52,4 +73,6 @@ def compare(operator: str, left: object, right: object) -> Formula:
 
 def graded_bound(operator: str, left: object, right: object) -> Count:
     """The comparison as a count that stays one even if it can never hold, since its distance matters."""
+    if Sum([(1, left), (-1, right)]).scale() > 1:
+        raise SchemaError("`per: unit` counts whole units, so multiply both sides until the values are whole")
     return raw_count(*_bounds(operator, left, right))

@@ -1,63 +1,38 @@
-"""Wide constraints as automata that read one variable at a time. Their states become helper variables."""
+"""A tree constraint as an automaton that reads one variable at a time."""
 
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any
 
-from ...ground.formula import Among, Tree
+import numpy as np
 
-# For each variable that is read: for each kind of label, the terms that it makes true.
+from ...ground.diagrams import FALSE, TRUE, Diagram, Spend, layer_of, minimal
+from ...ground.formula import Tree
+
+# For each variable that is read: for each of its labels, the terms that it makes true.
 Readings = Sequence[Sequence[tuple[int, ...]]]
 
-
-class Automaton(Protocol):
-    """The states True and False are verdicts, which nothing later changes. The last step must reach one."""
-
-    start: Hashable
-
-    def step(self, at: int, state: Any, true_terms: tuple[int, ...]) -> Hashable: ...
+_ROWS_A_STEP = 32  # a step in Python costs about as much as this many rows of a join
 
 
-class Total:
-    """Adds up weights. With bounds, it stops as soon as the verdict is certain; without, it ends on (total,)."""
-
-    start: Hashable = (0,)
-
-    def __init__(self, weights: Sequence[int], readings: Readings, bounds: tuple[int, int] | None) -> None:
-        self._weights = weights
-        self._bounds = bounds
-        gains = [[sum(weights[term] for term in terms) for terms in kinds] for kinds in reversed(readings)]
-        self._least = list(accumulate(map(min, gains), initial=0))[::-1]
-        self._most = list(accumulate(map(max, gains), initial=0))[::-1]
-
-    def step(self, at: int, state: tuple[int], true_terms: tuple[int, ...]) -> Hashable:
-        total = state[0] + sum(self._weights[term] for term in true_terms)
-        if self._bounds:
-            low, high = self._bounds
-            least, most = total + self._least[at + 1], total + self._most[at + 1]
-            if least > high or most < low:
-                return False
-            if least >= low and most <= high:
-                return True
-        return (total,)
-
-
-class Prefixes:
-    """Follows the rows of a table. Each variable's one true term is its label."""
-
-    start: Hashable = ()
-
-    def __init__(self, table: Among) -> None:
-        self._width = len(table.variables)
-        self._prefixes = {tuple(row[:end]) for row in table.rows.tolist() for end in range(1, self._width + 1)}
-
-    def step(self, at: int, state: tuple[int, ...], true_terms: tuple[int, ...]) -> Hashable:
-        prefix = state + true_terms
-        return prefix in self._prefixes and (at == self._width - 1 or prefix)
+def tree_diagram(tree: Tree, terms_read: Sequence[Sequence[int]], readings: Readings, spend: Spend) -> Diagram:
+    forest = Forest(tree, terms_read)
+    states, layers = [forest.start], []
+    for at, by_label in enumerate(readings):
+        kinds = {true_terms: kind for kind, true_terms in enumerate(dict.fromkeys(by_label))}
+        spend(len(states) * (len(kinds) * _ROWS_A_STEP + len(by_label)))
+        numbers: dict[Hashable, int] = {False: FALSE, True: TRUE}
+        moves = [numbers.setdefault(forest.step(at, state, kind), len(numbers)) for state in states for kind in kinds]
+        layers.append(layer_of(np.reshape(moves, (len(states), len(kinds)))[:, [kinds[each] for each in by_label]]))
+        states = list(numbers)[2:]
+    diagram = minimal(layers, [])
+    return diagram if tree.positive else diagram.negated()
 
 
 class Forest:
-    """Tracks which nodes are joined and which have a head, forgetting each node after its last edge."""
+    """Tracks which nodes are joined and which have a head, forgetting each node after its last edge.
+
+    A step ends in True or False once nothing later can change the verdict, as the last step always does.
+    """
 
     def __init__(self, tree: Tree, terms_read: Sequence[Sequence[int]]) -> None:
         self._tree = tree
@@ -68,7 +43,7 @@ class Forest:
                 head, word = tree.ends[edge]
                 self._last_edge[head] = self._last_edge[word] = self._last_arc[word] = at
         self._final = len(terms_read) - 1
-        self.start: Hashable = (tuple(range(tree.nodes)), frozenset())
+        self.start: Any = (tuple(range(tree.nodes)), frozenset())
 
     def step(self, at: int, state: tuple[tuple[int, ...], frozenset[int]], true_terms: tuple[int, ...]) -> Hashable:
         parts, headed = state

@@ -6,14 +6,12 @@ from ..interface import Declined, Query, Solver
 from .plan import Compiler, Plan
 from .relations import OverBudget
 from .solver import PlanSolver
-from .width import looks_wider_than
 
 # Seconds of compiling: for any problem, for each variable or rule instance, and for each label that a rule reads.
 _A_PROBLEM, _A_VARIABLE, _A_LABEL = 1e-3, 3e-5, 5e-7
 _A_LABEL_SOLVED = 2e-9
 # How many terms a plan may sum beyond what its tables warrant, for each example that shares it.
 _HEADROOM_AN_EXAMPLE = 200
-_LOOK_FIRST = 100_000  # with less headroom than this, failing is common enough to be worth foreseeing
 _MOST_BYTES = 200_000_000
 
 
@@ -43,8 +41,6 @@ class Compiled:
 
     def _compile(self, problem: Problem, headroom: int) -> Plan | str:
         """The plan, or why there is none."""
-        if headroom < _LOOK_FIRST and looks_wider_than(problem, headroom):
-            return "the rules tie too many decisions to each other"
         try:
             return self._compiler.compile(problem, headroom)
         except OverBudget as error:

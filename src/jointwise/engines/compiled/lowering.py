@@ -1,14 +1,17 @@
 """Write one constraint as sparse tables, through helper variables that the decisions fully determine."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Array, Bools, Ints
 from ...ground.check import breach_test, label_mask, shortfall, truth_test
+from ...ground.diagrams import FALSE, TRUE, Adder, Diagram, minimal, of_table, paths, running_totals, unrolled
 from ...ground.formula import (
+    Accepts,
     Among,
     Constraint,
     Count,
@@ -23,8 +26,8 @@ from ...ground.formula import (
     scope,
 )
 from ...ground.problem import Template
-from .automata import Automaton, Forest, Prefixes, Readings, Total
-from .relations import OverBudget, Relation, Relations
+from .automata import tree_diagram
+from .relations import OverBudget, Relation, Relations, all_rows
 
 _DENSE_CELLS = {0: 1, 1: math.inf, 2: 1 << 24, 3: 1 << 18}  # by number of variables
 _DENSE_CELLS_OF_ANY_WIDTH = 1 << 16
@@ -51,10 +54,6 @@ def is_narrow(sizes: Sequence[int], any_width: bool) -> bool:
 
 def is_table(constraint: Constraint) -> bool:
     return isinstance(constraint, Among) and constraint.positive
-
-
-def all_rows(sizes: Sequence[int]) -> Ints:
-    return np.indices(sizes, np.int32).reshape(len(sizes), math.prod(sizes)).T
 
 
 class Lowering:
@@ -106,12 +105,13 @@ class Lowering:
         if self._is_narrow(constraint):
             variables, rows, breaches = self._tabulate(constraint)
         elif isinstance(constraint, Graded):
-            weights, terms = [weight for weight, _ in constraint.bound.terms], [t for _, t in constraint.bound.terms]
-            read, _, readings, kinds = self._read(terms)
-            last, totals = self._chain(Total(weights, readings, None), read, readings, kinds, None)
+            read, adders = self._adders(constraint.bound)
+            layers, totals = running_totals(adders, None, self._spend)
+            last, states = self.chain(Diagram(2, tuple(layers)), read, None)
+            totals = totals[states - 2]
             applies = self._signal(constraint.condition)
             variables, rows = (last, applies.variable), all_rows([len(totals), len(applies.values)])
-            breaches = shortfall(constraint.bound, np.array(totals)[rows[:, 0], 0]) * applies.values[rows[:, 1]]
+            breaches = shortfall(constraint.bound, totals[rows[:, 0]]) * applies.values[rows[:, 1]]
         else:
             holds = self._signal(constraint)
             variables, rows, breaches = (holds.variable,), all_rows([len(holds.values)]), ~holds.values
@@ -178,66 +178,55 @@ class Lowering:
         return Signal(helper, np.array([True, False]))
 
     def _run(self, formula: Formula, required: bool) -> Signal:
-        """Lower a wide formula to an automaton. If it is required, the states that fail it are left out."""
-        automaton: Automaton
+        """Lower a wide formula to a diagram. If it is required, the states that fail it are left out."""
+        if isinstance(formula, Junction):
+            parts = len(formula.parts)
+            formula = Count(tuple((1, part) for part in formula.parts), parts if formula.conjunction else 1, parts)
+        read: Sequence[int]
         if isinstance(formula, Among):
-            read = list(formula.variables)
-            kinds: list[Ints] = [np.arange(self.sizes[variable]) for variable in read]
-            readings: Readings = [[(label,) for label in range(self.sizes[variable])] for variable in read]
-            automaton = Prefixes(formula)
+            read = formula.variables
+            diagram = of_table(formula, [self.sizes[variable] for variable in read], self._spend)
+        elif isinstance(formula, Accepts):
+            read, diagram = formula.variables, unrolled(formula, self._spend)
         elif isinstance(formula, Tree):
-            read, terms_read, readings, kinds = self._read(formula.edges)
-            automaton = Forest(formula, terms_read)
+            signals = self._read(formula.edges)
+            readings = [
+                [tuple(compress(own, truths)) for truths in np.array(list(own.values())).T.tolist()]
+                for own in signals.values()
+            ]
+            read, terms_read = list(signals), [list(own) for own in signals.values()]
+            diagram = tree_diagram(formula, terms_read, readings, self._spend)
         else:
-            if isinstance(formula, Junction):
-                parts = len(formula.parts)
-                formula = Count(tuple((1, part) for part in formula.parts), parts if formula.conjunction else 1, parts)
             assert isinstance(formula, Count)
-            read, _, readings, kinds = self._read([term for _, term in formula.terms])
-            automaton = Total([weight for weight, _ in formula.terms], readings, (formula.low, formula.high))
-        last, verdicts = self._chain(automaton, read, readings, kinds, (not formula.positive) if required else None)
-        return Signal(last, np.array(verdicts, bool) == formula.positive)
+            read, adders = self._adders(formula)
+            diagram = minimal(running_totals(adders, (formula.low, formula.high), self._spend)[0], [])
+            diagram = diagram if formula.positive else diagram.negated()
+        last, verdicts = self.chain(diagram, read, FALSE if required else None)
+        return Signal(last, np.resize(verdicts == TRUE, self.sizes[last]))
 
-    def _read(self, terms: Sequence[Formula]) -> tuple[list[int], list[list[int]], Readings, list[Ints]]:
-        """The variables behind the terms; and for each, its terms, the sets of them that can hold, and each label's."""
+    def _read(self, terms: Sequence[Formula]) -> dict[int, dict[int, Array]]:
+        """The variables behind the terms; and for each, by term, the labels that make it true."""
         signals: dict[int, dict[int, Array]] = {}
         for term, formula in enumerate(terms or [False]):
             variable, values = self._signal(formula)
             self._spend(len(values) // 8)
             signals.setdefault(variable, {})[term] = values
-        readings, kinds = [], []
-        for by_term in signals.values():
-            seen: dict[tuple[int, ...], int] = {}
-            patterns = np.array(list(by_term.values())).T.tolist()
-            holding = (tuple(term for term, true in zip(by_term, pattern, strict=True) if true) for pattern in patterns)
-            kinds.append(np.array([seen.setdefault(true_terms, len(seen)) for true_terms in holding]))
-            readings.append(list(seen))
-        return list(signals), [list(by_term) for by_term in signals.values()], readings, kinds
+        return signals
 
-    def _chain(
-        self, automaton: Automaton, read: Sequence[int], readings: Readings, kinds: Sequence[Ints], banned: bool | None
-    ) -> tuple[int, list[Hashable]]:
+    def _adders(self, bound: Count) -> tuple[list[int], list[Adder]]:
+        weights = np.array([weight for weight, _ in bound.terms] or [0], np.int64)
+        signals = self._read([term for _, term in bound.terms])
+        gains = [weights[list(own)] @ np.array(list(own.values())) for own in signals.values()]
+        return list(signals), list(map(Adder.plain, gains))
+
+    def chain(self, diagram: Diagram, read: Sequence[int], banned: int | None) -> tuple[int, Ints]:
         """Add a table (state, label, next state) for each variable read. Return the last helper and its states."""
-        previous, states = self._helper(1), [automaton.start]
-        for at, variable in enumerate(read):
-            # A transition worked out in Python costs about as much as this many rows of a join.
-            self._spend(len(states) * len(readings[at]) * (32 if isinstance(automaton, Forest) else 4))
-            numbers: dict[Hashable, int] = {}
-            moves = np.full((len(states), len(readings[at])), -1)
-            for number, state in enumerate(states):
-                for kind, true_terms in enumerate(readings[at]):
-                    after = state if isinstance(state, bool) else automaton.step(at, state, true_terms)
-                    if after is not banned:
-                        moves[number, kind] = numbers.setdefault(after, len(numbers))
-            if len(states) * len(kinds[at]) > self._budget:
-                raise OverBudget
-            states, following = list(numbers), self._helper(max(len(numbers), 1))
-            before, labels = np.nonzero(moves[:, kinds[at]] >= 0)
-            self._add(
-                (previous, variable, following), np.column_stack([before, labels, moves[before, kinds[at][labels]]])
-            )
+        previous, found = self._helper(1), paths(diagram, banned)
+        for variable, edges, states in zip(read, *found, strict=True):
+            following = self._helper(max(len(states), 1))
+            self._add((previous, variable, following), edges)
             previous = following
-        return previous, states
+        return previous, found.states[-1]
 
 
 def _distributed(clause: Junction) -> list[Formula]:

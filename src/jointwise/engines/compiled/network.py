@@ -1,16 +1,19 @@
 """A whole ground problem as a network of sparse tables."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ...base.arrays import row_keys
+from ...ground.diagrams import FALSE
 from ...ground.formula import Graded
 from ...ground.problem import Family, Problem, Template
-from .lowering import Lowering, all_rows, is_narrow, is_table
-from .relations import OverBudget, Relation, Relations
+from .lowering import Lowering, is_narrow, is_table
+from .relations import OverBudget, Relation, Relations, all_rows
+from .sweep import Swept
 
 NO_BLOCK = -1
 MOST_STORED = 12_000_000  # cells of distinct tables or recipes; those that repeat are stored once
@@ -26,7 +29,9 @@ class Table(NamedTuple):
 
 
 class Network:
-    def __init__(self, problem: Problem, relations: Relations, any_width: bool, budget: int) -> None:
+    def __init__(
+        self, problem: Problem, relations: Relations, any_width: bool, budget: int, swept: Swept | None = None
+    ) -> None:
         self.relations = relations
         self.decisions = len(problem.sizes)
         self.sizes: list[int] = problem.sizes.tolist()  # of the decisions, and then the helpers
@@ -40,7 +45,19 @@ class Network:
         self._budget = budget
         self._lowered: dict[Hashable, Lowering] = {}
         self._add_scores(problem)
-        self._add_rules(problem.families)
+        self._add_rules(swept.rest if swept else problem.families)
+        if swept:
+            sizes = [self.sizes[variable] for variable in swept.variables]
+            lowering = self._lower(
+                "swept",
+                sizes,
+                swept.origin,
+                lambda own, diagram: own.chain(diagram, range(len(sizes)), FALSE),
+                swept.diagram,
+            )
+            self._place(lowering, list(swept.variables), swept.origin)
+        if len(self.sizes) > self.decisions:
+            self._score_edges()
 
     def _add_scores(self, problem: Problem) -> None:
         unary = {size: self._dense((size,), (0,)) for size in set(self.sizes)}
@@ -67,6 +84,8 @@ class Network:
         together: dict[tuple[int, ...], list[tuple[Template, tuple[int, ...]]]] = defaultdict(list)
         origins: dict[tuple[int, ...], str] = {}
         for number, (rule, template, members, _, penalties) in enumerate(families):
+            if not len(members):
+                continue
             constraint = template.constraint
             if penalties is not None:
                 lowering = self._lower((template, "soft"), template.sizes, rule.origin, Lowering.charge, constraint)
@@ -92,8 +111,27 @@ class Network:
             lowering = self._lower(tuple(constraints), sizes, origins[scope], Lowering.require_together, constraints)
             self._place(lowering, list(scope), origins[scope])
 
+    def _score_edges(self) -> None:
+        """Put a decision that only one layer of a diagram reads on that layer's edges, which saves a pass over them."""
+        readers = Counter(variable for table in self.tables for variable in table.variables)
+        scored: dict[Relation, Relation | None] = {}
+        absorbed = set()
+        for at, (relation, variables, _, _, origin) in enumerate(self.tables):
+            if relation.entries is not None or [each < self.decisions for each in variables] != [False, True, False]:
+                continue
+            state, decision, following = variables
+            if relation not in scored:
+                ends = relation.rows[:, ::2]
+                few_parallel = len(ends) <= 2 * len(np.unique(row_keys(ends)))
+                sizes, labels = relation.sizes[::2], relation.rows[:, 1]
+                scored[relation] = self.relations.intern(ends, sizes, labels) if few_parallel else None
+            if readers[decision] == 2 and (edges := scored[relation]):
+                self.tables[at] = Table(edges, (state, following), self.tables[decision].base, decision, origin)
+                absorbed.add(decision)
+        self.tables = [table for at, table in enumerate(self.tables) if at not in absorbed]
+
     def _lower(
-        self, key: Hashable, sizes: Sequence[int], origin: str, how: Callable[..., None], what: object
+        self, key: Hashable, sizes: Sequence[int], origin: str, how: Callable[..., object], what: object
     ) -> Lowering:
         if key not in self._lowered:
             lowering = Lowering(
@@ -105,7 +143,7 @@ class Network:
                 error.origin = origin
                 raise
             self._lowered[key] = lowering
-            self._stored += sum(len(piece.relation.rows) for piece in lowering.pieces)
+            self._stored += sum(len(relation.rows) for relation in {piece.relation for piece in lowering.pieces})
         return self._lowered[key]
 
     def _place(self, lowering: Lowering, variables: list[int], origin: str, base: int = 0) -> None:

@@ -1,20 +1,28 @@
 """Compile a ground problem to a plan: flat arrays in which each slot is a reduction of sums of earlier slots."""
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints
-from ...ground.problem import Problem
+from ...ground.formula import Accepts, Among, Constraint, Count, Graded, Junction
+from ...ground.problem import Problem, Template, per_template
 from .elimination import Elimination, Order
 from .lowering import is_narrow
 from .network import Network
 from .relations import OverBudget, Relations
+from .sweep import Sweeper, Swept
+from .width import looks_wider_than
 
 MOST_HEADROOM = 12_000_000
 _MOST_WORK = 2_000_000_000
 _MOST_REMEMBERED = 30_000_000
+_LOOK_FIRST = 100_000  # with less headroom than this, failing is common enough to be worth foreseeing
+_WORTH_A_SWEEP = 1_000  # headroom
+_LEAN = 32  # terms for each score; no sweep is tried on a plan with fewer
+_MOST_SPARE_STATES = 20_000
 
 # The columns of Plan.steps.
 SLOTS, STARTS_AT, INDEXES_AT, WIDTH, TERMS_AT, BASE = range(6)
@@ -52,22 +60,53 @@ class Compiler:
         """Raise OverBudget if the plan is more than `headroom` larger than its tables warrant."""
         if self._relations.cells > _MOST_REMEMBERED:
             self._relations = Relations()
+        entangled = looks_wider_than(problem, min(headroom, _LOOK_FIRST))
+        sweep_first = entangled or _overlapping(problem)
+        plan = self._by_sweep(problem, headroom, _MOST_WORK) if sweep_first else None
+        if plan and (plan.work <= max(problem.labels_read, _LEAN * problem.width) or headroom < _LOOK_FIRST):
+            return plan
+        try:
+            if entangled and headroom < _LOOK_FIRST:
+                raise OverBudget
+            plan = self._by_tables(problem, headroom, plan.work if plan else _MOST_WORK)
+        except OverBudget:
+            if plan := plan if sweep_first else self._by_sweep(problem, headroom, _MOST_WORK):
+                return plan
+            raise
+        if sweep_first or plan.work <= _LEAN * problem.width + 2 * _moves(problem):
+            return plan
+        return self._by_sweep(problem, headroom, plan.work // 2) or plan
+
+    def _by_sweep(self, problem: Problem, headroom: int, most_work: int) -> Plan | None:
+        """With all the hard rules as one diagram."""
+        with suppress(OverBudget):
+            if headroom >= _WORTH_A_SWEEP:
+                budget = min(most_work, 4 * headroom + 8 * problem.labels_read + _moves(problem))
+                swept = Sweeper(budget, min(headroom // 20, _MOST_SPARE_STATES)).sweep(problem)
+                return self._compile(problem, headroom, most_work, any_width=False, swept=swept)
+        return None
+
+    def _by_tables(self, problem: Problem, headroom: int, most_work: int) -> Plan:
         sizes = problem.sizes.tolist()
         if not is_narrow(sizes, any_width=True) or all(len(each.template.sizes) <= 3 for each in problem.families):
-            return self._compile(problem, headroom, any_width=False)
+            return self._compile(problem, headroom, most_work, any_width=False)
         # With so few answers in all, helpers are only worth having while they beat tabulating each rule whole.
         try:
-            return self._compile(problem, min(headroom, 4 * math.prod(sizes)), any_width=False)
+            return self._compile(problem, min(headroom, 4 * math.prod(sizes)), most_work, any_width=False)
         except OverBudget:
-            return self._compile(problem, headroom, any_width=True)
+            return self._compile(problem, headroom, most_work, any_width=True)
 
-    def _compile(self, problem: Problem, headroom: int, any_width: bool) -> Plan:
+    def _compile(
+        self, problem: Problem, headroom: int, most_work: int, any_width: bool, swept: Swept | None = None
+    ) -> Plan:
         scopes = [family.variables for family in problem.families] + [factor.variables for factor in problem.factors]
         cells = int(problem.sizes.sum()) + sum(int(problem.sizes[variables].sum()) for variables in scopes)
-        # A factor's tuples are work for either engine, and far less of it for this one.
-        tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors)
-        network = Network(problem, self._relations, any_width, min(_MOST_WORK, headroom + 64 * cells + 3 * tuples))
-        budget = min(_MOST_WORK, headroom + 12 * network.rows)
+        # A factor's tuples and an automaton's moves are work for either engine, and far less of it for this one.
+        tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors) + _moves(problem)
+        tuples += swept.diagram.edges if swept else 0
+        most_rows = min(most_work, headroom + 64 * cells + 3 * tuples)
+        network = Network(problem, self._relations, any_width, most_rows, swept)
+        budget = min(most_work, headroom + 12 * network.rows)
         best: Elimination | None = None
         failure: OverBudget | None = None
         for order in Order:
@@ -80,6 +119,36 @@ class Compiler:
         if best is None:
             raise failure or OverBudget()
         return _flatten(network, best)
+
+
+def _overlapping(problem: Problem) -> bool:
+    """Whether there is a long, wide table, or wide rules lie several deep, as windows along a sequence do."""
+    wide = [each for each in problem.families if each.penalties is None and len(each.template.sizes) > 3]
+    if any(isinstance(table := each.template.constraint, Among) and len(table.rows) > 1000 for each in wide):
+        return True
+    return sum(each.variables.size for each in wide) > 4 * len(problem.sizes)
+
+
+def _moves(problem: Problem) -> int:
+    """The most edges that the automata of the rules can have between them."""
+    return sum(len(family.variables) * _template_moves(family.template) for family in problem.families)
+
+
+@per_template
+def _template_moves(template: Template) -> int:
+    def moves(constraint: Constraint) -> int:
+        match constraint:
+            case Accepts():
+                return len(constraint.machine.accepting) * sum(map(len, constraint.symbols))
+            case Junction(parts):
+                return sum(map(moves, parts))
+            case Count(terms):
+                return sum(moves(term) for _, term in terms)
+            case Graded(condition, bound):
+                return moves(condition) + moves(bound)
+        return 0
+
+    return moves(template.constraint)
 
 
 def _flatten(network: Network, elimination: Elimination) -> Plan:

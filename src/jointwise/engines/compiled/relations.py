@@ -26,6 +26,10 @@ class Relation:
     density: float
 
 
+def all_rows(sizes: Sequence[int]) -> Ints:
+    return np.indices(sizes, np.int32).reshape(len(sizes), math.prod(sizes)).T
+
+
 class Recipe(NamedTuple):
     """One elimination, up to where its blocks lie: slot i reduces rows starts[i]:starts[i + 1]."""
 

@@ -9,7 +9,10 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
+from ...base.errors import TooLargeError
+from ...ground.diagrams import FALSE, Diagram, of_table, paths, unrolled
 from ...ground.formula import (
+    Accepts,
     Among,
     Count,
     Formula,
@@ -33,6 +36,8 @@ Value = TypeVar("Value")
 Linear: TypeAlias = dict[int, float]
 ONE = -1
 _TRUE: Linear = {ONE: 1}
+_MOST_EDGES = 4_000_000
+_LONG_TABLE = 64  # rows
 
 
 def columns_of(size: int) -> int:
@@ -152,6 +157,10 @@ class _Encoder:
             self.imply(z, junction([below, above], False))
         elif isinstance(formula, Structure):
             self.imply(z, formula.decomposed)
+        elif isinstance(formula, Accepts):
+            self._follow(z, formula.variables, unrolled(formula, _check_edges))
+        elif isinstance(formula, Among) and (diagram := self._merged(formula)):
+            self._follow(z, formula.variables, diagram)
         elif isinstance(formula, Among):
             (self._allow if formula.positive else self._forbid)(z, formula)
         else:
@@ -210,6 +219,27 @@ class _Encoder:
         terms = {column: int(value) for column, value in linear.items() if column != ONE}
         for row, bound in small_rows(terms, least - int(linear.get(ONE, 0)), upper, self.helper):
             self.row(dict(row), bound)
+
+    def _merged(self, table: Among) -> Diagram | None:
+        """The table as a diagram, if that has fewer edges than it has rows."""
+        sizes, rows = [self._sizes[variable] for variable in table.variables], len(table.rows)
+        if len(sizes) < 3 or rows < _LONG_TABLE or rows * max(sizes) > 10 * _MOST_EDGES:
+            return None
+        diagram = of_table(table, sizes, lambda _: None)
+        return diagram if diagram.edges < rows else None
+
+    def _follow(self, z: Linear, variables: Sequence[int], diagram: Diagram) -> None:
+        """A flow of z runs through the diagram on the edges of the chosen labels. Alone, its LP is exact."""
+        _check_edges(diagram.edges)
+        entering: dict[int, Linear] = {0: z}
+        for variable, edges in zip(variables, paths(diagram, FALSE).edges, strict=True):
+            columns = [self.helper(integer=False) for _ in edges]
+            leaving, labelled, arriving = (_grouped(zip(ends, columns, strict=True)) for ends in edges.T.tolist())
+            for state, flow in entering.items():
+                self.row(_combine((1, _ones(leaving.get(state, ()))), (-1, flow)))
+            for label, own in labelled.items():
+                self.row(_combine((1, self.takes(variable, [label])), (-1, _ones(own))))
+            entering = {state: _ones(own) for state, own in arriving.items()}
 
     def _allow(self, z: Linear, table: Among) -> None:
         rows = table.rows.tolist()
@@ -301,6 +331,11 @@ class _Encoder:
             ],
             self._unavoidable,
         )
+
+
+def _check_edges(edges: int) -> None:
+    if edges > _MOST_EDGES:
+        raise TooLargeError(f"a rule's automaton has more than {_MOST_EDGES:,} moves over this example's cells")
 
 
 def _degrees(tree: Tree) -> list[Formula]:

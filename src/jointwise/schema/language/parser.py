@@ -6,8 +6,9 @@ from itertools import pairwise
 from ...base.errors import SchemaError, unknown
 from . import tree
 from .scope import Scope
+from .sequences import ANY_LABEL, OPTIONS, machine_for, texts
 from .syntax import name_of, parse_loops, quote
-from .tagging import tagging
+from .tagging import SCHEMES, tagging
 from .tree import Kind
 from .typed import Typed, all_plain, connective, constant, negation, plain_call, typed
 from .vocabulary import Vocabulary
@@ -20,8 +21,8 @@ _PLAIN_FUNCTIONS = {"abs": 1, "float": 1, "int": 1, "len": 1, "max": 99, "min": 
 # For each structure: the kind of its terms, and its options with their defaults (None: it must be given).
 _STRUCTURES: dict[str, tuple[Kind, dict[str, object]]] = {
     "all_different": (Kind.LABEL, {"except_for": ()}),
-    "bio": (Kind.LABEL, {}),
-    "bioes": (Kind.LABEL, {}),
+    **{scheme: (Kind.LABEL, {"except_for": ()}) for scheme in SCHEMES},
+    **{name: (Kind.LABEL, options) for name, options in OPTIONS.items()},
     "dependency_tree": (Kind.CONDITION, {"roots": "one"}),
     "equivalence": (Kind.CONDITION, {}),
     "in_every_window": (Kind.CONDITION, {"size": None, "at_least": 0, "at_most": float("inf")}),
@@ -35,7 +36,7 @@ class Parser:
     """Reads the fields of one rule or factor, which share their loop variables."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self.scope = Scope(vocabulary, self.value)
+        self.scope = Scope(vocabulary, self.value, self._key)
         self._depth = 0
 
     def loops(self, text: str) -> tuple[tree.Loop, ...]:
@@ -51,6 +52,10 @@ class Parser:
         if found.kind is not Kind.VALUE:
             raise SchemaError(f"{quote(node)} reads a decision, but here the value must be known before decoding")
         return found
+
+    def _key(self, node: ast.expr) -> Typed:
+        found = self.expression(node)
+        return found if found.kind in (Kind.VALUE, Kind.LABEL, Kind.COMPUTED, Kind.COUNT) else self.value(node)
 
     def condition(self, node: ast.expr) -> Typed:
         found = self.expression(node)
@@ -98,18 +103,26 @@ class Parser:
                 links = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
                 return connective(True, [self._link(operator, *sides) for operator, sides in links])
             case ast.IfExp():
-                parts = [self.value(part) for part in (node.test, node.body, node.orelse)]
-                return typed(tree.Choice(*(part.node for part in parts)), Kind.VALUE, *parts)
+                return self._choice(node)
             case ast.Call(func=ast.Name(id=function)):
                 return self._call(name_of(function), node)
             case ast.BinOp(op=ast.BitAnd() | ast.BitOr()) | ast.UnaryOp(op=ast.Invert()):
                 raise SchemaError(f"{quote(node)}: write `and`, `or` and `not` as words")
         raise SchemaError(f"{quote(node)} is not part of the rule language")
 
+    def _choice(self, node: ast.IfExp) -> Typed:
+        parts = [self.value(node.test), self.expression(node.body), self.expression(node.orelse)]
+        choice = typed(tree.Choice(*(part.node for part in parts)), Kind.VALUE, *parts)
+        for branch, part in zip((node.body, node.orelse), parts[1:], strict=True):
+            if part.kind is not Kind.COMPUTED and not all_plain(part):
+                self.value(branch)  # which refuses it
+        return choice if all_plain(*parts) else self.scope.computed.applied("+", choice)
+
     def _number(self, node: ast.expr) -> Typed:
         found = self.expression(node)
         if found.kind in (Kind.LABEL, Kind.GROUP):
-            raise SchemaError(f'{quote(node)} is {found.kind.value}, not a number; count conditions such as x == "a"')
+            hint = 'count conditions such as x == "a", or read a label with int(...) or float(...)'
+            raise SchemaError(f"{quote(node)} is {found.kind.value}, not a number; {hint}")
         return found
 
     def _sum(self, node: ast.expr) -> Typed:
@@ -124,6 +137,10 @@ class Parser:
         terms.reverse()
         if all_plain(*(term for _, term in terms)):
             return plain_call("+", *(term if sign > 0 else plain_call("-", term) for sign, term in terms))
+        if any(term.kind is Kind.COMPUTED for _, term in terms):
+            applied = self.scope.computed.applied
+            signed = (t if sign > 0 else plain_call("-", t) if all_plain(t) else applied("-", t) for sign, t in terms)
+            return applied("+", *signed)
         weighted = tree.WeightedSum(tuple((tree.Constant(sign), term.node) for sign, term in terms))
         return typed(weighted, Kind.COUNT, *(term for _, term in terms))
 
@@ -131,6 +148,8 @@ class Parser:
         left, right = self._number(node.left), self._number(node.right)
         if all_plain(left, right):
             return plain_call(_ARITHMETIC[type(node.op)], left, right)
+        if Kind.COMPUTED in (left.kind, right.kind) or (isinstance(node.op, ast.Mod) and all_plain(right)):
+            return self.scope.computed.applied(_ARITHMETIC[type(node.op)], left, right)
         weight, term = (left, right) if left.kind is Kind.VALUE else (right, left)
         if not isinstance(node.op, ast.Mult) or weight.kind is not Kind.VALUE:
             raise SchemaError(f"{quote(node)}: a count can only be added, or multiplied by a whole number")
@@ -147,12 +166,14 @@ class Parser:
         right = self.expression(right_node)
         if all_plain(left, right):
             return plain_call(symbol, left, right)
+        if Kind.COMPUTED in (left.kind, right.kind) and Kind.GROUP not in (left.kind, right.kind):
+            return typed(tree.Comparison(symbol, left.node, right.node), Kind.CONDITION, left, right)
         if not {left.kind, right.kind} & {Kind.LABEL, Kind.GROUP}:
             if any(isinstance(side.node, tree.Constant) and isinstance(side.node.value, str) for side in (left, right)):
                 raise SchemaError("a count or a multi-label decision cannot be compared with text; use it as it is")
             return typed(tree.Comparison(symbol, left.node, right.node), Kind.CONDITION, left, right)
         if symbol not in ("==", "!="):
-            raise SchemaError(f"labels have no order, so `{symbol}` does not apply; use `in`")
+            raise SchemaError(f"labels have no order, so `{symbol}` does not apply; use `in`, int(...) or str(...)")
         self.scope.labels.equal(left, right)
         equal = typed(tree.Equal(left.node, right.node), Kind.CONDITION, left, right)
         return equal if symbol == "==" else negation(equal)
@@ -164,6 +185,8 @@ class Parser:
         collection = self.scope.tuples_of(table, element) if table else self.expression(node)
         if all_plain(element, collection):
             return plain_call("in", element, collection)
+        if Kind.COMPUTED in (element.kind, collection.kind):
+            return self.scope.computed.applied("in", element, collection, kind=Kind.CONDITION)
         if element.kind in (Kind.COUNT, Kind.CONDITION):
             if not isinstance(collection.node, tree.Group) or not all_plain(collection):
                 raise SchemaError("compare a count with a list of numbers, or with `<=`")
@@ -185,7 +208,9 @@ class Parser:
                 guards += [test for test in tests if not all_plain(test)]
                 parts += [source, *tests]
             element = self.expression(node.elt)
-        if guards:
+        if guards and aggregate == "sum" and element.kind is Kind.COMPUTED:
+            element = self.scope.computed.applied("*", connective(True, guards), element)
+        elif guards:
             element = _guarded(aggregate, connective(True, guards), element)
         free = typed(element.node, element.kind, element, *parts).loop_variables
         free -= {name for loop in loops for name in loop.names}
@@ -201,19 +226,25 @@ class Parser:
         if node.keywords or not 1 <= len(node.args) <= _PLAIN_FUNCTIONS.get(function, 1):
             raise SchemaError(f"{quote(node)}: wrong arguments for {function}()")
         if function in _PLAIN_FUNCTIONS:
-            return plain_call(function, *(self.value(argument) for argument in node.args))
+            arguments = [(self.value if function == "range" else self.expression)(each) for each in node.args]
+            if all_plain(*arguments):
+                return plain_call(function, *arguments)
+            if function in ("max", "min") and len(arguments) == 1:
+                self.value(node.args[0])  # which refuses it
+            return self.scope.computed.applied(function, *arguments)
         if function == "labels":
             if spec := self.scope.decision_named(node.args[0]):
                 return self.scope.labels_of(spec)
             raise SchemaError(unknown("decision", quote(node.args[0])[1:-1], self.scope.vocabulary.decisions))
         terms = self._terms(node.args[0], function)
-        allowed = (Kind.VALUE, Kind.CONDITION, *([Kind.COUNT] if function == "sum" else []))
+        allowed = (Kind.VALUE, Kind.CONDITION, *([Kind.COUNT, Kind.COMPUTED] if function == "sum" else []))
         if terms.kind not in (Kind.VALUE, Kind.GROUP) or any(item.kind not in allowed for item in terms.items):
             raise SchemaError(f'{quote(node)}: {function}() takes a list or generator of conditions such as x == "a"')
         if all_plain(terms):
             return plain_call(function, terms)
         self.scope.usage.aggregates = True
-        return typed(tree.Aggregate(function, terms.node), Kind.COUNT if function == "sum" else Kind.CONDITION, terms)
+        total = Kind.COMPUTED if any(item.kind is Kind.COMPUTED for item in terms.items) else Kind.COUNT
+        return typed(tree.Aggregate(function, terms.node), total if function == "sum" else Kind.CONDITION, terms)
 
     def _terms(self, node: ast.expr, aggregate: str | None) -> Typed:
         if isinstance(node, ast.GeneratorExp | ast.ListComp):
@@ -223,7 +254,10 @@ class Parser:
 
     def _structure(self, function: str, node: ast.Call) -> Typed:
         kind, defaults = _STRUCTURES[function]
-        listed = node.args[0] if len(node.args) == 1 else ast.Tuple(node.args)
+        in_order = list(zip(defaults, node.args[1:], strict=False)) if function in OPTIONS else []
+        if in_order and len(node.args) > 1 + len(defaults):
+            raise SchemaError(f"{quote(node)}: {function}() takes a list of decisions, then {', '.join(defaults)}")
+        listed = node.args[0] if len(node.args) == 1 or in_order else ast.Tuple(node.args)
         terms = self._terms(listed, None)
         if function == "no_overlap" and not (terms.items and all(map(_is_interval, terms.items))):
             raise SchemaError(f"{quote(node)}: no_overlap() takes a list or generator of (condition, start, end)")
@@ -231,13 +265,17 @@ class Parser:
             what = "decisions" if kind is Kind.LABEL else 'conditions such as x[t] == "a"'
             raise SchemaError(f"{quote(node)}: {function}() takes a list or generator of {what}, then options by name")
         given = {name_of(option.arg or "**"): self.value(option.value) for option in node.keywords}
+        for name, option in in_order:
+            if name in given:
+                raise SchemaError(f"{function}() is given {name} twice")
+            given[name] = self.value(option)
         for name in given.keys() - defaults.keys():
             raise SchemaError(unknown(f"{function}() option", name, defaults))
         for name in defaults.keys() - given.keys():
             if defaults[name] is None:
                 raise SchemaError(f"{function}() needs {name}=...")
         options = {name: given.get(name) or constant(default) for name, default in defaults.items()}
-        self._check_structure(function, terms, given)
+        self._check_structure(function, terms, options if function in (*OPTIONS, *SCHEMES) else given)
         self.scope.usage.aggregates = True
         structure = tree.Structure(function, terms.node, tuple((name, option.node) for name, option in options.items()))
         return typed(structure, Kind.CONDITION, terms, *options.values())
@@ -259,11 +297,31 @@ class Parser:
             if spare := options.get("except_for"):
                 for label in spare.items if isinstance(spare.node, tree.Group) else [spare]:
                     self.scope.labels.equal(terms.items[0], label)
-        elif function in ("bio", "bioes"):
+        elif function in SCHEMES:
             if len(decisions) > 1:
                 raise SchemaError(f"{function}() takes the cells of one decision")
             usage.computes_labels = True
-            tagging(function, self.scope.vocabulary.decisions[decisions.pop()].labels or ())
+            if (never := _written(options["except_for"].node)) is not None:
+                tagging(function, self.scope.vocabulary.decisions[decisions.pop()].labels or (), texts(never))
+        elif function in OPTIONS:
+            self._check_sequence(function, sorted(decisions), {key: _written(o.node) for key, o in options.items()})
+
+    def _check_sequence(self, function: str, decisions: list[str], options: dict[str, object]) -> None:
+        """Build the automaton now, if the schema says enough, so that its faults show at load."""
+        usage, specs = self.scope.usage, [self.scope.vocabulary.decisions[name] for name in decisions]
+        usage.compares_decisions |= len(specs) > 1
+        usage.computes_labels |= function != "runs" or options["label"] is not ANY_LABEL
+        if None not in options.values():
+            labels = tuple(dict.fromkeys(label for spec in specs for label in spec.labels or ()))
+            machine_for(function, labels, options, 1, all(spec.labels for spec in specs))
+
+
+def _written(node: tree.Node) -> object:
+    """The value of a constant, or of a list of them; None for anything else."""
+    if isinstance(node, tree.Group):
+        items = tuple(map(_written, node.items))
+        return None if None in items else items
+    return node.value if isinstance(node, tree.Constant) else None
 
 
 def _is_interval(term: Typed) -> bool:

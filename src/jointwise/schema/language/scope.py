@@ -7,20 +7,25 @@ from contextlib import contextmanager
 from ...base.errors import SchemaError, unknown
 from ...base.names import respelt
 from . import tree
+from .computed import Computed
 from .syntax import name_of, quote
 from .tree import Kind
-from .typed import LabelCheck, Typed, constant, typed
+from .typed import LabelCheck, Typed, all_plain, constant, typed
 from .vocabulary import DecisionSpec, Usage, Vocabulary
+
+Read = Callable[[ast.expr], Typed]
 
 
 class Scope:
     """The names that an expression may use at one point of a rule."""
 
-    def __init__(self, vocabulary: Vocabulary, read_value: Callable[[ast.expr], Typed]) -> None:
+    def __init__(self, vocabulary: Vocabulary, read_value: Read, read_key: Read) -> None:
         self.vocabulary = vocabulary
         self.usage = Usage()
         self.labels = LabelCheck(vocabulary, self.usage)
+        self.computed = Computed(vocabulary, self.usage)
         self._read_value = read_value
+        self._read_key = read_key  # a value too, but it may read a decision
         self._bound: dict[str, str | None] = {}  # each loop variable, with the table whose rows it takes
 
     @contextmanager
@@ -78,18 +83,37 @@ class Scope:
         while isinstance(base, ast.Subscript):
             indices[:0] = base.slice.elts if isinstance(base.slice, ast.Tuple) else [base.slice]
             base = base.value
-        keys = [self._read_value(index) for index in indices]
+        spec = self.decision_named(base)
+        keys = [(self._read_value if spec else self._read_key)(index) for index in indices]
         for key in keys:
             if isinstance(key.node, tree.Constant) and isinstance(key.node.value, int) and key.node.value < 0:
                 raise SchemaError(f"{quote(node)}: indices never wrap; count from the end with len(axis) - 1")
-        if spec := self.decision_named(base):
+        if spec:
             return self.cell(spec, keys)
         if not keys:
             raise SchemaError(f"{quote(node)} has no index")
+        if len(indices) == 2 and isinstance(node.value, ast.Subscript):
+            return self.field(node.value, keys[1])
         found = self.field(base, keys[0])
         for key in keys[1:]:
-            found = typed(tree.Item(found.node, key.node), Kind.VALUE, found, key)
+            found = self._item(found, key)
         return found
+
+    def _item(self, container: Typed, key: Typed) -> Typed:
+        if all_plain(container, key):
+            return typed(tree.Item(container.node, key.node), Kind.VALUE, container, key)
+        return self.computed.applied("item", container, key)
+
+    def _looked_up(self, base: ast.expr, key: Typed, text: str | None) -> Typed | None:
+        """For `table[label]`, `table.column[label]` and `table[label].column`."""
+        if not all_plain(key):
+            inner, column = (base.value, name_of(base.attr)) if isinstance(base, ast.Attribute) else (base, None)
+            table = self.table_named(inner)
+            return self.computed.looked_up(table, key, column) if table else None
+        if text is not None and isinstance(base, ast.Subscript) and (table := self.table_named(base.value)):
+            label = self._read_key(base.slice)
+            return None if all_plain(label) else self.computed.looked_up(table, label, text)
+        return None
 
     def field(self, base: ast.expr, key: Typed) -> Typed:
         """`base.key` or `base[key]`, where `base` is not a decision."""
@@ -100,6 +124,8 @@ class Scope:
                 raise SchemaError("name a fact of the example, as in `given.country`")
             self.usage.facts.add(text)
             return Typed(tree.Fact(text), Kind.VALUE)
+        if found := self._looked_up(base, key, text):
+            return found
         table = self._bound.get(name) or self.table_named(base)
         if table and text is not None:
             columns, rows = self.vocabulary.tables[table]
@@ -110,8 +136,8 @@ class Scope:
             if name == table:
                 self.usage.tables.add(table)
                 return constant(tuple(row[text] for row in rows))
-        container = self._read_value(base)
-        return typed(tree.Item(container.node, key.node), Kind.VALUE, container, key)
+        container = self._read_key(base)
+        return self._item(self._read_value(base) if container.kind is Kind.LABEL else container, key)
 
     def cell(self, spec: DecisionSpec, keys: list[Typed]) -> Typed:
         wanted = [*spec.axes, *(['"label"'] if spec.multi_label else [])]

@@ -1,12 +1,17 @@
-"""Which tag may start, follow another, and end a sequence under BIO and BIOES."""
+"""Which tag may start, follow another, and end a sequence under BIO, BIOES and IOB1."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...base.errors import SchemaError
 
-# BILOU is BIOES under other letters.
-_ROLES = {"bio": {"B": "B", "I": "I"}, "bioes": {"B": "B", "I": "I", "E": "E", "S": "S", "L": "E", "U": "S"}}
+# BILOU and BMES are BIOES under other letters.
+_ROLES = {
+    "bio": {"B": "B", "I": "I", "M": "I"},
+    "bioes": {"B": "B", "I": "I", "E": "E", "S": "S", "L": "E", "U": "S", "M": "I"},
+    "iob1": {"B": "B", "I": "I"},
+}
+SCHEMES = tuple(_ROLES)
 
 
 class Tagging(NamedTuple):
@@ -15,31 +20,34 @@ class Tagging(NamedTuple):
     last: frozenset[int]
 
 
-def tagging(scheme: str, labels: Sequence[str]) -> Tagging:
-    tags = [_split(scheme, label) for label in labels]
-    continuing = {code for code, (role, _) in enumerate(tags) if role in "IE"}
-    open_ended = {code for code, (role, _) in enumerate(tags) if role in "BI"}
+def tagging(scheme: str, labels: Sequence[str], never: Collection[str] = ()) -> Tagging:
+    tags = {code: split_tag(scheme, label) for code, label in enumerate(labels) if label not in never}
+    # In IOB1 it is B that needs a tag of its type before it: it only parts two entities that touch.
+    continuing = {code for code, (role, _) in tags.items() if role in ("B" if scheme == "iob1" else "IE")}
+    open_ended = {code for code, (role, _) in tags.items() if role in "BI"}
     unfinished = open_ended if scheme == "bioes" else set()
-    codes = range(len(tags))
     pairs = [
         (before, after)
-        for before in codes
-        for after in codes
+        for before in tags
+        for after in tags
         if (
             before in open_ended and tags[before][1] == tags[after][1]
             if after in continuing
             else before not in unfinished
         )
     ]
-    return Tagging(frozenset(codes) - continuing, pairs, frozenset(codes) - unfinished)
+    return Tagging(frozenset(tags) - continuing, pairs, frozenset(tags) - unfinished)
 
 
-def _split(scheme: str, label: str) -> tuple[str, str]:
+def split_tag(scheme: str, label: str) -> tuple[str, str]:
     """The role and the type. Only the first hyphen separates them: types may hold more."""
     if label == "O":
         return "O", ""
     roles = _ROLES[scheme]
     if label[:1] not in roles or label[1:2] not in ("", "-", "_"):
-        forms = ", ".join(f"{letter}-type" for letter in scheme.upper().replace("O", ""))
-        raise SchemaError(f"{scheme}() cannot read the tag {label!r}; expected O, {forms}")
+        forms = ", ".join(f"{letter}-type" for letter in dict.fromkeys(roles.values()))
+        raise SchemaError(
+            f"{scheme}() cannot read the tag {label!r}; expected O, {forms}. A label that is never to be chosen goes "
+            "in except_for=[...]"
+        )
     return roles[label[0]], label[2:]

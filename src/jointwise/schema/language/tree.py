@@ -12,6 +12,7 @@ class Kind(Enum):
     LABEL = "a decision"
     CONDITION = "a condition"
     COUNT = "a count"
+    COMPUTED = "a value that reads a decision"
     GROUP = "a list of decisions"
 
 
@@ -55,6 +56,14 @@ class Item:
 @dataclass(frozen=True)
 class Call:
     """A function or an operator, on plain values."""
+
+    function: str
+    arguments: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A function or an operator, on values of which some read decisions, as in `int(digit[t])`."""
 
     function: str
     arguments: tuple["Node", ...]
@@ -127,7 +136,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A comparison of counts."""
+    """A comparison of counts, or of values that read decisions."""
 
     operator: str
     left: "Node"
@@ -166,6 +175,7 @@ Node: TypeAlias = (
     | Labels
     | Item
     | Call
+    | Applied
     | Choice
     | Cell
     | Group

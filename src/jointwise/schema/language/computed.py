@@ -1,0 +1,73 @@
+"""Expressions that use a label as a value: `int(x)`, `str(x)`, and lookups by label."""
+
+from collections.abc import Sequence
+
+from ...base.errors import SchemaError, first_repeat, unknown
+from ...base.names import respelt
+from . import tree
+from .numbers import as_decimal, as_int
+from .tree import Kind
+from .typed import Typed, constant, typed
+from .vocabulary import Usage, Vocabulary
+
+_CONVERSIONS = {"int": as_int, "float": as_decimal}
+
+
+class Computed:
+    """Builds such expressions, and checks at once what declared labels let it."""
+
+    def __init__(self, vocabulary: Vocabulary, usage: Usage) -> None:
+        self._vocabulary = vocabulary
+        self._usage = usage
+
+    def applied(self, function: str, *arguments: Typed, kind: Kind = Kind.COMPUTED) -> Typed:
+        self._usage.computes_labels = True
+        for argument in arguments:
+            if argument.kind is Kind.GROUP:
+                raise SchemaError(
+                    f"{function}() cannot take a list of decisions; bound each, with all(...) or any(...)"
+                )
+        if function in _CONVERSIONS:
+            for label, text in self._texts(arguments[0].node).items():
+                try:
+                    _CONVERSIONS[function](text)
+                except SchemaError as error:
+                    whose = "" if label == text else f" for the label {label!r}"
+                    raise SchemaError(f"{function}() needs a number{whose}, but {error}") from None
+        return typed(tree.Applied(function, tuple(each.node for each in arguments)), kind, *arguments)
+
+    def _texts(self, node: tree.Node) -> dict[str, str]:
+        """What the node is for each declared label, if it is a decision or a table's cell for one."""
+        match node:
+            case tree.Cell(decision) if not self._vocabulary.decisions[decision].multi_label:
+                return {label: label for label in self._vocabulary.decisions[decision].labels or ()}
+            case tree.Applied("item", (tree.Constant(dict() as cells), key)):
+                return {label: cells[text] for label, text in self._texts(key).items()}
+        return {}
+
+    def looked_up(self, table: str, key: Typed, column: str | None) -> Typed:
+        """`table[key].column`. The key's column is the one named after its decision, or else the first."""
+        columns, rows = self._vocabulary.tables[table]
+        (name,) = respelt([key.node.decision if isinstance(key.node, tree.Cell) else ""], columns)
+        by = name if name in columns else next(iter(columns), "")
+        column = _value_column(table, columns, by, column)
+        pairs = dict.fromkeys((row[by], row[column]) for row in rows if row[by])
+        if repeated := first_repeat(label for label, _ in pairs):
+            raise SchemaError(f"{table} has more than one {column} for {repeated!r}")
+        cells = dict(list(pairs))
+        for text in self._texts(key.node).values():
+            if text not in cells:
+                raise SchemaError(f"{table} has no row whose {by} is {text!r}")
+        self._usage.tables.add(table)
+        return self.applied("item", constant(cells), key)
+
+
+def _value_column(table: str, columns: Sequence[str], by: str, column: str | None) -> str:
+    if column is None:
+        if len(columns) != 2:
+            raise SchemaError(f"{table} has {len(columns)} columns, so name the one to read: {table}[label].column")
+        return next(name for name in columns if name != by)
+    (column,) = respelt([column], columns)
+    if column not in columns:
+        raise SchemaError(unknown(f"{table} column", column, columns))
+    return column

@@ -1,0 +1,33 @@
+"""Labels as exact numbers."""
+
+import math
+import re
+from fractions import Fraction
+from typing import Any
+
+from ...base.errors import SchemaError
+
+_WHOLE = re.compile(r"\s*[-+]?\d{1,100}\s*")
+_DECIMAL = re.compile(r"\s*[-+]?(\d{1,100}([.,]\d{0,100})?|[.,]\d{1,100})([eE][-+]?\d{1,2})?\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+
+
+def exact(value: Any) -> Any:
+    """A float as the decimal that it stands for, so that 0.1 + 0.2 is 0.3. Anything else stays as it is."""
+    return Fraction(f"{value:.15g}") if type(value) is float and math.isfinite(value) else value
+
+
+def as_int(value: Any) -> int:
+    if isinstance(value, str) and not _WHOLE.fullmatch(value):
+        raise SchemaError(f"{value!r} is not a whole number" + ("; use float(...)" * bool(_DECIMAL.fullmatch(value))))
+    return int(value)
+
+
+def as_decimal(value: Any) -> Fraction:
+    if not isinstance(value, str):
+        return Fraction(exact(value))
+    if not _DECIMAL.fullmatch(value):
+        raise SchemaError(f"{value!r} is not a number")
+    if _THOUSANDS.fullmatch(value):
+        raise SchemaError(f"the comma in {value!r} could mark decimals or thousands; write it with a point or none")
+    return Fraction(value.replace(",", "."))
