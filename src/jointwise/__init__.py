@@ -7,6 +7,7 @@ from .api.linear import LinearModel
 from .api.migration import names as _old_names
 from .api.result import Result
 from .api.schema import Schema
+from .api.suggest import suggest
 from .base.errors import InputError, JointwiseError, JointwiseWarning, SchemaError, TooLargeError
 from .decoding.naming import BrokenRule
 from .schema.fields import Decision, Factor, Hierarchy, Rule
@@ -29,6 +30,7 @@ __all__ = [
     "Schema",
     "SchemaError",
     "TooLargeError",
+    "suggest",
 ]
 _stored.publish(globals())
 _old_names.install()

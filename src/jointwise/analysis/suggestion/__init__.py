@@ -1,0 +1,1 @@
+"""A schema from gold labels alone."""

@@ -1,0 +1,192 @@
+"""Find the decisions and their labels in gold that no schema describes yet."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Ints
+from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
+from ...base.names import respelt
+from ...decoding.inputs.known import UNLABELLED, is_blank, truth_code
+
+FEWEST_ROWS = 30
+MOST_LABELS = 5000  # of one decision
+_MOST_SEEN_ONCE = 0.3  # as a share of the cells; it is also about how often the next row would bring a new label
+_LONGEST_LABEL = 500
+_CELL = re.compile(r"(.+?)\[(.+)\]", re.DOTALL)
+_NO_YES = ("no", "yes")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A one-of decision, or one term of a multi-label decision."""
+
+    decision: str
+    labels: tuple[str, ...]
+    codes: Ints  # [row]; UNLABELLED where it is blank
+    term: str | None = None
+
+
+@dataclass(eq=False)
+class Found:
+    """One decision: a column, a column a term, or a sequence of labels a row."""
+
+    labels: tuple[str, ...]
+    columns: list[Column] = field(default_factory=list)
+    sequences: list[Ints] | None = None
+    from_scores: bool = False  # whether its labels are known to be all that there are
+
+    @property
+    def multi_label(self) -> bool:
+        return bool(self.columns) and self.columns[0].term is not None
+
+
+class Cells:
+    """One column's cells as numbers, taken a chunk at a time."""
+
+    def __init__(self, cleaned: Callable[[Any], Any] = lambda cell: cell) -> None:
+        self._cleaned = cleaned
+        self._numbers: defaultdict[Any, int] = defaultdict()
+        self._numbers.default_factory = self._numbers.__len__
+        self._chunks = [np.zeros(0, np.int32)]
+
+    def add(self, cells: Sequence[Any]) -> "Cells":
+        try:
+            self._chunks.append(np.fromiter(map(self._numbers.__getitem__, cells), np.int32, len(cells)))
+        except TypeError:
+            return self.add(list(map(_hashable, cells)))
+        return self
+
+    def coded(self) -> tuple[list[Any], Ints]:
+        return list(map(self._cleaned, self._numbers)), np.concatenate(self._chunks)
+
+
+def _hashable(cell: Any) -> Any:
+    if isinstance(cell, Mapping):
+        return frozenset((str(term), truth_code(truth)) for term, truth in cell.items())
+    if isinstance(cell, list | set | np.ndarray):
+        cell = sorted(cell, key=str) if isinstance(cell, set) else cell
+        if any(isinstance(entry, Mapping | list | tuple | np.ndarray) for entry in cell):
+            raise InputError("suggest takes a label, or a list of labels, for each example; this gold is nested deeper")
+        return tuple(cell)
+    return cell
+
+
+def _text(value: Any) -> str | None:
+    """Whole numbers with gaps come from pandas as floats."""
+    return None if is_blank(value) else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, JointwiseWarning, 4)
+
+
+def decisions_in(gold: Mapping[str, Cells]) -> tuple[dict[str, Found], int]:
+    """The decisions, and the number of rows."""
+    coded = {name: cells.coded() for name, cells in gold.items()}
+    rows = {len(codes) for _, codes in coded.values()}
+    if len(rows) > 1:
+        raise InputError("the columns of the gold differ in length")
+    if (size := max(rows, default=0)) < FEWEST_ROWS:
+        raise InputError(f"{size} rows of gold are too few to tell a rule from chance; it takes {FEWEST_ROWS} at least")
+    indexed: dict[str, dict[str, tuple[list[Any], Ints]]] = defaultdict(dict)
+    for name, column in coded.items():
+        cell = _CELL.fullmatch(name)
+        decision, index = (cell[1], cell[2]) if cell and cell[1] not in coded else (name, "")
+        indexed[decision][index] = column
+    found = {}
+    for name, columns in indexed.items():
+        try:
+            found[name] = _plain(name, *columns[""]) if "" in columns else _indexed(name, columns)
+        except _NoDecision as reason:
+            _warn(f"the column {name!r} is left out, as {reason}")
+    if not found:
+        raise InputError(f"none of the columns {listing(gold)} holds labels")
+    return found, size
+
+
+class _NoDecision(Exception):
+    pass
+
+
+def _plain(name: str, values: list[Any], codes: Ints) -> Found:
+    if any(isinstance(value, frozenset) for value in values):
+        truths = [dict(value) if isinstance(value, frozenset) else {} for value in values]
+        terms = sorted(set(chain.from_iterable(truths)))
+        return _indexed(name, {term: ([each.get(term) for each in truths], codes) for term in terms})
+    if not any(isinstance(value, tuple) for value in values):
+        labels, (own,) = _labelled(name, [(values, codes)])
+        return Found(labels, [Column(name, labels, own)])
+    lists = [None if is_blank(v) else [_text(each) for each in (v if isinstance(v, tuple) else [v])] for v in values]
+    if any(each and len(set(each)) < len(each) for each in lists):
+        labels, recoded = _labelled(name, [(lists[at] or [], np.arange(len(lists[at] or []))) for at in codes.tolist()])
+        return Found(labels, sequences=recoded)
+    terms = sorted({term for each in lists for term in each or () if term is not None})
+    _check_size(name, terms)
+    return _indexed(name, {term: ([None if each is None else term in each for each in lists], codes) for term in terms})
+
+
+def _indexed(name: str, columns: Mapping[str, tuple[list[Any], Ints]]) -> Found:
+    """Columns such as `topic[sport]`, or `tag[3]`."""
+    _check_size(name, list(columns))
+    if all(is_blank(value) or truth_code(value) is not None for values, _ in columns.values() for value in values):
+        terms = []
+        for term, (values, codes) in columns.items():
+            truths = np.array([UNLABELLED if is_blank(value) else truth_code(value) for value in values], np.int8)
+            terms.append(Column(name, _NO_YES, truths[codes], term))
+        return Found(tuple(columns), terms)
+    if not all(index.isdecimal() for index in columns):
+        raise _NoDecision("its cells are neither yes and no, nor along one axis")
+    labels, recoded = _labelled(name, [columns[index] for index in sorted(columns, key=int)])
+    return Found(labels, sequences=list(np.column_stack(recoded)))
+
+
+def _labelled(name: str, parts: Sequence[tuple[list[Any], Ints]]) -> tuple[tuple[str, ...], list[Ints]]:
+    texts = [list(map(_text, values)) for values, _ in parts]
+    labels = tuple(sorted({text for own in texts for text in own if text is not None}))
+    numbers: dict[str | None, int] = {label: code for code, label in enumerate(labels)} | {None: UNLABELLED}
+    recoded = [
+        np.array([numbers[text] for text in own], np.int32)[codes] for own, (_, codes) in zip(texts, parts, strict=True)
+    ]
+    counts = np.bincount(np.concatenate(recoded) + 1)[1:]
+    if (counts == 1).sum() > _MOST_SEEN_ONCE * counts.sum() or max(map(len, labels), default=0) > _LONGEST_LABEL:
+        raise _NoDecision(f"it looks like free text or ids: {len(labels):,} different values in {counts.sum():,}")
+    _check_size(name, labels)
+    return labels, recoded
+
+
+def _check_size(name: str, labels: Sequence[str]) -> None:
+    if not labels:
+        raise _NoDecision("it is empty")
+    if len(labels) > MOST_LABELS:
+        raise TooLargeError(
+            f"{name} has more than {MOST_LABELS:,} labels; drop the column, or write its schema by hand"
+        )
+
+
+def with_scored_labels(name: str, found: Found, scored: Sequence[str]) -> Found:
+    """With the labels of its model, in their order. Gold outside those could never be an answer."""
+    _check_size(name, scored)
+    labels, spelt = tuple(scored), respelt(found.labels, set(scored))
+    numbers = {label: code for code, label in enumerate(labels)}
+    if lacking := [label for label in spelt if label not in numbers]:
+        if len(lacking) == len(spelt):
+            raise InputError(f"the gold of {name} has {listing(lacking)}, but its scores have {listing(labels)}")
+        _warn(f"{name} has no scores for {listing(lacking)}, so that gold is left out")
+    if found.multi_label:
+        terms = [replace(own, term=term) for own, term in zip(found.columns, spelt, strict=True) if term in numbers]
+        return Found(labels, terms, from_scores=True)
+    codes = np.array([*(numbers.get(label, UNLABELLED) for label in spelt), UNLABELLED], np.int32)
+    columns = [Column(name, labels, codes[own.codes]) for own in found.columns]
+    return Found(labels, columns, found.sequences and [codes[own] for own in found.sequences], from_scores=True)
+
+
+def columns_of(decisions: Mapping[str, Found]) -> Iterator[Column]:
+    """Those that a rule can name."""
+    return (column for name, found in decisions.items() if "`" not in name for column in found.columns)

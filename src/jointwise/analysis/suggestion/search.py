@@ -1,0 +1,202 @@
+"""Choose the rules: those that the gold bears out, strongest first, and none that the others already imply."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Bools, Ints
+from ...base.errors import SchemaError
+from ...schema.language.tagging import tagging
+from .evidence import LEVEL, MOST_BROKEN, Ban, Link, Support, counted, information, link_of, trials
+from .gold import Column, Found, columns_of
+
+_SEPARATOR = re.compile(r"\s*(?:/|>|::|[.:|])\s*")
+_ROWS_AT_ONCE = 1 << 22  # times columns
+
+
+class Paths(NamedTuple):
+    """Each term of a multi-label decision implies the one that its name starts with."""
+
+    decision: str
+    pairs: list[tuple[Column, Column]]  # parent and child
+    support: Support
+
+
+class Scheme(NamedTuple):
+    decision: str
+    function: str
+    support: Support
+
+
+class Rules(NamedTuple):
+    links: list[Link]
+    bans: list[Ban]
+    paths: list[Paths]
+    schemes: list[Scheme]
+
+
+class _Known:
+    """The pairs of labels that the rules so far allow."""
+
+    def __init__(self) -> None:
+        self._allowed: dict[Column, dict[Column, Bools]] = defaultdict(dict)
+
+    def add(self, first: Column, second: Column, allowed: Bools) -> None:
+        allowed = allowed & self._allowed[first].get(second, True)
+        self._allowed[first][second], self._allowed[second][first] = allowed, allowed.T
+
+    def between(self, first: Column, second: Column) -> Bools:
+        """Follow each label of the first through the rules, for as long as that narrows anything."""
+        possible, waiting = {first: np.eye(len(first.labels), dtype=bool)}, [first]
+        while waiting:
+            column = waiting.pop(0)
+            for other, allowed in self._allowed[column].items():
+                reached = possible[column].astype(np.float32) @ allowed.astype(np.float32) > 0
+                if (possible.get(other, True) & ~reached).any():
+                    possible[other] = reached & possible.get(other, True)
+                    waiting += [other] * (other not in waiting)
+        return possible.get(second, np.ones((len(first.labels), len(second.labels)), bool))
+
+
+def find_rules(decisions: Mapping[str, Found], rows: int) -> Rules:
+    columns, known = list(columns_of(decisions)), _Known()
+    paths = list(filter(None, (_paths(name, own.columns) for name, own in decisions.items() if own.multi_label)))
+    for parent, child in (pair for each in paths for pair in each.pairs):
+        known.add(parent, child, np.array([[True, False], [True, True]]))
+
+    halves = np.random.default_rng(0).permutation(rows) % 2
+    pairs, tried = [], 0
+    for first, second in _worth_counting(columns):
+        counts = counted(first, second, halves)
+        whole, flipped = counts.sum(axis=0), counts.transpose(0, 2, 1)
+        link = _best_link(first, second, whole, len(columns) ** 2)
+        found = [*trials(first, second, counts), *trials(second, first, flipped)]
+        tried += len(found)
+        if (found := [each for each in found if each.chance < LEVEL]) or link:
+            pairs.append((information(whole), first, second, link, found))
+
+    links: list[Link] = []
+    bans: list[Ban] = []
+    # A rule that holds only through a third column tells less than the two that it comes from.
+    for _, first, second, link, found in sorted(pairs, key=lambda pair: (not pair[3], -round(pair[0], 9))):
+        allowed = known.between(first, second)
+        if link:
+            own = link.allowed if link.parent is first else link.allowed.T
+            if (allowed & ~own & np.outer(_seen(first), _seen(second))).any() and not _share_a_chain(links, link):
+                links.append(link)
+                known.add(first, second, own)
+        elif new := _cover([each.ban for each in found if each.chance < LEVEL / tried], first, allowed):
+            bans += new
+            known.add(first, second, ~np.logical_or.reduce([_cells(ban, first) for ban in new]))
+    schemes = [scheme for name, own in decisions.items() if own.sequences and (scheme := _scheme(name, own))]
+    return Rules(links, bans, paths, schemes)
+
+
+def _seen(column: Column) -> Bools:
+    return np.bincount(column.codes + 1, minlength=len(column.labels) + 1)[1:] > 0
+
+
+def _worth_counting(columns: Sequence[Column]) -> Iterator[tuple[Column, Column]]:
+    """Every pair, but for those of two terms in which nothing is rare. There may be millions, so they go at once."""
+    terms, others = ([each for each in columns if (each.term is None) == wanted] for wanted in (False, True))
+    yield from combinations(others, 2)
+    yield from ((other, term) for other in others for term in terms)
+    if len(terms) < 2:
+        return
+    counts, step = np.zeros((2 * len(terms),) * 2, np.float32), max(_ROWS_AT_ONCE // len(terms), 1)
+    for start in range(0, len(terms[0].codes), step):
+        codes = np.column_stack([term.codes[start : start + step] for term in terms])
+        marks = np.hstack([codes == 0, codes == 1]).astype(np.float32)
+        counts += marks.T @ marks
+    cells = counts.reshape(2, len(terms), 2, len(terms))
+    expected = cells.sum(axis=0, keepdims=True) * cells.sum(axis=2, keepdims=True)
+    expected /= np.maximum(cells.sum(axis=(0, 2), keepdims=True), 1)
+    rare = ((cells <= 2 * MOST_BROKEN * expected) & (expected >= 2)).any(axis=(0, 2))
+    yield from ((terms[first], terms[second]) for first, second in np.argwhere(np.triu(rare, 1)).tolist())
+
+
+def _best_link(first: Column, second: Column, counts: Ints, tried: int) -> Link | None:
+    """Between two-way columns, an implication says the same more plainly."""
+    if first.term is not None or second.term is not None or max(counts.shape) < 3:
+        return None
+    links = filter(None, [link_of(first, second, counts, tried), link_of(second, first, counts.T, tried)])
+    return min(links, key=lambda link: (round(link.parents, 2), link.support.exceptions), default=None)
+
+
+def _share_a_chain(links: Sequence[Link], link: Link) -> bool:
+    """Whether its parent is already above its child. What noise leaves between them is then no rule of its own."""
+    above = {link.child}
+    for _ in links:
+        above |= {each.parent for each in links if each.child in above}
+    return link.parent in above
+
+
+def _cells(ban: Ban, first: Column) -> Bools:
+    cells = np.zeros((len(ban.first.labels), len(ban.second.labels)), bool)
+    cells[ban.label] = ban.banned
+    return cells if ban.first is first else cells.T
+
+
+def _cover(bans: Sequence[Ban], first: Column, allowed: Bools) -> list[Ban]:
+    """Enough of one pair's bans to rule out all that they do, of what is still allowed."""
+
+    def plainness(ban: Ban) -> tuple[bool, int, float, int]:
+        negative = ban.first.term is not None and not ban.label
+        return negative, -int(ban.banned.sum()), -round(ban.support.expected, 6), ban.support.rows
+
+    ordered, times = sorted(bans, key=plainness), np.zeros(allowed.shape, int)
+    for ban in ordered:
+        times += _cells(ban, first)
+    kept = []
+    for ban in reversed(ordered):
+        cells = _cells(ban, first)
+        if (cells & allowed & (times == 1)).any():
+            kept.append(ban)
+        else:
+            times -= cells
+    return kept[::-1]
+
+
+def _paths(name: str, terms: Sequence[Column]) -> Paths | None:
+    """It is the names that suggest this rule, so every row is a test of it."""
+    by_name, pairs = {term.term: term for term in terms}, []
+    for term in terms if "`" not in name else ():
+        starts = [str(term.term)[: cut.start()] for cut in _SEPARATOR.finditer(str(term.term))]
+        pairs += [(by_name[start], term) for start in starts if start in by_name][-1:]
+    rows = exceptions = 0
+    expected = 0.0
+    for parent, child in pairs:
+        under = parent.codes[(child.codes == 1) & (parent.codes >= 0)]
+        rows, exceptions = rows + len(under), exceptions + int(np.count_nonzero(under == 0))
+        expected += len(under) * int((parent.codes == 0).sum()) / max(int((parent.codes >= 0).sum()), 1)
+    support = Support(rows, exceptions, expected)
+    # Wrong cells make more exceptions here than elsewhere, as most terms are rare.
+    holds = exceptions <= 5 * MOST_BROKEN * expected and support.chance() < LEVEL
+    return Paths(name, pairs, support) if holds else None
+
+
+def _scheme(name: str, found: Found) -> Scheme | None:
+    """The tagging scheme that the labels are written in, if the gold keeps it."""
+    assert found.sequences
+    end = len(found.labels)  # which stands for a blank, or for either end of a row
+    codes = np.concatenate([[end], *(np.append(row, end) for row in found.sequences)])
+    codes[codes < 0] = end
+    shares, schemes = np.bincount(codes, minlength=end + 1) / len(codes), []
+    for function in ("bio", "bioes", "iob1") if "`" not in name else ():
+        try:
+            tags = tagging(function, found.labels)
+        except SchemaError:
+            continue
+        allowed = np.zeros((end + 1, end + 1), bool)
+        for before, after in [*tags.pairs, *((end, tag) for tag in tags.first), *((tag, end) for tag in tags.last)]:
+            allowed[before, after] = True
+        allowed[end, end] = True
+        broken = sum(not allowed[pair] for pair in pairwise(codes.tolist()))
+        support = Support(len(codes) - 1, broken, float(shares @ ~allowed @ shares) * (len(codes) - 1))
+        if broken <= MOST_BROKEN * support.expected and support.chance() < LEVEL:
+            schemes.append(Scheme(name, function, support))
+    return max(schemes, key=lambda scheme: scheme.support.expected, default=None)

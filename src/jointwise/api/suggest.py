@@ -1,0 +1,106 @@
+"""The public way from gold to a schema."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import yaml
+
+from ..analysis.suggestion.gold import Cells, Found, decisions_in, with_scored_labels
+from ..base.errors import InputError, JointwiseWarning
+from ..base.frames import as_frame, cells_of, is_frame
+from ..base.safe_write import replacing
+from ..decoding.inputs.batch import Batch
+from .decoder import Decoder, Scores
+from .schema import Schema
+
+# Given the decisions of the gold, the labels that the scores have for each one that they cover.
+ScoredLabels: TypeAlias = Callable[[Mapping[str, Found]], Mapping[str, Sequence[str]]]
+
+
+def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[str] | None = None) -> Schema:
+    """A schema with the gold's decisions and labels, and the hierarchies and other rules that it bears out.
+
+    gold: a data frame with the columns of the output, a mapping of such columns, or records that have "gold".
+    scores: data frames by decision, or records. They only give labels, so that those the gold lacks stay possible.
+    output: a file to write the schema to, as YAML with each rule's support in a comment.
+    """
+
+    def scored_labels(decisions: Mapping[str, Found]) -> dict[str, list[str]]:
+        own = {name: found for name, found in decisions.items() if not isinstance(scores, Mapping) or name in scores}
+        if not own:
+            raise InputError("the scores have none of the gold's decisions")
+        return labels_in([Decoder(open_schema(own))._runtime.read(scores, {})])
+
+    text, schema = suggestion(cells_in(gold), None if scores is None else scored_labels)
+    if output is not None:
+        write_schema(text, Path(output))
+    return schema
+
+
+def suggestion(gold: Mapping[str, Cells], scored_labels: ScoredLabels | None) -> tuple[str, Schema]:
+    from ..analysis.suggestion.search import find_rules  # it needs SciPy, which is slow to import
+    from ..analysis.suggestion.writing import schema_text
+
+    decisions, rows = decisions_in(gold)
+    if scored := scored_labels and scored_labels(decisions):
+        for name in (name for name in decisions if name not in scored):
+            warnings.warn(f"the column {name!r} is left out, as it has no scores", JointwiseWarning, 3)
+        decisions = {
+            name: with_scored_labels(name, own, scored[name]) for name, own in decisions.items() if name in scored
+        }
+    text = schema_text(decisions, find_rules(decisions, rows), rows)
+    return text, Schema.from_dict(yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+
+
+def write_schema(text: str, path: Path) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def cells_in(gold: Any) -> dict[str, Cells]:
+    if is_frame(gold):
+        frame = as_frame(gold, "`gold`")
+        columns: Iterable[tuple[Any, Any]] = ((name, cells_of(frame, name)) for name in frame.columns)
+    elif isinstance(gold, Mapping):
+        columns = ((name, own.tolist() if hasattr(own, "tolist") else own) for name, own in gold.items())
+    elif isinstance(gold, Sequence) and all(isinstance(record, Mapping) for record in gold):
+        rows = [
+            own if isinstance(own := record.get("gold"), Mapping) else {} if "scores" in record else record
+            for record in gold
+        ]
+        columns = (
+            (name, [row.get(name) for row in rows]) for name in dict.fromkeys(key for row in rows for key in row)
+        )
+    else:
+        raise InputError("`gold` must be a data frame, a mapping of columns, or a list of records")
+    found = {}
+    for name, cells in columns:
+        if isinstance(cells, str | Mapping) or not isinstance(cells, Iterable):
+            raise InputError(f"the gold of {name} needs one entry for each example")
+        if name != "id":
+            found[str(name)] = Cells().add(list(cells))
+    return found
+
+
+def open_schema(decisions: Mapping[str, Found], declared: bool = False) -> Schema:
+    """One that reads scores with whatever labels they have."""
+    specs = {
+        name: {
+            "labels": found.labels if declared else "per-example",
+            "kind": "multi-label" if found.multi_label else "one-of",
+            "over": [f"{name} position"] * bool(found.sequences),
+        }
+        for name, found in decisions.items()
+    }
+    return Schema.from_dict({"decisions": specs})
+
+
+def labels_in(batches: Iterable[Batch]) -> dict[str, list[str]]:
+    found: dict[str, dict[str, None]] = {}
+    for name, lists in (pair for batch in batches for group in batch.groups for pair in group.labels.items()):
+        for own in {id(own): own for own in lists}.values():
+            found.setdefault(name, {}).update(dict.fromkeys(own.as_given()))
+    return {name: list(labels) for name, labels in found.items()}

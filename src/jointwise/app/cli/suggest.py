@@ -1,0 +1,116 @@
+"""The `suggest` command."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...analysis.suggestion.gold import Cells, Found
+from ...api.schema import Schema
+from ...api.suggest import cells_in, labels_in, open_schema, suggestion, write_schema
+from ...base.errors import InputError, printable
+from ...base.tabular import opening
+from ...base.text_input import format_of, stem_of
+from ...decoding.inputs.batch import Batch, refuse
+from ...decoding.inputs.labels import LabelKeys
+from ..files import jsonl
+from ..files.chunks import ArrayChunk, rows_a_chunk, stop_at
+from ..files.destination import check_destination
+from ..files.finding import find
+from ..files.reading import Reading
+from ..files.scores import Scores
+from ..files.spreadsheet import unguarded
+from . import options
+from .inputs import reading
+from .show import progress_bar
+
+
+def suggest(
+    gold: Annotated[
+        Path, typer.Argument(metavar="GOLD", help="A table of gold, JSON Lines, or a folder of scores with a gold.csv.")
+    ],
+    scores: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SCORES...]", help="Scores, so that labels which the gold lacks stay possible."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="OUT", help="The .yaml file. By default it is printed.")
+    ] = None,
+    encoding: options.Encoding = None,
+    id_column: options.IdColumn = None,
+) -> None:
+    """Write a schema from gold: its decisions and labels, and the rules that it bears out."""
+    how, entries = reading(encoding, id_column), sorted(gold.iterdir()) if gold.is_dir() else []
+    tables = [path for path in entries if stem_of(path).casefold() == "gold" and format_of(path) in opening.SUFFIXES]
+    if len(tables) > 1:
+        raise InputError(f"both {tables[0]} and {tables[1]} hold gold; name one")
+    if entries and not tables and format_of(gold) != ".parquet":
+        raise InputError(f"{gold}: there is no gold.csv, .tsv or .parquet")
+    path = tables[0] if tables else gold
+    if output:
+        check_destination(output, [path], (".yaml", ".yml"))
+
+    def scored_labels(decisions: Mapping[str, Found]) -> Mapping[str, Sequence[str]]:
+        return _scored_labels(decisions, scores or [str(gold)], how, required=bool(scores))
+
+    with progress_bar("Suggesting", None):
+        text, schema = suggestion(_read(path, how), scored_labels if scores or tables else None)
+    if output:
+        write_schema(text, output)
+        print(printable(f"wrote {output}: {_summary(schema)}"), file=sys.stderr)
+    else:
+        print(text, end="")
+
+
+def _summary(schema: Schema) -> str:
+    model = schema._model
+    levels, soft = sum(bool(spec.none) for spec in model.decisions.values()), sum(bool(r.penalty) for r in model.rules)
+    counts = {"decision": len(model.decisions), "hard rule": len(model.rules) - soft, "soft rule": soft}
+    parts = [f"{count:,} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]
+    parts[1:1] = [f"a hierarchy of {levels} levels"] if levels else [] if model.rules else ["no rule"]
+    return ", ".join(parts)
+
+
+def _read(path: Path, how: Reading) -> dict[str, Cells]:
+    if format_of(path) in jsonl.SUFFIXES:
+        chunks = jsonl.chunks([path], how.id_keys, how.encodings, rows_a_chunk(0), stop_at)
+        return cells_in([{"gold": record.get("gold") or {}} for chunk in chunks for record in chunk.records])
+    with opening.open_sheet(path, how.id_keys, how.encodings) as sheet:
+        names = [name for name in sheet.columns if name != sheet.find(how.id_keys)]
+        columns = {unguarded(name): Cells(unguarded) for name in names}
+        for texts in sheet.texts(names, rows_a_chunk(4 * len(names))):
+            for cells, chunk in zip(columns.values(), texts, strict=True):
+                cells.add(chunk)
+    return columns
+
+
+def _scored_labels(
+    decisions: Mapping[str, Found], arguments: list[str], how: Reading, required: bool
+) -> Mapping[str, Sequence[str]]:
+    found = find(open_schema(decisions)._model, arguments)
+    if not found.unnamed:
+        scored = {name: own for name, own in decisions.items() if name in found.named}
+        if not scored and not required:
+            return {}
+        decisions = scored or decisions
+    try:
+        return labels_in(_batches(open_schema(decisions), arguments, how))
+    except InputError:
+        # Bare columns of a wide table, and arrays, are known only by the labels that the gold has.
+        with suppress(InputError):
+            list(_batches(open_schema(decisions, declared=True), arguments, how))
+            return {name: own.labels for name, own in decisions.items()}
+        raise
+
+
+def _batches(schema: Schema, arguments: list[str], how: Reading) -> Iterator[Batch]:
+    model = schema._model
+    with Scores(model, arguments, how) as source:
+        for chunk in source.chunks():
+            if isinstance(chunk, ArrayChunk):  # every row has the same labels
+                yield chunk.part(slice(1)).batch(model, LabelKeys(model), refuse)
+                return
+            yield chunk.batch(model, LabelKeys(model), refuse)
