@@ -203,8 +203,8 @@ def test_accuracy_is_measured_or_given():
     dev = {"top": [[0.9, 0.1]] * 4, "leaf": [[0.1, 0.1, 0.8]] * 4}
     gold = {"top": ["animal", "plant", "plant", None], "leaf": ["cat", "oak", "oak", "oak"]}
     decoder = jw.Decoder(tree_schema(), weighting="accuracy + Prior").fit(dev, gold)
-    assert (decoder.weighting, decoder.accuracy) == ("prior+accuracy", {"top": 1 / 3, "leaf": 3 / 4})
-    assert decoder.decode(SCORES).objective[0] == pytest.approx(0.4 * 2 / 3 + 0.8 * 3 * 3 / 4)
+    assert (decoder.weighting, decoder.accuracy) == ("prior+accuracy", {"top": 1 / 4, "leaf": 3 / 4})
+    assert decoder.decode(SCORES).objective[0] == pytest.approx(0.4 * 2 / 4 + 0.8 * 3 * 3 / 4)
     partly = jw.Decoder(tree_schema(), weighting="accuracy", accuracy={"top": 0.5}).fit(dev, pd.DataFrame(gold))
     assert partly.accuracy == {"top": 0.5, "leaf": 3 / 4}
     with pytest.raises(jw.InputError, match="give labels, not their codes"):

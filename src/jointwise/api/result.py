@@ -9,7 +9,17 @@ import numpy as np
 
 from ..base.arrays import Array, Floats
 from ..decoding.inputs.batch import Batch
-from ..decoding.naming import BrokenRule, broken_rules, cell_labels, nested_labels, padded, unpadded, user_codes
+from ..decoding.naming import (
+    BrokenRule,
+    as_matrix,
+    broken_rules,
+    cell_labels,
+    nested_labels,
+    padded,
+    terms_that_hold,
+    unpadded,
+    user_codes,
+)
 from ..decoding.runner import Decoded, Runtime
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
 from .stored import current, public_values, versioned
@@ -27,7 +37,11 @@ class Result:
         # The decisions that come back as arrays. Those of records that differ in size come back as lists.
         self._grids: dict[str, tuple[int, ...]] = batch.grids or dict(single)
         # The last axis of a multi-label decision follows the columns of its scores.
-        self._orders = {name: codes for name, codes in batch.columns.items() if specs[name].multi_label}
+        self._orders = {
+            name: codes
+            for name, codes in batch.columns.items()
+            if specs[name].multi_label and len(codes) == len(specs[name].codes)
+        }
 
     def __len__(self) -> int:
         return self._size
@@ -50,11 +64,15 @@ class Result:
     def codes(self) -> dict[str, Any]:
         """As `labels`, but as integer arrays: places in `schema.labels(name)`, or in the example's own labels.
 
-        A multi-label decision has 0 or 1 for each label. -1 stands for no label.
+        A multi-label decision has 0 or 1 for each label. -1 stands for no label. For records and sparse scores, a
+        multi-label hierarchy has a sparse matrix [example, term] of the terms that hold.
         """
+        terms = self._runtime.model.terms
         return {
             name: self._array(name, user_codes, _NO_CODE)
             if name in self._grids
+            else as_matrix(terms_that_hold(self._parts, terms), self._size, terms)
+            if terms and name == terms.name
             else unpadded(self._parts, partial(user_codes, name=name))
             for name in self._runtime.model.decisions
         }

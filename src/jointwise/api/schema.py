@@ -70,9 +70,9 @@ class Schema:
         return schema
 
     def _with_input(self, kind: str) -> Self:
-        """The schema for a learner that makes the scores itself."""
+        """The schema for a learner that makes the scores itself. Additive ones go on every level."""
         schema = type(self).__new__(type(self))
-        vars(schema).update(vars(self), _model=with_input(self._model, kind), _input=kind)
+        vars(schema).update(vars(self), _model=with_input(self._model, kind, kind == "scores"), _input=kind)
         return schema
 
     def __getstate__(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ..ground.problem import INFEASIBLE, Answers
 from .inputs.batch import Batch
 from .runner import Decoded, Job, Progress, Runtime
 from .task import Task
+from .terms import IMPLIED, implied_marginals, unscored_ancestors
 
 MOST_RANKS = 10_000
 _RANKED_ROWS = 4096  # examples times ranks that are worked on at once
@@ -28,9 +29,17 @@ def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
         values = np.empty((task.size, task.problem.width), task.inputs(slice(1)).float_type())
         part.marginals = {name: task.problem.block_of(values, layout) for name, layout in part.layouts.items()}
         totals = part.measures["log_partition"] = np.empty(task.size)
+        terms = runtime.model.terms
+        if terms and (unscored := unscored_ancestors(part.layouts[terms.name])):
+            part.marginals[IMPLIED] = np.empty((task.size, len(unscored)), values.dtype)
 
         def job(rows: slice) -> None:
             totals[rows] = solver.marginals(task.inputs(rows), run, values[rows]).totals
+            if terms and IMPLIED in part.marginals:
+                layout, of_yes = part.layouts[terms.name], part.marginals[terms.name][rows, :, 1]
+                part.marginals[IMPLIED][rows] = implied_marginals(
+                    solver, layout, task.scores(rows), totals[rows], of_yes, run
+                )
 
         return part, job
 
@@ -58,6 +67,8 @@ def answer(
     if k is None:
         parts = _with_margins(runtime, batch, progress) if "margin" in wanted else runtime.decode(batch, progress)
         examples = np.arange(batch.size)
+        for part, task in zip(parts, runtime.tasks(batch), strict=True) if runtime.model.argmax_misleads else ():
+            task.mended(part.answers.argmax, slice(None))
     else:
         parts, examples = _top_k(runtime, batch, k, progress)
     for part, sums in zip(parts, summed, strict=False):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,13 @@ import numpy as np
 
 from ..base.arrays import Array, Floats, Ints
 from ..ground.check import breaches
+from ..ground.hierarchy import scored_terms
 from ..ground.problem import INFEASIBLE, Family, Layout, Problem, Shape, cell_name
 from ..schema.language.vocabulary import DecisionSpec
+from ..schema.taxonomy.graph import Sparse
 from .inputs.batch import Batch
 from .runner import Decoded
+from .terms import IMPLIED, Scored, gathered, unscored_ancestors, with_implied
 
 _NO_YES = np.array([False, True, None], object)
 
@@ -31,11 +34,45 @@ def cell_codes(part: Decoded, name: str) -> Ints:
     """A decision's codes as [example, *grid], with -1 where there is no cell or no answer."""
     layout = part.layouts[name]
     codes = part.answers.codes[:, layout.cells]
+    if layout.spec and layout.spec.terms and not (layout.labels is layout.spec.labels and layout.present is None):
+        every = (
+            np.where(part.answers.status < INFEASIBLE, 0, -1)
+            .astype(np.int32)[:, None]
+            .repeat(len(layout.spec.terms), 1)
+        )
+        yes = terms_that_hold([replace(part, rows=np.arange(len(codes)))], layout.spec)
+        every[yes.rows, yes.nodes] = 1
+        return every
     if layout.present is not None:
         spread = np.full((len(codes), math.prod(layout.grid)), -1, np.int32)
         spread[:, layout.present] = codes
         codes = spread
     return codes.reshape(len(codes), *layout.grid)
+
+
+def terms_that_hold(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
+    """For a multi-label hierarchy, those that are chosen and those that they imply, in order of row and term."""
+    assert spec.terms
+    layouts = (part.layouts[spec.name] for part in parts)
+    groups = (Scored(p.rows, own, p.answers.codes[:, own.cells]) for p, own in zip(parts, layouts, strict=True))
+    return with_implied(spec.terms, gathered(groups))
+
+
+def term_marginals(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
+    """For a multi-label hierarchy, those of the scored terms and their ancestors. All others are 0."""
+    found = [gathered(Scored(p.rows, p.layouts[spec.name], p.marginals[spec.name][:, :, 1]) for p in parts)]
+    for part in (part for part in parts if IMPLIED in part.marginals):
+        nodes = unscored_ancestors(part.layouts[spec.name])
+        found.append(
+            Sparse(part.rows.repeat(len(nodes)), np.tile(nodes, len(part.rows)), part.marginals[IMPLIED].ravel())
+        )
+    return Sparse(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def as_matrix(entries: Sparse, size: int, spec: DecisionSpec) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array((entries.values, (entries.rows, entries.nodes)), shape=(size, len(spec.codes)))
 
 
 def user_codes(part: Decoded, name: str) -> Ints:
@@ -79,6 +116,8 @@ def unpadded(parts: Sequence[Decoded], values: Callable[[Decoded], Array]) -> li
 def nested_labels(parts: Sequence[Decoded], name: str, size: int) -> list[Any]:
     """Each example's labels as nested lists, ending in {label: bool} if multi-label. None if it has no answer."""
     nested: list[Any] = [None] * size
+    if parts and (spec := parts[0].layouts[name].spec) and spec.terms:
+        return _nested_terms(parts, spec, nested)
     for part in parts:
         layout = part.layouts[name]
         found = zip(part.rows.tolist(), part.answers.status.tolist(), cell_labels(part, name).tolist(), strict=True)
@@ -86,6 +125,18 @@ def nested_labels(parts: Sequence[Decoded], name: str, size: int) -> list[Any]:
             if status < INFEASIBLE:
                 names = part.labels[name][member].names if name in part.labels else layout.labels
                 nested[row] = _by_label(labels, names, len(layout.grid) - 1) if layout.multi_label else labels
+    return nested
+
+
+def _nested_terms(parts: Sequence[Decoded], spec: DecisionSpec, nested: list[Any]) -> list[Any]:
+    """The terms that are scored, and those that are implied."""
+    for part in parts:
+        scored = list(map(spec.label, scored_terms(part.layouts[spec.name]).tolist()))
+        for row in part.rows[part.answers.status < INFEASIBLE].tolist():
+            nested[row] = dict.fromkeys(scored, False)
+    yes = terms_that_hold(parts, spec)
+    for row, node in zip(yes.rows.tolist(), yes.nodes.tolist(), strict=True):
+        nested[row][spec.label(node)] = True
     return nested
 
 
@@ -147,6 +198,11 @@ def broken_rules(parts: Sequence[Decoded], size: int, problem_of: Callable[[Shap
 def cell_marginals(part: Decoded, name: str, columns: Ints | None) -> Floats:
     """A decision's marginals as [example, *axes, label], in the user's order of labels, with 0 for missing cells."""
     layout, shares = part.layouts[name], part.marginals[name]
+    if layout.spec and layout.spec.terms:
+        entries = term_marginals([replace(part, rows=np.arange(len(shares)))], layout.spec)
+        matrix = as_matrix(entries, len(shares), layout.spec)
+        dense: Floats = (matrix if columns is None else matrix[:, columns]).toarray()
+        return dense
     shares = shares[:, :, 1:] if layout.multi_label else shares
     if layout.present is not None:
         whole = np.zeros((len(shares), math.prod(layout.grid), shares.shape[2]), shares.dtype)
@@ -159,11 +215,16 @@ def cell_marginals(part: Decoded, name: str, columns: Ints | None) -> Floats:
     return shares if columns is None else shares[..., columns]
 
 
-def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) -> Floats | list[Floats]:
-    """Shaped like the batch's array; for records, an array if they cannot differ in size, and else a list."""
+def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) -> Any:
+    """Shaped like the batch's array. For records, an array if they cannot differ in size, and else a list; or for a
+    multi-label hierarchy, a sparse matrix.
+    """
     own = partial(cell_marginals, name=spec.name, columns=batch.columns.get(spec.name))
     if batch.grids is not None:
         dtype = parts[0].marginals[spec.name].dtype if parts else float
         return padded(parts, own, batch.shapes[spec.name], np.zeros((), dtype))
+    if spec.terms:
+        matrix = as_matrix(term_marginals(parts, spec), batch.size, spec)
+        return matrix[:, batch.columns[spec.name]] if spec.name in batch.columns else matrix
     rows = unpadded(parts, own)
     return np.array(rows) if spec.labels and not spec.axes and len({row.shape for row in rows}) == 1 else rows

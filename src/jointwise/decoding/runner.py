@@ -24,7 +24,8 @@ from ..schema.model import Model
 from .inputs.arrays import Extras, read_arrays
 from .inputs.batch import Batch, Group
 from .inputs.labels import LabelKeys, OwnLabels
-from .inputs.records import read_records
+from .inputs.records import read_records, read_sparse
+from .inputs.sparse import is_sparse
 from .sequential import Turn, decode_in_turn
 from .task import Task
 from .weighting import Weighting
@@ -100,6 +101,8 @@ class Runtime:
         for name in extras.keys() - Extras.__optional_keys__:
             raise TypeError(unknown("keyword argument", name, Extras.__annotations__))
         if isinstance(scores, Mapping):
+            if (terms := self.model.terms) and is_sparse(terms, scores.get(terms.name)):
+                return read_sparse(self.model, self.keys, scores, extras)
             return read_arrays(self.model, self.keys, scores, extras)
         if isinstance(scores, str | bytes) or not isinstance(scores, Sequence):
             raise InputError("scores must be a mapping of arrays by decision, or a list of records")

@@ -25,12 +25,14 @@ class Turn(NamedTuple):
 
 def turns_of(model: Model, order: object) -> tuple[Turn, ...]:
     """The turns of a named method, or of a list of decisions, after which the others follow."""
-    names = list(model.decisions)
-    levels = [spec for spec in model.decisions.values() if spec.none]
+    names = list({**model.scored, **model.decisions})  # a level with no model has nothing to choose by
+    levels = [spec for spec in model.scored.values() if spec.none]
     first: Sequence[Turn] = ()
     if order in ("top-down", "bottom-up", "two-stage"):
         if not levels:
-            raise InputError(f"{order} decoding needs a hierarchy; use stepwise, or list the decisions in order")
+            raise InputError(
+                f"{order} decoding needs a hierarchy with a model a level; use stepwise, or list the decisions in order"
+            )
         first = [Turn(spec.name, spec.none) for spec in levels if order == "two-stage"]
         order = [spec.name for spec in (levels if order == "top-down" else reversed(levels))]
     elif isinstance(order, str):

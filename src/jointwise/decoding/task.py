@@ -7,11 +7,14 @@ import numpy as np
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError
 from ..engines.scores import Block, Inputs, argmax, as_vectors
+from ..ground.hierarchy import scored_terms
 from ..ground.problem import GroundFactor, Problem
 from ..schema.model import Model
 from .inputs.batch import Batch, Group
 from .inputs.known import code_known
 from .inputs.validation import validate
+from .levels import complete_upward, mend_argmax, single_variables
+from .terms import complete_terms
 from .weighting import LOG, Weighting
 
 
@@ -35,6 +38,8 @@ class Task:
 
     def inputs(self, rows: Ints | slice, weighting: Weighting | None = None) -> Inputs:
         blocks, weighting = [], weighting or self._weighting
+        if self._model.argmax_misleads and any(spec.siblings for spec in self._model.decisions.values()):
+            self.validate(rows)  # as solvers will only see what is made of these numbers
         for name, spec in self._model.decisions.items():
             block = self.group.blocks[name]
             blocks.append(weighting.weighted(spec, self.problem.layouts[name], block.values[rows], block.codes))
@@ -56,7 +61,19 @@ class Task:
         validate(self._model, self.problem, self.group, rows, self._batch.locate)
 
     def argmax(self, rows: Ints | slice) -> Ints:
-        return argmax(self.problem, self.inputs(rows, LOG))  # any weighting would do, but others may need a fit
+        inputs = self.inputs(rows, LOG)  # any weighting would do, but others may need a fit
+        return self.mended(argmax(self.problem, inputs), rows)
+
+    def mended(self, best_scores: Ints, rows: Ints | slice) -> Ints:
+        """The models' own labels, from each variable's best score."""
+        if self._model.argmax_misleads:
+            blocks = {
+                name: block._replace(values=block.values[rows])
+                for name, block in self.group.blocks.items()
+                if self._model.decisions[name].siblings
+            }
+            mend_argmax(self._model, self.problem.layouts, blocks, best_scores)
+        return best_scores
 
     def label_names(self, row: int) -> dict[str, tuple[str, ...]]:
         """One example's labels by decision, in the order of their codes."""
@@ -65,4 +82,14 @@ class Task:
 
     def gold(self, unknown_labels: dict[str, int]) -> Ints:
         batch = self._batch
-        return code_known(self.problem, self.group, batch.gold, batch.locate, unknown_labels, batch.grids)
+        gold = code_known(self.problem, self.group, batch.gold, batch.locate, unknown_labels, batch.grids)
+        return gold if self._model.terms else self.completed(gold)  # terms are completed as they are read
+
+    def completed(self, gold: Ints) -> Ints:
+        """With the levels, or the terms, that follow from those below them."""
+        if (spec := self._model.terms) and spec.terms:
+            layout = self.problem.layouts[spec.name]
+            complete_terms(spec.terms, scored_terms(layout), gold[:, layout.cells])
+        elif self._model.hierarchy:
+            complete_upward(self._model, single_variables(self.problem.layouts), gold)
+        return gold

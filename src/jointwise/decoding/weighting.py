@@ -1,7 +1,7 @@
 """Turn each model's numbers into additive scores that can be compared with the other models'."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -12,11 +12,18 @@ from ..base.errors import InputError, listing, unknown
 from ..engines import scores
 from ..engines.scores import Block
 from ..ground.problem import Layout
-from ..schema.language.vocabulary import DecisionSpec
+from ..schema.language.vocabulary import UNSCORED, DecisionSpec
 from .inputs.validation import ABOVE_ONE
+from .levels import sibling_log_softmax
 
 _FACTORS = ("entropy", "prior", "accuracy")  # in the order in which a name is written
-_LOG_MODES = {"probabilities": scores.LOG, "logits": scores.LOGITS, "scores": scores.ADDITIVE}
+_WEIGHABLE = ("probabilities", "logits")
+_LOG_MODES = {
+    "probabilities": scores.LOG,
+    "logits": scores.LOGITS,
+    "scores": scores.ADDITIVE,
+    UNSCORED: scores.ADDITIVE,
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ class Weighting:
         """The decisions whose accuracy is needed and not known."""
         if "accuracy" not in self.name:
             return []
-        return [name for name, spec in decisions.items() if spec.input != "scores" and name not in self.accuracy]
+        return [name for name, spec in decisions.items() if spec.input in _WEIGHABLE and name not in self.accuracy]
 
     def require_fit(self, decisions: Mapping[str, DecisionSpec]) -> None:
         if self.name == "learned" and self.learned is None:
@@ -96,10 +103,12 @@ class Weighting:
     def weighted(self, spec: DecisionSpec, layout: Layout, values: Floats, codes: Ints | None = None) -> Block:
         """A decision's numbers [example, cell, column], with what solvers are to do to them as they read."""
         values = _two_way(spec, values) if spec.multi_label else values
+        if spec.siblings and spec.input in _WEIGHABLE:
+            return self._weighted_siblings(spec, layout, Block(values, codes).by_code())
         if self.learned:
             tilt = self.learned.tilts[spec.name]
             return Block(values, codes, _LOG_MODES[spec.input], tilt.scale, tilt.biases(layout))
-        if self.name == "log" or spec.input == "scores":
+        if self.name == "log" or spec.input not in _WEIGHABLE:
             return Block(values, codes, _LOG_MODES[spec.input])
         mode, scale = scores.ENTROPY if "entropy" in self.name else scores.LINEAR, self._scale(spec, values.shape[2])
         if spec.input == "probabilities":
@@ -107,6 +116,17 @@ class Weighting:
         # No mode both takes a softmax and weighs it. A logit of -inf still forbids its label.
         logs = Block(values, codes, scores.LOGITS).additive()
         return Block(np.where(logs == -np.inf, -np.inf, Block(np.exp(logs), None, mode, scale).additive()))
+
+    def _weighted_siblings(self, spec: DecisionSpec, layout: Layout, values: Floats) -> Block:
+        """Solvers know only distributions over a whole cell, so these are made additive here."""
+        if spec.input == "logits":
+            logs = sibling_log_softmax(np.array([*(spec.siblings or ()), -1][: values.shape[2]]), values)
+        else:
+            logs = Block(values, None, scores.LOG).additive()
+        if self.name in ("log", "learned"):
+            return self.weighted(replace(spec, input="scores"), layout, logs)
+        weighted = self.weighted(replace(spec, input="probabilities", siblings=None), layout, np.exp(logs))
+        return Block(np.where(logs == -np.inf, -np.inf, weighted.additive()))
 
 
 LOG = Weighting("log")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import product, repeat
+from itertools import repeat
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -14,8 +14,9 @@ from ..base.errors import JointwiseError, SchemaError
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
 from .alike import Classes
-from .formula import Among, Constraint, Is, abstract, packed
+from .formula import Constraint, abstract
 from .frame import Frame, OpenFrame, UnknownLabel, lay_out
+from .hierarchy import IMPLIES, implications, level_constraints
 from .instances import FactorGrounder, Instance, RuleGrounder
 from .interpret import Binding, Interpreter
 from .problem import Family, GroundRule, Layout, Problem, Shape, Template
@@ -62,6 +63,7 @@ class Grounder:
 
     def ground(self, shape: Shape) -> Problem:
         layouts, sizes = lay_out(self._model, shape)
+        layouts |= {name: layouts[name]._replace(spec=s) for name, s in self._model.decisions.items() if s.nodes}
         frame = Frame(self._model, shape, layouts, sizes)
         grounded = list(self._hierarchy(frame))
         for grounder in self._rules:
@@ -104,19 +106,12 @@ class Grounder:
                     raise SchemaError(str(error)) from None
 
     def _hierarchy(self, frame: Frame) -> Iterator[Grounded]:
-        levels = {name: frame.layouts[name].variables for name, spec in frame.specs.items() if spec.none}
-        # As in any rule, an instance that names a level with a null score is left out.
-        instances: dict[str, list[Constraint]] = {
-            link.name: [Among(pair, packed(link.pairs)) for pair in product(levels[link.upper], levels[link.lower])]
-            for link in self._model.links
-        }
-        for name, variables in levels.items():
-            # Links exclude a none column that no path needs, but a level may stand without them.
-            spare = len(frame.specs[name].codes)
-            linked = any(instances[link.name] for link in self._model.links if name in link[:2])
-            if len(frame.layouts[name].labels) > spare and not linked:
-                instances[f"{name} has a label"] = [Is(variable, frozenset({spare}), False) for variable in variables]
-        for name, constraints in instances.items():
+        hierarchy = self._model.hierarchy
+        if hierarchy and hierarchy.terms:
+            rule, variables = implications(frame.layouts[hierarchy.terms])
+            family = Family(rule, self._template(IMPLIES, (2, 2)), variables, np.arange(len(variables)), None)
+            yield rule, [family] * bool(len(variables))
+        for name, constraints in level_constraints(hierarchy, frame.layouts) if hierarchy and hierarchy.levels else ():
             rule = GroundRule(name, f"the hierarchy ({name})")
             yield rule, self._families(rule, [Instance(0, [each], None) for each in constraints], frame.sizes)
 
@@ -133,7 +128,7 @@ class Grounder:
             return rule, self._families(rule, grounder.instances(frame, bindings), frame.sizes)
         families = []
         rule.instances = 0
-        for number, constraints, _ in grounder.instances(frame, [rule.bindings[each[0]] for each in classes.members]):
+        for number, constraints, _ in grounder.instances(frame, [bindings[each[0]] for each in classes.members]):
             members = classes.members[number]
             rule.instances += len(members)
             cells, penalties = classes.cells[members], None if classes.penalties is None else classes.penalties[members]

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..base.arrays import Array, Floats, Ints, components, offsets
+from ..schema.language.vocabulary import DecisionSpec
 from .formula import Constraint
 
 Derived = TypeVar("Derived")
@@ -48,6 +49,7 @@ class Layout(NamedTuple):
     present: Ints | None  # the flat positions in the grid of the cells that are there; None if all are
     variables: range
     multi_label: bool
+    spec: DecisionSpec | None = None  # for the decisions of a hierarchy
 
     @property
     def cells(self) -> slice:
@@ -93,7 +95,7 @@ class GroundRule:
     name: str
     origin: str
     loop_names: tuple[str, ...] = ()
-    bindings: list[tuple[object, ...]] = field(default_factory=lambda: [()])
+    bindings: Sequence[tuple[object, ...]] = field(default_factory=lambda: [()])
     instances: int = 1  # the bindings that missing decisions did not drop
 
 

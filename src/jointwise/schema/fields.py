@@ -29,10 +29,16 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class Hierarchy:
-    """One decision a level, and the rules between them. Give either `edges` or `tree`.
+    """Labels in a tree or a graph, and the rules between them. Give one of `tree`, `paths`, `edges` and `file`.
 
-    edges: a table with the columns `parent`, `child` and optionally `level`.
     tree: a nested mapping, with lists or None at its leaves.
+    paths: a list such as `["animal > cat", "plant > oak"]`, cut at each `separator`.
+    edges: a table with the columns `parent`, `child` and optionally `level`.
+    file: a published taxonomy: lines of paths, a table, OBO or JSON. `columns` names a table's roles.
+    output: whether a node's label is its "id" (the default, where it has one), its "name" or its "path".
+    kind: "one-of" chooses a path. "multi-label" is one yes/no decision over all terms, each implying its ancestors.
+    scored: what has a model: all "levels", a list of some, the "leaves" as one flat decision, or "siblings".
+    name: that of the flat or multi-label decision (default: label).
     levels: the decisions' names, from the top (default: level1, level2, ...).
     stop: whether the none label may come under any label, or only under a childless one.
     none: the text of the none label.
@@ -42,6 +48,14 @@ class Hierarchy:
 
     edges: TableSource | None = None
     tree: Mapping[Any, Any] | None = None
+    paths: Sequence[str | Sequence[str]] | None = None
+    file: str | PathLike[str] | None = None
+    separator: str = ">"
+    columns: Mapping[str, str | Sequence[str]] | None = None
+    output: Literal["id", "name", "path"] | None = None
+    kind: Literal["one-of", "multi-label"] = "one-of"
+    scored: Literal["levels", "leaves", "siblings"] | Sequence[str] = "levels"
+    name: str | None = None
     levels: Sequence[str] | None = None
     stop: Literal["leaf", "anywhere"] = "leaf"
     none: str = "None"

@@ -1,150 +1,217 @@
-"""Expand a hierarchy into one decision a level, and the pairs of labels that adjacent levels allow."""
+"""Expand a hierarchy into decisions, and the labels that they may have together."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import warnings
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..base.arrays import Ints
-from ..base.errors import SchemaError, unknown
-from ..base.names import respelt
+from ..base.errors import JointwiseWarning, SchemaError, listing, unknown
 from .fields import Hierarchy
-from .language.vocabulary import DecisionSpec, Table
+from .language.vocabulary import UNSCORED, DecisionSpec, Table
 from .tables import Sources, load_table
-from .values import choice, distinct_names, is_null, text
+from .taxonomy.graph import TOP, Nodes, Taxonomy
+from .taxonomy.levels import NONE, Layer, allowed_rows, distinct, layers_of
+from .taxonomy.published import from_file
+from .taxonomy.written import Line, from_edges, from_paths, from_tree, split_path
+from .values import choice, distinct_names, listed, text
 
 INPUTS = ("probabilities", "logits", "scores")
 TOKENS = ("whole", "prefix")
-_MOST_LEVELS = 100
+_SOURCES = ("tree", "paths", "edges", "file")
 
 
-class Link(NamedTuple):
-    """The allowed pairs of label codes on two adjacent levels."""
+class Allowed(NamedTuple):
+    """The rows of label codes that some decisions may have together. They are listed from the top down."""
 
-    upper: str
-    lower: str
-    pairs: Ints
+    decisions: tuple[str, ...]
+    rows: Ints
 
     @property
     def name(self) -> str:
-        return f"{self.lower} lies under {self.upper}"
+        return f"{self.decisions[-1]} lies under {self.decisions[-2]}"
 
 
-class _Edge(NamedTuple):
-    level: int  # of the child, from 0
-    parent: str
-    child: str
+@dataclass(frozen=True, eq=False)
+class HierarchySpec:
+    """Either `levels`, with a `flat` decision if one model scores whole paths; or `terms`."""
+
+    taxonomy: Taxonomy
+    levels: tuple[str, ...] = ()  # the decisions, from the top
+    flat: str | None = None
+    terms: str | None = None  # the multi-label decision, whose label codes are the taxonomy's nodes
+    layers: Sequence[Layer] = ()
+    codes: Sequence[Ints] = ()  # by level, the label code of each of its layer's nodes
+    paths: Ints | None = None  # [code of the flat decision, level]: that level's label code
+    _links: dict[tuple[int, ...], list[Allowed]] = field(default_factory=dict)
+
+    def pairs(self, level: int) -> Ints:
+        """The parent relation: [edge, 2] of a label code on the level above, and one on this level."""
+        steps = self.layers[level].steps
+        return distinct(np.column_stack([self.codes[level - 1][steps[:, 0]], self.codes[level][steps[:, 1]]]))
+
+    def links(self, null: Collection[str] = ()) -> list[Allowed]:
+        """What holds between the levels, through those that are `null`."""
+        present = tuple(at for at, name in enumerate(self.levels) if name not in null)
+        if present not in self._links:
+            if len(self._links) > 100:
+                self._links.clear()
+            return self._links.setdefault(present, self._between(present))
+        return self._links.get(present) or self._between(present)
+
+    def _between(self, present: tuple[int, ...]) -> list[Allowed]:
+        names = tuple(self.levels[at] for at in present)
+        if self.flat and self.paths is not None:
+            ends = np.arange(len(self.paths), dtype=np.int32)
+            columns = (np.column_stack([self.paths[:, at], ends]) for at in present)
+            return [Allowed((name, self.flat), rows) for name, rows in zip(names, columns, strict=True)]
+        allowed = allowed_rows(self.layers, self.codes, present) if present else ()
+        return [Allowed(names[end - rows.shape[1] : end], rows) for end, rows in enumerate(allowed, 2)]
 
 
 def expand(
     hierarchy: Hierarchy, tables: Mapping[str, Table], sources: Sources
-) -> tuple[list[DecisionSpec], list[Link]]:
-    if (hierarchy.edges is None) == (hierarchy.tree is None):
-        raise SchemaError("give either `edges` or `tree`")
-    if hierarchy.tree is not None:
-        edges = list(_tree_edges(hierarchy.tree, "", 0))
-    else:
-        named = tables.get(hierarchy.edges) if isinstance(hierarchy.edges, str) else None
-        edges = _table_edges(named or load_table(hierarchy.edges, sources, ["child"]))
-    if not edges:
+) -> tuple[list[DecisionSpec], HierarchySpec]:
+    multi_label = choice(hierarchy.kind, "kind", ("one-of", "multi-label")) == "multi-label"
+    taxonomy = _taxonomy(hierarchy, multi_label, tables, sources)
+    if not len(taxonomy):
         raise SchemaError("it has no labels")
-    none = text(hierarchy.none, "none")
-    anywhere = choice(hierarchy.stop, "stop", ("leaf", "anywhere")) == "anywhere"
-    input_kind = choice(hierarchy.input, "input", INPUTS)
-    tokens = choice(hierarchy.tokens, "tokens", TOKENS)
-    depth = max(edge.level for edge in edges) + 1
-    names = distinct_names(hierarchy.levels, "levels") or tuple(f"level{level + 1}" for level in range(depth))
-    if len(names) != depth:
-        raise SchemaError(f"`levels` names {len(names)} decisions, but the labels are {depth} levels deep")
+    style = choice(hierarchy.output or "id", "output", ("id", "name", "path"))
+    if hierarchy.output == "id" and not any(taxonomy.ids):
+        raise SchemaError("it has no ids, so its `output` is `name` or `path`")
+    common = DecisionSpec(
+        text(hierarchy.name or "label", "`name`"),
+        None,
+        input=choice(hierarchy.input, "input", INPUTS),
+        tokens=choice(hierarchy.tokens, "tokens", TOKENS),
+    )
+    if not multi_label:
+        return _Levels(hierarchy, taxonomy, style, common).expanded()
+    if hierarchy.levels or hierarchy.scored != "levels":
+        raise SchemaError("a multi-label hierarchy is one decision, with any terms scored; drop `levels` and `scored`")
+    spec = _over(common, taxonomy, range(len(taxonomy)), style)
+    return [replace(spec, multi_label=True, terms=taxonomy)], HierarchySpec(taxonomy, terms=spec.name)
 
-    by_level: list[dict[tuple[str, str], None]] = [{} for _ in names]
-    for level, parent, child in edges:
-        if child == none:
+
+def _taxonomy(hierarchy: Hierarchy, multi_label: bool, tables: Mapping[str, Table], sources: Sources) -> Taxonomy:
+    if sum(getattr(hierarchy, key) is not None for key in _SOURCES) != 1:
+        raise SchemaError("give one of `tree`, `paths`, `edges` and `file`")
+    separator = text(hierarchy.separator, "`separator`")
+    if hierarchy.file is not None:
+        return from_file(text(hierarchy.file, "`file`"), hierarchy.columns, separator, sources)
+    if hierarchy.columns is not None:
+        raise SchemaError("`columns` goes with `file`")
+    if hierarchy.tree is not None:
+        return from_tree(hierarchy.tree, multi_label, separator)
+    if hierarchy.paths is not None:
+        paths = enumerate(listed(hierarchy.paths, "`paths`"), 1)
+        return from_paths((Line(row, split_path(path, separator, row)) for row, path in paths), separator)
+    named = tables.get(hierarchy.edges) if isinstance(hierarchy.edges, str) else None
+    return from_edges(named or load_table(hierarchy.edges, sources, ["child"]), separator)
+
+
+def _over(spec: DecisionSpec, taxonomy: Taxonomy, nodes: Sequence[int], style: str, apart: bool = True) -> DecisionSpec:
+    """The decision with a label for each node; unless they are kept `apart`, namesakes share one."""
+    labels = taxonomy.labels(nodes, style, apart)
+    return replace(
+        spec, labels=tuple(dict.fromkeys(labels)), nodes=Nodes(taxonomy, dict(zip(nodes, labels, strict=True)))
+    )
+
+
+class _Levels:
+    def __init__(self, hierarchy: Hierarchy, taxonomy: Taxonomy, style: str, common: DecisionSpec) -> None:
+        self._taxonomy, self._style, self._common = taxonomy, style, common
+        self._none = text(hierarchy.none, "none")
+        self._anywhere = choice(hierarchy.stop, "stop", ("leaf", "anywhere")) == "anywhere"
+        self._edges = list(dict.fromkeys(edge[:2] for edge in taxonomy.edges))
+        depth = int(taxonomy.depths.max()) + 1
+        names = distinct_names(hierarchy.levels, "levels") or tuple(f"level{level + 1}" for level in range(depth))
+        if isinstance(hierarchy.scored, str):
+            self._form = choice(hierarchy.scored, "scored", ("levels", "leaves", "siblings"))
+            self._scored = () if self._form == "leaves" else names
+        else:
+            self._scored = distinct_names(hierarchy.scored, "`scored`")
+            for name in sorted(set(self._scored) - set(names)) if self._scored else [""]:
+                raise SchemaError(f"`scored`: {unknown('level', name, names)}")
+            self._form = "levels" if len(self._scored) == depth else "some"
+        if len(names) > depth or (len(names) < depth and self._form != "some"):
+            raise SchemaError(f"`levels` names {len(names)} decisions, but the labels are {depth} levels deep")
+        if hierarchy.name is not None and self._form != "leaves":
+            raise SchemaError("`name` goes with `scored: leaves` or `kind: multi-label`; levels are named by `levels`")
+        # Nothing could choose among the labels below the last level that has a model.
+        self._names = names[: max(map(names.index, self._scored), default=depth) + 1]
+
+    def expanded(self) -> tuple[list[DecisionSpec], HierarchySpec]:
+        layers = layers_of(self._edges, self._anywhere)[: len(self._names)]
+        if self._form == "siblings":
+            self._require_sibling_groups()
+        elif self._names[0] not in self._scored:
+            layers = self._with_one_way_up(layers)
+        specs, codes = zip(*map(self._level, self._names, layers), strict=True)
+        spec = HierarchySpec(self._taxonomy, self._names, layers=layers, codes=codes)
+        if self._form != "leaves":
+            return list(specs), spec
+        taxonomy = self._taxonomy
+        ends = [node for node in range(len(taxonomy)) if self._anywhere or not taxonomy.children[node]]
+        flat = replace(_over(self._common, taxonomy, ends, self._style), partial=True)
+        by_node = [dict(zip(layer.nodes, own.tolist(), strict=True)) for layer, own in zip(layers, codes, strict=True)]
+        lines = (taxonomy.line(node) + [NONE] * len(layers) for node in ends)
+        paths = np.array([[own[node] for own, node in zip(by_node, line, strict=False)] for line in lines], np.int32)
+        return [flat, *specs], replace(spec, flat=flat.name, paths=paths)
+
+    def _level(self, name: str, layer: Layer) -> tuple[DecisionSpec, Ints]:
+        nodes, none = [node for node in layer.nodes if node != NONE], self._none
+        spec = _over(self._common, self._taxonomy, nodes, self._style, apart=self._form != "levels")
+        labels = spec.nodes.labels if spec.nodes else {}
+        if none in spec.codes:
             raise SchemaError(f"{none!r} is added where a path needs it; drop it, or rename that label with `none:`")
-        by_level[level][parent, child] = None
+        spec = replace(spec, name=name, labels=(*spec.codes, *[none] * (NONE in layer.nodes)), none=none)
+        codes = np.array([spec.codes[labels.get(node, none)] for node in layer.nodes], np.int32)
+        if self._form == "siblings":
+            parents = {child: parent for parent, child in layer.steps.tolist()}
+            groups = tuple(-1 if node == NONE else parents[at] for at, node in enumerate(layer.nodes))
+            spec = replace(spec, siblings=groups, partial=True)
+        return spec if name in self._scored else replace(spec, input=UNSCORED), codes
 
-    specs: list[DecisionSpec] = []
-    links = []
-    for name, level_edges in zip(names, by_level, strict=True):
-        pairs = list(level_edges)
-        if specs:
-            parents = {parent for parent, _ in pairs}
-            for parent in sorted(parents - specs[-1].codes.keys()):
-                raise SchemaError(unknown(f"{specs[-1].name} parent", parent, specs[-1].codes))
-            pairs += [(label, none) for label in specs[-1].codes if anywhere or label not in parents]
-        labels = tuple(dict.fromkeys(child for _, child in pairs))
-        specs.append(DecisionSpec(name, labels, input=input_kind, none=none, tokens=tokens))
-        if len(specs) > 1:
-            above, below = specs[-2].codes, specs[-1].codes
-            coded = np.array([(above[parent], below[child]) for parent, child in pairs], np.int32)
-            links.append(Link(specs[-2].name, name, coded))
-    return specs, links
+    def _with_several_parents(self, edges: Sequence[tuple[int, int]]) -> list[str]:
+        counts = Counter(child for _, child in edges)
+        return [self._taxonomy.names[node] for node, count in counts.items() if count > 1]
 
-
-def _tree_edges(branch: object, parent: str, level: int) -> Iterator[_Edge]:
-    if level > _MOST_LEVELS:
-        raise SchemaError(f"it is more than {_MOST_LEVELS} levels deep")
-    if isinstance(branch, Mapping):
-        for label, below in branch.items():
-            yield _Edge(level, parent, text(label, "a label"))
-            if not is_null(below):
-                yield from _tree_edges(below, str(label), level + 1)
-    elif isinstance(branch, list | tuple):
-        for entry in branch:
-            yield from _tree_edges(entry, parent, level)
-    else:
-        yield _Edge(level, parent, text(branch, "a label"))
-
-
-def _table_edges(table: Table) -> list[_Edge]:
-    columns = {name.casefold(): name for name in table.columns}
-    for needed in ("parent", "child"):
-        if needed not in columns:
-            raise SchemaError(f"`edges` has no {needed!r} column")
-    parents, children = ([row[columns[name]] for row in table.rows] for name in ("parent", "child"))
-    if "" in parents:  # every label has a row of its own, so a parent in another letter case cannot be a new one
-        parents = respelt(parents, {"", *children})
-    pairs = list(zip(parents, children, strict=True))
-    for number, (_, child) in enumerate(pairs, 1):
-        if not child:
-            raise SchemaError(f"row {number} of `edges` has no child")
-    if "level" not in columns:
-        return _levelled(pairs)
-    edges = []
-    for number, (row, (parent, child)) in enumerate(zip(table.rows, pairs, strict=True), 1):
-        level = row[columns["level"]].removesuffix(".0")
-        if not level.isdecimal() or not 1 <= int(level[:9]) <= _MOST_LEVELS or (int(level) == 1) != (not parent):
+    def _require_sibling_groups(self) -> None:
+        if self._anywhere:
             raise SchemaError(
-                f"row {number} of `edges` puts {child!r} at level {level!r}; a label with no parent is at level 1, "
-                "its children at 2, and so on"
+                "with `scored: siblings`, each group needs a probability of its own for stopping; in place of "
+                "`stop: anywhere`, give those parents a child such as `other`"
             )
-        edges.append(_Edge(int(level) - 1, parent, child))
-    if all(edge.level for edge in edges):
-        edges[:0] = [_Edge(0, "", edge.parent) for edge in edges if edge.level == 1]
-    return edges
+        if shared := self._with_several_parents(self._edges):
+            raise SchemaError(
+                f"{listing(shared)} cannot be conditional on several parents; write `paths`, so that each is a node"
+            )
 
-
-def _levelled(pairs: list[tuple[str, str]]) -> list[_Edge]:
-    """Place each edge one level below its parent. Where no row marks a top label, those that have no parent are."""
-    children = dict.fromkeys(child for _, child in pairs)
-    if all(parent for parent, _ in pairs):
-        pairs = [("", parent) for parent, _ in pairs if parent not in children] + pairs
-    rows_under = defaultdict(list)
-    for row, (parent, _) in enumerate(pairs):
-        rows_under[parent].append(row)
-    edges = []
-    unreached = dict.fromkeys(rows_under)
-    parents = {""}
-    for level in range(_MOST_LEVELS):
-        rows = sorted(row for parent in parents for row in rows_under.get(parent, ()))
-        edges += [_Edge(level, *pairs[row]) for row in rows]
-        for parent in parents:
-            unreached.pop(parent, None)
-        parents = {pairs[row][1] for row in rows}
-    for parent in unreached:
-        if parent not in children:
-            raise SchemaError(unknown("parent", parent, children))
-    if looping := parents or unreached:
-        raise SchemaError(f"the edges above {min(looping)!r} form a cycle, or more than {_MOST_LEVELS} levels")
-    return edges
+    def _with_one_way_up(self, layers: list[Layer]) -> list[Layer]:
+        """Above the first level that has a model, nothing could choose among a node's parents."""
+        taxonomy = self._taxonomy
+        if self._form == "leaves":
+            shared = self._with_several_parents(self._edges)
+            firsts = [(up, down) for up, down in self._edges if up == next(iter(taxonomy.parents[down]), TOP)]
+            layers = layers_of(firsts, self._anywhere) if shared else layers
+            self._names = self._names[: len(layers)]
+        else:
+            shared = []
+            for level in range(1, min(map(self._names.index, self._scored)) + 1):
+                nodes, steps = layers[level]
+                ends = steps[:, 1] == (nodes.index(NONE) if NONE in nodes else -1)
+                shared += self._with_several_parents([(up, nodes[down]) for up, down in steps[~ends].tolist()])
+                ends[np.unique(steps[:, 1], return_index=True)[1]] = True
+                layers[level] = Layer(nodes, steps[ends])
+        if shared:
+            warnings.warn(
+                f"{len(shared):,} nodes have several parents ({listing(shared)}), so the levels without a model "
+                "follow the first; with `kind: multi-label`, a node implies them all",
+                JointwiseWarning,
+                2,
+            )
+        return layers

@@ -11,9 +11,9 @@ from ..base.names import respelt
 from .axes import Axes
 from .document import Located, line_of, place, within
 from .fields import Decision, Factor, Hierarchy, Rule
-from .hierarchy import INPUTS, TOKENS, Link, expand
+from .hierarchy import INPUTS, TOKENS, HierarchySpec, expand
 from .language.syntax import shorten
-from .language.vocabulary import DecisionSpec, Table, Vocabulary
+from .language.vocabulary import UNSCORED, DecisionSpec, Table, Vocabulary
 from .rules import FactorSpec, RuleSpec, parse_factor, parse_rule
 from .tables import Sources, load_table
 from .values import as_part, choice, distinct_names, known_keys, listed, mapping, text
@@ -29,7 +29,7 @@ class Model:
     decisions: dict[str, DecisionSpec]
     axes: Axes
     tables: dict[str, Table]
-    links: tuple[Link, ...]
+    hierarchy: HierarchySpec | None
     rules: tuple[RuleSpec, ...]
     factors: dict[str, FactorSpec]
     files: tuple[Path, ...]  # everything that was read to build it
@@ -37,6 +37,21 @@ class Model:
     @property
     def parts(self) -> list[RuleSpec | FactorSpec]:
         return [*self.rules, *self.factors.values()]
+
+    @cached_property
+    def scored(self) -> dict[str, DecisionSpec]:
+        """The decisions that have a model, and so take scores."""
+        return {name: spec for name, spec in self.decisions.items() if spec.input != UNSCORED}
+
+    @cached_property
+    def terms(self) -> DecisionSpec | None:
+        """The decision of a multi-label hierarchy."""
+        return next((spec for spec in self.decisions.values() if spec.terms), None)
+
+    @cached_property
+    def argmax_misleads(self) -> bool:
+        """Whether some decision's own label is not simply its best score."""
+        return any(spec.siblings or spec.input == UNSCORED for spec in self.decisions.values() if spec.nodes)
 
     @cached_property
     def facts(self) -> list[str]:
@@ -63,11 +78,11 @@ def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Mode
             tables[str(name)] = load_table(source, sources)
 
     specs: list[DecisionSpec] = []
-    links: list[Link] = []
+    hierarchy = None
     for key, value in keys.items():  # decisions keep the order of the file
         if key == "hierarchy":
             with within("hierarchy", value):
-                levels, links = expand(as_part(Hierarchy, value), tables, sources)
+                levels, hierarchy = expand(as_part(Hierarchy, value), tables, sources)
             specs += levels
         elif key == "decisions":
             for name, entry in mapping(value, "`decisions`").items():
@@ -87,7 +102,7 @@ def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Mode
         with within(f"factor {str(name)!r}", name):
             factors[str(name)] = parse_factor(str(name), as_part(Factor, entry), vocabulary, path)
     rules = _rules(listed(keys.get("rules"), "`rules`"), vocabulary, path)
-    return Model(dict(vocabulary.decisions), axes, tables, tuple(links), rules, factors, tuple(sources.files))
+    return Model(dict(vocabulary.decisions), axes, tables, hierarchy, rules, factors, tuple(sources.files))
 
 
 def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> DecisionSpec:

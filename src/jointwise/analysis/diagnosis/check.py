@@ -12,8 +12,8 @@ import numpy as np
 from ...base.arrays import Ints
 from ...base.errors import InputError, unknown
 from ...decoding.inputs.batch import Batch
-from ...decoding.inputs.known import UNLABELLED
 from ...decoding.inputs.labels import LabelKeys
+from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.runner import Runtime
 from ...decoding.weighting import LOG
 from ...engines.interface import Solver
@@ -195,10 +195,13 @@ def _against_data(runtime: Runtime, batches: Iterable[Batch]) -> dict[str, Any]:
 def _early_stops(model: Model, problem: Problem, gold: Ints, none: Ints) -> int:
     """How many examples' gold has the none label where the hierarchy does not allow it."""
     stops = np.zeros(len(gold), bool)
-    for link in model.links:
-        upper, lower = (problem.layouts[name].variables for name in link[:2])
+    hierarchy = model.hierarchy
+    for level in range(1, len(hierarchy.levels)) if hierarchy else ():
+        assert hierarchy
+        upper, lower = (problem.layouts[name].variables for name in hierarchy.levels[level - 1 : level + 1])
         if upper and lower:
-            allowed = link.pairs[link.pairs[:, 1] == none[0, lower[0]], 0]
+            pairs = hierarchy.pairs(level)
+            allowed = pairs[pairs[:, 1] == none[0, lower[0]], 0]
             stops |= (
                 (gold[:, lower[0]] == none[:, lower[0]])
                 & (gold[:, upper[0]] >= 0)

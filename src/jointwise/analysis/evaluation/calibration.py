@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Bools, Floats
-from ...decoding.inputs.known import UNLABELLED
+from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.weighting import LOG
 from .comparison import Judged
 
@@ -49,6 +49,8 @@ class Calibration:
                 marginals = solver.marginals(runtime.task(batch, group).inputs(rows), run).values
             gold, own, codes = truth.gold[rows], truth.argmax[rows], part.answers.codes[rows]
             labelled = gold != UNLABELLED
+            for name in runtime.model.decisions.keys() - runtime.model.scored.keys():
+                labelled[:, problem.layouts[name].cells] = False  # it has no probability of its own to compare
             own_confidence = np.exp(logs[within, starts + own] - np.logaddexp.reduceat(logs, starts, axis=1))
             self._sums[0] += binned(own_confidence[labelled], (own == gold)[labelled])
             self._sums[1] += binned(marginals[within, starts + codes][labelled], (codes == gold)[labelled])

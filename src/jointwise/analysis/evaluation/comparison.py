@@ -1,9 +1,11 @@
 """Decode each chunk of a run by every method, and measure each."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...base.errors import InputError
 from ...decoding.inputs.batch import Batch
@@ -11,7 +13,9 @@ from ...decoding.runner import Decoded, Runtime
 from ...decoding.sequential import turns_of
 from ...decoding.weighting import LOG, Weighting
 from ...ground.problem import INFEASIBLE
+from ...schema.taxonomy.graph import Sparse
 from . import metrics
+from .ranking import Ranking
 from .truth import GoldLabels, Truth
 
 BASELINE = "baseline"
@@ -42,19 +46,31 @@ class Judged(NamedTuple):
 def methods(runtime: Runtime, known: Weighting) -> Iterator[tuple[str, Runtime]]:
     """Every method that applies. `known` holds the accuracies and the learned weights, as far as there are any."""
     model = runtime.model
-    levels = [spec for spec in model.decisions.values() if spec.none]
+    levels = [spec for spec in model.scored.values() if spec.none]
     sequential = ["top-down", "bottom-up"] if levels else ["stepwise"]
     if any(spec.none in spec.codes for spec in levels):
         sequential.append("two-stage")
     for name in sequential:
         yield name, runtime.but(LOG, replace(runtime.options, sequential=turns_of(model, name)))
-    weighable = any(spec.input != "scores" for spec in model.decisions.values())
+    weighable = any(spec.input != "scores" for spec in model.scored.values())
     for name in WEIGHTINGS if weighable else ["log"]:
         weighting = Weighting(name, known.accuracy, known.exponent)
         if not weighting.unmeasured(model.decisions):
             yield name, runtime.but(weighting)
     if known.learned:
         yield "learned", runtime.but(Weighting("learned", learned=known.learned))
+
+
+def _term_scores(truth: Truth) -> Iterator[tuple[str, Sparse]]:
+    """Each way of giving the terms of a multi-label hierarchy probabilities."""
+    assert truth.terms
+    terms = truth.terms
+    blocks = (group.task.group.blocks[terms.spec.name] for group in truth.groups)
+    values = np.concatenate([block.values.ravel() for block in blocks], dtype=np.float64)
+    if terms.spec.input != "probabilities":
+        values = np.exp(-np.logaddexp(0, -values))
+    yield BASELINE, (own := Sparse(*terms.split(terms.scored), values))
+    yield "highest below", terms.taxonomy.highest_below(own)
 
 
 class Comparison:
@@ -66,6 +82,7 @@ class Comparison:
         self.examples = 0
         self._unanswered, self._gold = Counter[str](), Counter[str]()
         self._gold_labels = GoldLabels()
+        self._rankings: defaultdict[str, Ranking] = defaultdict(Ranking)
 
     def add(self, batch: Batch) -> Judged:
         """The batch must not be empty."""
@@ -80,6 +97,9 @@ class Comparison:
             codes = [part.answers.codes for part in parts]
             self._tallies[name].add(truth, codes, truth.count(codes), baseline)
             self._unanswered[name] += sum(int((part.answers.status >= INFEASIBLE).sum()) for part in parts)
+        for name, scores in _term_scores(truth) if truth.terms else ():
+            assert truth.terms
+            self._rankings[name].add(truth.terms, scores)
         return Judged(batch, truth, method, parts)
 
     def figures(self) -> dict[str, Any]:
@@ -93,4 +113,6 @@ class Comparison:
                 "against_baseline": self._tallies[name].against_baseline.gains(),
                 "unanswered": self._unanswered[name],
             }
-        return {"version": 1, "examples": self.examples, "gold": dict(self._gold), "methods": measured}
+        figures = {"version": 1, "examples": self.examples, "gold": dict(self._gold), "methods": measured}
+        rankings = {name: ranking.figures() for name, ranking in self._rankings.items()}
+        return figures | {"rankings": rankings} if rankings else figures

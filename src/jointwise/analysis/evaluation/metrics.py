@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...base.arrays import Array, Floats, Ints, row_keys, runs
-from ...decoding.inputs.known import UNLABELLED
+from ...decoding.inputs.spelling import UNLABELLED
 from ...ground.check import broken_instances
 from ...schema.model import Model
 from .truth import BROKEN, CHANGES, CHOSEN_POSITIVE, FIXED, GOLD_POSITIVE, LABELLED, RIGHT, RIGHT_POSITIVE, Truth
@@ -118,6 +118,11 @@ class Tally:
 
     def _add_labels(self, truth: Truth, codes: Sequence[Ints], name: str) -> None:
         """For each label other than none: how often it is in the gold or the answers, and how often in both."""
+        if (terms := truth.terms) and name == terms.spec.name:
+            keys = terms.chosen(codes).keys
+            seen, right = np.concatenate([terms.gold, keys[terms.is_judged(keys)]]), np.intersect1d(terms.gold, keys)
+            self._add_times(name, list(terms.spec.codes), seen % terms.width, right % terms.width)
+            return
         numbers = dict(truth.strangers)
         golds: list[Ints] = []
         choices: list[Ints] = []
@@ -134,7 +139,9 @@ class Tally:
                     found[cells == none[:, layout.cells]] = -1
                 into.append(found[labelled])
         gold_ids, chosen_ids, labels = np.concatenate(golds), np.concatenate(choices), list(numbers)
-        counted = np.concatenate([gold_ids, chosen_ids]), gold_ids[gold_ids == chosen_ids]
+        self._add_times(name, labels, np.concatenate([gold_ids, chosen_ids]), gold_ids[gold_ids == chosen_ids])
+
+    def _add_times(self, name: str, labels: Sequence[str], *counted: Ints) -> None:
         for counter, ids in zip(self._by_label[name], counted, strict=True):
             times = np.bincount(ids[ids >= 0])
             counter.update({labels[at]: int(times[at]) for at in np.flatnonzero(times).tolist()})
@@ -166,7 +173,7 @@ class Tally:
 
     def _hierarchical(self) -> dict[str, float]:
         """Precision and recall over the labels on an example's path, summed over all examples and levels."""
-        levels = [spec.none is not None for spec in self._model.decisions.values()]
+        levels = [spec.none is not None or spec.terms is not None for spec in self._model.decisions.values()]
         if not any(levels):
             return {}
         totals = self._totals[:-1][levels].sum(axis=0)

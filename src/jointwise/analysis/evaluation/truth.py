@@ -8,9 +8,10 @@ import numpy as np
 from ...base.arrays import Array, Ints
 from ...base.errors import InputError
 from ...decoding.inputs.batch import Batch
-from ...decoding.inputs.known import UNLABELLED
+from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
+from .terms import TermTruth
 
 # What is counted for each example and decision. "Positive" is any label but the none label.
 LABELLED, RIGHT, GOLD_POSITIVE, CHOSEN_POSITIVE, RIGHT_POSITIVE, CHANGES, FIXED, BROKEN = range(8)
@@ -48,6 +49,8 @@ class Truth:
             task.validate(slice(None))
             gold = task.gold(self.strangers)
             self.groups.append(GroupTruth(task, gold, task.argmax(slice(None)), self._is_none(task)))
+        tasks, own = [group.task for group in self.groups], [group.argmax for group in self.groups]
+        self.terms = TermTruth(self.model.terms, batch, tasks, own) if self.model.terms else None
         seen, golds = run or GoldLabels(), self.by_decision([group.gold for group in self.groups])
         seen.inside |= {name for name, gold in golds.items() if (gold >= 0).any()}
         seen.outside |= {name for name, gold in golds.items() if (gold < UNLABELLED).any()}
@@ -81,7 +84,8 @@ class Truth:
     def count(self, codes: Sequence[Ints]) -> Ints:
         """Counts as [example, decision, what], for each group's codes. A code of -1, for no answer, is wrong."""
         counts = np.zeros((self.size, len(self.model.decisions), 8), np.int32)
-        for (task, gold, own, none), chosen in zip(self.groups, codes, strict=True):
+        by_cells = not self.terms or len(self.model.decisions) > 1
+        for (task, gold, own, none), chosen in zip(self.groups, codes, strict=True) if by_cells else ():
             labelled, answered = gold != UNLABELLED, chosen >= 0
             right, changed, positive = (chosen == gold) & answered, (chosen != own) & answered, chosen != none
             cells = np.stack(
@@ -99,10 +103,16 @@ class Truth:
             )
             for number, layout in enumerate(task.problem.layouts.values()):
                 counts[task.group.rows, number] = cells[:, layout.cells].sum(axis=1)
+        if terms := self.terms:
+            counts[:, list(self.model.decisions).index(terms.spec.name)] = terms.count(terms.chosen(codes))
         return counts
 
     def own_accuracy(self) -> Mapping[str, float]:
         """The share of each decision's labelled cells that its model gets right alone."""
         totals = self.count([group.argmax for group in self.groups]).sum(axis=0)
         named = zip(self.model.decisions, totals.tolist(), strict=True)
-        return {name: counts[RIGHT] / counts[LABELLED] for name, counts in named if counts[LABELLED]}
+        return {
+            name: counts[RIGHT] / counts[LABELLED]
+            for name, counts in named
+            if counts[LABELLED] and name in self.model.scored
+        }

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats
+from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError, TooLargeError, unknown
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
@@ -16,6 +16,7 @@ from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
 from .likelihood import Exact, Pool
 from .parameters import DevGroup, Parameters
+from .termwise import Termwise
 
 FOLDS = 5
 # Precisions of the Gaussian prior on each label's bias. The first leaves little but the scales and shared biases.
@@ -64,13 +65,28 @@ class _Fit:
         problems = [group.task.problem for group in truth.groups]
         refuse_large_dev(sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups))
         self._parameters = Parameters(runtime.model, problems, penalties)
+        model, planner = runtime.model, runtime.planner
+        only_terms = model.terms and len(model.decisions) == 1 and not model.parts
         self._groups = [
-            DevGroup(self._parameters, group, runtime.planner.for_use(group.task.problem, _WORTH, marginals=True))
+            DevGroup(
+                self._parameters,
+                group,
+                planner.solver(group.task.group.shape)
+                if only_terms
+                else planner.for_use(group.task.problem, _WORTH, marginals=True),
+            )
             for group in truth.groups
         ]
         self._start: Floats = np.zeros(self._parameters.size)
         values = self._parameters.values(self._start)
-        self._terms = [(Exact if group.solver.has_marginals else Pool)(group, values, run) for group in self._groups]
+        # The parts of the loss, each with the examples that it is for.
+        self._terms: list[tuple[Ints, Exact | Pool | Termwise]]
+        if only_terms and self._groups:
+            self._terms = [(np.arange(truth.size), Termwise(self._groups, truth.size, self._parameters.size))]
+        else:
+            self._terms = [
+                (each.rows, (Exact if each.solver.has_marginals else Pool)(each, values, run)) for each in self._groups
+            ]
         self._curvature = self._rough_curvature()
 
     def _rough_curvature(self) -> Floats:
@@ -84,7 +100,7 @@ class _Fit:
     def learned(self, metric: str) -> Learned:
         everyone = np.ones(self._truth.size, bool)
         self._fill_pools(everyone)
-        usable = sum(int(term.usable.sum()) for term in self._terms)
+        usable = sum(int(term.usable.sum()) for _, term in self._terms)
         if usable < 2:
             raise InputError(f"fitting needs at least 2 examples whose gold keeps the hard rules; there are {usable}")
 
@@ -106,13 +122,13 @@ class _Fit:
             "regularisation": STRENGTHS[best],
             "examples": usable,
             "left_out": self._truth.size - usable,
-            "from_best_answers": sum(int(term.usable.sum()) for term in self._terms if isinstance(term, Pool)),
+            "from_best_answers": sum(int(term.usable.sum()) for _, term in self._terms if isinstance(term, Pool)),
         }
         return replace(self._parameters.learned(self._parameters.values(free)), notes=notes)
 
     def _fill_pools(self, everyone: Bools) -> None:
         pools, rng, free = (
-            [term for term in self._terms if isinstance(term, Pool)],
+            [term for _, term in self._terms if isinstance(term, Pool)],
             np.random.default_rng(0),
             self._start,
         )
@@ -126,8 +142,7 @@ class _Fit:
         from scipy.optimize import Bounds, minimize
 
         parameters, precisions = self._parameters, self._parameters.precisions(strength)
-        terms = zip(self._groups, self._terms, strict=True)
-        losses = [term.loss(among[group.rows]) for group, term in terms if (among[group.rows] & term.usable).any()]
+        losses = [term.loss(among[rows]) for rows, term in self._terms if (among[rows] & term.usable).any()]
         steps = 1 / np.sqrt(precisions + self._curvature)
         steps[:2] = 0  # the two fixed entries
 

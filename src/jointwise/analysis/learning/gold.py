@@ -10,7 +10,8 @@ from ...base.errors import InputError, listing, unknown
 from ...base.frames import is_frame
 from ...decoding.inputs.arrays import read_known_labels
 from ...decoding.inputs.batch import Batch
-from ...decoding.inputs.known import UNLABELLED, code_known
+from ...decoding.inputs.known import code_known
+from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.naming import broken_at, variable_names
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
@@ -41,7 +42,7 @@ class TrainingGold:
             raise InputError(f"the gold for {batch.locate('', int(task.group.rows[member]))}: {complaint}")
         if not self._from_frame:  # which leaves out the columns that it has no gold for
             require_whole_lists(batch, task, self.labels)
-        return codes
+        return task.completed(codes)
 
 
 def require_valid(runtime: Runtime, solver: Solver, rows: Ints, gold: Ints, advice: str = "") -> None:
@@ -75,7 +76,7 @@ def require_whole_lists(batch: Batch, task: Task, labels: Mapping[str, Sequence[
     for name, entries in labels.items():
         layout = task.problem.layouts[name]
         exempt_axes = len(layout.grid) - layout.multi_label if batch.grids is None else 0
-        if exempt_axes == len(layout.grid):
+        if exempt_axes == len(layout.grid) or (layout.spec and layout.spec.terms):
             continue
         there = _cells_there(layout)
         for row in task.group.rows.tolist():

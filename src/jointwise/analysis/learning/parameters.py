@@ -103,6 +103,11 @@ class DevGroup:
         scores += values[self._bias] + values[self._shared]
         return scores
 
+    def log_odds(self, rows: Ints, variables: Ints) -> tuple[Floats, Ints, Ints, Ints]:
+        """For yes/no variables: the model's own, and the parameters that scale them and that shift them."""
+        yes = self.problem.starts[variables] + 1
+        return self._logs[rows, yes] - self._logs[rows, yes - 1], self._scale[yes], self._bias[yes], self._shared[yes]
+
     def at(self, values: Floats) -> Solver:
         """Under these values of the penalties."""
         scales = {name: values[at] for name, at in self._penalties.items()}

@@ -6,14 +6,15 @@ from ...base.errors import InputError
 from ...schema.model import Model
 
 
-def with_input(model: Model, kind: str) -> Model:
-    """With every decision's `input` set to what the learner gives, whatever the schema says."""
-    return replace(model, decisions={name: replace(spec, input=kind) for name, spec in model.decisions.items()})
+def with_input(model: Model, kind: str, everywhere: bool = False) -> Model:
+    """With `input` set to what the learner gives, whatever the schema says; if `everywhere`, on unscored levels too."""
+    specs = model.decisions if everywhere else model.scored
+    return replace(model, decisions=model.decisions | {name: replace(spec, input=kind) for name, spec in specs.items()})
 
 
 def without_rules(model: Model) -> Model:
     """With its decisions and factors, but no rule, hard or soft, and no link of a hierarchy."""
-    return replace(model, rules=(), links=())
+    return replace(model, rules=(), hierarchy=None)
 
 
 def table_shapes(model: Model) -> dict[str, tuple[int, ...]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...base.arrays import Array, Ints
 from ...base.errors import InputError, unknown
-from ...decoding.inputs.known import UNLABELLED, Spelling, is_blank, truth_code
+from ...decoding.inputs.spelling import UNLABELLED, Spelling, is_blank, truth_code
 from ...schema.language.vocabulary import DecisionSpec
 
 

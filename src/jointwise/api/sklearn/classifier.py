@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -84,7 +85,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         sample_weight: for each classifier's `fit`. The weighting counts alike all examples whose weight is above 0.
         """
         decoder = Decoder(_checked(self.schema), weighting=self.weighting, engine=self.engine)
-        model = decoder.schema._model
+        model = _with_classifiers(decoder.schema._model)
         members, targets = checked_members(model, self.classifiers), Targets.of(model, y)
         codes = read_codes(model, y)
         X, first, groups = indexable(X, next(iter(codes.values())), groups)
@@ -128,7 +129,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         """
         scores = self._scores(X)
         by_decision = self.decoder_.marginals(scores, labels=column_labels(self._model, scores))
-        marginals = [shares[:, self._order(name)] for name, shares in by_decision.items()]
+        marginals = [by_decision[name][:, self._order(name)] for name in scores]
         _require_answers(not np.isnan(marginals[0]).any())
         return marginals[0] if self._targets.one_array else marginals
 
@@ -144,7 +145,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
 
     @property
     def _model(self) -> Model:
-        return self.decoder_.schema._model
+        return _with_classifiers(self.decoder_.schema._model)
 
     def _scores(self, X: Any) -> dict[str, Floats]:
         check_is_fitted(self)
@@ -157,7 +158,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         scores = self._scores(X)
         codes = self.decoder_.decode(scores, labels=column_labels(self._model, scores)).codes
         _require_answers(all((each >= 0).all() for each in codes.values()))
-        return codes
+        return {name: codes[name] for name in scores}
 
     def _order(self, name: str) -> Ints | slice:
         return slice(None) if self._model.decisions[name].multi_label else sorted_codes(self._targets.classes[name])
@@ -234,6 +235,11 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         tags.input_tags.sparse = all(each.sparse for each in inputs)
         tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
         return tags
+
+
+def _with_classifiers(model: Model) -> Model:
+    """Levels that have no model are not in y either."""
+    return model if len(model.scored) == len(model.decisions) else replace(model, decisions=model.scored)
 
 
 def _checked(schema: Schema) -> Schema:

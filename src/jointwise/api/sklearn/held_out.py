@@ -12,7 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from ...base.arrays import Array, Floats, Ints, row_keys
 from ...base.errors import InputError
-from ...decoding.inputs.known import UNLABELLED
+from ...decoding.inputs.spelling import UNLABELLED
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .members import Examples, against, fit_member, is_frozen, is_pairwise, labelled_rows, probabilities

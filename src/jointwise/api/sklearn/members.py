@@ -19,7 +19,8 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from ...base.arrays import Array, Floats, Ints
 from ...base.errors import InputError, listing
 from ...decoding.inputs.arrays import by_name
-from ...decoding.inputs.known import Spelling
+from ...decoding.inputs.spelling import Spelling
+from ...decoding.levels import sibling_log_softmax
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .classes import code_classes
@@ -138,7 +139,11 @@ def probabilities(spec: DecisionSpec, classifier: Any, X: Any) -> Floats:
     by_label = spec.multi_label and len(spec.codes) > 1
     found = _own_probabilities(classifier, X, source, by_label)
     if not spec.multi_label:
-        return _aligned(_with_spare_none(spec, classifier.classes_), found, classifier.classes_, source)
+        found = _aligned(_with_spare_none(spec, classifier.classes_), found, classifier.classes_, source)
+        if spec.siblings:  # given the parent; a group that the classifier rules out is shared evenly
+            groups = np.array([*spec.siblings, -1][: found.shape[1]])
+            found = np.exp(sibling_log_softmax(groups, np.log(np.maximum(found, 1e-300))))
+        return np.asarray(found)
     if not by_label:
         return _aligned(spec, found, classifier.classes_, source)[:, 1:]
     if isinstance(found, list):  # as forests give them: for each label, a column for each class that it had

@@ -11,7 +11,9 @@ from ...base.arrays import Array, Ints
 from ...base.errors import InputError, JointwiseWarning, listing
 from ...base.frames import Frame, as_frame, frame_like, index_of, is_frame
 from ...decoding.inputs.arrays import by_name
-from ...decoding.inputs.known import UNLABELLED
+from ...decoding.inputs.spelling import UNLABELLED
+from ...decoding.levels import complete_upward
+from ...decoding.terms import complete_terms
 from ...ground.problem import cell_name
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
@@ -82,6 +84,12 @@ def read_codes(model: Model, y: Any) -> dict[str, Ints]:
         codes[name] = code_classes(spec, values[name], "y")
         if not spec.multi_label and "None" in spec.codes and spec.codes["None"] not in codes[name]:
             _warn_of_lost_none(name, values[name][codes[name] == UNLABELLED])
+    if (hierarchy := model.hierarchy) and hierarchy.terms:
+        complete_terms(hierarchy.taxonomy, np.arange(len(hierarchy.taxonomy)), codes[hierarchy.terms])
+    elif hierarchy and (levels := [name for name in hierarchy.levels if name in codes]):
+        table = np.column_stack([codes[name] for name in levels])
+        complete_upward(model, {name: at for at, name in enumerate(levels)}, table)
+        codes |= zip(levels, table.T, strict=True)
     return codes
 
 

@@ -52,6 +52,7 @@ class Arrangement:
         positions = {name: self._positions(name, shape) for name, shape in shapes.items()}
         self.batch = runtime.read(positions, extras)
         self.size = self.batch.size
+        shapes = {**self.batch.shapes, **shapes}  # with the levels that have no model
         self.width = 0
         self.columns: dict[str, slice] = {}
         for name in (*self.model.decisions, *self.model.factors):
@@ -79,7 +80,9 @@ class Arrangement:
         pieces = []
         for name, (positions, codes, *_) in group.blocks.items():
             positions = positions[:examples]
-            if self.model.decisions[name].multi_label:
+            if name not in self.model.scored:
+                positions = positions + np.arange(positions.shape[2])
+            elif self.model.decisions[name].multi_label:
                 positions = 2 * positions + [0, 1]
             elif codes is not None:
                 positions = positions[:, :, np.argsort(codes)]

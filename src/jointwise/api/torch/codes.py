@@ -11,7 +11,7 @@ from ...base.arrays import Array, Ints
 from ...base.errors import InputError
 from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_array
-from ...decoding.inputs.known import UNLABELLED
+from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.naming import variable_names
 from ...decoding.task import Task
 from .arrangement import Arrangement

@@ -24,7 +24,7 @@ def read_gold(arrangement: Arrangement, gold: Any) -> list[Ints]:
     if not (coded or (texts and texts.labels)):
         raise InputError("`gold` needs the labels of at least one decision")
     return [
-        by_variable(arrangement, task, coded, "gold", texts.codes(task) if texts else None)
+        task.completed(by_variable(arrangement, task, coded, "gold", texts.codes(task) if texts else None))
         for task in arrangement.tasks
     ]
 

@@ -25,6 +25,7 @@ from .arrangement import Arrangement, Prepare
 from .codes import are_codes, pins_as_labels
 from .factors import trainable_tables
 from .gold import floored_gold, read_gold
+from .hierarchy import with_absent_columns
 from .losses import Total, against_gold, against_hard_rules
 from .table import build_table, check_table, decision_cells, with_log_softmax
 from .totals import best_of_answers, sum_of_answers
@@ -158,6 +159,7 @@ class JointLayer(nn.Module):
         shares = gradients.marginals(table, arrangement.parts)
         specs = arrangement.model.decisions
         cells = {name: decision_cells(arrangement, shares, name) for name in specs}
+        cells |= {name: cells[name][:, : scores[name].shape[1]] for name, spec in specs.items() if spec.partial}
         return {name: (each[..., 1] if specs[name].multi_label else each).contiguous() for name, each in cells.items()}
 
     @_untraced
@@ -215,6 +217,8 @@ class JointLayer(nn.Module):
             raise TypeError(unknown("keyword argument", name, Keywords.__annotations__))
         extras = cast(Extras, keywords)
         scores = self._with_factors(scores, extras.get("labels"))
+        if self._runtime.model.hierarchy:
+            scores, extras = with_absent_columns(self._runtime.model, scores, extras)
         arrangement = self._arrange({name: each.shape for name, each in scores.items()}, extras, prepare)
         table = build_table(arrangement, scores)
         check_table(arrangement, table, scores, extras)

@@ -10,6 +10,7 @@ from ...decoding.inputs.arrays import Extras
 from ...engines.scores import PROBABILITY_FLOOR, SUM_TOLERANCE
 from ...schema.language.vocabulary import DecisionSpec
 from .arrangement import Arrangement
+from .hierarchy import sibling_log_softmax
 
 
 def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tensor:
@@ -20,11 +21,13 @@ def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tenso
     dtype = torch.float64 if any(each.dtype == torch.float64 for each in scores.values()) else torch.float32
     pieces = []
     for name, columns in arrangement.columns.items():
-        values, shape = scores[name], (arrangement.size, columns.stop - columns.start)
+        shape = arrangement.size, columns.stop - columns.start
+        values = scores[name] if name in scores else next(iter(scores.values())).new_zeros(shape)
         if values.dtype != dtype:
             values = values.to(dtype)
-        if name in arrangement.model.decisions:
-            values = _additive(arrangement.model.decisions[name], values)
+        if spec := arrangement.model.decisions.get(name):
+            by_group = spec.siblings and spec.input == "logits"
+            values = sibling_log_softmax(arrangement, spec, values) if by_group else _additive(spec, values)
         elif arrangement.is_shared(name, values.shape):
             values = values.reshape(-1).expand(shape)
         pieces.append(values if values.shape == shape else values.reshape(shape))
@@ -57,7 +60,7 @@ def check_table(arrangement: Arrangement, table: Tensor, scores: Mapping[str, Te
     for name, spec in arrangement.model.decisions.items():
         if spec.input == "probabilities":
             suspect = _unlike_probabilities(spec, scores[name].detach(), decision_cells(arrangement, table, name))
-            worst = worst.masked_fill(suspect, math.inf)
+            worst = worst.masked_fill(suspect | bool(spec.siblings), math.inf)
     if not worst.item() < math.inf:
         runtime = arrangement.runtime
         for task in runtime.tasks(runtime.read(scores, extras)):
@@ -77,7 +80,7 @@ def with_log_softmax(arrangement: Arrangement, table: Tensor) -> Tensor:
     pieces = []
     for name, columns in arrangement.columns.items():
         piece, spec = table[:, columns], arrangement.model.decisions.get(name)
-        if spec and spec.input == "logits":
+        if spec and spec.input == "logits" and not spec.siblings:
             cells = decision_cells(arrangement, table, name)
             empty = cells.isneginf().all(dim=-1, keepdim=True)
             piece = cells.masked_fill(empty, 0).log_softmax(dim=-1).masked_fill(empty, -math.inf).reshape(piece.shape)

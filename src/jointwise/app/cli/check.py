@@ -37,7 +37,7 @@ def check(
     with inputs.scores(scores, with_gold=True) if scores else nullcontext() as source, progress_bar("Checking", None):
         batches = inputs.batches(source) if source else ()
         found = diagnosis.check(inputs.runtime, batches, {axis: int(number) for axis, number in sizes.items()})
-    found["warnings"] = list(_warnings(found, {link.name for link in inputs.model.links}))
+    found["warnings"] = list(_warnings(found, {rule.name for rule in inputs.model.rules}))
     if as_json:
         print_json(found)
     else:
@@ -82,7 +82,7 @@ def _rule_table(found: Mapping[str, Any]) -> TextTable:
     return TextTable(["rule", "instances", "left out", "by models", "by gold"][: 1 + len(keys)], rows)
 
 
-def _warnings(found: Mapping[str, Any], links: set[str]) -> Iterator[str]:
+def _warnings(found: Mapping[str, Any], written: set[str]) -> Iterator[str]:
     used = {rule["rule"] for rule in found.get("rules", ()) if rule["instances"]}
     for decision, labels in found["impossible_labels"].items():
         yield f"no valid answer gives {decision} the label {listing(labels)}"
@@ -100,10 +100,10 @@ def _warnings(found: Mapping[str, Any], links: set[str]) -> Iterator[str]:
     if stops := found.get("gold_stops_early"):
         yield f"gold stops under a label that has children in {share(stops)}; allow that with `stop: anywhere`"
     for rule in found.get("rules", ()):
-        if rule["hard"] and (count := rule["examples_broken_by_gold"]) and not (stops and rule["rule"] in links):
+        if rule["hard"] and (count := rule["examples_broken_by_gold"]) and not (stops and rule["rule"] not in written):
             advice = (
                 "correct the hierarchy or the gold"
-                if rule["rule"] in links
+                if rule["rule"] not in written
                 else "correct it, or soften it with `penalty`"
             )
             yield f"gold breaks the hard rule {rule['rule']!r} in {share(count)}; {advice}"

@@ -9,10 +9,12 @@ from typing import Annotated
 
 import typer
 
-from ...base.errors import InputError, needs_extra
+from ...base.errors import InputError, needs_extra, unknown
+from ...base.tabular.sheet import MOST_COLUMNS
 from ...base.text_input import STANDARD_INPUT, format_of
 from ...decoding.impossible import warn_of_impossible
 from ...decoding.runner import warn_of_idle
+from ...schema.model import Model
 from ..files.destination import Destination
 from ..files.fields import ADDITIONS, has_fixed_columns
 from ..streaming.job import Outcome, Request, decode_chunks
@@ -41,6 +43,9 @@ def decode(
     add: Annotated[
         list[str] | None, typer.Option(metavar="WHAT,...", help=f"Also write any of {', '.join(ADDITIONS)}.")
     ] = None,
+    layout: Annotated[
+        str, typer.Option(metavar="wide|long", help="For a multi-label hierarchy: a column a term, or a row a term.")
+    ] = "wide",
     top_k: Annotated[
         int | None, typer.Option(metavar="K", help="Write each example's K best answers, with their rank.")
     ] = None,
@@ -75,9 +80,10 @@ def decode(
     )
     source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
     inputs.check_destinations(output, bad_rows)
-    form = format_of(output) if output else ".jsonl" if source.as_lines else ".csv"
+    form = format_of(output) if output else ".jsonl" if source.as_lines and layout != "long" else ".csv"
     destination = Destination(output, form, has_fixed_columns(inputs.model, wanted))
-    request = Request(wanted, top_k, destination.takes_lines, tolerant=bad_rows is not None)
+    columns = _columns_of_terms(inputs.model, layout, destination)
+    request = Request(wanted, top_k, destination.takes_lines, bad_rows is not None, layout == "long", columns)
     with _decoding(scheduler) as outcomes, source:
         runtime = inputs.fitted(held_out)
         summary, idle = Summary(), {rule.origin for rule in inputs.model.rules}
@@ -96,6 +102,17 @@ def decode(
     print(summary.text(runtime.weighting), file=sys.stderr)
     if summary.unanswered:
         raise typer.Exit(options.NO_VALID_ANSWER)
+
+
+def _columns_of_terms(model: Model, layout: str, destination: Destination) -> int:
+    if layout not in ("wide", "long"):
+        raise InputError(unknown("layout", layout, ("wide", "long")))
+    if layout == "long" and (not model.terms or destination.takes_lines):
+        raise InputError("--layout long writes a table with a row a term, for a hierarchy of `kind: multi-label`")
+    columns = len(model.terms.codes) if model.terms and layout == "wide" and not destination.takes_lines else 1
+    if columns > MOST_COLUMNS:
+        raise InputError(f"a column a term would make {columns:,}; use --layout long, or write JSON Lines")
+    return columns
 
 
 @contextmanager

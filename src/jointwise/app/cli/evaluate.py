@@ -143,6 +143,9 @@ def _print_decisions(figures: Mapping[str, Any]) -> None:
 
 
 def print_overall(figures: Mapping[str, Any]) -> None:
+    if "rankings" in figures:
+        print_table(tables.rankings(figures))
+        print()
     print_table(tables.overall(figures))
     print()
     for note in (tables.LEGEND, *tables.notes(figures)):

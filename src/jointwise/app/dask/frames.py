@@ -1,6 +1,7 @@
 """Decode each partition of a Dask DataFrame."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_scores, refuse
 from ...decoding.inputs.factors import in_column_order
 from ...decoding.runner import Runtime
+from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from ..files.chunks import ArrayChunk
 from ..files.columns import Coded
@@ -58,7 +60,7 @@ def decode(
         frame = frame[
             [name for name in frame.columns if name == id_column or any(name in own.names for own in columns.values())]
         ]
-    if lacking := [name for name in model.decisions if name not in columns]:
+    if lacking := [name for name in model.scored if name not in columns]:
         raise InputError(
             f"there are no scores for {listing(lacking)}; a wide table's columns are like {lacking[0]}.LABEL"
         )
@@ -76,13 +78,21 @@ def decode(
     )
     # One made-up example shows the columns, and finds idle rules and bad options before any work is sent out.
     sample = frame._meta_nonempty.iloc[:1].assign(
-        **{name: 1 / len(own.names) for own in columns.values() for name in own.names}
+        **{name: even for decision, own in columns.items() for name, even in _even(model.decisions[decision], own)}
     )
     meta = job.answers(runtime, sample, partial=False).iloc[:0]
     answers: dd.DataFrame = frame.map_partitions(
         _partition, dask.delayed(packed(runtime), pure=True), job, dask.delayed(meta), meta=meta
     )
     return answers
+
+
+def _even(spec: DecisionSpec, own: Columns) -> Iterable[tuple[str, float]]:
+    """For each column, a probability that adds up with the others."""
+    siblings = dict(zip(spec.codes, spec.siblings or (), strict=False))
+    groups = [siblings.get(label) for label in spec.spelt(own.labels)]
+    sizes = Counter(groups)
+    return zip(own.names, (1 / sizes[group] for group in groups), strict=True)
 
 
 def _opened(table: Table) -> Any:
@@ -101,8 +111,8 @@ def _joined(model: Model, tables: Mapping[str, Table], id_column: str) -> tuple[
     """An outer join, so that an id which some table lacks is an error instead of a lost row."""
     joined, columns = None, {}
     for number, (name, table) in enumerate(tables.items()):
-        if name not in model.decisions:
-            raise InputError(unknown("decision", name, model.decisions))
+        if name not in model.scored:
+            raise InputError(unknown("decision", name, model.scored))
         frame = _opened(table)
         frame = frame.reset_index() if frame.index.name == id_column and id_column not in frame.columns else frame
         if id_column not in frame.columns:

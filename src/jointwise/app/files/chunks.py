@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 SCORES_A_CHUNK = 1 << 21
+_TERMS_A_RECORD = 2048  # with the ancestors that they imply
 Known: TypeAlias = Mapping[str, Sequence[Any]]
 
 
@@ -40,9 +41,14 @@ def rows_a_chunk(scores_a_row: int) -> int:
     return max(SCORES_A_CHUNK // max(scores_a_row, 16), 1)
 
 
-def records_a_chunk(model: Model) -> int:
-    """A short top-k list stands for a score for every declared label."""
+def declared_a_chunk(model: Model) -> int:
+    """A short top-k list, or a table with only some of a hierarchy's labels, stands for a score for every one."""
     return rows_a_chunk(sum(len(spec.codes) for spec in model.decisions.values()))
+
+
+def records_a_chunk(model: Model) -> int:
+    """A multi-label hierarchy stays as short as its lists, which a reader bounds by their text or their rows."""
+    return rows_a_chunk(sum(_TERMS_A_RECORD if spec.terms else len(spec.codes) for spec in model.decisions.values()))
 
 
 class ArrowIds(Sequence[Any]):
@@ -112,7 +118,7 @@ class ArrayChunk(Chunk):
 
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
         def locate(decision: str, row: int) -> str:
-            file, numbers = self.origins[decision or next(iter(model.decisions))]
+            file, numbers = self.origins[decision or next(iter(model.scored))]
             return f"{file}, row {numbers[row] + 1} (id {self.ids[row]!r})"
 
         extras = Extras(labels=self.labels, lengths=self.lengths)
@@ -133,7 +139,7 @@ class RecordChunk(Chunk):
 
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
         return read_records(
-            model, keys, self.records, lambda _, row: f"{self.places[row]} (id {self.ids[row]!r})", on_fault
+            model, keys, self.records, lambda _, row: f"{self.places[row]} (id {self.ids[row]!r})", on_fault, self.pins
         )
 
     def input(self, row: int) -> str:

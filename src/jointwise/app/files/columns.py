@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...base.arrays import Array, Ints
+from .chunks import ids_at
 
 
 class Coded(NamedTuple):
@@ -22,6 +23,11 @@ class Column(NamedTuple):
     # Coded text, ids, or an array: of floats with NaN for empty, of integers with -1, or of objects with None.
     values: Any
     place: tuple[int, ...] = ()  # orders the columns of pieces that do not all have the same ones
+
+    def take(self, rows: Ints) -> "Column":
+        if isinstance(values := self.values, Coded):
+            return self._replace(values=values._replace(codes=values.codes[rows]))
+        return self._replace(values=values[rows] if isinstance(values, np.ndarray) else ids_at(values, rows))
 
     def emptied(self) -> "Column":
         return self._replace(

@@ -13,7 +13,17 @@ from ...base.arrays import Array
 from ...base.errors import InputError
 from ...decoding.alternatives import Ranking
 from ...decoding.inputs.batch import Batch
-from ...decoding.naming import cell_codes, cell_labels, cell_marginals, nested_labels, padded, variable_names
+from ...decoding.naming import (
+    as_matrix,
+    cell_codes,
+    cell_labels,
+    cell_marginals,
+    nested_labels,
+    padded,
+    term_marginals,
+    terms_that_hold,
+    variable_names,
+)
 from ...decoding.runner import Decoded, Runtime
 from ...ground.check import broken_instances
 from ...ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
@@ -66,7 +76,25 @@ class Fields:
                 ),
             }
 
-    def columns(self) -> Columns:
+    def long_columns(self) -> Columns:
+        """A row for each term of the multi-label hierarchy that holds; or one with no term, if none does."""
+        spec = self._runtime.model.terms
+        assert spec
+        yes = terms_that_hold(self._parts, spec)
+        bare = np.setdiff1d(np.arange(self._size), yes.rows)
+        order = np.argsort(rows := np.concatenate([yes.rows, bare]), kind="stable")
+        rows, nodes = rows[order], np.concatenate([yes.nodes, np.full(len(bare), -1)])[order].astype(np.int32)
+        columns = {name: column.take(rows) for name, column in self.columns(but=spec.name).items()}
+        columns[spec.name] = Column(
+            Coded(nodes, spec.labels or ()), (1, list(self._runtime.model.decisions).index(spec.name))
+        )
+        if "marginals" in self._wanted:
+            matrix = as_matrix(term_marginals(self._parts, spec), self._size, spec)
+            shares = np.where(nodes < 0, np.nan, matrix[rows, nodes]) if len(rows) else np.zeros(0)
+            columns[f"P({spec.name})"] = Column(shares, (3,))
+        return dict(sorted(columns.items(), key=lambda entry: entry[1].place))
+
+    def columns(self, but: str | None = None) -> Columns:
         names, lists = self._runtime.model.decisions, self._lists()
         if "broken" in self._wanted:
             lists["broken"] = [list(dict.fromkeys(each.rule for each in broken)) for broken in self._result.broken]
@@ -77,10 +105,10 @@ class Fields:
             raise InputError(f"the column {name!r} is taken by a decision; write JSON Lines instead")
         columns = {name: Column(values) for name, values in {"id": self._ids, **self._ranks}.items()}
         for number, name in enumerate(names):
-            columns |= self._label_columns(name, (1, number))
+            columns |= {} if name == but else self._label_columns(name, (1, number))
         columns |= {name: Column(values, (2,)) for name, values in added.items()}
         for number, name in enumerate(names if "marginals" in self._wanted else ()):
-            columns |= self._marginal_columns(name, (3, number))
+            columns |= {} if name == but else self._marginal_columns(name, (3, number))
         return columns
 
     def _numbers(self) -> dict[str, Array]:
@@ -115,6 +143,15 @@ class Fields:
         if spec.labels and not spec.axes and not spec.multi_label:
             codes = padded(self._parts, lambda part: cell_codes(part, name), (self._size,), np.array(-1, np.int32))
             return {name: Column(Coded(codes, spec.labels), place)}
+        if spec.terms:
+            shape = self._size, len(spec.terms)
+            codes = padded(
+                self._parts, lambda part: cell_codes(part, name).astype(np.int8), shape, np.array(-1, np.int8)
+            )
+            return {
+                cell_name(name, [term]): Column(own, place)
+                for term, own in zip(spec.codes, codes.T.copy(), strict=True)
+            }
         blank = np.array(-1, np.int8) if spec.multi_label else np.array(None)
         known = [] if spec.axes else [(label,) for label in spec.labels or ()] if spec.multi_label else [()]
         cells: dict[tuple[Any, ...], Array] = {index: np.full(self._size, blank) for index in known}
@@ -157,6 +194,10 @@ class Fields:
 
     def _marginals(self, name: str) -> Iterator[tuple[Array, Array, Sequence[str]]]:
         """Rows, their marginals [row, *axes, label], and the labels that those rows share."""
+        if (spec := self._runtime.model.decisions[name]).terms and self._size:
+            matrix = as_matrix(term_marginals(self._parts, spec), self._size, spec)
+            yield np.arange(self._size), matrix.toarray(), spec.labels or ()
+            return
         for part in self._parts:
             values = cell_marginals(part, name, None)
             if name not in part.labels:
@@ -172,6 +213,11 @@ class Fields:
                 else [by_label(inner, labels) for inner in nested]
             )
 
+        if (spec := self._runtime.model.decisions[name]).terms:
+            by_term: dict[int, Any] = {row: {} for row in range(self._size)}
+            for row, node, share in zip(*(each.tolist() for each in term_marginals(self._parts, spec)), strict=True):
+                by_term[row][spec.label(node)] = share
+            return by_term
         found = self._marginals(name)
         return {
             row: by_label(own, labels)

@@ -30,7 +30,7 @@ class Found:
 
 def find(model: Model, arguments: Sequence[str]) -> Found:
     """A file that is named singly takes the place of a folder's."""
-    names = [*model.decisions, *model.factors, "gold"]
+    names = [*model.scored, *model.factors, "gold"]
     in_folders: dict[str, list[Path]] = {}
     singly: dict[str, list[Path]] = {}
     unnamed = []

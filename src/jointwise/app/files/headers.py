@@ -6,14 +6,15 @@ from typing import NamedTuple, TypeAlias
 
 from ...base.errors import InputError
 from ...base.names import respelt
-from ...decoding.inputs.labels import match_columns
+from ...decoding.inputs.labels import declared_names, match_columns
+from ...decoding.inputs.sparse import SCORE_COLUMNS
+from ...decoding.inputs.unscored import absent_columns
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 
 # What pandas and R call the row numbers that they add.
 _ROW_NUMBERS = ("index", "level_0", "X", "...1")
 _PREFIXED = (r"{}\s*[._:/= -]\s*(.+)", r"{}\[(.+)\]", r"P\({}=(.+)\)", r"P\({}\[(.+)\]\)", r"\('{}', '(.+)'\)")
-LONG_COLUMNS = (("decision",), ("label", "variable"), ("score", "probability", "value"))
 
 # Of a column, and given what to say if it seems empty.
 HoldsNumbers: TypeAlias = Callable[[str, bool], bool]
@@ -26,6 +27,11 @@ class Columns(NamedTuple):
     names: tuple[str, ...]  # in the header
 
 
+def long_columns(decision: str | None) -> tuple[tuple[str, ...], ...]:
+    """What a long table may call its columns of decisions, labels and scores."""
+    return ("decision",), ("label", "variable", *([decision, "term"] if decision else [])), SCORE_COLUMNS
+
+
 def own_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_numbers: HoldsNumbers) -> Columns:
     """Every column is a label of this decision, but for the ids, row numbers and text such as a note."""
     # Where any name could be a label, row numbers are known by their place too.
@@ -36,7 +42,7 @@ def own_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_numbers
     known = {*spec.codes, spec.none} if spec.none else spec.codes
     names = [
         name
-        for name, label in zip(header, respelt(header, known), strict=True)
+        for name, label in zip(header, respelt(spec.spelt(header), known), strict=True)
         if label in known or (holds_numbers(name, not spec.labels) and name not in numbering)
     ]
     if not names:
@@ -46,34 +52,34 @@ def own_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_numbers
 
 def wide_table(model: Model, header: Sequence[str], holds_numbers: HoldsNumbers) -> dict[str, Columns]:
     """Columns such as `level1.cat`; or just `cat`, if no other decision has that label. Others are ignored."""
-    found: dict[str, dict[str, str]] = {name: {} for name in model.decisions}
+    found: dict[str, dict[str, str]] = {name: {} for name in model.scored}
     left = dict.fromkeys(header)
     # The longest name first, so that `topic_fine.cat` is not the label `fine.cat` of `topic`.
-    for spec in sorted(model.decisions.values(), key=lambda spec: -len(spec.name)):
+    for spec in sorted(model.scored.values(), key=lambda spec: -len(spec.name)):
         pattern = re.compile("|".join(_PREFIXED).replace("{}", re.escape(spec.name)), re.IGNORECASE | re.DOTALL)
         labels = {column: match[match.lastindex or 0] for column in left if (match := pattern.fullmatch(column))}
-        for (column, label), spelt in zip(labels.items(), respelt(labels.values(), spec.codes), strict=True):
+        for (column, label), spelt in zip(labels.items(), spec.spelt(labels.values()), strict=True):
             if spelt in spec.codes or (holds_numbers(column, not spec.labels) and not _is_label(model, column)):
                 found[spec.name][column] = label
                 del left[column]
-    bare = [spec for name, spec in model.decisions.items() if not found[name]]
+    bare = [spec for name, spec in model.scored.items() if not found[name]]
     for spec in bare:
-        for column, label in zip(left, respelt(left, spec.codes), strict=True):
-            if label in spec.codes:
+        for column, label in zip(left, spec.spelt(left), strict=True):
+            if label in spec.codes or spec.ambiguity(label):
                 if any(column in found[other.name] for other in bare):
                     raise InputError(
                         f"two decisions have the label {label!r}; call the columns as in {spec.name}.{label}"
                     )
                 found[spec.name][column] = label
     return {
-        name: _checked(model.decisions[name], Columns(tuple(labels.values()), tuple(labels)))
+        name: _checked(model.scored[name], Columns(tuple(labels.values()), tuple(labels)))
         for name, labels in found.items()
         if labels
     }
 
 
 def _is_label(model: Model, column: str) -> bool:
-    return any(column in spec.codes for spec in model.decisions.values())
+    return any(column in spec.codes for spec in model.scored.values())
 
 
 def _checked(spec: DecisionSpec, columns: Columns) -> Columns:
@@ -81,6 +87,9 @@ def _checked(spec: DecisionSpec, columns: Columns) -> Columns:
         raise InputError(f"{spec.name} repeats over {', '.join(spec.axes)}; use JSON Lines, a long table or .npy")
     if len(set(columns.labels)) < len(columns.labels):
         raise InputError(f"two columns hold the same label of {spec.name}")
-    if spec.labels is not None:
-        match_columns(spec, columns.labels)
+    if spec.terms:
+        declared_names(spec, columns.labels)
+    elif spec.labels is not None:
+        width = len(columns.labels)
+        match_columns(spec, absent_columns(spec, columns.labels, width)[0] if spec.partial else columns.labels)
     return columns

@@ -54,6 +54,6 @@ class IdStore:
                 self._database.execute(f"DELETE {rows}", some)
         return [found.get(key) for key in keys]
 
-    def some_left(self) -> list[str]:
-        left = self._database.execute("SELECT id FROM store LIMIT 20")
+    def some_left(self, most: int = 20) -> list[str]:
+        left = self._database.execute("SELECT id FROM store LIMIT ?", [most])
         return [name.decode(errors="surrogatepass") for (name,) in left]

@@ -26,11 +26,13 @@ class _Bin(NamedTuple):
 
 
 class Join:
-    def __init__(self, tables: Sequence[ScoreTable], shared: Mapping[str, Floats], reject: Reject) -> None:
+    def __init__(
+        self, tables: Sequence[ScoreTable], shared: Mapping[str, Floats], reject: Reject, most_a_chunk: int
+    ) -> None:
         self._tables, self._shared, self._reject = tables, shared, reject
         self._labels = {name: labels for table in tables for name, labels in table.labels.items()}
         self._whole_ids = all(table.has_whole_ids for table in tables)
-        self._step = rows_a_chunk(sum(table.width for table in tables))
+        self._step = min(rows_a_chunk(sum(table.width for table in tables)), most_a_chunk)
         self._most_rows = max(table.sheet.most_rows for table in tables)
 
     def chunks(self) -> Generator[ArrayChunk, None, None]:

@@ -10,6 +10,7 @@ from ...base.errors import InputError, JointwiseWarning, first_repeat, listing
 from ...base.names import folded
 from ...base.tabular.sheet import Sheet
 from ...decoding.inputs.known import is_added_to_output, known_from_columns, respelt_column
+from ...decoding.inputs.sparse import term_column
 from ...schema.model import Model
 from .chunks import rows_a_chunk
 from .id_store import IdStore
@@ -21,8 +22,12 @@ class KnownTable:
         """Pins are `strict`: a misspelt decision, or an id that matches nothing, is an error."""
         self._model, self._path, self._store, self._strict = model, sheet.path, store, strict
         self._found = self._lacking = 0
+        self._has_warned = False
         self._nameless = False  # whether some bad row had no id
         spelt = {column: respelt_column(model, unguarded(column)) for column in sheet.columns if column != key}
+        listing_terms = term_column(model.terms, spelt.values()) if model.terms else None
+        if model.terms and listing_terms and listing_terms not in model.decisions:
+            spelt = {column: model.terms.name if name == listing_terms else name for column, name in spelt.items()}
         if repeated := first_repeat(spelt.values()):
             raise InputError(f"{sheet.path}: the column {repeated!r} is there twice")
         for column in [column for column, name in spelt.items() if strict and _is_a_note(model, name)]:
@@ -37,7 +42,10 @@ class KnownTable:
             for name in (name for name in model.decisions if name not in known):
                 _warn(f"{sheet.path} has no column for {name}; it does not use {listing(unused)}")
         self._columns = list(used.values())
-        self._load(sheet, [key, *used])
+        if model.terms and model.terms.name in self._columns:
+            self._load_long(sheet, [key, *used], 1 + self._columns.index(model.terms.name))
+        else:
+            self._load(sheet, [key, *used])
 
     def _load(self, sheet: Sheet, columns: list[str]) -> None:
         done = 0
@@ -48,6 +56,36 @@ class KnownTable:
                 for name, (row, *_) in zip(ids, rows, strict=True):
                     if (first := marshal.loads(self._store.get(name))[0]) != row:
                         raise InputError(f"{self._path}: the id {name!r} is in both row {first} and row {row}")
+
+    def _load_long(self, sheet: Sheet, columns: list[str], term: int) -> None:
+        """An id has a row for each term, anywhere in the table. Its other labels may be on any of them."""
+        done = 0
+        for texts in sheet.texts(columns, rows_a_chunk(16 * len(columns))):
+            rows = list(zip(*([unguarded(cell) for cell in column] for column in texts), strict=True))
+            ids = list(dict.fromkeys(row[0] for row in rows))
+            merged = {name: marshal.loads(own) for name, own in zip(ids, self._store.pop(ids), strict=True) if own}
+            for number, row in enumerate(rows, done + 1):
+                if (labels := merged.get(row[0])) is None:
+                    labels = merged[row[0]] = [number, *row[1:term], [], *row[term + 1 :]]
+                for at, cell in enumerate(row):
+                    if at == term:
+                        labels[at].append(cell)
+                    elif at and cell and cell != labels[at]:
+                        if labels[at]:
+                            raise InputError(
+                                f"{self._path}, row {number}: the id {row[0]!r} has a second {columns[at]}"
+                            )
+                        labels[at] = cell
+            self._store.add((name, marshal.dumps(labels)) for name, labels in merged.items())
+            done += len(rows)
+
+    def unscored(self, most: int) -> list[str]:
+        """Some of the ids that are left, unless none has matched, which is likelier to be a mistake."""
+        ids = self._store.some_left(most) if self._found and not self._nameless else []
+        if ids and not self._has_warned:
+            self._has_warned = True
+            _warn(f"{self._path}: ids that have no scores, such as {listing(ids[:3])}, count as having no term")
+        return ids
 
     def of(self, ids: Sequence[Any]) -> dict[str, list[Any]]:
         """By decision, these examples' labels."""

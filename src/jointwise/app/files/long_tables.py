@@ -17,7 +17,7 @@ from ...ground.frame import MOST_TERMS
 from ...ground.problem import cell_name
 from ...schema.model import Model
 from .chunks import BadRow, RecordChunk, Reject, records_a_chunk
-from .headers import LONG_COLUMNS
+from .headers import long_columns
 from .id_bins import hash_bins, id_codes, refuse_crowded
 from .score_table import NO_ID, KeyedTable, ScoreTable
 from .spool import Rows, Spool, take
@@ -32,7 +32,7 @@ class LongTable(KeyedTable):
     def __init__(self, sheet: Sheet, key: str, decision: str | None) -> None:
         """`decision` is the one that the whole table is for, if it has no column to say so."""
         super().__init__(sheet, key)
-        cell, label, score = (sheet.find(names) or "" for names in LONG_COLUMNS)
+        cell, label, score = (sheet.find(names) or "" for names in long_columns(decision))
         self._cells = [
             sheet.as_text(cell) if cell else quoted(decision or ""),
             sheet.as_text(label),
@@ -148,6 +148,8 @@ class Pivot:
         except InputError as error:
             raise InputError(f"{self._tables[tables[0]].path}, from row {rows[0] + 1}: {error}") from None
         nested = {name: own[()] if () in own else _nested(grids[name], own) for name, own in by_index.items()}
+        if self._model.terms:
+            nested.setdefault(self._model.terms.name, None)
         return nested, sum(map(math.prod, grids.values()))
 
 

@@ -16,7 +16,7 @@ from ...base.names import respelt
 from ...decoding.inputs.batch import as_scores
 from ...decoding.inputs.labels import label_names
 from ...schema.model import Model
-from .chunks import ArrayChunk, BadRow, Reject, rows_a_chunk
+from .chunks import ArrayChunk, BadRow, Reject, declared_a_chunk, rows_a_chunk
 from .id_store import IdStore
 
 SUFFIXES = (".npy", ".npz")
@@ -24,7 +24,7 @@ SUFFIXES = (".npy", ".npz")
 
 def array_names(model: Model) -> list[str]:
     """What may come beside the scores: ids, the labels of the columns, and each example's length along an axis."""
-    return ["id", *(f"{name}_labels" for name in model.decisions), *(f"{axis}_lengths" for axis in model.axes.names)]
+    return ["id", *(f"{name}_labels" for name in model.scored), *(f"{axis}_lengths" for axis in model.axes.names)]
 
 
 class Stored(NamedTuple):
@@ -51,7 +51,7 @@ class Stored(NamedTuple):
 
 def unpacked(model: Model, archive: Path, scratch: Path) -> dict[str, Stored]:
     """The arrays of an .npz file that the schema has a use for."""
-    wanted, found = [*model.decisions, *model.factors, *array_names(model)], {}
+    wanted, found = [*model.scored, *model.factors, *array_names(model)], {}
     try:
         with zipfile.ZipFile(archive) as members:
             for number, member in enumerate(members.infolist()):
@@ -74,10 +74,10 @@ class Arrays:
     def __init__(self, model: Model, stored: Mapping[str, Stored], reject: Reject) -> None:
         self._model, self._reject = model, reject
         shapes = {name: own.mapped().shape for name, own in stored.items()}
-        given = {name: stored[f"{name}_labels"] for name in model.decisions if f"{name}_labels" in stored}
-        self.labels = {name: spec.labels for name, spec in model.decisions.items() if spec.labels}
+        given = {name: stored[f"{name}_labels"] for name in model.scored if f"{name}_labels" in stored}
+        self.labels = {name: spec.labels for name, spec in model.scored.items() if spec.labels}
         self.labels |= {name: label_names(_texts(own.read(slice(None))), name) for name, own in given.items()}
-        for name in model.decisions:
+        for name in model.scored:
             if name not in self.labels:
                 raise InputError(f"{name} has per-example labels, so its array needs another, called {name}_labels")
         self.shared: dict[str, Floats] = {
@@ -88,14 +88,16 @@ class Arrays:
         self._stored = {
             name: own for name, own in stored.items() if name not in self.shared and own not in given.values()
         }
-        first = next(iter(model.decisions))
+        first = next(iter(model.scored))
         self.size = shapes[first][0]
         for name, own in self._stored.items():
             if shapes[name][0] != self.size:
                 raise InputError(f"{own.origin} has {shapes[name][0]} rows, but {stored[first].origin} has {self.size}")
             if name == "id" and (len(shapes[name]) > 1 or own.mapped().dtype.kind not in "iuUS"):
                 raise InputError(f"{own.origin} must be a list of whole numbers or of text")
-        self._step = rows_a_chunk(sum(int(np.prod(shapes[name][1:])) for name in self._stored))
+        self._step = min(
+            rows_a_chunk(sum(int(np.prod(shapes[name][1:])) for name in self._stored)), declared_a_chunk(model)
+        )
 
     def has(self, name: str) -> bool:
         return name in self._stored or name in self.shared
@@ -121,11 +123,11 @@ class Arrays:
     def _chunk(self, rows: slice) -> ArrayChunk:
         model, numbers = self._model, np.arange(rows.start, rows.stop)
         arrays = {name: own.read(rows) for name, own in self._stored.items()}
-        scored = [name for name in (*model.decisions, *model.factors) if name in arrays]
+        scored = [name for name in (*model.scored, *model.factors) if name in arrays]
         return ArrayChunk(
             ids=_texts(arrays.get("id", numbers)).tolist(),
             scores={name: as_scores(arrays[name], self._stored[name].origin) for name in scored},
-            origins={name: (self._stored[name].origin, numbers) for name in model.decisions},
+            origins={name: (self._stored[name].origin, numbers) for name in model.scored},
             labels=self.labels,
             shared=self.shared,
             lengths={axis: arrays[f"{axis}_lengths"] for axis in model.axes.names if f"{axis}_lengths" in arrays},

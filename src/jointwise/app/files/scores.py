@@ -11,7 +11,7 @@ from ...base.scratch import scratch_folder
 from ...base.text_input import format_of
 from ...schema.model import Model
 from . import jsonl, numpy_files
-from .chunks import BadRow, Chunk, RecordChunk, Reject, records_a_chunk, stop_at
+from .chunks import BadRow, Chunk, RecordChunk, Reject, declared_a_chunk, records_a_chunk, stop_at
 from .finding import find
 from .id_store import IdStore
 from .joining import Join
@@ -42,6 +42,7 @@ class Scores:
         self.may_have_gold = self.as_lines or gold is not None
         self._known_paths = {"gold": gold if with_gold else None, "pins": pins}
         self._reject: Reject = stop_at
+        self._may_list_nothing = False  # whether an example with no score has no row either
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -67,10 +68,19 @@ class Scores:
             known = {what: table.of(chunk.ids) for what, table in self._known.items()}
             # Looking ahead lets a short run complain of its gold or pins before anything is written.
             following = next(self._source, None) if known else None
+            following = following or self._only_in_gold()
             for table in () if following else self._known.values():
                 table.finish()
             yield replace(chunk, gold=known.get("gold", {}), pins=known.get("pins", {}))
             chunk = following if known else next(self._source, None)
+
+    def _only_in_gold(self) -> Chunk | None:
+        """Examples for which a predictor listed no term still count against it."""
+        gold = self._known.get("gold") if self._may_list_nothing else None
+        if not gold or not (ids := gold.unscored(records_a_chunk(self._model))):
+            return None
+        empty = {"scores": dict.fromkeys(self._model.decisions)}
+        return RecordChunk(ids=ids, records=[empty] * len(ids), places=["the gold"] * len(ids))
 
     def _rejected(self, row: BadRow) -> None:
         self._reject(row)
@@ -98,12 +108,14 @@ class Scores:
         tables = forms.decisions()
         by_row = [table for table in tables if isinstance(table, ScoreTable)]
         if len(by_row) < len(tables):
+            self._may_list_nothing = model.terms is not None and len(model.decisions) == 1 and not model.factors
             return Pivot(
                 model, tables, {name: forms.factor(name, {}) for name in model.factors}, self._rejected
             ).chunks()
         self.most_rows = by_row[0].sheet.most_rows
         labels = {name: own for table in by_row for name, own in table.labels.items()}
-        return Join(by_row, {name: forms.factor(name, labels) for name in model.factors}, self._rejected).chunks()
+        shared = {name: forms.factor(name, labels) for name in model.factors}
+        return Join(by_row, shared, self._rejected, declared_a_chunk(model)).chunks()
 
     def _stored_arrays(self, stack: ExitStack) -> dict[str, numpy_files.Stored]:
         model, found = self._model, self._found
@@ -117,6 +129,6 @@ class Scores:
                 if stored.setdefault(name, own) is not own:
                     raise InputError(f"both {stored[name].origin} and {own.origin} hold {name}")
         stored |= {name: numpy_files.Stored(p, str(p)) for name, p in found.named.items() if format_of(p) == ".npy"}
-        for name in (name for name in model.decisions if name not in stored):
+        for name in (name for name in model.scored if name not in stored):
             raise InputError(f"{found.asked}: there is no array called {name}")
         return stored

@@ -15,7 +15,7 @@ from ...decoding.inputs.frames import join_order
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .finding import Found
-from .headers import LONG_COLUMNS, own_table, wide_table
+from .headers import long_columns, own_table, wide_table
 from .long_tables import LongTable
 from .reading import Reading
 from .score_table import ScoreTable
@@ -29,7 +29,7 @@ class TableForms:
     def decisions(self) -> list[ScoreTable | LongTable]:
         """With the first decision's table first."""
         model, named = self._model, self._found.named
-        own = [self._own(named[name], spec) for name, spec in model.decisions.items() if name in named]
+        own = [self._own(named[name], spec) for name, spec in model.scored.items() if name in named]
         shared = [self._shared(path) for path in self._found.unnamed]
         wanted = self._reading.id_column
         if wanted is not None and all(table.sheet.find([wanted]) is None for table in (*own, *shared)):
@@ -42,9 +42,9 @@ class TableForms:
                 if holders.setdefault(name, table) is not table:
                     raise InputError(f"both {holders[name].path} and {table.path} hold {name}")
         if not any(isinstance(table, LongTable) for table in shared):
-            for name in (name for name in model.decisions if name not in holders and name not in named):
+            for name in (name for name in model.scored if name not in holders and name not in named):
                 raise self._lacking(name, f", and no columns such as {name}.LABEL" * bool(shared))
-        return sorted([*own, *shared], key=lambda table: table is not holders.get(next(iter(model.decisions))))
+        return sorted([*own, *shared], key=lambda table: table is not holders.get(next(iter(model.scored))))
 
     def _lacking(self, name: str, more: str = "") -> InputError:
         return InputError(f"{self._found.asked}: there is no table for {name} ({name}.csv, .tsv or .parquet){more}")
@@ -52,18 +52,20 @@ class TableForms:
     def _own(self, path: Path, spec: DecisionSpec) -> ScoreTable | LongTable:
         sheet, key = self._reading.open(path, self._stack)
         # A full table may also have columns called `label` and `score`, for its gold or its best label.
-        if all(map(sheet.find, LONG_COLUMNS[1:])) and not spec.spellings.keys() & map(folded, sheet.columns):
+        long = [sheet.find(names) for names in long_columns(spec.name)[1:]]
+        others = [folded(name) for name in sheet.columns if name not in (key, *long)]
+        if all(long) and not any(name in spec.spellings for name in others) and not spec.codes.keys() & long:
             return LongTable(sheet, key, spec.name)
         return _one_decision(sheet, key, spec)
 
     def _shared(self, path: Path) -> ScoreTable | LongTable:
         sheet, key = self._reading.open(path, self._stack)
-        only = next(iter(self._model.decisions)) if len(self._model.decisions) == 1 else None
+        only = next(iter(self._model.scored)) if len(self._model.scored) == 1 else None
         try:
             columns = wide_table(self._model, [name for name in sheet.columns if name != key], sheet.holds_numbers)
         except InputError as error:
             raise InputError(f"{path}, header: {error}") from None
-        if not columns and all(map(sheet.find, LONG_COLUMNS[only is not None :])):
+        if not columns and all(map(sheet.find, long_columns(only)[only is not None :])):
             return LongTable(sheet, key, only)
         if columns := {name: own for name, own in columns.items() if name not in self._found.named}:
             return ScoreTable(sheet, key, columns)
@@ -77,7 +79,7 @@ class TableForms:
         if (path := self._found.named.get(name)) is None:
             raise self._lacking(name)
         specs = [self._model.decisions[cell.decision] for cell in self._model.factors[name].cells]
-        orders = [respelt(labels.get(spec.name) or spec.codes, spec.codes) for spec in specs]
+        orders = [spec.spelt(labels.get(spec.name) or spec.codes) for spec in specs]
         if len(specs) != 2 or any(spec.multi_label for spec in specs) or not all(orders):
             raise InputError(f"{path}: only a factor on two one-of decisions can be a table; use JSON Lines")
         (down, across), second = orders, specs[1].name

@@ -11,8 +11,10 @@ from ...analysis.diagnosis.explain import explain
 from ...analysis.diagnosis.wording import describe
 from ...analysis.evaluation.calibration import Calibration
 from ...analysis.evaluation.comparison import BASELINE, Judged
+from ...analysis.evaluation.nodes import NodeCounts
 from ...analysis.evaluation.truth import BROKEN, CHANGES, FIXED
 from . import charts, tables
+from .tree import tree_table
 
 _RULES_SHOWN = 12
 _EXAMPLES_OF_EACH_KIND = 4
@@ -44,11 +46,16 @@ class Page:
     def __init__(self) -> None:
         self._calibration = Calibration()
         self._counts = Counter[str]()
+        self._nodes: NodeCounts | None = None
         self._shown: dict[str, list[str]] = {kind: [] for kind in _KINDS.values()}
 
     def add(self, judged: Judged) -> None:
         self._calibration.add(judged)
-        counts = judged.truth.count([part.answers.codes for part in judged.parts]).sum(axis=1)
+        codes = [part.answers.codes for part in judged.parts]
+        if judged.runtime.model.hierarchy:
+            self._nodes = self._nodes or NodeCounts(judged.runtime.model)
+            self._nodes.add(judged.truth, codes)
+        counts = judged.truth.count(codes).sum(axis=1)
         for sign, kind in _KINDS.items():
             rows = np.flatnonzero((np.sign(counts[:, FIXED] - counts[:, BROKEN]) == sign) & (counts[:, CHANGES] > 0))
             self._counts[kind] += len(rows)
@@ -56,7 +63,12 @@ class Page:
             self._shown[kind] += [describe(explain(judged.runtime, judged.batch, row)) for row in first]
 
     def html(self, figures: Mapping[str, Any], featured: str, title: str) -> str:
-        sections = [*_methods(figures, featured), *_decisions(figures, featured), *_rules(figures)]
+        sections = [
+            *_methods(figures, featured),
+            *_decisions(figures, featured),
+            *_tree(self._nodes, featured),
+            *_rules(figures),
+        ]
         sections += [*_calibration(self._calibration, figures, featured), *_examples(self._counts, self._shown)]
         return (
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -96,6 +108,15 @@ def _methods(figures: Mapping[str, Any], featured: str) -> Iterator[str]:
         yield _paragraph(f"Gain in {name} over the baseline, in points, with 95% intervals. Grey ones may be noise.")
         yield charts.intervals(name, {m: (100 * g["gain"], 100 * g["low"], 100 * g["high"]) for m, g in gains.items()})
     yield _table(tables.overall(figures)) + _paragraph(tables.LEGEND)
+    if "rankings" in figures:
+        yield "<h2>Ranking of terms</h2>" + _table(tables.rankings(figures))
+
+
+def _tree(nodes: NodeCounts | None, featured: str) -> Iterator[str]:
+    if nodes and (table := tree_table(nodes)).rows:
+        yield "<h2>Where in the hierarchy</h2>"
+        yield _paragraph(f"The nodes with most errors and changes, in examples: the models alone \u2192 {featured}.")
+        yield _table(table)
 
 
 def _decisions(figures: Mapping[str, Any], featured: str) -> Iterator[str]:

@@ -47,6 +47,14 @@ def of_decision(figures: Mapping[str, Any], decision: str) -> TextTable:
     return TextTable([decision, "acc", "F1", "macro F1", "C", "+C", "-C"], rows)
 
 
+def rankings(figures: Mapping[str, Any]) -> TextTable:
+    rows = [
+        [name, *(f"{own[key]:.4f}" for key in ("average_precision", "f_max")), f"{own['f_max_threshold']:.2f}"]
+        for name, own in figures["rankings"].items()
+    ]
+    return TextTable(["scores", "micro AP", "F-max", "at"], rows)
+
+
 def notes(figures: Mapping[str, Any]) -> list[str]:
     """What a reader should know about the gold, and about examples with no answer."""
     gold = figures["gold"]

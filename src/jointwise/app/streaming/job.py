@@ -16,6 +16,7 @@ from .screening import read_chunk
 from .summary import CONFLICTS_SHOWN, Summary
 
 _ANSWERS_A_PIECE = 1 << 17
+_CELLS_A_PIECE = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Request:
     top_k: int | None = None
     as_lines: bool = False
     tolerant: bool = False  # bad rows are set aside
+    long: bool = False  # a row a term
+    columns: int = 1  # about how many an answer takes
 
     def __post_init__(self) -> None:
         for name in (name for name in self.wanted if name not in ADDITIONS):
@@ -32,7 +35,7 @@ class Request:
     @property
     def most_rows(self) -> int:
         """Of one piece, whose answers may be k times as many."""
-        return max(_ANSWERS_A_PIECE // max(self.top_k or 1, 1), 1)
+        return max(min(_ANSWERS_A_PIECE, _CELLS_A_PIECE // self.columns) // max(self.top_k or 1, 1), 1)
 
 
 class Outcome(NamedTuple):
@@ -62,6 +65,8 @@ def decode_chunk(
     batch, bad_rows = read_chunk(runtime, chunk, request.tolerant)
     ranking = answer(runtime, batch, request.wanted, request.top_k, progress)
     fields = Fields(runtime, batch, ranking, request.wanted, ranked=request.top_k is not None)
-    piece = as_lines(fields.records()) if request.as_lines else fields.columns()
+    piece = (
+        as_lines(fields.records()) if request.as_lines else fields.long_columns() if request.long else fields.columns()
+    )
     summary = Summary.of(runtime, batch, ranking, conflicts)
     return Outcome(piece, summary, bad_rows, runtime.idle_rules(batch), time.perf_counter() - start)

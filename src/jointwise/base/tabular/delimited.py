@@ -70,6 +70,8 @@ class DelimitedSheet(Sheet):
         if self._delimiter == "\t" and set(map(_reach, self._top)) == {len(header) + 1}:
             # R's write.table gives its row names no heading.
             header = ["", *header]
+        if above and _reach(header) < (last := _reach(rows[above - 1])) <= len(header):
+            header[last - 1] = rows[above - 1][last - 1]  # a heading that spans both rows
         width = _reach(header)
         if self._delimiter == "\t" and copied.has_quoted_lines:
             _warn_of_swallowed_rows(connection, path, filled, cells[:width])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints, equal_groups, row_keys
 from ...base.errors import InputError, JointwiseWarning, first_repeat, listing, unknown
-from ...base.frames import is_frame
+from ...base.frames import as_frame, is_frame
 from ...engines.scores import Block
 from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
@@ -17,6 +17,8 @@ from .batch import Batch, Group, Locate, as_array, as_scores, check_names, facto
 from .frames import frame_columns, read_frames, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
+from .sparse import by_row, term_column, terms_by_id
+from .unscored import fill_arrays, fill_masks
 
 
 class Extras(TypedDict, total=False):
@@ -58,10 +60,20 @@ def one_an_example(values: Any, what: str, size: int) -> Sequence[Any]:
 def read_known_labels(model: Model, given: Any, what: str, batch: Batch) -> dict[str, Sequence[Any]]:
     """Gold or pins: a mapping by decision, or a data frame with the columns of the output."""
     if is_frame(given):
+        frame, terms = as_frame(given, f"`{what}`"), model.terms
+        if terms and len(model.decisions) == 1 and (column := term_column(terms, frame.columns)):
+            return {terms.name: terms_by_id(frame, column, what, batch.ids or range(batch.size))}
         return dict(_one_each(_known_from_frame(model, given, what, batch), what, batch))
     known = dict(by_name(given, what, "decision", model.decisions))
     for name, labels in known.items():
         spec = model.decisions[name]
+        if spec.terms and hasattr(labels, "tocsr"):
+            order = [spec.label(code) for code in batch.columns[name]] if name in batch.columns else None
+            known[name] = by_row(spec, labels, order if order and len(order) == labels.shape[1] else None)
+            continue
+        if spec.terms and is_frame(labels) and (column := term_column(spec, as_frame(labels, what).columns)):
+            known[name] = terms_by_id(as_frame(labels, what), column, what, batch.ids or range(batch.size))
+            continue
         if spec.multi_label and is_frame(labels):
             columns = frame_columns(labels, what, batch, id_is_label="id" in spec.codes)
             known[name] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -104,10 +116,15 @@ class _ArrayReader:
         self._values: dict[str, Floats] = {}
         self._columns: dict[str, Columns] = {}
         self.size = -1
+        labels = {name: frame.labels for name, frame in frames.items()} | labels
+        values = {
+            name: frames[name].values if name in frames else as_scores(scores[name], name) for name in model.scored
+        }
+        self._as_given, self._terms = {name: each.shape for name, each in values.items()}, model.terms
+        if model.hierarchy:
+            model = self._model = fill_arrays(model, values, labels)
         for name, spec in model.decisions.items():
-            if name in frames:
-                labels.setdefault(name, frames[name].labels)
-            self._add(spec, frames[name].values if name in frames else as_scores(scores[name], name), labels.get(name))
+            self._add(spec, values[name], labels.get(name))
         self._factors = {name: as_scores(scores[name], name) for name in model.factors}
         # For each thing that can differ between examples, a number an example that tells them apart.
         self._differences: list[Array] = []
@@ -169,6 +186,8 @@ class _ArrayReader:
             masks[name] = np.broadcast_to(mask[..., None], shape) if multi_label and cells != shape else mask
             if masks[name].strides[0]:
                 self._distinguish(row.tobytes() for row in masks[name])
+        if masks:
+            fill_masks(self._model, masks)
         return masks
 
     def _read_own_labels(
@@ -228,9 +247,23 @@ class _ArrayReader:
         batch.index = self._index
         batch.shapes = {name: values.shape for name, values in self._values.items()}
         batch.columns = {name: codes for name, (_, codes) in self._columns.items() if codes is not None}
+        if self._model.hierarchy:
+            self._as_the_columns_were_given(batch, grids)
         if (pins := self._extras.get("pins")) is not None:
             batch.pins = read_known_labels(self._model, pins, "pins", batch)
         return batch
+
+    def _as_the_columns_were_given(self, batch: Batch, grids: dict[str, tuple[int, ...]]) -> None:
+        """Marginals have only the columns that the scores had. Labels have every term, as any may be implied."""
+        batch.shapes, columns = {**batch.shapes, **self._as_given}, dict(batch.columns)
+        for name, shape in self._as_given.items():
+            if shape[-1] < self._values[name].shape[-1]:
+                columns[name] = columns.get(name, np.arange(shape[-1]))[: shape[-1]]
+        if (terms := self._terms) and terms.name not in self._columns:
+            grids[terms.name] = (len(terms.codes),)
+            names = self._own[0][terms.name][0] if self._own else ()
+            columns[terms.name] = np.array([terms.codes[name] for name in names], int)
+        batch.columns = columns
 
     def _group(self, rows: Ints) -> Group:
         model, first = self._model, int(rows[0])

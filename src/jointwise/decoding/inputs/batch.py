@@ -110,9 +110,11 @@ def joined(chunks: Sequence[Batch]) -> Batch:
 
 
 def check_names(model: Model, scores: Mapping[str, object]) -> None:
-    expected = [*model.decisions, *model.factors]
+    expected = [*model.scored, *model.factors]
     for name in scores:
-        if name not in model.decisions and name not in model.factors:
+        if name not in model.scored and name not in model.factors:
+            if name in model.decisions:
+                raise InputError(f"{name} has no model, by the hierarchy's `scored`, so it takes no scores")
             raise InputError(unknown("decision", name, expected))
     if len(scores) < len(expected):
         raise InputError(f"there are no scores for {listing(name for name in expected if name not in scores)}")

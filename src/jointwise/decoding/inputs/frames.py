@@ -44,7 +44,7 @@ def refuse_repeats(ids: Sequence[Any], source: str) -> None:
 def read_frames(model: Model, scores: Mapping[str, Any]) -> tuple[dict[str, Named], list[Any] | None]:
     """The decisions given as frames, and their ids. Rows follow the first one's `id` column, or else its index."""
     frames = {
-        name: as_frame(scores[name], f"the data frame of {name}") for name in model.decisions if is_frame(scores[name])
+        name: as_frame(scores[name], f"the data frame of {name}") for name in model.scored if is_frame(scores[name])
     }
     if not frames:
         return {}, None

@@ -1,26 +1,24 @@
 """Code the labels that are known for a group's examples: gold, or pins."""
 
-import functools
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, unknown
-from ...base.names import folded, respelt, spellings
+from ...base.names import respelt
 from ...ground.problem import Layout, Problem
-from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .batch import Group, Locate
+from .spelling import UNLABELLED, Spelling, declared, is_blank, lists_names, truth_code
+from .terms import gold_terms, pinned_terms
 
-UNLABELLED = -1
 OUTPUT_COLUMNS = ("id", "status", "objective", "changed", "broken", "broken_before", "margin", "probability")
 _MOST_BLANKS = 20_000_000  # that the index of one column may put before its labels
-_TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
 
 
 def code_known(
@@ -42,9 +40,10 @@ def code_known(
     rows = group.rows.tolist()
     for name, entries in known.items():
         layout = problem.layouts[name]
+        spec, is_terms = layout.spec, bool(layout.spec and layout.spec.terms)
+        own_labels = name in group.labels and not is_terms
         lookup = {label: code for code, label in enumerate(layout.labels)}
-        forms = {} if name in group.labels else _forms(layout.labels)
-        refuses_strays = strangers is None or (training and name not in group.labels)
+        refuses_strays = strangers is None or (training and not own_labels)
         strays: set[str] | None = None if refuses_strays else set()
         members: Iterable[int] = range(len(group.rows))
         if not layout.grid and layout.variables and name not in group.labels:  # one cell, and usually plain text
@@ -52,19 +51,27 @@ def code_known(
             codes[:, layout.variables[0]] = plain
             members = [at for at, code in enumerate(plain) if code < 0 and entries[rows[at]] is not None]
         for member in members:
-            row = rows[member]
-            if name in group.labels:
+            row, entry = rows[member], entries[rows[member]]
+            if own_labels:
                 lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
             try:
-                _check_lengths(name, entries[row], layout.grid if grids is None else grids[name])
-                cells = _cells(name, layout, entries[row], Spelling(lookup, forms), strangers, strays)
+                if is_terms:
+                    cells = pinned_terms(layout, entry) if strangers is None else gold_terms(layout, entry, strays)
+                else:
+                    _check_lengths(name, entry, layout.grid if grids is None else grids[name])
+                    spelling = Spelling(lookup, None if own_labels else spec or declared(name, layout.labels))
+                    cells = _cells(name, layout, entry, spelling, strangers, strays)
             except InputError as error:
                 raise InputError(
                     f"the {'pins' if strangers is None else 'gold'} for {locate('', row)}: {error}"
                 ) from None
-            codes[member, layout.cells] = cells if layout.present is None else np.array(cells)[layout.present]
-        for stray in sorted(strays) if strays and name not in group.labels else ():
-            warnings.warn(f"some gold is ignored: {unknown(f'{name} label', stray, lookup)}", JointwiseWarning, 2)
+            codes[member, layout.cells] = (
+                cells if layout.present is None or is_terms else np.array(cells)[layout.present]
+            )
+        for stray in sorted(strays) if strays and not own_labels else ():
+            # Looking for the nearest of an ontology's names would take longer than all the rest.
+            complaint = unknown(f"{name} label", stray, () if is_terms else lookup)
+            warnings.warn(f"some gold is ignored: {complaint}", JointwiseWarning, 2)
     return codes
 
 
@@ -74,42 +81,7 @@ def named_truths(nested: Any, depth: int, names: Sequence[str]) -> Any:
         return nested
     if depth:
         return [named_truths(inner, depth - 1, names) for inner in nested]
-    return dict(zip(names, nested, strict=True)) if len(nested) == len(names) else nested
-
-
-class Spelling(NamedTuple):
-    """Finds the label that a value stands for, which need not be text."""
-
-    codes: Mapping[str, int]
-    forms: Mapping[str, str]  # declared labels are also known in another letter case
-
-    @staticmethod
-    def of(spec: DecisionSpec) -> "Spelling":
-        return Spelling(spec.codes, _forms(spec.labels or ()))
-
-    def spelt(self, cell: object) -> str:
-        """A column of whole numbers with gaps comes from pandas as floats, so 2.0 can be the label 2."""
-        if (text := str(cell)) in self.codes:
-            return text
-        if (whole := text.removesuffix(".0")) in self.codes:
-            return whole
-        if (form := folded(text)) in self.forms:
-            return self.forms[form]
-        return str(int(cell)) if isinstance(cell, bool | np.bool_) and str(int(cell)) in self.codes else text
-
-
-_forms = functools.lru_cache(maxsize=64)(spellings)
-
-
-def is_blank(value: object) -> bool:
-    if isinstance(value, str):
-        return value in ("", "<NA>")
-    return value is None or str(value) in ("nan", "NaT", "<NA>")
-
-
-def truth_code(value: object) -> int | None:
-    """For a label of a multi-label decision, 1 for yes and 0 for no; None if the value is neither."""
-    return _TRUTH.get(str(value).lower())
+    return dict(zip(names, nested, strict=True)) if len(nested) == len(names) and not lists_names(nested) else nested
 
 
 def _cells(
@@ -167,7 +139,7 @@ def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None) -> 
     for value in values:
         if not is_blank(value) and truth_code(value) is None:
             raise InputError(f"a label of {name} is true or false, not {value!r}")
-    return [UNLABELLED if is_blank(value) else _TRUTH[str(value).lower()] for value in values]
+    return [UNLABELLED if is_blank(value) else truth_code(value) or 0 for value in values]
 
 
 def is_added_to_output(column: str) -> bool:
@@ -193,6 +165,9 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
                 raise InputError(unknown("decision", name, model.decisions))
             continue
         spec = model.decisions[name]
+        if spec.terms and not inside:  # lists of terms
+            known[name] = list(cells)
+            continue
         parts = inside.split(",", len(spec.axes) - (not spec.multi_label)) if inside else []
         positions = [part.strip() for part in parts[: len(spec.axes)]]
         if len(parts) != len(spec.axes) + spec.multi_label or not all(re.fullmatch(r"\d{1,6}", at) for at in positions):
@@ -206,7 +181,9 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
             raise InputError(f"the column {column!r} has too large an index for a table with {len(columns):,} columns")
         entries = known.get(name) or [None] * len(cells)
         known[name] = [
-            entry if is_blank(cell) else _put(entry, path, cell) for entry, cell in zip(entries, cells, strict=True)
+            # In a hierarchy a term that is left out is no, so a blank has to be kept.
+            entry if is_blank(cell) and not spec.terms else _put(entry, path, cell)
+            for entry, cell in zip(entries, cells, strict=True)
         ]
     return known
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Ints
-from ...base.errors import InputError, first_repeat, listing, unknown
-from ...base.names import respelt
+from ...base.errors import InputError, first_repeat, listing
+from ...base.names import folded, respelt
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 
@@ -46,21 +46,38 @@ def label_names(names: object, decision: str) -> tuple[str, ...]:
     return texts
 
 
+def declared_names(spec: DecisionSpec, names: tuple[str, ...]) -> tuple[str, ...]:
+    """The different labels that these different names stand for. A level may have a none label that no path needs."""
+    if all(map(spec.codes.__contains__, names)):
+        return names
+    spelt = spec.spelt(names)
+    spelt = respelt(spelt, [spec.none]) if spec.none and folded(spec.none) not in spec.spellings else spelt
+    for name in spelt:
+        if name not in spec.codes and name != spec.none:
+            given = set(spelt)
+            raise InputError(spec.unknown(name, (label for label in spec.codes if label not in given)))
+    if repeated := first_repeat(spelt):
+        shared = spec.nodes and list(spec.nodes.labels.values()).count(repeated) > 1
+        advice = "; to give namesakes a label each, write `output: path` in the hierarchy" if shared else ""
+        raise InputError(f"{spec.name} has the label {repeated!r} twice{advice}")
+    return tuple(spelt)
+
+
+def narrowed(spec: DecisionSpec, names: tuple[str, ...]) -> DecisionSpec:
+    """What to match a cell's own keys against, when its numbers are wanted in the order of `names`."""
+    return spec if names is spec.labels and not spec.none else DecisionSpec(spec.name, names, nodes=spec.nodes)
+
+
 def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = False) -> Columns:
     """Find the declared label of each column. Only if `partial` may labels be left out."""
     if names is spec.labels or names == spec.labels:
         return _AS_DECLARED
-    codes, labels = spec.codes, None
-    if not all(name in codes for name in names):
-        names = label_names(respelt(names, {*codes, spec.none} if spec.none else codes), spec.name)
+    codes, labels, names = spec.codes, None, declared_names(spec, names)
     if spec.none and spec.none not in codes and spec.none in names:
         codes = {**codes, spec.none: len(codes)}
         labels = tuple(codes)
     given = set(names)
     lacking = (label for label in codes if label not in given)
-    for name in names:
-        if name not in codes:
-            raise InputError(unknown(f"{spec.name} label", name, list(lacking) or codes))
     if len(given) < len(codes) and not partial:
         raise InputError(f"{spec.name} has no score for {listing(lacking)}")
     return Columns(labels, np.array([codes[name] for name in names], int))

@@ -2,13 +2,14 @@
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...base.errors import InputError, JointwiseWarning, listing
 from ...base.names import folded
 from ...schema.language.vocabulary import DecisionSpec
-from .labels import label_names, match_columns
+from .labels import label_names, match_columns, narrowed
 
 _NAME_KEYS = ("label", "token", "token_str")
 _NUMBER_KEYS = ("score", "probability", "logprob")
@@ -54,18 +55,25 @@ def _entry(item: Any) -> Entry:
     raise InputError(f"{_FORM}, not {item!r:.80}")
 
 
-def in_order(spec: DecisionSpec, entries: list[Entry], names: tuple[str, ...]) -> list[float | None]:
-    """A number for each of `names`. Those that a multi-label decision does not list are unscored."""
+def numbers_of(spec: DecisionSpec, entries: list[Entry]) -> list[float]:
     if entries[0].is_log and spec.input != "probabilities":
         raise InputError(f'{spec.name} has `input: {spec.input}`, but "logprob" lists give probabilities')
-    numbers = [math.exp(min(entry.number, 1)) if entry.is_log else entry.number for entry in entries]
-    elsewhere = 0.0
+    return [math.exp(min(entry.number, 1)) if entry.is_log else entry.number for entry in entries]
+
+
+def in_order(spec: DecisionSpec, entries: list[Entry], names: tuple[str, ...]) -> list[float | None]:
+    """A number for each of `names`. Those that a multi-label decision does not list are unscored."""
+    numbers, elsewhere = numbers_of(spec, entries), 0.0
     if entries[0].is_token and spec.input == "probabilities":
         listed, elsewhere = _by_token(spec, entries, numbers, names)
     else:
         texts = label_names([entry.name for entry in entries], spec.name)
-        codes = match_columns(DecisionSpec(spec.name, names), texts, partial=True).codes
+        codes = match_columns(narrowed(spec, names), texts, partial=True).codes
         listed = dict(zip(range(len(names)) if codes is None else codes.tolist(), numbers, strict=True))
+    if spec.siblings and spec.input == "probabilities" and names == spec.labels:
+        return _by_sibling_group(spec.siblings, listed)
+    if spec.partial and spec.input != "probabilities":
+        listed = {code: spec.when_absent[name] for code, name in enumerate(names) if name in spec.when_absent} | listed
     if spec.multi_label or len(listed) == len(names):
         share = None
     elif spec.input == "probabilities":
@@ -81,6 +89,14 @@ def in_order(spec: DecisionSpec, entries: list[Entry], names: tuple[str, ...]) -
     if not 0 < total + elsewhere < 1.02 or total <= 0:
         raise InputError(f"the tokens of {spec.name} have probabilities that sum to {total + elsewhere:.6g}")
     return [(number or 0) / total for number in row]
+
+
+def _by_sibling_group(groups: tuple[int, ...], listed: Mapping[int, float]) -> list[float | None]:
+    left, unlisted = dict.fromkeys(groups, 1.0), Counter(groups)
+    for code, number in listed.items():
+        left[groups[code]] -= number
+        unlisted[groups[code]] -= 1
+    return [listed[code] if code in listed else max(left[at], 0) / unlisted[at] for code, at in enumerate(groups)]
 
 
 def _by_token(

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from . import ranked
-from .arrays import by_name
+from .arrays import Extras, by_name, read_known_labels
 from .batch import (
     Batch,
     Group,
@@ -30,7 +31,9 @@ from .batch import (
     refuse,
 )
 from .known import named_truths
-from .labels import LabelKeys, OwnLabels, label_names, match_columns
+from .labels import LabelKeys, OwnLabels, label_names, match_columns, narrowed
+from .sparse import as_records
+from .unscored import fill_record, with_listed_terms
 from .validation import cell_at
 
 
@@ -50,16 +53,21 @@ class _Cells(NamedTuple):
 
 
 def read_records(
-    model: Model, keys: LabelKeys, records: Sequence[Any], locate: Locate | None = None, on_fault: OnFault = refuse
+    model: Model,
+    keys: LabelKeys,
+    records: Sequence[Any],
+    locate: Locate | None = None,
+    on_fault: OnFault = refuse,
+    other_pins: Mapping[str, Sequence[Any]] | None = None,
 ) -> Batch:
-    """If `on_fault` returns, the bad record is in no group."""
+    """If `on_fault` returns, the bad record is in no group. The caller will give the batch the `other_pins`."""
     ids = [record.get("id") if isinstance(record, Mapping) else None for record in records]
     locate = locate or (lambda _, row: f"record {row}" + ("" if ids[row] is None else f" (id {ids[row]!r})"))
     groups: dict[tuple[object, ...], list[tuple[int, _Example]]] = defaultdict(list)
     extras: dict[str, dict[str, list[Any]]] = {"pins": {}, "gold": {}}
     for row, record in enumerate(records):
         try:
-            example = _read(model, keys, record)
+            example = _read(model, keys, record, {name: own[row] for name, own in (other_pins or {}).items()})
             pins = by_name(record.get("pins"), "pins", "decision", model.decisions)
         except InputError as error:
             on_fault(row, f"{locate('', row)}: {error}")
@@ -85,6 +93,19 @@ def read_records(
     )
 
 
+def read_sparse(model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras) -> Batch:
+    """A multi-label hierarchy's scores, as a sparse matrix or a long data frame."""
+    assert model.terms
+    records = as_records(model, model.terms.name, scores, extras)
+    ids = [record["id"] for record in records] if records and "id" in records[0] else None
+    outline = Batch(len(records), [], lambda _, row: f"row {row}", None, ids)
+    if (labels := (extras.get("labels") or {}).get(model.terms.name)) is not None:
+        codes = match_columns(model.terms, label_names(labels, model.terms.name), partial=True).codes
+        outline.columns = {} if codes is None else {model.terms.name: codes}
+    pins = {} if extras.get("pins") is None else read_known_labels(model, extras["pins"], "pins", outline)
+    return replace(read_records(model, keys, records, other_pins=pins), pins=pins, columns=outline.columns)
+
+
 def _stack(members: list[tuple[int, _Example]]) -> Group:
     rows, examples = zip(*members, strict=True)
     first = examples[0]
@@ -97,12 +118,16 @@ def _stack(members: list[tuple[int, _Example]]) -> Group:
     )
 
 
-def _read(model: Model, keys: LabelKeys, record: object) -> _Example:
+def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]) -> _Example:
     if not isinstance(record, Mapping) or not isinstance(record.get("scores"), Mapping):
         raise InputError('a record must be an object with "scores" by decision')
     scores = record["scores"]
     check_names(model, scores)
     listed = by_name(record.get("labels"), "labels", "decision", model.decisions)
+    if model.hierarchy:
+        pins = {**pins, **by_name(record.get("pins"), "pins", "decision", model.decisions)}
+        scores, listed = fill_record(model, scores, listed, pins)
+        model = with_listed_terms(model) if model.terms else model
     seen: list[tuple[str, int, str]] = []
     nested = {name: _measure(spec, scores[name], seen) for name, spec in model.decisions.items()}
     axes = model.axes.fit(seen)
@@ -220,7 +245,7 @@ def _in_order(spec: DecisionSpec, cell: Any, names: tuple[str, ...]) -> Any:
         texts = label_names(cell.keys(), spec.name)
         if not spec.multi_label and not texts:
             raise InputError(f"{spec.name} has no labels; write null for a decision that is not there")
-        codes = match_columns(DecisionSpec(spec.name, names), texts, partial=spec.multi_label).codes
+        codes = match_columns(narrowed(spec, names), texts, partial=spec.multi_label).codes
         by_code = dict(zip(range(len(names)) if codes is None else codes.tolist(), cell.values(), strict=True))
         return [by_code.get(code) for code in range(len(names))]
     if hasattr(cell, "tolist"):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints
+from ...base.arrays import Bools, Floats, Ints, runs
 from ...base.errors import InputError
 from ...engines.scores import SUM_TOLERANCE
 from ...ground.problem import Layout, Problem, cell_name
@@ -27,13 +27,13 @@ def validate(
 ) -> None:
     """Check these examples of the group. `on_fault` is told of each bad one's first fault."""
     members = np.arange(len(group.rows))[rows]
-    values = {name: group.blocks[name].values[rows] for name in model.decisions}
-    faulty = {name: _faulty_cells(spec, values[name]) for name, spec in model.decisions.items()}
+    values = {name: group.blocks[name].values[rows] for name in model.scored}
+    faulty = {name: _faulty_cells(spec, values[name], group.blocks[name].codes) for name, spec in model.scored.items()}
     bad = np.logical_or.reduce([cells.any(axis=1) for cells in faulty.values()])
     for row in np.flatnonzero(bad).tolist():
         name = next(name for name, cells in faulty.items() if cells[row].any())
         spec, cell, member = model.decisions[name], int(faulty[name][row].argmax()), int(members[row])
-        column, complaint = _complaint(spec, values[name][row, cell])
+        column, complaint = _complaint(spec, values[name][row, cell], group.blocks[name].codes)
         place, example = _describe(spec, problem.layouts[name], group, member, cell, column), int(group.rows[member])
         on_fault(example, f"{locate(name, example)}: {place}: {complaint}")
     for name, tables in group.factors.items():
@@ -56,14 +56,30 @@ def _wrong(spec: DecisionSpec, values: Floats) -> Bools:
     return wrong
 
 
-def _faulty_cells(spec: DecisionSpec, values: Floats) -> Any:
+def _faulty_cells(spec: DecisionSpec, values: Floats, codes: Ints | None) -> Any:
     faulty: Any = _wrong(spec, values).any(axis=2)
-    return faulty | _unnormalised(values) if spec.input == "probabilities" and not spec.multi_label else faulty
+    if spec.input != "probabilities" or spec.multi_label:
+        return faulty
+    for columns in _suspect_groups(spec, values, codes) if spec.siblings else [slice(None)]:
+        faulty |= _unnormalised(values[:, :, columns])
+    return faulty
 
 
-def _complaint(spec: DecisionSpec, cell: Floats) -> tuple[int | None, str]:
+def _suspect_groups(spec: DecisionSpec, values: Floats, codes: Ints | None) -> list[Any]:
+    """The columns of each group of siblings whose probabilities do not always add up."""
+    groups = np.array([*(spec.siblings or ()), -1])[np.arange(values.shape[-1]) if codes is None else codes]
+    order, starts = runs(groups)
+    with np.errstate(invalid="ignore", over="ignore"):
+        off = np.abs(np.add.reduceat(values[..., order], starts[:-1], axis=-1) - 1) > SUM_TOLERANCE
+    return [order[starts[at] : starts[at + 1]] for at in np.flatnonzero(off.reshape(-1, len(starts) - 1).any(axis=0))]
+
+
+def _complaint(spec: DecisionSpec, cell: Floats, codes: Ints | None) -> tuple[int | None, str]:
     """The column at fault, if there is one, and what is wrong."""
     wrong = _wrong(spec, cell)
+    if spec.siblings and not wrong.any():
+        columns = next(each for each in _suspect_groups(spec, cell, codes) if _unnormalised(cell[None, None, each]))
+        return int(columns[0]), f"with its siblings it sums to {cell[columns].sum():.6g}, not 1{_LOGITS_HINT}"
     if not wrong.any():
         return None, f"the probabilities sum to {cell.sum(dtype=np.float64):.6g}, not 1{_LOGITS_HINT}"
     column = int(wrong.argmax())

@@ -1,11 +1,17 @@
 """What a schema declares, and so what its rules may name."""
 
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ...base.names import spellings
+from ...base.errors import listing, unknown
+from ...base.names import folded, spellings
+from ..taxonomy.graph import Nodes, Taxonomy
+
+UNSCORED = "none"  # the `input` of a decision that has no model
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,10 @@ class DecisionSpec:
     input: str = "probabilities"
     none: str | None = None  # a hierarchy level's none label, whether or not a path needs it
     tokens: str = "whole"  # or "prefix": how a language model's tokens are matched to labels
+    nodes: Nodes | None = None  # for the decisions of a hierarchy
+    terms: Taxonomy | None = None  # of a multi-label hierarchy: its nodes are the label codes
+    siblings: tuple[int, ...] | None = None  # each label's group, if the probabilities add up within each
+    partial: bool = False  # its scores may leave out the labels of `when_absent`
 
     @cached_property
     def codes(self) -> dict[str, int]:
@@ -24,7 +34,33 @@ class DecisionSpec:
 
     @cached_property
     def spellings(self) -> dict[str, str]:
-        return spellings(self.codes)
+        """Its labels by their folded forms; in a hierarchy, also by their nodes' names, ids and paths."""
+        meanings = self.nodes.meanings if self.nodes else {}
+        return {form: next(iter(own)) for form, own in meanings.items() if len(own) == 1} | spellings(self.codes)
+
+    def spelt(self, names: Iterable[str]) -> list[str]:
+        """Each name as the label that it stands for, or else as it is."""
+        return [name if name in self.codes else self.spellings.get(folded(name), name) for name in names]
+
+    def label(self, code: int) -> str:
+        return (self.labels or ())[code]
+
+    def ambiguity(self, name: str) -> str | None:
+        """The complaint, if several nodes have this name."""
+        if not self.nodes or len(labels := self.nodes.meanings.get(folded(name), ())) < 2:
+            return None
+        return f"the {self.name} label {name!r} is ambiguous; write {listing(labels)}, or the whole path"
+
+    def unknown(self, name: str, likely: Iterable[str] = ()) -> str:
+        return self.ambiguity(name) or unknown(f"{self.name} label", name, list(likely) or self.codes)
+
+    @cached_property
+    def when_absent(self) -> dict[str, float]:
+        """An only child is certain, given its parent. A flat model never chooses a class that it lacks."""
+        if self.siblings is None:
+            return dict.fromkeys(self.codes, 0.0 if self.input == "probabilities" else -math.inf)
+        sizes, certain = Counter(self.siblings), float(self.input == "probabilities")
+        return {label: certain for label, group in zip(self.codes, self.siblings, strict=True) if sizes[group] == 1}
 
 
 class Table(NamedTuple):

@@ -1,0 +1,73 @@
+"""A multi-label hierarchy's scores or gold as a sparse matrix, or as a data frame with a row a term."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from ...base.errors import InputError, listing
+from ...base.frames import as_frame, cells_of, is_frame
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from .labels import label_names
+from .spelling import is_blank
+
+SCORE_COLUMNS = ("score", "probability", "value")
+
+
+def term_column(spec: DecisionSpec, columns: Iterable[Any]) -> str | None:
+    """The column that names a term in each row, if the table has one."""
+    names = set(columns)
+    if any(str(name).startswith(f"{spec.name}[") for name in names):
+        return None
+    return next((name for name in (spec.name, "label", "term") if name in names and name not in spec.codes), None)
+
+
+def is_sparse(spec: DecisionSpec, given: object) -> bool:
+    if hasattr(given, "tocsr"):
+        return True
+    return is_frame(given) and term_column(spec, as_frame(given, f"the data frame of {spec.name}").columns) is not None
+
+
+def by_row(spec: DecisionSpec, matrix: Any, labels: object) -> list[dict[str, Any]]:
+    """The stored entries of each row, by the labels of their columns."""
+    names = spec.labels or () if labels is None else label_names(labels, spec.name)
+    if matrix.shape[1:] != (len(names),):
+        raise InputError(f"{spec.name} has {len(names)} labels, but its matrix is shaped {list(matrix.shape)}")
+    matrix = matrix.tocsr(copy=True)
+    matrix.sum_duplicates()
+    terms, values, starts = [names[at] for at in matrix.indices.tolist()], matrix.data.tolist(), matrix.indptr.tolist()
+    return [dict(zip(terms[a:b], values[a:b], strict=True)) for a, b in pairwise(starts)]
+
+
+def as_records(model: Model, name: str, scores: Mapping[str, Any], extras: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Records for scores in which those of `name` are sparse. Pins are left to the caller."""
+    spec, labels = model.decisions[name], extras.get("labels") or {}
+    others = [each for each in scores if each != name]
+    if unusable := [*others, *(key for key in ("lengths", "missing", "given") if extras.get(key))]:
+        raise InputError(f"sparse scores for {name} cannot go with {listing(unusable)}; pass a list of records")
+    if not is_frame(scores[name]):
+        return [{"scores": {name: listed}} for listed in by_row(spec, scores[name], labels.get(name))]
+    frame = as_frame(scores[name], f"the data frame of {name}")
+    number = next((column for column in SCORE_COLUMNS if column in frame.columns), None)
+    if "id" not in frame.columns or number is None:
+        raise InputError(f"a long data frame has the columns id, label and score, not {listing(frame.columns)}")
+    by_id: dict[Any, dict[Any, Any]] = {}
+    columns = (cells_of(frame, column) for column in ("id", term_column(spec, frame.columns), number))
+    for row, (key, term, score) in enumerate(zip(*columns, strict=True)):
+        if is_blank(key) or is_blank(score) or term in by_id.setdefault(key, {}):
+            raise InputError(f"row {row} of the data frame of {name} lacks an id or a score, or repeats its term")
+        by_id[key][term] = score
+    return [{"id": key, "scores": {name: listed}} for key, listed in by_id.items()]
+
+
+def terms_by_id(frame: Any, column: str, what: str, ids: Sequence[Any]) -> list[list[Any] | None]:
+    """Each example's terms from rows of an id and a term."""
+    if "id" not in frame.columns:
+        raise InputError(f"`{what}` has a row a term, so it needs a column `id`")
+    by_id: dict[Any, list[Any]] = {}
+    for key, term in zip(cells_of(frame, "id"), cells_of(frame, column), strict=True):
+        by_id.setdefault(key, []).extend(term if isinstance(term, list) else [term])
+    found = [by_id.pop(key, None) for key in ids]
+    if by_id:
+        raise InputError(f"`{what}` has the id {listing(by_id)}, which the scores do not")
+    return found

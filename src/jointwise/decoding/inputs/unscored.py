@@ -1,0 +1,117 @@
+"""Fill in what a hierarchy's scores may leave out, so that the readers see whole decisions.
+
+A level with no model gets zeros. A multi-label hierarchy is read as if each example had its own labels, the terms
+that it lists, so that nothing is ever as long as the ontology.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats
+from ...base.errors import InputError
+from ...schema.language.vocabulary import DecisionSpec
+from ...schema.model import Model
+from . import ranked
+from .labels import declared_names, label_names
+from .terms import term_labels
+
+# A term that is pinned to yes, and has no score, is listed with one that adds nothing to the objective.
+_CERTAIN = {"probabilities": 1.0, "logits": 40.0, "scores": 0.0}
+
+
+@functools.lru_cache(maxsize=4)
+def with_listed_terms(model: Model) -> Model:
+    specs = model.decisions.items()
+    return replace(model, decisions={name: replace(s, labels=None, nodes=None) if s.terms else s for name, s in specs})
+
+
+def absent_columns(spec: DecisionSpec, names: object, width: int) -> tuple[tuple[str, ...], list[float]]:
+    """The `names` of this many columns (or None) with the labels that they lack, and the scores of those."""
+    assert spec.labels
+    if names is None:
+        names = spec.labels[:-1] if spec.labels[-1] == spec.none and width == len(spec.labels) - 1 else spec.labels
+    given = declared_names(spec, label_names(names, spec.name)) if names is not spec.labels else names
+    if len(given) != width or width == len(spec.labels):  # the reader says if that is wrong
+        return given, []
+    listed = set(given)
+    absent = {label: score for label, score in spec.when_absent.items() if label not in listed}
+    return (*given, *absent), list(absent.values())
+
+
+def fill_arrays(model: Model, values: dict[str, Floats], labels: dict[str, Any]) -> Model:
+    """Add to the scores [example, label] and the labels of their columns, and return the model to read them by."""
+    size, as_read = len(np.atleast_1d(next(iter(values.values())))), model
+    for name, spec in model.decisions.items():
+        if name not in values:
+            values[name] = np.broadcast_to(np.float32(0), (size, len(spec.codes)))
+        elif spec.partial and values[name].ndim == 2:
+            labels[name], scores = absent_columns(spec, labels.get(name), values[name].shape[1])
+            if scores:
+                added = np.broadcast_to(np.array(scores, values[name].dtype), (len(values[name]), len(scores)))
+                values[name] = np.concatenate([values[name], added], axis=1)
+        elif spec.terms and labels.get(name) is not None:
+            labels[name] = declared_names(spec, label_names(labels[name], name))
+            if values[name].shape[1:] == (len(labels[name]),) != (len(spec.codes),):
+                as_read = with_listed_terms(model)
+    return as_read
+
+
+def models_below(model: Model, level: str) -> list[str]:
+    """The decisions that settle a level which has no model. If they are all null, so is it."""
+    assert model.hierarchy
+    levels, flat = model.hierarchy.levels, model.hierarchy.flat
+    return [flat] if flat else [name for name in levels[levels.index(level) :] if name in model.scored]
+
+
+def fill_masks(model: Model, masks: dict[str, Bools]) -> None:
+    for name in model.decisions.keys() - model.scored.keys():
+        if masks.keys() >= set(below := models_below(model, name)):
+            masks[name] = np.logical_and.reduce([masks[each] for each in below])
+
+
+def fill_record(model: Model, scores: Mapping[str, Any], labels: Mapping[str, Any], pins: Mapping[str, Any]) -> Any:
+    """A record's scores and labels, for the model `with_listed_terms`."""
+    scores, labels = dict(scores), dict(labels)
+    for name, spec in model.decisions.items():
+        if spec.terms:
+            by_term = _listed_terms(spec, scores[name], labels.pop(name, None))
+            for node in sorted(term_labels(spec, pins[name], None).yes) if pins.get(name) is not None else ():
+                if by_term.get(label := spec.label(node)) is None:
+                    by_term[label] = _CERTAIN[spec.input]
+            scores[name] = by_term or {spec.label(0): None}
+        elif name not in model.scored:
+            is_null = all(scores[each] is None for each in models_below(model, name))
+            scores[name] = None if is_null else [0.0] * len(spec.codes)
+        elif spec.partial and (cell := scores[name]) is not None and ranked.entries_of(cell) is None:
+            names, numbers = _named(cell, labels.get(name))
+            if isinstance(numbers, Sequence):
+                labels[name], absent = absent_columns(spec, names, len(numbers))
+                scores[name] = [*numbers, *absent]
+    return scores, labels
+
+
+def _named(cell: Any, names: object) -> tuple[Any, Any]:
+    if isinstance(cell, Mapping):
+        return cell.keys(), [*cell.values()]
+    return names, cell.tolist() if hasattr(cell, "tolist") else cell
+
+
+def _listed_terms(spec: DecisionSpec, cell: Any, names: object) -> dict[str, Any]:
+    if cell is None:
+        return {}
+    if not isinstance(cell, Mapping) and (entries := ranked.entries_of(cell)) is not None:
+        names, numbers = [entry.name for entry in entries], ranked.numbers_of(spec, entries)
+    else:
+        names, numbers = _named(cell, names)
+    if not isinstance(numbers, list | tuple):
+        raise InputError(f"the scores of {spec.name} must be a {{term: score}} object, a list or null, not {cell!r}")
+    if not numbers:
+        return {}
+    terms = spec.labels or () if names is None else declared_names(spec, label_names(names, spec.name))
+    if len(terms) != len(numbers):
+        raise InputError(f"{spec.name} has {len(terms)} labels, but {len(numbers)} scores")
+    return dict(zip(terms, numbers, strict=True))

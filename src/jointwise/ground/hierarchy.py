@@ -1,0 +1,88 @@
+"""The rules of a hierarchy for one shape. They hold through every level and term that has no score."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..base.arrays import Ints
+from ..schema.hierarchy import HierarchySpec
+from ..schema.language.vocabulary import DecisionSpec
+from ..schema.taxonomy.graph import Taxonomy
+from .formula import YES, Among, Constraint, Formula, Is, junction, packed
+from .problem import GroundRule, Layout
+
+IMPLIES = junction([Is(0, YES, False), Is(1, YES)], conjunction=False)
+
+
+def terms_of(layout: Layout) -> tuple[DecisionSpec, Taxonomy]:
+    assert layout.spec
+    assert layout.spec.terms
+    return layout.spec, layout.spec.terms
+
+
+def scored_terms(layout: Layout) -> Ints:
+    """For a multi-label hierarchy, the node of each variable. An example's layout need only have the terms it lists."""
+    spec, _ = terms_of(layout)
+    if layout.labels is spec.labels:
+        return layout.cell_labels()
+    nodes = np.fromiter(map(spec.codes.__getitem__, layout.labels), np.int64, len(layout.labels))
+    return nodes if layout.present is None else nodes[layout.present]
+
+
+def scored_below(layout: Layout, nodes: Sequence[int]) -> dict[int, list[int]]:
+    """For each of these unscored terms, the nearest variables below it. It is yes exactly when one of them is."""
+    scored, found = scored_terms(layout).tolist(), {node: list[int]() for node in nodes}
+    parents, is_scored = terms_of(layout)[1].parents, set(scored)
+    for variable, start in zip(layout.variables, scored, strict=True):
+        frontier, seen = [start], set[int]()
+        for node in frontier:
+            frontier += (new := [up for up in parents[node] if up not in is_scored and up not in seen])
+            seen.update(new)
+        for node in seen & found.keys():
+            found[node].append(variable)
+    return found
+
+
+def unscored_term(layout: Layout, node: int) -> Formula:
+    return junction([Is(variable, YES) for variable in scored_below(layout, [node])[node]], conjunction=False)
+
+
+class _Pairs(Sequence[tuple[object, ...]]):
+    """Bindings that are only named if someone asks."""
+
+    def __init__(self, labels: Sequence[str], nodes: Ints) -> None:
+        self._labels, self._nodes = labels, nodes
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __getitem__(self, at: Any) -> Any:
+        return tuple(self._labels[node] for node in self._nodes[at].tolist())
+
+
+def implications(layout: Layout) -> tuple[GroundRule, Ints]:
+    """The rule of a multi-label hierarchy, and the variables of each instance: a term, and one that it implies."""
+    (spec, taxonomy), nodes = terms_of(layout), scored_terms(layout)
+    places = np.array(taxonomy.edges_among(nodes.tolist()), np.int64).T
+    name, bindings = f"{spec.name} implies its ancestors", _Pairs(spec.labels or (), nodes[places])
+    rule = GroundRule(name, f"the hierarchy ({name})", ("child", "ancestor"), bindings, len(places))
+    return rule, np.ascontiguousarray(places + layout.variables.start)
+
+
+def level_constraints(
+    hierarchy: HierarchySpec, layouts: Mapping[str, Layout]
+) -> Iterator[tuple[str, list[Constraint]]]:
+    """By the name of a rule. One that names a null level has no instance, and another spans the gap."""
+    variables = {name: layouts[name].variables for name in (*hierarchy.levels, *filter(None, [hierarchy.flat]))}
+    null = [name for name, own in variables.items() if not own]
+    links = [] if hierarchy.flat in null else hierarchy.links(null)
+    found: dict[str, list[Constraint]] = {link.name: [] for link in hierarchy.links()}
+    for link in links:
+        found[link.name] = [Among(tuple(variables[name][0] for name in link.decisions), packed(link.rows))]
+    for name in () if links else hierarchy.levels:
+        # Links exclude a none column that no path needs, but a level may stand without them.
+        layout = layouts[name]
+        if layout.spec and len(layout.labels) > (spare := len(layout.spec.codes)):
+            found[f"{name} has a label"] = [Is(each, frozenset({spare}), False) for each in layout.variables]
+    yield from found.items()

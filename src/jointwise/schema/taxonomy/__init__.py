@@ -1,0 +1,1 @@
+"""The nodes of a hierarchy, from whichever form it was written or published in."""

@@ -1,0 +1,187 @@
+"""Nodes and their parents: what every form of a hierarchy is read into."""
+
+import graphlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Array, Ints, offsets, ranges, runs
+from ...base.errors import SchemaError, listing
+from ...base.names import folded
+
+MOST_LEVELS = 100
+TOP = -1  # as the parent of a node that has none
+
+
+class Edge(NamedTuple):
+    parent: int
+    child: int
+    row: int = 0  # in its file, from 1
+
+
+class Sparse(NamedTuple):
+    """Values for some pairs of an example and a node."""
+
+    rows: Ints
+    nodes: Ints
+    values: Array
+
+
+class Taxonomy:
+    """Nodes are numbered from 0. `edges` keep the order in which they were written, which is that of the labels."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        edges: Sequence[Edge],
+        ids: Sequence[str] = (),
+        former_ids: Mapping[str, int] | None = None,
+        separator: str = ">",
+    ) -> None:
+        self.names, self.edges, self.separator = names, edges, separator
+        self.ids, self.former_ids = ids or [""] * len(names), former_ids or {}
+        self.parents: list[list[int]] = [[] for _ in names]
+        self.children: list[list[int]] = [[] for _ in names]
+        for parent, child in dict.fromkeys(edge[:2] for edge in edges):
+            if parent != TOP:
+                self.parents[child].append(parent)
+                self.children[parent].append(child)
+        self.depths = self._depths()  # by the longest way from the top, from 0
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def _depths(self) -> Ints:
+        depths, waiting = [0] * len(self), list(map(len, self.parents))
+        order = [node for node, count in enumerate(waiting) if not count]
+        for node in order:
+            for child in self.children[node]:
+                waiting[child] -= 1
+                if not waiting[child]:
+                    depths[child] = depths[node] + 1
+                    order.append(child)
+        if len(order) < len(self):
+            self._refuse_cycle()
+        if max(depths, default=0) >= MOST_LEVELS:
+            raise SchemaError(f"it is more than {MOST_LEVELS} levels deep")
+        return np.array(depths)
+
+    def _refuse_cycle(self) -> None:
+        try:
+            graphlib.TopologicalSorter(dict(enumerate(self.parents))).prepare()
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+        steps = set(pairwise(cycle))
+        rows = listing(sorted({edge.row for edge in self.edges if edge[:2] in steps}))
+        path = " > ".join(self.ids[node] or self.names[node] for node in cycle)
+        raise SchemaError(f"{path:.300} is a cycle (rows {rows}); remove one of those edges")
+
+    def line(self, node: int) -> list[int]:
+        """From the top down to the node, through first parents."""
+        nodes = [node]
+        while self.parents[nodes[-1]]:
+            nodes.append(self.parents[nodes[-1]][0])
+        return nodes[::-1]
+
+    def path(self, node: int, gap: str = " ") -> str:
+        return f"{gap}{self.separator}{gap}".join([self.names[each] for each in self.line(node)])
+
+    def labels(self, nodes: Sequence[int], style: str, distinct: bool) -> list[str]:
+        """The text of each of these different nodes. If `distinct`, namesakes get their paths, or else their ids."""
+        texts = [
+            self.path(node) if style == "path" else (style == "id" and self.ids[node]) or self.names[node]
+            for node in nodes
+        ]
+        for longer in (self.path, lambda node: f"{self.names[node]} ({self.ids[node] or node})") if distinct else ():
+            counts = Counter(texts)
+            texts = [longer(node) if counts[text] > 1 else text for node, text in zip(nodes, texts, strict=True)]
+        return texts
+
+    def above(self, nodes: Iterable[int]) -> set[int]:
+        """The nodes and all their ancestors."""
+        return _reached(nodes, self.parents)
+
+    def below(self, nodes: Iterable[int]) -> set[int]:
+        """The nodes and all their descendants."""
+        return _reached(nodes, self.children)
+
+    def edges_among(self, nodes: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Each of these nodes, and each nearest ancestor that is among them too, as two lists of places in `nodes`."""
+        parents = self.parents
+        nearest: dict[int, Iterable[int]] = {node: (place,) for place, node in enumerate(nodes)}
+
+        def through(node: int) -> Iterable[int]:
+            found: dict[int, None] = {}
+            for parent in parents[node]:
+                if parent not in nearest:
+                    nearest[parent] = through(parent)
+                for place in nearest[parent]:
+                    found[place] = None
+            return found
+
+        lower, upper = [], []
+        for place, node in enumerate(nodes):
+            for ancestor in through(node):
+                lower.append(place)
+                upper.append(ancestor)
+        return lower, upper
+
+    @cached_property
+    def _parent_lists(self) -> tuple[Ints, Ints]:
+        flat = np.array([parent for own in self.parents for parent in own], np.int64)
+        return offsets(np.array(list(map(len, self.parents)))), flat
+
+    def highest_below(self, given: Sparse) -> Sparse:
+        """Each given node and each of its ancestors once, with the highest value at or below it, in order."""
+        starts, parents = self._parent_lists
+        keys, values = given.rows.astype(np.int64) * len(self) + given.nodes, given.values
+        depths, done = self.depths[given.nodes], [(keys[:0], values[:0])]
+        while len(keys):
+            now = depths == depths.max()
+            order, bounds = runs(keys[now])
+            settled, highest = keys[now][order[bounds[:-1]]], np.maximum.reduceat(values[now][order], bounds[:-1])
+            done.append((settled, highest))
+            nodes = settled % len(self)
+            counts = starts[nodes + 1] - starts[nodes]
+            upper = parents[ranges(starts[nodes], counts)]
+            keys = np.concatenate([keys[~now], np.repeat(settled - nodes, counts) + upper])
+            values = np.concatenate([values[~now], np.repeat(highest, counts)])
+            depths = np.concatenate([depths[~now], self.depths[upper]])
+        keys, values = map(np.concatenate, zip(*done, strict=True))
+        order = np.argsort(keys)
+        return Sparse(*np.divmod(keys[order], len(self)), values[order])
+
+
+def _reached(nodes: Iterable[int], following: Sequence[Sequence[int]]) -> set[int]:
+    frontier = set(nodes)
+    reached = set(frontier)
+    while frontier:
+        frontier = {other for node in frontier for other in following[node]} - reached
+        reached |= frontier
+    return reached
+
+
+class Nodes:
+    """The nodes behind one decision's labels. A user may give a node by its name, its id or its whole path."""
+
+    def __init__(self, taxonomy: Taxonomy, labels: Mapping[int, str]) -> None:
+        self.taxonomy, self.labels = taxonomy, labels
+
+    @cached_property
+    def meanings(self) -> dict[str, dict[str, int]]:
+        """By a folded name, id or path: the labels that it may stand for, each with a node."""
+        taxonomy = self.taxonomy
+        meanings: dict[str, dict[str, int]] = defaultdict(dict)
+        forms = [(former, node) for former, node in taxonomy.former_ids.items() if node in self.labels]
+        for node in self.labels:
+            forms += [(taxonomy.names[node], node), (taxonomy.path(node), node), (taxonomy.path(node, ""), node)]
+        for form, node in forms:
+            meanings[folded(form)][self.labels[node]] = node
+        # An id is never ambiguous, even if it is some other node's name.
+        return meanings | {
+            folded(key): {label: node} for node, label in self.labels.items() if (key := taxonomy.ids[node])
+        }
