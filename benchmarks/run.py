@@ -17,6 +17,7 @@ CASES = {
     "sudoku": "",
     "merged_states": "",
     "dependency": "",
+    "orders": "",
     "structures": "needs data",
     "alternatives": "needs data",
     "fitting": "needs data",

@@ -149,3 +149,23 @@ class Edges(Structured):
         pairs = [(i, j) for i in nodes for j in nodes]
         scored = self.rng.sample(pairs, min(len(pairs), 14 - 3 * len(self.decisions["edge"]["labels"])))
         return {"scores": {"edge": [[self.cell("edge") if (i, j) in scored else None for j in nodes] for i in nodes]}}
+
+
+class Judgements(Structured):
+    """Some of the pairs of five nodes, which are to agree with an order or a partition."""
+
+    def build(self):
+        self.decisions = {"pair": {"labels": self.pick(["no", "yes"], ["yes", "no"]), "over": ["node", "node"]}}
+
+    def atoms(self):
+        return ['pair[0, 1] == "yes"', 'sum(pair[0, j] == "yes" for j in node) <= 1']
+
+    def structure(self):
+        whole = f'{self.pick("total_order", "equivalence")}(pair[i, j] == "yes" for i in node for j in node)'
+        return [self.rule(whole, self.pick("plain", "plain", "soft", "conditional"))]
+
+    def record(self):
+        scored = self.rng.sample([(i, j) for i in range(5) for j in range(5) if i != j], 8)
+        return {
+            "scores": {"pair": [[self.cell("pair") if (i, j) in scored else None for j in range(5)] for i in range(5)]}
+        }

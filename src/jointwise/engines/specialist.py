@@ -10,9 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ..base.arrays import Floats, Ints
-from ..ground.check import charges, score
+from ..ground.check import breach_table, charges, score
 from ..ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Family, Problem
-from ..ground.tables import breach_table
 from .interface import Declined, Marginals, Query, Solver
 from .run import Run
 from .scores import Inputs, Scores, as_inputs, as_vectors, pinned

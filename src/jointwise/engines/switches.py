@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Bools, Floats, Ints, offsets
-from ..ground.check import label_mask
+from ..ground.check import breach_table, label_mask
 from ..ground.formula import Count, Formula, Is, Junction
 from ..ground.problem import Family, Template, per_template
-from ..ground.tables import breach_table
 
 _LARGEST_TABLE = 1 << 16
 _MOST_PAIRS = 100_000  # that one instance of a rule is written out as

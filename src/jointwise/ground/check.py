@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Array, Bools, Floats, Ints, offsets, row_keys
+from ..base.arrays import Array, Bools, Floats, Ints, components, offsets, row_keys
 from .formula import Accepts, Among, Constraint, Count, Formula, Graded, Is, Junction, Structure, Tree
 from .problem import Family, GroundRule, Problem, Template, per_template
 
@@ -15,11 +15,18 @@ from .problem import Family, GroundRule, Problem, Template, per_template
 Test: TypeAlias = Callable[[Ints], Array]
 
 _LARGEST_LOOKUP = 1 << 20
+_NARROW = 3  # variables
 
 
 def breaches(family: Family, codes: Ints) -> Array:
     """How many times each member is broken, as [example, member], for `codes` [example, variable]."""
     members, width = family.variables.shape
+    sizes = family.template.sizes
+    if 0 < width <= _NARROW and math.prod(sizes) <= min(members * len(codes), _LARGEST_LOOKUP):
+        tuples = codes.take(family.variables[:, 0], axis=1)
+        for at in range(1, width):
+            tuples = tuples * sizes[at] + codes.take(family.variables[:, at], axis=1)
+        return breach_table(family.template).take(tuples, mode="wrap")
     gathered = codes[:, family.variables].reshape(len(codes) * members, width)
     return _template_test(family.template)(gathered).reshape(len(codes), members)
 
@@ -64,6 +71,13 @@ def charges(problem: Problem, codes: Ints) -> tuple[Floats, Bools]:
 @per_template
 def _template_test(template: Template) -> Test:
     return breach_test(template.constraint, template.sizes)
+
+
+@per_template
+def breach_table(template: Template) -> Array:
+    """How many times each tuple of labels breaks it, with an axis for each variable."""
+    rows = np.indices(template.sizes, np.int32).reshape(len(template.sizes), -1).T
+    return _template_test(template)(rows).reshape(template.sizes)
 
 
 def breach_test(constraint: Constraint, sizes: Sequence[int]) -> Test:
@@ -114,6 +128,12 @@ def truth_test(formula: Formula, sizes: Sequence[int]) -> Test:
 def side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
     """A test that gives [formula, row]. Plain literals, the usual terms of a wide count, take one lookup in all."""
     literals = [formula for formula in formulas if isinstance(formula, Is)]
+    if len(literals) == len(formulas) and all(len(literal.labels) == 1 for literal in literals):
+        variables, labels, signs = (
+            np.array([(v, min(own), sign) for v, own, sign in literals], np.int32).reshape(-1, 3).T
+        )
+        opposite = signs[:, None] == 0
+        return lambda codes: (codes.T[variables] == labels[:, None]) ^ opposite
     widths = np.array([sizes[literal.variable] for literal in literals], int)
     if len(literals) == len(formulas) and widths.sum() <= 64 * len(formulas):
         variables, starts = np.array([literal.variable for literal in literals], int), offsets(widths)[:-1, None]
@@ -169,27 +189,16 @@ def _among_test(formula: Among, sizes: Sequence[int]) -> Test:
 
 
 def _tree_test(tree: Tree, sizes: Sequence[int]) -> Test:
-    edges = side_by_side(tree.edges, sizes)
+    edges, ends = side_by_side(tree.edges, sizes), np.array(tree.ends).T
 
     def spans(codes: Ints) -> Array:
-        chosen = edges(codes).T
-        holds: Array = chosen.sum(axis=1) == tree.nodes - 1
-        for row in np.flatnonzero(holds):
-            holds[row] = _joins_all(tree, [tree.ends[edge] for edge in np.flatnonzero(chosen[row]).tolist()])
+        # All the rows at once, as one graph with a copy of the nodes for each.
+        edge, row = np.divmod(np.flatnonzero(edges(codes)), len(codes))
+        tails, heads = ends[:, edge] + tree.nodes * row
+        group = components(tree.nodes * len(codes), tails, heads).reshape(-1, tree.nodes)
+        holds: Array = (np.bincount(row, minlength=len(codes)) == tree.nodes - 1) & (group == group[:, :1]).all(axis=1)
+        if tree.directed:
+            holds &= np.bincount(heads, minlength=group.size).reshape(group.shape)[:, 1:].all(axis=1)
         return holds
 
     return spans
-
-
-def _joins_all(tree: Tree, ends: list[tuple[int, int]]) -> bool:
-    following: list[list[int]] = [[] for _ in range(tree.nodes)]
-    for start, end in ends:
-        following[start].append(end)
-        if not tree.directed:
-            following[end].append(start)
-    reached, frontier = {0}, [0]
-    while frontier:
-        new = set(following[frontier.pop()]) - reached
-        reached |= new
-        frontier += new
-    return len(reached) == tree.nodes

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints, components, offsets, ranges
-from ...ground.check import label_mask
+from ...ground.check import breach_table, label_mask
 from ...ground.distinct import SPARE, Distinct
 from ...ground.formula import Count, Graded, Is
 from ...ground.problem import Family, Template, per_template
-from ...ground.tables import breach_table
 from ..run import Run
 from ..specialist import Reading
 from .limits import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER

@@ -27,7 +27,9 @@ from ...ground.formula import (
     reach,
 )
 from ...ground.problem import Template, per_template
+from ...ground.transitive import Transitive
 from .carries import LARGEST_COEFFICIENT, digits, small_rows
+from .cuts import Connection, Cycles
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -45,16 +47,6 @@ def columns_of(size: int) -> int:
     return 1 if size == 2 else size
 
 
-class Connection(NamedTuple):
-    """Where column `switch` is 1, the arcs lead from node 0 to every node. The LP learns this by cuts."""
-
-    nodes: int
-    tails: Ints
-    heads: Ints
-    arcs: Ints  # the column of each arc
-    switch: int
-
-
 class Encoding(NamedTuple):
     """Rows over some columns of the template's variables, and then over helper columns."""
 
@@ -70,7 +62,7 @@ class Encoding(NamedTuple):
     helper_integer: Bools
     helper_charged: Floats  # how many times a unit of it costs the rule's penalty
     helper_flow: Bools
-    connections: list[Connection]
+    connections: list[Connection | Cycles]
     unavoidable: float  # how many times every answer pays the penalty, beyond what the helpers charge
 
 
@@ -100,12 +92,12 @@ def _ones(columns: Iterable[int]) -> Linear:
 class _Encoder:
     """`imply(z, formula)` makes the formula hold where z is 1. z is a whole-valued sum that is at most 1."""
 
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self._sizes = sizes
+    def __init__(self, sizes: Sequence[int], whole: bool = False) -> None:
+        self._sizes, self._whole = sizes, whole
         self._first = list(accumulate(map(columns_of, sizes), initial=0))
         self._rows: list[tuple[Linear, float, float, bool]] = []
         self._helpers: list[tuple[float, bool, float, bool]] = []
-        self._connections: list[Connection] = []
+        self._connections: list[Connection | Cycles] = []
         self._values: dict[Formula, Linear] = {}
         self._unavoidable = 0.0
 
@@ -155,6 +147,8 @@ class _Encoder:
                 count(formula.terms, formula.high + 1, math.inf),
             )
             self.imply(z, junction([below, above], False))
+        elif isinstance(formula, Transitive) and formula.positive and not self._whole:
+            self._cycles(z, formula)
         elif isinstance(formula, Structure):
             self.imply(z, formula.decomposed)
         elif isinstance(formula, Accepts):
@@ -296,6 +290,23 @@ class _Encoder:
         tails, heads, columns = np.array(arcs, int).reshape(-1, 3).T
         self._connections.append(Connection(tree.nodes, tails, heads, columns, switch))
 
+    def _cycles(self, z: Linear, pairs: Transitive) -> None:
+        switch, opposite = self.helper(), []
+        self.row(_combine((1, {switch: 1}), (-1, z)))
+        columns: dict[int, None] = {}
+        for term in pairs.terms:
+            if isinstance(term, Is) and self._sizes[term.variable] == 2 and len(term.labels) == 1:
+                column, against = self._first[term.variable], (1 in term.labels) != term.positive
+            else:
+                column = ONE
+            if column == ONE or column in columns:
+                column, against = self.helper(), False
+                self.row(_combine((1, {column: 1}), (-1, self.value(term))), 0, 0)
+            columns[column] = None
+            opposite.append(against)
+        ends, arcs = np.array(pairs.ends), np.array(list(columns))
+        self._connections.append(Cycles(pairs.nodes, ends, arcs, np.array(opposite), switch, pairs.symmetric))
+
     def _not_tree(self, z: Linear, tree: Tree) -> None:
         """Either a degree is wrong, or no edge enters some set of nodes that lacks node 0."""
         cut_off: list[Linear] = [{}, *({self.helper(): 1.0} for _ in range(1, tree.nodes))]
@@ -309,7 +320,8 @@ class _Encoder:
         helpers = np.array(self._helpers, float).reshape(-1, 4).T
         # Of the variables' columns, only those in use are kept: a count over many labels reads one of each.
         first, columns = np.array(self._first), np.fromiter(chain.from_iterable(linears), int)
-        used = np.union1d(columns, first[-1] + np.arange(len(self._helpers)))
+        cut = [each.arcs for each in self._connections]
+        used = np.unique(np.concatenate([columns, *cut, first[-1] + np.arange(len(self._helpers))]))
         own = used[used < first[-1]]
         owners = np.searchsorted(first, own, "right") - 1
         return Encoding(
@@ -347,21 +359,20 @@ def _degrees(tree: Tree) -> list[Formula]:
 
 
 @per_template
-def encode_hard(template: Template) -> Encoding:
-    assert not isinstance(template.constraint, Graded)
-    encoder = _Encoder(template.sizes)
-    encoder.imply(_TRUE, template.constraint)
-    return encoder.finish()
+def _encodings(template: Template) -> dict[tuple[bool, bool], Encoding]:
+    return {}
 
 
-@per_template
-def encode_soft(template: Template) -> Encoding:
-    encoder, constraint = _Encoder(template.sizes), template.constraint
-    if isinstance(constraint, Graded):
-        encoder.charge(constraint)
-    else:
-        encoder.imply({ONE: 1, encoder.helper(charged=1): -1}, constraint)
-    return encoder.finish()
+def encode_rule(template: Template, soft: bool, whole: bool) -> Encoding:
+    known, constraint = _encodings(template), template.constraint
+    if (soft, whole) not in known:
+        encoder = _Encoder(template.sizes, whole)
+        if isinstance(constraint, Graded):
+            encoder.charge(constraint)
+        else:
+            encoder.imply({ONE: 1, encoder.helper(charged=1): -1} if soft else _TRUE, constraint)
+        known[soft, whole] = encoder.finish()
+    return known[soft, whole]
 
 
 def encode_factor(sizes: Sequence[int]) -> Encoding:

@@ -27,7 +27,7 @@ _RISKY = re.compile(
 
 def export(problem: Problem, scores: Floats, labels: Mapping[str, tuple[str, ...]], path: Path) -> None:
     """The objective is the decoder's own: weighted scores and factors, less penalties. `labels` are the example's."""
-    program = Program(problem)
+    program = Program(problem, whole=True)
     part, columns = program.part(np.ones(program.units, bool), flow=True), program.columns
     padded = np.append(scores, 0)
     on, off = padded[columns.score_on], padded[columns.score_off]

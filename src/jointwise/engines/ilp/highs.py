@@ -8,7 +8,7 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats, offsets
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
-from .cuts import Cut
+from .cuts import Cuts
 from .program import Part
 from .watch import returns
 
@@ -57,12 +57,9 @@ def _pass(highs: Any, part: Part, objective: Objective, integer: Bools) -> None:
         raise RuntimeError("HiGHS refused the model")
 
 
-def _add_cuts(highs: Any, cuts: Sequence[Cut]) -> None:
-    starts = offsets(np.array([len(cut.columns) for cut in cuts]))
-    columns, values = map(np.concatenate, zip(*cuts, strict=True))
-    highs.addRows(
-        len(cuts), np.zeros(len(cuts)), np.full(len(cuts), np.inf), len(columns), starts[:-1], columns, values
-    )
+def _add_cuts(highs: Any, cuts: Sequence[Cuts]) -> None:
+    lengths, columns, values, lower = map(np.concatenate, zip(*cuts, strict=True))
+    highs.addRows(len(lower), lower, np.full(len(lower), np.inf), len(columns), offsets(lengths)[:-1], columns, values)
 
 
 class Solver:
@@ -89,7 +86,7 @@ class Solver:
         _pass(self._lp, part, objective, np.zeros(len(part.columns), bool))
         return self.tighten([], deadline)
 
-    def tighten(self, cuts: Sequence[Cut], deadline: float) -> Outcome:
+    def tighten(self, cuts: Sequence[Cuts], deadline: float) -> Outcome:
         """Solve the last relaxation again from its basis, with any new cuts and bounds."""
         if cuts:
             _add_cuts(self._lp, cuts)
@@ -104,7 +101,7 @@ class Solver:
         self._lp.changeColBounds(column, lower, upper)
 
     def search(
-        self, part: Part, objective: Objective, integer: Bools, cuts: Sequence[Cut], tolerance: float, deadline: float
+        self, part: Part, objective: Objective, integer: Bools, cuts: Sequence[Cuts], tolerance: float, deadline: float
     ) -> Outcome:
         highs = _new(mip_rel_gap=0.0, mip_abs_gap=0.0, mip_feasibility_tolerance=tolerance)
         if len(part.columns) < _TINY_MIP:

@@ -7,7 +7,9 @@ import numpy as np
 from ...base.arrays import Array, Bools, Floats, Ints, components, offsets, ranges
 from ...base.errors import TooLargeError
 from ...ground.problem import Problem
-from .encoding import Connection, Encoding, encode_factor, encode_hard, encode_soft
+from .clauses import tightened
+from .cuts import Connection, Cycles
+from .encoding import Encoding, encode_factor, encode_rule
 
 MOST_NONZEROS = 20_000_000
 MOST_NONZEROS_A_SOLVE = 4_000_000  # HiGHS takes some hundreds of bytes for each
@@ -41,25 +43,26 @@ class Part(NamedTuple):
     values: Floats
     lower: Floats
     upper: Floats
-    connections: list[Connection]
+    connections: list[Connection | Cycles]
 
 
 class Program:
     """Each row and column belongs to a unit: a variable, a member of a family, or an instance of a factor, in order."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, whole: bool = False) -> None:
+        """If `whole`, it leaves nothing to cuts, so that another solver can take it."""
         self.problem = problem
         self.variables = self.units = len(problem.sizes)
         self._columns: list[Columns] = []
         self._rows: list[Rows] = []
         self._entries: list[tuple[Ints, Floats]] = []
         self._touches: list[tuple[Ints, Ints]] = [(np.zeros(0, int), np.zeros(0, int))]
-        self._connections: list[tuple[int, Connection]] = []
+        self._connections: list[tuple[int, Connection | Cycles]] = []
         self._origins: list[tuple[str, slice]] = []
         self.unavoidable = 0.0  # the penalties that every answer pays, which no column charges
         self._add_variables()
         for rule, template, variables, _, penalties in problem.families:
-            encoding = encode_hard(template) if penalties is None else encode_soft(template)
+            encoding = encode_rule(tightened(template), penalties is not None, whole)
             self._add(encoding, variables, rule.origin, penalties, None)
         self.first_factor_unit = self.units
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
@@ -181,5 +184,5 @@ class Program:
         )
 
 
-def _renumbered(connection: Connection, numbers: Ints) -> Connection:
+def _renumbered(connection: Connection | Cycles, numbers: Ints) -> Connection | Cycles:
     return connection._replace(arcs=numbers[connection.arcs], switch=int(numbers[connection.switch]))

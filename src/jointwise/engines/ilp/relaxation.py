@@ -1,4 +1,4 @@
-"""The LP of a part, with cuts for its trees and a few branches: far cheaper than starting HiGHS's MIP solver."""
+"""The LP of a part, with cuts for its structures and a few branches: far cheaper than starting HiGHS's MIP solver."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ...base.arrays import Floats, Ints
 from ...ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN
-from .cuts import Cut, violated_cuts
+from .cuts import Cuts, violated_cuts
 from .highs import Objective, Outcome, Solver
 from .program import Part, Program
 
@@ -21,7 +21,7 @@ class Relaxation:
         self._integer, self._tolerance = program.columns.integer[part.columns], program.tolerance
         self._branches = 0
         self._best, self._best_cost = Outcome(INFEASIBLE), math.inf
-        self.cuts: list[Cut] = []  # over the whole program's columns
+        self.cuts: list[Cuts] = []  # over the whole program's columns
 
     def fractional(self, x: Floats) -> Ints:
         distance = np.abs(x - x.round()) * self._integer
@@ -35,11 +35,10 @@ class Relaxation:
 
     def _cut(self, outcome: Outcome) -> Outcome:
         for _ in range(_CUT_ROUNDS):
-            connections = self._part.connections if outcome.status == OPTIMAL else []
-            cuts = [cut for connection in connections for cut in violated_cuts(connection, outcome.x)]
+            cuts = violated_cuts(self._part.connections if outcome.status == OPTIMAL else [], outcome.x)
             if not cuts:
                 return outcome
-            self.cuts += [Cut(self._part.columns[cut.columns], cut.values) for cut in cuts]
+            self.cuts += [each._replace(columns=self._part.columns[each.columns]) for each in cuts]
             outcome = self._solver.tighten(cuts, self._deadline)
         return Outcome(UNKNOWN)
 

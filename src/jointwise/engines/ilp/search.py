@@ -8,13 +8,14 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ...ground.check import breaches
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
-from .cuts import Cut
-from .highs import Objective, Solver
+from .cuts import Cuts, Cycles, violated_cuts
+from .highs import Objective, Outcome, Solver
 from .program import Part, Program
 from .relaxation import Relaxation
 
 _SMALL = 4000  # coefficients; components under this are solved whole, larger ones from their broken rules outwards
 _LAZY_ROUNDS = 5
+_LAST_TRY = 0.2  # seconds
 # Each component's largest cost is scaled to _TOP, against HiGHS's absolute tolerances. If its answer then gives up less
 # than _RESOLVED of that, the costs that no better answer can pay are ruled out and it is solved again at a finer scale.
 _TOP = 1e6
@@ -90,22 +91,49 @@ class Search:
             status = max(status, found)
         return status
 
-    def _search(self, active: Bools, ceiling: float, cuts: list[Cut], deadline: float) -> int:
+    def _search(self, active: Bools, ceiling: float, cuts: list[Cuts], deadline: float) -> int:
         program = self._program
         part = program.part(active, flow=True)
         objective, largest = self._objective(part, ceiling)
         own_cuts = [
-            Cut(np.searchsorted(part.columns, cut.columns), cut.values)
+            cut._replace(columns=np.searchsorted(part.columns, cut.columns))
             for cut in cuts
             if active[program.columns.unit[cut.columns[-1]]]
         ]
-        integer = program.columns.integer[part.columns]
-        outcome = self._solver.search(part, objective, integer, own_cuts, program.tolerance, deadline)
+        outcome = self._without_cycles(part, objective, own_cuts, deadline)
         if outcome.status in (INFEASIBLE, UNKNOWN):
             return outcome.status
         # If rounding moves the cost, the solver may have pruned a better answer for one that only seemed cheaper.
         proven = outcome.status if objective.survives_rounding(outcome.x) else FEASIBLE
         return max(proven, self._accept(active, part, outcome.x, largest, []))
+
+    def _without_cycles(self, part: Part, objective: Objective, cuts: list[Cuts], deadline: float) -> Outcome:
+        """The MIP solver takes no cuts while it runs, so it starts again with those that its answer breaks."""
+        program, structures = self._program, [each for each in part.connections if isinstance(each, Cycles)]
+        integer, scale = program.columns.integer[part.columns], np.abs(objective.costs).mean() + 1
+        preference = -objective.costs
+        while True:
+            outcome = self._solver.search(part, objective, integer, cuts, program.tolerance, deadline)
+            if outcome.status == INFEASIBLE or not structures:
+                return outcome
+            if outcome.status != UNKNOWN:
+                if not (broken := violated_cuts([*structures], outcome.x.round())):
+                    return outcome
+                cuts, preference = cuts + broken, scale * (outcome.x - 0.5) - objective.costs
+            if outcome.status != OPTIMAL:
+                break
+        # Out of time: the pairs are set greedily, and the other columns follow.
+        lower, upper = objective.lower.copy(), objective.upper.copy()
+        preference = preference + len(lower) * _TOP * (lower - (upper == 0))
+        for each in structures:
+            values = each.consistent(preference[each.arcs])
+            lower[each.arcs], upper[each.arcs] = (
+                np.maximum(lower[each.arcs], values),
+                np.minimum(upper[each.arcs], values),
+            )
+        fixed = Objective(objective.costs, lower, upper)
+        status, x = self._solver.search(part, fixed, integer, [], program.tolerance, time.monotonic() + _LAST_TRY)
+        return Outcome(FEASIBLE, x) if status < INFEASIBLE else Outcome(UNKNOWN)
 
     def _accept(self, active: Bools, part: Part, x: Floats, largest: Floats, fractional: list[int]) -> int:
         """Take the labels from a solution, and solve again the components whose costs were too coarse."""
