@@ -73,3 +73,14 @@ def test_a_solver_that_never_returns_is_left_with_its_best_answer(monkeypatch):
         released.set()
     assert time.monotonic() - start < 20
     assert (result.status[0], result.codes["y"].sum()) == ("feasible", 5)
+
+
+def test_an_answer_that_makes_every_carry_tight_is_not_lost():
+    same = "(sum(x[u] == 'O' for u in n) < 1) == (x[0] == 'O')"
+    rule = {
+        "if": f"999999999 * (x[0] == 'M') + 1000000000 * ({same}) <= 1999999998",
+        "then": "(x[0] == 'M') <= (x[0] == 'B')",
+    }
+    schema = schema_of({"x": {"labels": list("OBEM"), "over": ["n"], "input": "scores"}}, rule)
+    scores = np.array([[[2.073015663983052, 1, 1, 2.880219261941316]]])
+    assert jw.Decoder(schema, engine="ilp").decode({"x": scores}).labels["x"].tolist() == [["O"]]

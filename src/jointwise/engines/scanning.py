@@ -7,9 +7,11 @@ from ..ground.problem import Problem
 from .jit import kernel
 from .scores import ADDITIVE, LOGITS, SUM_TOLERANCE, Inputs, Scores, as_vectors
 
+_LARGE = 1e200
+
 
 def read(problem: Problem, scores: Scores) -> tuple[Floats, Ints, float]:
-    """The checked vectors in float64, each variable's own best label, and the largest finite magnitude."""
+    """The checked vectors in float64, each variable's own best label, and a bound on their finite magnitudes."""
     size = scores.size if isinstance(scores, Inputs) else len(scores)
     favourites, suspects = np.empty((size, len(problem.sizes)), np.int32), np.zeros(size, bool)
     if not isinstance(scores, Inputs):
@@ -22,7 +24,7 @@ def read(problem: Problem, scores: Scores) -> tuple[Floats, Ints, float]:
             values = np.ascontiguousarray(block.by_code(), scores.float_type()).reshape(size, -1)
             starts, additive = problem.starts[first : first + cells + 1], block.mode in (ADDITIVE, LOGITS)
             own = favourites if cells == len(problem.sizes) else np.empty((size, cells), np.int32)
-            found = _scan(values, starts, 0 if additive else labels, own, suspects)
+            found = (_scan_pairs if labels == 2 else _scan)(values, starts, int(not additive), own, suspects)
             largest, favourites[:, first : first + cells] = max(largest, found * max(block.scale, 1)), own
         first += cells
     if np.count_nonzero(suspects):
@@ -56,3 +58,19 @@ def _scan(values: Floats, starts: Ints, probabilities: int, favourites: Ints, su
             largest = max(largest, most, -least)
         suspects[example] |= suspect
     return largest
+
+
+@kernel
+def _scan_pairs(values: Floats, starts: Ints, probabilities: int, favourites: Ints, suspects: Bools) -> float:
+    """The same for cells of two labels, in a loop that can use vector instructions."""
+    huge = False
+    for example in range(len(values)):
+        row, best, suspect = values[example], favourites[example], False
+        for cell in range(len(starts) - 1):
+            no, yes = np.float64(row[2 * cell]), np.float64(row[2 * cell + 1])
+            best[cell] = yes > no
+            sound = (no >= 0) & (yes >= 0) & (abs(no + yes - 1) <= 0.99 * SUM_TOLERANCE)
+            suspect |= not (sound if probabilities else no + yes < np.inf)
+            huge |= ((abs(no) > _LARGE) & (no > -np.inf)) | ((abs(yes) > _LARGE) & (yes > -np.inf))
+        suspects[example] |= suspect
+    return np.inf if huge else _LARGE

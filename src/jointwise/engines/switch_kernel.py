@@ -7,9 +7,20 @@ from .jit import kernel
 
 
 @kernel
-def best_of_each_side(vectors: Floats, starts: Ints, on: Bools, gains: Floats, labels: Ints, hopeless: Bools) -> None:
+def best_of_each_side(
+    vectors: Floats, starts: Ints, on: Bools, gains: Floats, labels: Ints, hopeless: Bools, pairs: bool
+) -> None:
+    """If `pairs`, each variable has two labels, the second of which is on."""
     for example in range(len(vectors)):
         scores = vectors[example]
+        if pairs:
+            gain, lost = gains[example], False
+            labels[0, example], labels[1, example] = 0, 1
+            for variable in range(len(gain)):
+                own = scores[2 * variable + 1] - scores[2 * variable]
+                gain[variable], lost = own if own == own else 0.0, lost | (own != own)
+            hopeless[example] = lost
+            continue
         for variable in range(len(starts) - 1):
             start, best_off, best_on, off_label, on_label = starts[variable], -np.inf, -np.inf, 0, 0
             for place in range(start, starts[variable + 1]):
@@ -19,8 +30,7 @@ def best_of_each_side(vectors: Floats, starts: Ints, on: Bools, gains: Floats, l
                 else:
                     off_label = place - start if scores[place] > best_off else off_label
                     best_off = max(best_off, scores[place])
-            gain = best_on - best_off
-            if gain != gain:
-                gain, hopeless[example] = 0.0, True
-            gains[example, variable] = gain
+            own = best_on - best_off
+            gains[example, variable] = own if own == own else 0.0
+            hopeless[example] |= own != own
             labels[0, example, variable], labels[1, example, variable] = off_label, on_label

@@ -102,6 +102,7 @@ class Switches:
         self._sizes, self._starts = sizes, offsets(sizes)
         self._on = np.ones(self._starts[-1], bool)
         self._on[self._starts[:-1]] = False
+        self._pairs = bool((sizes == 2).all())
         self._kinds: dict[bytes, int] = {}
         self._kind = np.full(len(sizes), -1)
 
@@ -129,7 +130,7 @@ class Switches:
 
         gains = np.empty((len(vectors), len(self._sizes)))
         labels, hopeless = np.empty((2, *gains.shape), np.int32), np.zeros(len(vectors), bool)
-        best_of_each_side(vectors, self._starts, self._on, gains, labels, hopeless)
+        best_of_each_side(vectors, self._starts, self._on, gains, labels, hopeless, self._pairs)
         return gains, labels, hopeless
 
     def sums(self, vectors: Floats) -> tuple[Floats, Ints]:

@@ -1,6 +1,7 @@
 """A rule on a few yes/no decisions as clauses, whose rows need no helpers and are as tight however it was spelt."""
 
 from itertools import product
+from typing import Any
 
 from ...ground.check import breach_table
 from ...ground.formula import YES, Count, Graded, Is, Junction, junction
@@ -13,7 +14,8 @@ _FREE = slice(None)
 @per_template
 def _as_clauses(template: Template) -> Template:
     broken = breach_table(template) > 0
-    cubes = [cube for cube in product((_FREE, 0, 1), repeat=broken.ndim) if broken[cube].all()]
+    values: tuple[Any, ...] = _FREE, 0, 1
+    cubes = [cube for cube in product(values, repeat=broken.ndim) if broken[cube].all()]
     # A cube of broken tuples is needed only if none of its variables can be freed.
     prime = [
         cube

@@ -212,7 +212,8 @@ class _Encoder:
 
         terms = {column: int(value) for column, value in linear.items() if column != ONE}
         for row, bound in small_rows(terms, least - int(linear.get(ONE, 0)), upper, self.helper):
-            self.row(dict(row), bound)
+            # Whole sums gain nothing by the slack. Without it, a chain of tight rows can look infeasible to the LP.
+            self.row(dict(row), bound - 0.25)
 
     def _merged(self, table: Among) -> Diagram | None:
         """The table as a diagram, if that has fewer edges than it has rows."""
