@@ -83,7 +83,7 @@ def test_a_none_column_that_no_path_needs_is_never_chosen(engine):
         ("version: 1\ndecisions:\n  x: {labels: []}", "no labels"),
         ("version: 1\ndecisions:\n  x:\n    labels: a, b", "list in brackets"),
         ("version: 1\ndecisions:\n  x: [a, b]", "must be a mapping"),
-        ("version: 1\ndecisions:\n  status: {labels: [a]}", "reserved"),
+        ("version: 1\ndecisions:\n  id: {labels: [a]}", "reserved"),
         ("version: 1\ndecisions:\n  x: {labels: [a]}\n  x: {labels: [b]}", "line 4: the key 'x' is there twice"),
         ("version: 1\ndecisions:\n  x: &one {labels: [a]}\n  y: *two", "line 4: no finished value is called &two"),
         ("version: 1\ndecisions:\n  x: {labels: {column: t.c}}", "unknown table 't'"),

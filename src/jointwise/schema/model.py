@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import SchemaError, unknown
-from ..base.names import respelt
+from ..base.names import in_id_order, respelt
 from .axes import Axes
 from .document import Located, line_of, place, within
 from .fields import Decision, Factor, Hierarchy, Rule
@@ -20,8 +20,8 @@ from .values import as_part, choice, distinct_names, known_keys, listed, mapping
 
 VERSION = "1"
 _KEYS = ("version", "decisions", "hierarchy", "axes", "tables", "rules", "factors")
-# Names that the rule language and the columns of the output already use.
-_RESERVED = ("given", "id", "status", "objective")
+# Names that the rule language and every table already use.
+_RESERVED = ("given", "id")
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +122,8 @@ def _labels(source: object, tables: Mapping[str, Table]) -> tuple[str, ...] | No
         if source != "per-example":
             raise Located("`labels` is a list in brackets, {column: table.column} or per-example", line_of(source))
         return None
+    if isinstance(source, Mapping) and (numbered := in_id_order(source)):
+        source = numbered
     if isinstance(source, Mapping):
         reference = known_keys(source, "`labels`", ("column",)).get("column", "")
         table, _, column = text(reference, "`column`").partition(".")

@@ -9,11 +9,26 @@ import numpy as np
 
 from ...base.arrays import Array, Floats, Ints, row_keys, runs
 from ...decoding.inputs.spelling import UNLABELLED
+from ...decoding.spans import tagged
 from ...ground.check import broken_instances
 from ...schema.model import Model
-from .truth import BROKEN, CHANGES, CHOSEN_POSITIVE, FIXED, GOLD_POSITIVE, LABELLED, RIGHT, RIGHT_POSITIVE, Truth
+from .truth import (
+    BROKEN,
+    CHANGES,
+    CHOSEN_POSITIVE,
+    CHOSEN_SPANS,
+    FIXED,
+    GOLD_POSITIVE,
+    GOLD_SPANS,
+    LABELLED,
+    RIGHT,
+    RIGHT_POSITIVE,
+    RIGHT_SPANS,
+    Truth,
+    count_kinds,
+)
 
-HEADLINES = ("set_correctness", "accuracy", "f1")
+HEADLINES = ("set_correctness", "accuracy", "f1", "span_f1")
 RESAMPLES = 2000
 
 
@@ -24,6 +39,15 @@ def _ratio(part: Any, whole: Any) -> Floats:
 
 def _f1(totals: Array) -> Floats:
     return _ratio(2 * totals[..., RIGHT_POSITIVE], totals[..., GOLD_POSITIVE] + totals[..., CHOSEN_POSITIVE])
+
+
+def _of_spans(totals: Array) -> dict[str, Floats]:
+    gold, chosen, right = (totals[..., kind] for kind in (GOLD_SPANS, CHOSEN_SPANS, RIGHT_SPANS))
+    return {
+        "span_precision": _ratio(right, chosen),
+        "span_recall": _ratio(right, gold),
+        "span_f1": _ratio(2 * right, gold + chosen),
+    }
 
 
 def _summable(counts: Ints) -> Ints:
@@ -42,6 +66,7 @@ def _headlines(totals: Array) -> dict[str, Floats]:
         "set_correctness": _ratio(sets[..., RIGHT], sets[..., LABELLED]),
         "accuracy": _ratio(decisions[..., RIGHT].sum(axis=-1), decisions[..., LABELLED].sum(axis=-1)),
         "f1": _ratio((np.nan_to_num(_f1(decisions)) * weights).sum(axis=-1), weights.sum(axis=-1)),
+        **({"span_f1": _of_spans(decisions.sum(axis=-2))["span_f1"]} if totals.shape[-1] > GOLD_SPANS else {}),
     }
 
 
@@ -57,7 +82,8 @@ class Pairs:
         self._of_kind: Ints = np.zeros(0, np.int64)
 
     def add(self, counts: Ints, baseline: Ints) -> None:
-        paired = np.stack([_summable(counts), _summable(baseline)], axis=1)[..., : RIGHT_POSITIVE + 1]
+        paired = np.stack([_summable(counts), _summable(baseline)], axis=1)
+        paired[..., CHANGES : BROKEN + 1] = 0  # which no headline reads
         kinds = np.concatenate([self._kinds.reshape(-1, *paired.shape[1:]), paired])
         of_kind = np.concatenate([self._of_kind, np.ones(len(paired), int)])
         order, starts = runs(row_keys(kinds.reshape(len(kinds), -1)))
@@ -83,7 +109,7 @@ class Tally:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._totals = np.zeros((len(model.decisions) + 1, BROKEN + 1), np.int64)
+        self._totals = np.zeros((len(model.decisions) + 1, count_kinds(model)), np.int64)
         self.against_baseline = Pairs()
         self._by_label: dict[str, tuple[Counter[str], Counter[str]]] = {
             n: (Counter(), Counter()) for n in model.decisions
@@ -166,6 +192,7 @@ class Tally:
             "macro_f1": math.fsum(2 * right[label] / times for label, times in seen.items()) / len(seen)
             if seen
             else np.nan,
+            **{key: float(value) for key, value in (_of_spans(totals) if name in tagged(self._model) else {}).items()},
             "changes": int(totals[CHANGES]),
             "fixed": int(totals[FIXED]),
             "broken": int(totals[BROKEN]),

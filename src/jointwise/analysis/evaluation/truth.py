@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Array, Ints
+from ...base.arrays import Array, Ints, row_keys
 from ...base.errors import InputError
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.runner import Runtime
+from ...decoding.spans import Tags, on_axis, tagged
 from ...decoding.task import Task
+from ...schema.model import Model
 from .terms import TermTruth
 
 # What is counted for each example and decision. "Positive" is any label but the none label.
 LABELLED, RIGHT, GOLD_POSITIVE, CHOSEN_POSITIVE, RIGHT_POSITIVE, CHANGES, FIXED, BROKEN = range(8)
+GOLD_SPANS, CHOSEN_SPANS, RIGHT_SPANS = SPANS = range(8, 11)  # only if some decision has tags
 
 
 class GroupTruth(NamedTuple):
@@ -22,6 +25,21 @@ class GroupTruth(NamedTuple):
     gold: Ints  # [example, variable]: a code, UNLABELLED, or less for a label that the example does not offer
     argmax: Ints
     none: Ints  # [example, variable]: the code of the none label, as in `gold`
+
+
+def count_kinds(model: Model) -> int:
+    return SPANS.stop if tagged(model) else SPANS.start
+
+
+def _span_counts(tags: Tags, gold: Ints, chosen: Ints) -> Ints:
+    """As [example, (gold, chosen, right)]. A span that is chosen over a cell with no gold is not judged."""
+    wanted, found = tags.spans(gold), tags.spans(chosen)
+    blanks = np.pad(np.cumsum(gold == UNLABELLED, axis=1), [(0, 0), (1, 0)])
+    judged = blanks[found.examples, found.ends] == blanks[found.examples, found.starts]
+    keys = row_keys(np.hstack([wanted, found]).T)
+    right = np.isin(keys[len(wanted.examples) :], keys[: len(wanted.examples)])
+    counted = wanted.examples, found.examples[judged], found.examples[right]
+    return np.column_stack([np.bincount(examples, minlength=len(gold)) for examples in counted])
 
 
 class GoldLabels:
@@ -44,6 +62,7 @@ class Truth:
         self.model, self.size = runtime.model, batch.size
         self.strangers: dict[str, int] = {}
         self.none_labels = none_labels or ("None",)
+        self.tags = tagged(self.model)
         self.groups = []
         for task in runtime.tasks(batch):
             task.validate(slice(None))
@@ -83,7 +102,7 @@ class Truth:
 
     def count(self, codes: Sequence[Ints]) -> Ints:
         """Counts as [example, decision, what], for each group's codes. A code of -1, for no answer, is wrong."""
-        counts = np.zeros((self.size, len(self.model.decisions), 8), np.int32)
+        counts = np.zeros((self.size, len(self.model.decisions), count_kinds(self.model)), np.int32)
         by_cells = not self.terms or len(self.model.decisions) > 1
         for (task, gold, own, none), chosen in zip(self.groups, codes, strict=True) if by_cells else ():
             labelled, answered = gold != UNLABELLED, chosen >= 0
@@ -101,10 +120,13 @@ class Truth:
                 ],
                 axis=2,
             )
-            for number, layout in enumerate(task.problem.layouts.values()):
-                counts[task.group.rows, number] = cells[:, layout.cells].sum(axis=1)
+            for number, (name, layout) in enumerate(task.problem.layouts.items()):
+                counts[task.group.rows, number, :GOLD_SPANS] = cells[:, layout.cells].sum(axis=1)
+                if name in self.tags:
+                    own_counts = _span_counts(self.tags[name], on_axis(layout, gold), on_axis(layout, chosen))
+                    counts[task.group.rows, number, GOLD_SPANS:] = own_counts
         if terms := self.terms:
-            counts[:, list(self.model.decisions).index(terms.spec.name)] = terms.count(terms.chosen(codes))
+            counts[:, list(self.model.decisions).index(terms.spec.name), :GOLD_SPANS] = terms.count(terms.chosen(codes))
         return counts
 
     def own_accuracy(self) -> Mapping[str, float]:

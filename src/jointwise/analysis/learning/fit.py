@@ -10,6 +10,7 @@ from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError, TooLargeError, unknown
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
+from ...decoding.spans import tagged
 from ...decoding.weighting import LOG, Learned, Weighting
 from ...engines.run import Run
 from ..evaluation.metrics import HEADLINES, headlines
@@ -47,6 +48,8 @@ def learn(
 ) -> Learned:
     if metric not in HEADLINES:
         raise InputError(unknown("metric", metric, HEADLINES))
+    if metric == "span_f1" and not tagged(runtime.model):
+        raise InputError("the metric span_f1 needs a decision along one axis, with labels such as O, B-PER and I-PER")
     if penalties and not any(rule.penalty for rule in runtime.model.rules):
         raise InputError("the schema has no soft rule whose penalty could be learned")
     runtime = runtime.but(LOG)

@@ -13,7 +13,7 @@ import numpy as np
 from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
 from ...base.names import respelt
-from ...decoding.inputs.known import UNLABELLED, is_blank, truth_code
+from ...decoding.inputs.spelling import UNLABELLED, is_blank, split_names, truth_code
 
 FEWEST_ROWS = 30
 MOST_LABELS = 5000  # of one decision
@@ -115,11 +115,18 @@ class _NoDecision(Exception):
     pass
 
 
+def _is_list(text: Any) -> bool:
+    """Brackets alone may be part of a label, as in [PAD]."""
+    return isinstance(text, str) and (text == "[]" or "," in text)
+
+
 def _plain(name: str, values: list[Any], codes: Ints) -> Found:
     if any(isinstance(value, frozenset) for value in values):
         truths = [dict(value) if isinstance(value, frozenset) else {} for value in values]
         terms = sorted(set(chain.from_iterable(truths)))
         return _indexed(name, {term: ([each.get(term) for each in truths], codes) for term in terms})
+    if all(is_blank(v) or (isinstance(v, str) and v[0] + v[-1] == "[]") for v in values) and any(map(_is_list, values)):
+        values = [None if is_blank(value) else tuple(split_names(value)) for value in values]
     if not any(isinstance(value, tuple) for value in values):
         labels, (own,) = _labelled(name, [(values, codes)])
         return Found(labels, [Column(name, labels, own)])

@@ -28,12 +28,14 @@ def check(
     time_limit: options.TimeLimit = 30,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
+    columns: options.Columns = None,
+    by_position: options.ByPosition = False,
 ) -> None:
     """Look for contradictions, impossible labels and idle rules; with scores, count what breaks each rule."""
     sizes = {axis: number for axis, _, number in (argument.rpartition("=") for argument in size or ())}
     if not all(number.isdecimal() for number in sizes.values()) or (sizes and scores):
         raise InputError("--size takes AXIS=N, such as step=8, and only without scores")
-    inputs = Inputs(schema, reading(encoding, id_column), engine=engine, time_limit=time_limit)
+    inputs = Inputs(schema, reading(encoding, id_column, columns, by_position), engine=engine, time_limit=time_limit)
     with inputs.scores(scores, with_gold=True) if scores else nullcontext() as source, progress_bar("Checking", None):
         batches = inputs.batches(source) if source else ()
         found = diagnosis.check(inputs.runtime, batches, {axis: int(number) for axis, number in sizes.items()})

@@ -64,6 +64,8 @@ def decode(
     bad_rows: options.BadRows = None,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
+    columns: options.Columns = None,
+    by_position: options.ByPosition = False,
 ) -> None:
     """Write the best consistent labels for each example."""
     wanted = tuple(name.strip() for names in add or () for name in names.split(","))
@@ -71,7 +73,7 @@ def decode(
     weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
     inputs = Inputs(
         schema,
-        reading(encoding, id_column),
+        reading(encoding, id_column, columns, by_position),
         **weighted,
         engine=engine,
         threads=threads,
@@ -82,8 +84,8 @@ def decode(
     inputs.check_destinations(output, bad_rows)
     form = format_of(output) if output else ".jsonl" if source.as_lines and layout != "long" else ".csv"
     destination = Destination(output, form, has_fixed_columns(inputs.model, wanted))
-    columns = _columns_of_terms(inputs.model, layout, destination)
-    request = Request(wanted, top_k, destination.takes_lines, bad_rows is not None, layout == "long", columns)
+    width = _columns_of_terms(inputs.model, layout, destination)
+    request = Request(wanted, top_k, destination.takes_lines, bad_rows is not None, layout == "long", width)
     with _decoding(scheduler) as outcomes, source:
         runtime = inputs.fitted(held_out)
         summary, idle = Summary(), {rule.origin for rule in inputs.model.rules}
@@ -143,10 +145,12 @@ def export(
     pins: options.Pins = None,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
+    columns: options.Columns = None,
+    by_position: options.ByPosition = False,
 ) -> None:
     """Write one example's integer program, to read or to give to another solver."""
     weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
-    inputs = Inputs(schema, reading(encoding, id_column), **weighted)
+    inputs = Inputs(schema, reading(encoding, id_column, columns, by_position), **weighted)
     source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
     inputs.check_destinations(output, suffixes=(".lp", ".mps"))
     batch, row = inputs.example(source, example)

@@ -38,9 +38,11 @@ def fit(
     time_limit: options.TimeLimit = None,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
+    columns: options.Columns = None,
+    by_position: options.ByPosition = False,
 ) -> None:
     """Learn how far to trust each model and label, for `decode --weights`."""
-    inputs = Inputs(schema, reading(encoding, id_column), time_limit=time_limit)
+    inputs = Inputs(schema, reading(encoding, id_column, columns, by_position), time_limit=time_limit)
     source = inputs.scores(dev, with_gold=True)
     inputs.check_destinations(output, suffixes=(".json",))
     inputs.fit(inputs.whole(source), metric=metric, penalties=penalties, none=none)
@@ -78,12 +80,19 @@ def evaluate(
     bad_rows: options.BadRows = None,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
+    columns: options.Columns = None,
+    by_position: options.ByPosition = False,
 ) -> None:
     """Compare the models alone, sequential decoding and every weighting, against gold."""
     if (penalties or metric != "set_correctness") and (weights or not dev):
         raise InputError("--metric and --penalties steer the fit on --dev, and there is none to do")
     inputs = Inputs(
-        schema, reading(encoding, id_column), weights=weights, engine=engine, threads=threads, time_limit=time_limit
+        schema,
+        reading(encoding, id_column, columns, by_position),
+        weights=weights,
+        engine=engine,
+        threads=threads,
+        time_limit=time_limit,
     )
     source, held_out = inputs.scores(scores, with_gold=True), inputs.dev(dev)
     inputs.check_destinations(report, suffixes=(".html", ".htm"))

@@ -31,13 +31,17 @@ def explain(
     time_limit: options.TimeLimit = None,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
+    columns: options.Columns = None,
+    by_position: options.ByPosition = False,
 ) -> None:
     """Say what changed in one example, which rules forced it, and how close the call was."""
     wishes = dict(map(_wish, why_not or ()))
     if len(wishes) < len(why_not or ()):
         raise InputError("--why-not labels are wanted together, so each must be for a different decision")
     weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
-    inputs = Inputs(schema, reading(encoding, id_column), **weighted, engine=engine, time_limit=time_limit)
+    inputs = Inputs(
+        schema, reading(encoding, id_column, columns, by_position), **weighted, engine=engine, time_limit=time_limit
+    )
     source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
     batch, row = inputs.example(source, example)
     found = diagnosis.explain(inputs.fitted(held_out), batch, row, wishes)

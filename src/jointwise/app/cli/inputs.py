@@ -91,9 +91,13 @@ def weighting_options(
     return {"weighting": name, "weights": weights, "accuracy": parse_accuracy(accuracy), "accuracy_exponent": exponent}
 
 
-def reading(encodings: list[str] | None, id_column: str | None) -> Reading:
+def reading(
+    encodings: list[str] | None, id_column: str | None, columns: list[str] | None, by_position: bool
+) -> Reading:
     by_file = {file: name for file, _, name in (argument.rpartition("=") for argument in encodings or ())}
-    return Reading(Encodings(by_file.pop("", "utf-8"), by_file), id_column)
+    named = (argument.rpartition("=") for argument in columns or ())
+    headers = [(file, [name.strip() for name in names.split(",")]) for file, _, names in named]
+    return Reading(Encodings(by_file.pop("", "utf-8"), by_file), id_column, headers, by_position)
 
 
 def parse_accuracy(arguments: list[str] | None) -> dict[str, float]:

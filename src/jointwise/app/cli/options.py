@@ -43,6 +43,13 @@ Encoding = Annotated[
     Option(metavar="[FILE=]NAME", help="The encoding of one text file, or of all but the schema. By default UTF-8."),
 ]
 IdColumn = Annotated[str | None, Option(metavar="NAME", help="The column or key of the ids, where it is not `id`.")]
+Columns = Annotated[
+    list[str] | None,
+    Option(metavar="[FILE=]NAME,...", help="The columns of a table that has no header, or of any such that they fit."),
+]
+ByPosition = Annotated[
+    bool, Option("--by-position", help="Match the tables' rows in order. An example's id is its row number from 0.")
+]
 BadRows = Annotated[
     Path | None,
     Option(metavar="FILE", help="Set bad rows aside in this table or .jsonl file, with reasons, and go on."),
@@ -50,7 +57,10 @@ BadRows = Annotated[
 Id = Annotated[str, Option("--id", metavar="ID", help="The example.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead.")]
 Metric = Annotated[
-    str, Option(metavar="set_correctness|accuracy|f1", help="What cross-validation maximises when it learns weights.")
+    str,
+    Option(
+        metavar="set_correctness|accuracy|f1|span_f1", help="What cross-validation maximises when it learns weights."
+    ),
 ]
 Penalties = Annotated[bool, Option("--penalties", help="Learn the penalties of soft rules as well.")]
 NoneLabels = Annotated[

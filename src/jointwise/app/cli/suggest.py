@@ -41,9 +41,11 @@ def suggest(
     ] = None,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
+    columns: options.Columns = None,
+    by_position: options.ByPosition = False,
 ) -> None:
     """Write a schema from gold: its decisions and labels, and the rules that it bears out."""
-    how, entries = reading(encoding, id_column), sorted(gold.iterdir()) if gold.is_dir() else []
+    how, entries = reading(encoding, id_column, columns, by_position), sorted(gold.iterdir()) if gold.is_dir() else []
     tables = [path for path in entries if stem_of(path).casefold() == "gold" and format_of(path) in opening.SUFFIXES]
     if len(tables) > 1:
         raise InputError(f"both {tables[0]} and {tables[1]} hold gold; name one")
@@ -78,7 +80,7 @@ def _read(path: Path, how: Reading) -> dict[str, Cells]:
     if format_of(path) in jsonl.SUFFIXES:
         chunks = jsonl.chunks([path], how.id_keys, how.encodings, rows_a_chunk(0), stop_at)
         return cells_in([{"gold": record.get("gold") or {}} for chunk in chunks for record in chunk.records])
-    with opening.open_sheet(path, how.id_keys, how.encodings) as sheet:
+    with opening.open_sheet(path, how.id_keys, how.encodings, how.headers) as sheet:
         names = [name for name in sheet.columns if name != sheet.find(how.id_keys)]
         columns = {unguarded(name): Cells(unguarded) for name in names}
         for texts in sheet.texts(names, rows_a_chunk(4 * len(names))):

@@ -10,9 +10,9 @@ import numpy as np
 
 from ...api.result import Result
 from ...base.arrays import Array
-from ...base.errors import InputError
 from ...decoding.alternatives import Ranking
 from ...decoding.inputs.batch import Batch
+from ...decoding.inputs.known import OWN_PREFIX
 from ...decoding.naming import (
     as_matrix,
     cell_codes,
@@ -101,9 +101,12 @@ class Fields:
         statuses = padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE))
         added = {"status": Coded(statuses, STATUS_NAMES), **self._numbers()}
         added |= {name: np.array(["; ".join(entries) for entries in values], object) for name, values in lists.items()}
-        for name in names.keys() & {*added, *self._ranks}:
-            raise InputError(f"the column {name!r} is taken by a decision; write JSON Lines instead")
-        columns = {name: Column(values) for name, values in {"id": self._ids, **self._ranks}.items()}
+
+        def apart(own: dict[str, Any]) -> dict[str, Any]:
+            return {OWN_PREFIX * (name in names) + name: values for name, values in own.items()}
+
+        added = apart(added)
+        columns = {name: Column(values) for name, values in {"id": self._ids, **apart(self._ranks)}.items()}
         for number, name in enumerate(names):
             columns |= {} if name == but else self._label_columns(name, (1, number))
         columns |= {name: Column(values, (2,)) for name, values in added.items()}

@@ -8,9 +8,9 @@ from ...base.errors import InputError, unknown
 from ...base.names import respelt
 from ...base.tabular import opening
 from ...base.tabular.parquet import parts_of
-from ...base.text_input import STANDARD_INPUT, format_of, stem_of
+from ...base.text_input import STANDARD_INPUT, Encodings, format_of, stem_of
 from ...schema.model import Model
-from . import jsonl, numpy_files
+from . import fasttext, jsonl, numpy_files
 
 
 @dataclass
@@ -76,6 +76,10 @@ def _entries(model: Model, folder: Path, names: list[str]) -> dict[Path, str]:
     return {
         entry: name
         for entry in sorted(folder.iterdir())
-        if (name := _role(model, entry, names))
-        and (bool(parts_of(entry)) if entry.is_dir() else format_of(entry) in (*opening.SUFFIXES, ".npy"))
+        if (name := _role(model, entry, names)) and (bool(parts_of(entry)) if entry.is_dir() else _is_readable(entry))
     }
+
+
+def _is_readable(file: Path) -> bool:
+    # A .txt file beside the tables may be anything, such as a note.
+    return format_of(file) in (*opening.SUFFIXES, ".npy") or fasttext.is_fasttext(file, Encodings("latin-1"))

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...base.errors import InputError, JointwiseWarning, first_repeat, listing
 from ...base.names import folded
-from ...base.tabular.sheet import Sheet
+from ...base.tabular.sheet import POSITION, Sheet
 from ...decoding.inputs.known import is_added_to_output, known_from_columns, respelt_column
 from ...decoding.inputs.sparse import term_column
 from ...schema.model import Model
@@ -22,6 +22,7 @@ class KnownTable:
         """Pins are `strict`: a misspelt decision, or an id that matches nothing, is an error."""
         self._model, self._path, self._store, self._strict = model, sheet.path, store, strict
         self._found = self._lacking = 0
+        self._by_position = key == POSITION
         self._has_warned = False
         self._nameless = False  # whether some bad row had no id
         spelt = {column: respelt_column(model, unguarded(column)) for column in sheet.columns if column != key}
@@ -106,6 +107,10 @@ class KnownTable:
     def finish(self) -> None:
         """Once all the scores have been seen, complain of ids that were not among them."""
         strangers = self._store.some_left()
+        if self._by_position and (strangers or self._lacking) and not self._nameless:
+            raise InputError(
+                f"{self._path} goes by position, but has {'more' if strangers else 'fewer'} rows than the scores"
+            )
         if strangers and (self._strict or not self._found) and not self._nameless:
             row, name = min((marshal.loads(self._store.get(name))[0], name) for name in strangers)
             raise InputError(f"{self._path}, row {row}: the scores have no id {name!r}")

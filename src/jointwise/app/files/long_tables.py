@@ -11,7 +11,7 @@ import numpy as np
 
 from ...base.arrays import Floats, Ints, runs
 from ...base.errors import InputError, unknown
-from ...base.tabular.sheet import Sheet, quoted
+from ...base.tabular.sheet import POSITION, Sheet, quoted
 from ...decoding.inputs.known import respelt_column
 from ...ground.frame import MOST_TERMS
 from ...ground.problem import cell_name
@@ -31,6 +31,8 @@ _SPANS = 1 << 18  # into which the rows are cut, to count how many belong to the
 class LongTable(KeyedTable):
     def __init__(self, sheet: Sheet, key: str, decision: str | None) -> None:
         """`decision` is the one that the whole table is for, if it has no column to say so."""
+        if key == POSITION:
+            raise InputError(f"{sheet.path}: a long table has several rows an example, so it cannot go by position")
         super().__init__(sheet, key)
         cell, label, score = (sheet.find(names) or "" for names in long_columns(decision))
         self._cells = [

@@ -1,18 +1,25 @@
 """The options that settle files which could be read in more than one way."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...base.errors import InputError
+from ...base.scratch import scratch_folder
+from ...base.tabular.delimited import Headers
 from ...base.tabular.opening import open_sheet
 from ...base.tabular.sheet import Sheet
 from ...base.text_input import UTF8, Encodings
+from . import fasttext
 
 
 @dataclass(frozen=True)
 class Reading:
     encodings: Encodings = UTF8
     id_column: str | None = None
+    headers: Headers = ()
+    by_position: bool = False  # whatever ids the tables have
+    without_ids: Path | None = None  # a file that can only go by position, so that the others must too
 
     @property
     def id_keys(self) -> list[str]:
@@ -20,5 +27,19 @@ class Reading:
 
     def open(self, path: Path, stack: ExitStack) -> tuple[Sheet, str]:
         """The table, and its column of ids."""
-        sheet = stack.enter_context(open_sheet(path, self.id_keys, self.encodings))
-        return sheet, sheet.id_column(self.id_keys)
+        if fasttext.is_fasttext(path, self.encodings):
+            copy = stack.enter_context(scratch_folder()) / "long.csv"
+            fasttext.write_long_table(path, self.encodings, copy)
+            sheet = stack.enter_context(open_sheet(copy, ["id"]))
+            sheet.path = path
+            return sheet, "id"
+        sheet = stack.enter_context(open_sheet(path, self.id_keys, self.encodings, self.headers))
+        if not self.by_position and not self.without_ids:
+            return sheet, sheet.id_column(self.id_keys)
+        if (own := sheet.find(self.id_keys)) is not None and not self.by_position:
+            raise InputError(f"{path} has ids, but {self.without_ids} has none; to match their rows, use --by-position")
+        return sheet, sheet.number_rows(own)
+
+    def by_id(self) -> "Reading":
+        """For a table whose first column says what each row is for, whatever the scores do."""
+        return replace(self, by_position=False, without_ids=None)

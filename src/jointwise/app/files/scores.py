@@ -10,7 +10,7 @@ from ...base.errors import InputError
 from ...base.scratch import scratch_folder
 from ...base.text_input import format_of
 from ...schema.model import Model
-from . import jsonl, numpy_files
+from . import fasttext, jsonl, numpy_files
 from .chunks import BadRow, Chunk, RecordChunk, Reject, declared_a_chunk, records_a_chunk, stop_at
 from .finding import find
 from .id_store import IdStore
@@ -33,8 +33,9 @@ class Scores:
         with_gold: bool = False,
         pins: Path | None = None,
     ) -> None:
-        self._model, self._reading = model, reading
-        self._found = find(model, arguments)
+        self._model, self._found = model, find(model, arguments)
+        without_ids = (path for path in self._found.files if fasttext.is_fasttext(path, reading.encodings))
+        self._reading = replace(reading, without_ids=next(without_ids, None))
         self.files = [*self._found.files, *([pins] if pins else [])]
         self.as_lines = bool(self._found.lines)
         self.most_rows: int | None = None  # a bound on the number of examples, where there is a close one
@@ -49,7 +50,10 @@ class Scores:
             self._source = stack.enter_context(closing(self._open_source(stack)))
             self._known = {
                 what: KnownTable(
-                    self._model, *self._reading.open(path, stack), stack.enter_context(IdStore()), what == "pins"
+                    self._model,
+                    *(self._reading.by_id() if what == "pins" else self._reading).open(path, stack),
+                    stack.enter_context(IdStore()),
+                    what == "pins",
                 )
                 for what, path in self._known_paths.items()
                 if path

@@ -83,7 +83,7 @@ class TableForms:
         if len(specs) != 2 or any(spec.multi_label for spec in specs) or not all(orders):
             raise InputError(f"{path}: only a factor on two one-of decisions can be a table; use JSON Lines")
         (down, across), second = orders, specs[1].name
-        table = _one_decision(*self._reading.open(path, self._stack), DecisionSpec(second, tuple(across)))
+        table = _one_decision(*self._reading.by_id().open(path, self._stack), DecisionSpec(second, tuple(across)))
         rows = concatenate(list(table.rows(len(down))))
         for at in np.flatnonzero(rows.get("fault", ()))[:1]:
             raise InputError(table.complaint(at, rows["fault"][at]))

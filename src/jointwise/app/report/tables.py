@@ -16,6 +16,7 @@ LEGEND = (
     "Figures are percentages. The gain is in set correctness, over the baseline, with its 95% paired bootstrap "
     "interval; * marks an interval that leaves out 0."
 )
+_OF_SPANS = {"span_precision": "span P", "span_recall": "span R", "span_f1": "span F1"}
 DECISION_LEGEND = "C counts changed labels. +C is the percentage of them that became right, and -C that became wrong."
 
 
@@ -41,10 +42,9 @@ def of_decision(figures: Mapping[str, Any], decision: str) -> TextTable:
     for name, method in figures["methods"].items():
         own = method["decisions"][decision]
         changes = [percent(own[key] / own["changes"] if own["changes"] else math.nan) for key in ("fixed", "broken")]
-        rows.append(
-            [name, *(percent(own[key]) for key in ("accuracy", "f1", "macro_f1")), f"{own['changes']:,}", *changes]
-        )
-    return TextTable([decision, "acc", "F1", "macro F1", "C", "+C", "-C"], rows)
+        measures = _OF_SPANS if "span_f1" in own else {"f1": "F1", "macro_f1": "macro F1"}
+        rows.append([name, *(percent(own[key]) for key in ("accuracy", *measures)), f"{own['changes']:,}", *changes])
+    return TextTable([decision, "acc", *measures.values(), "C", "+C", "-C"], rows)
 
 
 def rankings(figures: Mapping[str, Any]) -> TextTable:

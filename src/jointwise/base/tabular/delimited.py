@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from ..arrays import Floats
 from ..errors import InputError, JointwiseWarning
@@ -37,10 +37,19 @@ _TOP_ROWS = 50
 _MOST_TITLE_ROWS = 5  # that are as wide as the table
 _SPARE_FIELDS = 32  # room to count the fields of a row that has too many
 
+# The columns of tables that have no header, each with its file's path or name, or "" for any that they fit.
+Headers: TypeAlias = Sequence[tuple[str, Sequence[str]]]
+
 
 class DelimitedSheet(Sheet):
     def __init__(
-        self, connection: "duckdb.DuckDBPyConnection", path: Path, keys: Sequence[str], encodings: Encodings, copy: Path
+        self,
+        connection: "duckdb.DuckDBPyConnection",
+        path: Path,
+        keys: Sequence[str],
+        encodings: Encodings,
+        copy: Path,
+        headers: Headers = (),
     ) -> None:
         copied = copy_as_utf8(path, encodings, copy)
         self._delimiter, widest = _sniffed(connection, path, copy)
@@ -66,11 +75,14 @@ class DelimitedSheet(Sheet):
         if not rows:
             raise InputError(f"{path}: the file is empty") if top else _unclosed(path, "header")
         above = _header_row(rows, [folded(key) for key in keys])
-        header, self._top = rows[above], rows[above + 1 :]
+        header = rows[above]
+        if given := _given_header(path, rows, keys, headers):
+            above, header = -1, given
+        self._top = rows[above + 1 :]
         if self._delimiter == "\t" and set(map(_reach, self._top)) == {len(header) + 1}:
             # R's write.table gives its row names no heading.
             header = ["", *header]
-        if above and _reach(header) < (last := _reach(rows[above - 1])) <= len(header):
+        if above > 0 and _reach(header) < (last := _reach(rows[above - 1])) <= len(header):
             header[last - 1] = rows[above - 1][last - 1]  # a heading that spans both rows
         width = _reach(header)
         if self._delimiter == "\t" and copied.has_quoted_lines:
@@ -162,6 +174,19 @@ def _unclosed(path: Path, place: str) -> InputError:
 def _reach(row: Sequence[str]) -> int:
     """How many fields there are, up to the last one that is filled."""
     return max(at for at, cell in enumerate(row, 1) if cell or at == 1)
+
+
+def _given_header(path: Path, rows: Sequence[Sequence[str]], keys: Sequence[str], headers: Headers) -> list[str] | None:
+    for file, names in headers:
+        if file and (file == path.name or Path(file).resolve() == path.resolve()):
+            if len(names) != len(rows[0]):
+                raise InputError(f"{path}: --columns names {len(names)}, but its first row has {len(rows[0])} fields")
+            return list(names)
+    for file, names in headers:
+        has_own = any(folded(cell) in map(folded, (*keys, *names)) for cell in rows[0])
+        if not file and len(names) == len(rows[0]) and not has_own:
+            return list(names)
+    return None
 
 
 def _header_row(rows: Sequence[Sequence[str]], keys: Sequence[str]) -> int:

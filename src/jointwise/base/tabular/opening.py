@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..scratch import scratch_folder
 from ..text_input import UTF8, Encodings, format_of
-from .delimited import DelimitedSheet
+from .delimited import DelimitedSheet, Headers
 from .parquet import ParquetSheet
 from .sheet import SESSION, Sheet, naming_errors
 
@@ -19,7 +19,9 @@ _SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1
 
 
 @contextmanager
-def open_sheet(path: Path, keys: Sequence[str] = (), encodings: Encodings = UTF8) -> Iterator[Sheet]:
+def open_sheet(
+    path: Path, keys: Sequence[str] = (), encodings: Encodings = UTF8, headers: Headers = ()
+) -> Iterator[Sheet]:
     """`keys` are columns of which the header has one, which tells it from a title above it."""
     import duckdb
 
@@ -37,5 +39,5 @@ def open_sheet(path: Path, keys: Sequence[str] = (), encodings: Encodings = UTF8
             if path.is_dir() or format_of(path) == ".parquet":
                 sheet: Sheet = ParquetSheet(connection, path)
             else:
-                sheet = DelimitedSheet(connection, path, keys, encodings, scratch / "table.csv")
+                sheet = DelimitedSheet(connection, path, keys, encodings, scratch / "table.csv", headers)
         yield sheet

@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import InputError
 from ..text_input import format_of
-from .sheet import Sheet, as_numpy, literal, refuse_width
+from .sheet import POSITION, Sheet, as_numpy, literal, refuse_width
 
 if TYPE_CHECKING:
     import duckdb
@@ -92,7 +92,11 @@ class ParquetSheet(Sheet):
 
     def as_whole_number(self, column: str) -> str | None:
         at = self._position[column]
-        return f"c{at}::BIGINT" if re.fullmatch("U?(TINYINT|SMALLINT|INTEGER)|BIGINT", self._types[at]) else None
+        return (
+            f"c{at}::BIGINT"
+            if column == POSITION or re.fullmatch("U?(TINYINT|SMALLINT|INTEGER)|BIGINT", self._types[at])
+            else None
+        )
 
     def as_numbers(self, columns: Sequence[str]) -> list[str]:
         positions = [self._position[name] for name in columns]

@@ -24,6 +24,8 @@ SPACES = "' \t\xa0'"
 # Prefetching holds a whole row group in memory, however large the file's writer made it.
 SESSION = "SET enable_progress_bar = false; SET disable_parquet_prefetching = true"
 
+POSITION = "\0position"  # the key of rows that go by position
+
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 _PANDAS_PAIR = re.compile(r"^\('([^']*)', ''\)$")  # a plain column among those of a MultiIndex
 
@@ -83,13 +85,21 @@ class Sheet(ABC):
         spelt = (own for name in names for own in (name, *self._position) if folded(own) == folded(name))
         return next((own for own in spelt if own in self._position), None)
 
+    def number_rows(self, in_place_of: str | None) -> str:
+        """Add a column of row numbers from 0, and return its name."""
+        self._position[POSITION] = at = 10 * MOST_COLUMNS
+        self._source = f"(SELECT *, row_number() OVER () - 1 AS c{at} FROM {self._source})"
+        self.columns = [name for name in self.columns if name != in_place_of]
+        return POSITION
+
     def id_column(self, names: Sequence[str]) -> str:
         if (found := self.find(names)) is not None:
             return found
         index = ", or --id-column '' for the one with no name" * ("" in self._position)
         raise InputError(
             f"{self.path}: there is no {names[0]!r} column among {listing(self.columns)}; "
-            f"name the column of ids with --id-column NAME{index}"
+            f"name the column of ids with --id-column NAME{index}. If it has no ids, use --by-position; if no header, "
+            "--columns NAME,..."
         )
 
     def misfit(self, fields: int) -> str:

@@ -14,10 +14,11 @@ from ...base.names import respelt
 from ...ground.problem import Layout, Problem
 from ...schema.model import Model
 from .batch import Group, Locate
-from .spelling import UNLABELLED, Spelling, declared, is_blank, lists_names, truth_code
+from .spelling import UNLABELLED, Spelling, declared, is_blank, lists_names, names_in, truth_code
 from .terms import gold_terms, pinned_terms
 
 OUTPUT_COLUMNS = ("id", "status", "objective", "changed", "broken", "broken_before", "margin", "probability")
+OWN_PREFIX = "jointwise_"  # for those of them whose names a decision has taken
 _MOST_BLANKS = 20_000_000  # that the index of one column may put before its labels
 
 
@@ -58,7 +59,7 @@ def code_known(
                 if is_terms:
                     cells = pinned_terms(layout, entry) if strangers is None else gold_terms(layout, entry, strays)
                 else:
-                    _check_lengths(name, entry, layout.grid if grids is None else grids[name])
+                    _check_lengths(name, entry, layout.grid if grids is None else grids[name], layout.multi_label)
                     spelling = Spelling(lookup, None if own_labels else spec or declared(name, layout.labels))
                     cells = _cells(name, layout, entry, spelling, strangers, strays)
             except InputError as error:
@@ -91,7 +92,7 @@ def _cells(
     for size in layout.grid[: -1 if layout.multi_label else None]:
         cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
     if layout.multi_label:
-        return [code for cell in cells for code in _truths(name, cell, labels, strays)]
+        return [code for cell in cells for code in _truths(name, cell, labels, strays, strangers is not None)]
     codes = []
     for cell in cells:
         if isinstance(cell, list | tuple | dict):
@@ -107,13 +108,17 @@ def _cells(
     return codes
 
 
-def _check_lengths(name: str, entry: Any, grid: tuple[int, ...]) -> None:
+def _check_lengths(name: str, entry: Any, grid: tuple[int, ...], multi_label: bool) -> None:
     """More labels than the scores have cells, padding included, means that the two do not line up."""
-    if grid and isinstance(entry, list | tuple | np.ndarray):
+    if (
+        grid
+        and isinstance(entry, list | tuple | np.ndarray)
+        and not (multi_label and not grid[1:] and lists_names(entry))
+    ):
         if not all(map(is_blank, entry[grid[0] :])):
             raise InputError(f"{name} has {len(entry)} labels along an axis where its scores have {grid[0]}")
         for inner in entry if grid[1:] else ():
-            _check_lengths(name, inner, grid[1:])
+            _check_lengths(name, inner, grid[1:], multi_label)
 
 
 def _padded(name: str, cell: Any, size: int) -> list[Any]:
@@ -124,9 +129,11 @@ def _padded(name: str, cell: Any, size: int) -> list[Any]:
     return entries + [None] * (size - len(entries))
 
 
-def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None) -> list[int]:
+def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None, is_gold: bool) -> list[int]:
     """A name that is no label is an error, unless `strays` is there to collect such names."""
-    lookup = labels.codes
+    lookup, names = labels.codes, names_in(cell, labels.codes, len(labels.codes))
+    if names is not None:  # in gold, the others are no
+        cell = dict.fromkeys(lookup if is_gold else (), False) | dict.fromkeys(map(labels.spelt, names), True)
     if isinstance(cell, Mapping):
         by_label = {labels.spelt(label): value for label, value in cell.items()}
         for label in sorted(by_label.keys() - lookup.keys()):
@@ -144,7 +151,7 @@ def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None) -> 
 
 def is_added_to_output(column: str) -> bool:
     """Whether a table of answers has this column beside its labels."""
-    return column in OUTPUT_COLUMNS or column.startswith("P(")
+    return column.removeprefix(OWN_PREFIX) in OUTPUT_COLUMNS or column.startswith("P(")
 
 
 def respelt_column(model: Model, column: str) -> str:
@@ -165,8 +172,8 @@ def known_from_columns(model: Model, columns: Mapping[str, Sequence[Any]], stric
                 raise InputError(unknown("decision", name, model.decisions))
             continue
         spec = model.decisions[name]
-        if spec.terms and not inside:  # lists of terms
-            known[name] = list(cells)
+        if spec.multi_label and not inside and not spec.axes:  # lists of names
+            known[name] = list(cells) if spec.terms else [None if is_blank(cell) else cell for cell in cells]
             continue
         parts = inside.split(",", len(spec.axes) - (not spec.multi_label)) if inside else []
         positions = [part.strip() for part in parts[: len(spec.axes)]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...base.arrays import Ints
 from ...base.errors import InputError, first_repeat, listing
-from ...base.names import folded, respelt
+from ...base.names import folded, in_id_order, respelt
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 
@@ -38,6 +38,8 @@ class OwnLabels(NamedTuple):
 def label_names(names: object, decision: str) -> tuple[str, ...]:
     if hasattr(names, "tolist"):
         names = names.tolist()
+    if isinstance(names, Mapping) and next(iter(names.values()), None) is not None:
+        names = in_id_order(names) or names
     if isinstance(names, str | bytes | set) or not isinstance(names, Iterable):
         raise InputError(f"the labels of {decision} must be a list")
     texts = tuple(map(str, names))

@@ -3,16 +3,19 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...base.errors import InputError, JointwiseWarning, listing
 from ...base.names import folded
 from ...schema.language.vocabulary import DecisionSpec
 from .labels import label_names, match_columns, narrowed
 
-_NAME_KEYS = ("label", "token", "token_str")
+_NAME_KEYS = ("label", "entity", "token", "token_str")
 _NUMBER_KEYS = ("score", "probability", "logprob")
+_FASTTEXT = "__label__"
 _FORM = 'each entry of a top-k list has "label" or "token", and "score" or "logprob"; or is a [label, score] pair'
 
 
@@ -25,8 +28,14 @@ class Entry(NamedTuple):
 
 def entries_of(cell: object) -> list[Entry] | None:
     """The entries, if the cell is a top-k list or a single entry of one."""
-    if isinstance(cell, Mapping):
-        if not isinstance(cell.get("label", cell.get("token")), str):
+    if isinstance(cell, str) and cell.startswith(_FASTTEXT):
+        return fasttext_entries(cell)
+    if isinstance(cell, Mapping) and isinstance(cell.get("labels"), list | tuple) and "scores" in cell:
+        cell = _side_by_side(cell["labels"], cell["scores"])  # from a zero-shot pipeline
+    elif isinstance(cell, list | tuple) and len(cell) == 2 and are_fasttext_labels(cell[0]):
+        cell = _side_by_side([label.removeprefix(_FASTTEXT) for label in cell[0]], cell[1])
+    elif isinstance(cell, Mapping):
+        if not isinstance(cell.get("label", cell.get("entity", cell.get("token"))), str):
             return None
         cell = [cell]
     if not (isinstance(cell, list | tuple) and cell and isinstance(cell[0], Mapping | list | tuple)):
@@ -35,6 +44,36 @@ def entries_of(cell: object) -> list[Entry] | None:
         top = cell[0]["top_logprobs"]
         cell = top if isinstance(top, list) and top else cell[:1]
     return [_entry(item) for item in cell]
+
+
+def are_fasttext_labels(labels: object) -> bool:
+    is_list = isinstance(labels, list | tuple) and len(labels) > 0
+    return is_list and all(isinstance(label, str) and label.startswith(_FASTTEXT) for label in labels)  # type: ignore[attr-defined]
+
+
+def fasttext_entries(line: str) -> list[Entry]:
+    words = line.split()
+    try:
+        if are_fasttext_labels(words[::2]):
+            pairs = zip(words[::2], words[1::2], strict=True)
+            return [Entry(label.removeprefix(_FASTTEXT), float(number), False, False) for label, number in pairs]
+    except ValueError:
+        pass
+    raise InputError(f"expected `__label__NAME PROBABILITY ...`, from predict-prob with no threshold, not {line!r:.80}")
+
+
+def _side_by_side(labels: Any, numbers: Any) -> list[tuple[str, Any]]:
+    if not isinstance(numbers, list | tuple | np.ndarray) or len(labels) != len(numbers):
+        raise InputError(f"there are {len(labels)} labels, so their scores must be a list of as many")
+    return list(zip(map(str, labels), numbers, strict=True))
+
+
+def require_every_token(name: str, cells: Sequence[Any]) -> None:
+    """Hugging Face's pipeline leaves out the tokens that it tags O, and then those around them would seem to meet."""
+    if cells and isinstance(cells[0], Mapping) and "entity" in cells[0]:
+        places = [cell.get("index") if isinstance(cell, Mapping) else None for cell in cells]
+        if all(isinstance(place, int | np.integer) for place in places) and places[-1] > len(places):  # type: ignore[operator]
+            raise InputError(f"the tokens of {name} have gaps in their `index`; run the pipeline with ignore_labels=[]")
 
 
 def _entry(item: Any) -> Entry:
@@ -49,7 +88,7 @@ def _entry(item: Any) -> Entry:
         name, number = item.get(keys[0]), item.get(keys[1])
     try:
         if name is not None and not isinstance(number, str | bool):
-            return Entry(str(name), float(number), keys[0] != "label", keys[1] == "logprob")  # type: ignore[arg-type]
+            return Entry(str(name), float(number), keys[0].startswith("token"), keys[1] == "logprob")  # type: ignore[arg-type]
     except (TypeError, OverflowError):
         pass
     raise InputError(f"{_FORM}, not {item!r:.80}")

@@ -1,8 +1,9 @@
 """What a cell of gold or pins stands for: a label, a truth, or nothing."""
 
 import functools
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+import re
+from collections.abc import Container, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ...schema.language.vocabulary import DecisionSpec
 
 UNLABELLED = -1
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
+_LISTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""")
 
 
 class Spelling(NamedTuple):
@@ -35,6 +37,8 @@ class Spelling(NamedTuple):
                 return label
             if complaint := spec.ambiguity(text):
                 raise InputError(complaint)
+            if text.startswith("__label__"):
+                return spec.spelt([text])[0]
         return str(int(cell)) if isinstance(cell, bool | np.bool_) and str(int(cell)) in self.codes else text
 
 
@@ -57,3 +61,22 @@ def lists_names(entries: Iterable[object]) -> bool:
     return isinstance(entries, set | frozenset) or any(
         truth_code(each) is None and not is_blank(each) for each in entries
     )
+
+
+def names_in(cell: Any, labels: Container[str], count: int) -> list[Any] | None:
+    """The labels that hold, if that is what a multi-label decision's cell lists. It has `count` labels."""
+    if isinstance(cell, str):
+        return None if is_blank(cell) else [cell] if cell in labels else split_names(cell, labels)
+    if not isinstance(cell, list | tuple | set | frozenset | np.ndarray):
+        return None
+    # With the labels 0 and 1 among them, a list of full length is still one of truths.
+    is_short = len(cell) < count and len(set(map(str, cell))) == len(cell) and all(str(each) in labels for each in cell)
+    return [each for each in cell if not is_blank(each)] if is_short or lists_names(cell) else None
+
+
+def split_names(text: str, labels: Container[str] = ()) -> list[str]:
+    """A list as a table's cell holds it: `a; b`, `a|b`, `a, b`, or in brackets as Python, JSON and Parquet print it."""
+    if text.startswith("[") and text.endswith("]"):
+        return [re.sub(r"\\(.)", r"\1", one or two) or bare.strip() for one, two, bare in _LISTED.findall(text[1:-1])]
+    ways = [[name.strip() for name in text.split(mark) if name.strip()] for mark in ";|, " if mark in text] or [[text]]
+    return next((names for names in ways if all(name in labels for name in names)), ways[0])

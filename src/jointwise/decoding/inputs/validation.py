@@ -13,7 +13,7 @@ from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .batch import Group, Locate, OnFault, refuse
 
-ABOVE_ONE = 1e-6  # what a yes/no probability may exceed 1 by
+ABOVE_ONE = 2e-5  # what a yes/no probability may exceed 1 by; fastText adds 1e-5
 _DECIMALS = (2, 3, 4, 5, 6)
 _LOGITS_HINT = "; if these are logits or additive scores, say so with `input: logits` or `input: scores`"
 

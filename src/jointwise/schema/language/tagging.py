@@ -1,6 +1,6 @@
 """Which tag may start, follow another, and end a sequence under BIO, BIOES and IOB1."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ...base.errors import SchemaError
@@ -39,12 +39,31 @@ def tagging(scheme: str, labels: Sequence[str], never: Collection[str] = ()) -> 
     return Tagging(frozenset(tags) - continuing, pairs, frozenset(tags) - unfinished)
 
 
+def unreadable(labels: Iterable[str]) -> list[str]:
+    """Those that are tags in no scheme, such as [PAD]."""
+    return [label for label in labels if label != "O" and not _is_tag(_ROLES["bioes"], label)]
+
+
+def scheme_of(labels: Sequence[str]) -> str | None:
+    """The scheme that the labels are written in, if they are plainly tags. With no B at all, IOB1 is IO."""
+    if unreadable(labels):
+        return None
+    roles = {split_tag("bioes", label)[0] for label in labels}
+    if "B" in roles and roles & {"E", "I"}:
+        return "bioes" if "E" in roles else None if "S" in roles else "bio"
+    return "iob1" if roles == {"I", "O"} and any(label[2:] for label in labels) else None
+
+
+def _is_tag(roles: Collection[str], label: str) -> bool:
+    return label[:1] in roles and label[1:2] in ("", "-", "_")
+
+
 def split_tag(scheme: str, label: str) -> tuple[str, str]:
     """The role and the type. Only the first hyphen separates them: types may hold more."""
     if label == "O":
         return "O", ""
     roles = _ROLES[scheme]
-    if label[:1] not in roles or label[1:2] not in ("", "-", "_"):
+    if not _is_tag(roles, label):
         forms = ", ".join(f"{letter}-type" for letter in dict.fromkeys(roles.values()))
         raise SchemaError(
             f"{scheme}() cannot read the tag {label!r}; expected O, {forms}. A label that is never to be chosen goes "

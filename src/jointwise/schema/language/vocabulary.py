@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...base.errors import listing, unknown
-from ...base.names import folded, spellings
+from ...base.names import TOOL_PREFIX, as_tools_write, folded, spellings
 from ..taxonomy.graph import Nodes, Taxonomy
 
 UNSCORED = "none"  # the `input` of a decision that has no model
@@ -40,7 +40,19 @@ class DecisionSpec:
 
     def spelt(self, names: Iterable[str]) -> list[str]:
         """Each name as the label that it stands for, or else as it is."""
-        return [name if name in self.codes else self.spellings.get(folded(name), name) for name in names]
+        return [
+            name if name in self.codes else self.spellings.get(folded(name)) or self._written(name) for name in names
+        ]
+
+    def _written(self, name: str) -> str:
+        bare = TOOL_PREFIX.sub("", name)
+        if bare in self.codes or self.ambiguity(name):
+            return bare
+        return self.spellings.get(folded(bare)) or self._tool_spellings.get(folded(bare), name)
+
+    @cached_property
+    def _tool_spellings(self) -> dict[str, str]:
+        return spellings(self.codes, as_tools_write)
 
     def label(self, code: int) -> str:
         return (self.labels or ())[code]
