@@ -5,6 +5,7 @@ from .api.decoder import Decoder
 from .api.explanation import Explanation
 from .api.linear import LinearModel
 from .api.migration import names as _old_names
+from .api.pairs import cluster, link
 from .api.result import Result
 from .api.schema import Schema
 from .api.suggest import suggest
@@ -30,6 +31,8 @@ __all__ = [
     "Schema",
     "SchemaError",
     "TooLargeError",
+    "cluster",
+    "link",
     "suggest",
 ]
 _stored.publish(globals())

@@ -1,6 +1,6 @@
 """Data frames of any library: the one home of narwhals, which is loaded only when something may be a frame."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -72,3 +72,20 @@ def frame_like(kind: type, columns: Mapping[str, list[Any]]) -> Any:
     import narwhals.stable.v2 as nw
 
     return nw.from_dict(columns, backend=kind.__module__.partition(".")[0]).to_native()  # type: ignore[arg-type]
+
+
+def as_arrow(frame: Frame, columns: Sequence[str]) -> Any:
+    """These columns, as an Arrow table."""
+    import pyarrow as pa
+
+    try:
+        return pa.table({name: frame.get_column(name).to_arrow() for name in columns})
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(f"each column must hold one kind of value: {'; '.join(map(str, error.args))}") from None
+
+
+def arrow_like(frame: Frame, table: Any) -> Any:
+    """An Arrow table as a frame of the same library."""
+    import narwhals.stable.v2 as nw
+
+    return nw.from_arrow(table, backend=frame.implementation).to_native()

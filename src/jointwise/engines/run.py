@@ -75,6 +75,10 @@ class Run:
         self._running.append(self._start(job))
         self._wait(4 * self.threads)
 
+    def wait(self) -> None:
+        """For all the jobs so far."""
+        self._wait(0)
+
     def on_worker(self, work: Callable[[], Outcome]) -> Outcome:
         """Do work during which Python cannot see Ctrl-C, while the caller's thread waits and can."""
         return work() if threading.get_ident() in self._kept else self._start(work).result()

@@ -25,7 +25,7 @@ class Instance(NamedTuple):
 
 
 @contextmanager
-def _blaming(spec: RuleSpec | FactorSpec, frame: Frame) -> Iterator[None]:
+def blaming(spec: RuleSpec | FactorSpec, frame: Frame) -> Iterator[None]:
     """Name the rule, and where its loops stood, in any error."""
     frame.bound, frame.repeats = {}, 1
     try:
@@ -52,12 +52,12 @@ class RuleGrounder:
         ]
 
     def bindings(self, frame: Frame) -> list[tuple[object, ...]]:
-        with _blaming(self.spec, frame):
+        with blaming(self.spec, frame):
             return self.loops.bindings(frame)
 
     def instances(self, frame: Frame, bindings: list[tuple[object, ...]]) -> Iterator[Instance]:
         """The instances that missing decisions do not drop."""
-        with _blaming(self.spec, frame):
+        with blaming(self.spec, frame):
             frame.repeats = len(bindings)
             for number, binding in enumerate(bindings):
                 self.loops.bind(frame, binding)
@@ -103,7 +103,7 @@ class FactorGrounder:
     def ground(self, frame: Frame, shared: bool) -> GroundFactor:
         spec = self._spec
         scopes, positions, expected = [], [], 0
-        with _blaming(spec, frame):
+        with blaming(spec, frame):
             for binding in self._loops.bindings(frame):
                 self._loops.bind(frame, binding)
                 try:

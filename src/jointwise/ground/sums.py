@@ -53,7 +53,7 @@ def _weight(value: object) -> int:
     return weight
 
 
-def _bounds(operator: str, left: object, right: object) -> tuple[list[tuple[int, Formula]], float, float]:
+def bounded(operator: str, left: object, right: object) -> tuple[list[tuple[int, Formula]], float, float]:
     difference = Sum([(1, left), (-1, right)])
     terms, scale = difference.terms, difference.scale()
     if difference.exact:
@@ -67,7 +67,7 @@ def _bounds(operator: str, left: object, right: object) -> tuple[list[tuple[int,
 
 
 def compare(operator: str, left: object, right: object) -> Formula:
-    bound = count(*_bounds(operator, left, right))
+    bound = count(*bounded(operator, left, right))
     return negate(bound) if operator == "!=" else bound
 
 
@@ -75,4 +75,4 @@ def graded_bound(operator: str, left: object, right: object) -> Count:
     """The comparison as a count that stays one even if it can never hold, since its distance matters."""
     if Sum([(1, left), (-1, right)]).scale() > 1:
         raise SchemaError("`per: unit` counts whole units, so multiply both sides until the values are whole")
-    return raw_count(*_bounds(operator, left, right))
+    return raw_count(*bounded(operator, left, right))

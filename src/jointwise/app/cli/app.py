@@ -17,6 +17,7 @@ from .decode import decode, export
 from .demo import demo
 from .evaluate import evaluate, fit
 from .explain import explain
+from .pairs import cluster, link
 from .suggest import suggest
 
 BAD_INPUT = 2
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, suggest, decode, fit, evaluate, explain, check, export):
+for command in (demo, suggest, decode, fit, evaluate, explain, check, export, link, cluster):
     app.command()(command)
 
 

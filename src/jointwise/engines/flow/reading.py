@@ -162,7 +162,7 @@ def _turned(bins: Bins, owners: Ints) -> Bools | None:
     return turned
 
 
-def _network(parts: list[Bins], starts: Ints) -> tuple[Ints, Floats] | None:
+def network_of(parts: list[Bins], starts: Ints) -> tuple[Ints, Floats] | None:
     """The bin of each place, and the bins' limits."""
     if (found := _together(parts)) is None:
         return None
@@ -206,11 +206,11 @@ def read_flow(sizes: Ints, families: list[Family]) -> Reading | None:
     groups = sorted(by_rule.values(), key=lambda group: -sum(len(bins.places) for _, bins in group))
     if not groups:
         return None
-    if network := _network([bins for group in groups for _, bins in group], starts):
+    if network := network_of([bins for group in groups for _, bins in group], starts):
         return Flow(starts, *network, rest)
     taken: list[Bins] = []
     for group in groups if len(groups) > 1 else ():
-        if wider := _network(parts := [*taken, *(bins for _, bins in group)], starts):
+        if wider := network_of(parts := [*taken, *(bins for _, bins in group)], starts):
             network, taken = wider, parts
         else:
             rest += [family for own, _ in group for family in own]

@@ -1,0 +1,1 @@
+"""Scored pairs of records, to be linked one to one or clustered."""
