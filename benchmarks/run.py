@@ -14,6 +14,7 @@ CASES = {
     "conll04": "needs data",
     "beliefbank": "needs data",
     "chain": "",
+    "shapes": "",
     "sudoku": "",
     "merged_states": "",
     "dependency": "",

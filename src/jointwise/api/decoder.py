@@ -15,11 +15,13 @@ from ..analysis.learning.gold import require_whole_lists
 from ..base.arrays import equal_groups
 from ..base.errors import InputError
 from ..base.frames import is_frame
-from ..decoding.alternatives import answer, distributions
-from ..decoding.impossible import count_impossible, warn_of_impossible
+from ..decoding.alternatives import answer, distributions, padded_distributions
+from ..decoding.decoded import count_impossible
+from ..decoding.impossible import warn_of_impossible
 from ..decoding.inputs.arrays import Extras, read_known_labels
 from ..decoding.inputs.batch import Batch
 from ..decoding.naming import batch_marginals
+from ..decoding.repeats import signature
 from ..decoding.runner import Options, Runtime
 from ..decoding.sequential import turns_of
 from ..decoding.weighting import LOG, Weighting
@@ -118,11 +120,19 @@ class Decoder:
         given: by fact, each example's value.
         pins: by decision, labels that are known, shaped like `Result.labels` with None for the free ones.
         """
-        extras = Extras(labels=labels, lengths=lengths, missing=missing, given=given, pins=pins)
-        runtime, wanted = self._runtime, ["probability"] * bool(probability) + ["margin"] * bool(margin)
-        batch = runtime.read(scores, extras)
-        parts = answer(runtime, batch, wanted).parts
-        warn_of_impossible(count_impossible(runtime, batch, parts))
+        runtime, key = self._runtime, None
+        if missing is None and given is None and pins is None and not (probability or margin):
+            key = signature(scores, labels, lengths)
+            if (route := runtime.routes.get(key)) and (part := route.decode(scores, lengths)):  # type: ignore[arg-type]
+                if part.impossible is not None:
+                    warn_of_impossible(count_impossible([part]))
+                return Result(runtime, [part], route.batch)
+        batch = runtime.read(scores, Extras(labels=labels, lengths=lengths, missing=missing, given=given, pins=pins))
+        wanted = ["probability"] * bool(probability) + ["margin"] * bool(margin)
+        parts = answer(runtime, batch, wanted).parts if wanted or batch.grids is None else runtime.decode_padded(batch)
+        if key is not None and key not in runtime.routes and len(parts) == 1:
+            runtime.add_route(key, scores, batch)  # type: ignore[arg-type]
+        warn_of_impossible(count_impossible(parts))
         return Result(runtime, parts, batch)
 
     def marginals(self, scores: Scores, **extras: Unpack[Extras]) -> dict[str, Any]:
@@ -133,7 +143,7 @@ class Decoder:
         """
         runtime = self._runtime
         batch = runtime.read(scores, extras)
-        parts = distributions(runtime, batch)
+        parts = (distributions if batch.grids is None else padded_distributions)(runtime, batch)
         return {name: batch_marginals(batch, parts, spec) for name, spec in runtime.model.decisions.items()}
 
     def top_k(self, scores: Scores, k: int, *, probability: bool = False, **extras: Unpack[Extras]) -> list[Result]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..base.arrays import Array, Floats
+from ..decoding.decoded import Decoded
 from ..decoding.inputs.batch import Batch
 from ..decoding.naming import (
     BrokenRule,
@@ -20,7 +21,7 @@ from ..decoding.naming import (
     unpadded,
     user_codes,
 )
-from ..decoding.runner import Decoded, Runtime
+from ..decoding.runner import Runtime
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
 from .stored import current, public_values, versioned
 
@@ -31,16 +32,11 @@ class Result:
     """The answers for a batch, in its order. `Decoder.decode` makes it."""
 
     def __init__(self, runtime: Runtime, parts: Sequence[Decoded], batch: Batch) -> None:
-        self._runtime, self._size, self._parts = runtime, sum(len(part.rows) for part in parts), parts
-        specs = runtime.model.decisions
-        single = {name: () for name, spec in specs.items() if not spec.axes and not spec.multi_label}
+        self._runtime, self._parts, self._columns = runtime, parts, batch.columns
+        self._size = len(parts[0].rows) if len(parts) == 1 else sum(len(part.rows) for part in parts)
         # The decisions that come back as arrays. Those of records that differ in size come back as lists.
-        self._grids: dict[str, tuple[int, ...]] = batch.grids or dict(single)
-        # The last axis of a multi-label decision follows the columns of its scores.
-        self._orders = {
-            name: codes
-            for name, codes in batch.columns.items()
-            if specs[name].multi_label and len(codes) == len(specs[name].codes)
+        self._grids: dict[str, tuple[int, ...]] = batch.grids or {
+            name: () for name, spec in runtime.model.decisions.items() if not spec.axes and not spec.multi_label
         }
 
     def __len__(self) -> int:
@@ -79,7 +75,10 @@ class Result:
 
     def _array(self, name: str, values: Callable[[Decoded, str], Array], fill: Array) -> Array:
         whole = padded(self._parts, lambda part: values(part, name), (self._size, *self._grids[name]), fill)
-        return whole[..., self._orders[name]] if name in self._orders else whole
+        # The last axis of a multi-label decision follows the columns of its scores.
+        spec = self._runtime.model.decisions[name]
+        reordered = spec.multi_label and name in self._columns and len(self._columns[name]) == len(spec.codes)
+        return whole[..., self._columns[name]] if reordered else whole
 
     @cached_property
     def status(self) -> Array:

@@ -12,8 +12,11 @@ from ..engines.interface import Solver
 from ..engines.ranking import ranked, with_margins
 from ..engines.run import Run
 from ..ground.problem import INFEASIBLE, Answers
+from .decoded import Decoded, by_group
+from .impossible import impossible
 from .inputs.batch import Batch
-from .runner import Decoded, Job, Progress, Runtime
+from .padding import PaddedTask
+from .runner import Job, Progress, Runtime
 from .task import Task
 from .terms import IMPLIED, implied_marginals, unscored_ancestors
 
@@ -23,7 +26,10 @@ _RANKED_ROWS = 4096  # examples times ranks that are worked on at once
 
 def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
     """Each group's marginals and log partition function, with no answers."""
+    return by_group(runtime.model, batch, padded_distributions(runtime, batch))
 
+
+def padded_distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
     def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
         part = Decoded.start(task, solver)
         values = np.empty((task.size, task.problem.width), task.inputs(slice(1)).float_type())
@@ -35,6 +41,8 @@ def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
 
         def job(rows: slice) -> None:
             totals[rows] = solver.marginals(task.inputs(rows), run, values[rows]).totals
+            if isinstance(task, PaddedTask) and np.isnan(totals[rows]).any():
+                task.clear_absent(values[rows], rows)
             if terms and IMPLIED in part.marginals:
                 layout, of_yes = part.layouts[terms.name], part.marginals[terms.name][rows, :, 1]
                 part.marginals[IMPLIED][rows] = implied_marginals(
@@ -43,10 +51,11 @@ def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
 
         return part, job
 
-    if len(batch.groups) > 1:  # the widest shape is the likeliest to be refused, so it goes first
+    if not runtime.planner.axis and len(batch.groups) > 1:  # the widest shape is the likeliest to be refused
         widest = max(batch.groups, key=lambda group: sum(block.values.shape[1] for block in group.blocks.values()))
-        runtime.planner.solver(runtime.task(batch, widest).group.shape, marginals=True)
-    return runtime.solve(batch, start, marginals=True)
+        if not runtime.planner.padded(widest.shape, marginals=True):
+            runtime.planner.solver(runtime.task(batch, widest).group.shape, marginals=True)
+    return runtime.solve(batch, start, marginals=True, padded=True)
 
 
 class Ranking(NamedTuple):
@@ -119,11 +128,13 @@ def _with_margins(runtime: Runtime, batch: Batch, progress: Progress) -> list[De
     def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
         part = Decoded.start(task, solver)
         margins = part.measures["margin"] = np.empty(task.size)
+        flagged = part.impossible = np.empty(task.size, bool)
 
         def job(rows: slice) -> None:
-            best, margins[rows] = with_margins(runtime.planner, solver, task.inputs(rows), run)
+            best, margins[rows] = with_margins(runtime.planner, solver, inputs := task.inputs(rows), run)
             part.answers.put(rows, best)
+            flagged[rows] = impossible(inputs, best)
 
         return part, job
 
-    return runtime.solve(batch, start, progress)
+    return by_group(runtime.model, batch, runtime.solve(batch, start, progress, padded=True))

@@ -1,41 +1,33 @@
 """Answers that hold a label of probability 0: the floor under the logarithm lets one through, if no other is valid."""
 
+import math
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 
+from ..base.arrays import Bools
 from ..base.errors import JointwiseWarning
-from .inputs.batch import Batch
-from .runner import Decoded, Runtime
+from ..engines.scores import LOG, LOGITS, PROBABILITY_FLOOR, Inputs
+from ..ground.problem import Answers
+
+_ON_THE_FLOOR = math.log(PROBABILITY_FLOOR) + 1
 
 
-def count_impossible(runtime: Runtime, batch: Batch, parts: Sequence[Decoded]) -> int:
-    """`parts` are the best answers for the batch's groups. A label that is pinned is the user's own choice."""
-    if runtime.weighting.name not in ("log", "learned") or runtime.options.sequential:
-        return 0
-    specs = [spec for spec in runtime.model.decisions.values() if spec.input == "probabilities"]
-    count = 0
-    for group, part in zip(batch.groups, parts, strict=True) if specs else ():
-        codes, rows = part.answers.codes, set()
-        # A model's own best label is never impossible.
-        changed = codes != part.answers.argmax
-        for spec in specs if np.count_nonzero(changed) else ():
-            block, cells = group.blocks[spec.name], part.layouts[spec.name].cells
-            members, at = changed[:, cells].nonzero()
-            chosen = codes[:, cells][members, at]
-            if spec.multi_label:
-                impossible = block.values[members, at, 0] == 1 - chosen
-            else:
-                impossible = (
-                    block.values[members, at, chosen if block.codes is None else block.codes.argsort()[chosen]] == 0
-                )
-            if np.count_nonzero(impossible):
-                pins = runtime.task(batch, group).pins
-                free = chosen >= 0 if pins is None else (chosen >= 0) & (pins[:, cells][members, at] < 0)
-                rows.update(members[impossible & free].tolist())
-        count += len(rows)
-    return count
+def impossible(inputs: Inputs, answers: Answers) -> Bools:
+    """By example. A label that is pinned is the user's own choice."""
+    found, first = np.zeros(inputs.size, bool), 0
+    logs_only = all(block.mode in (LOG, LOGITS) and block.bias is None for block in inputs.blocks)
+    rows = np.flatnonzero(answers.objective < _ON_THE_FLOOR) if logs_only else np.arange(inputs.size)
+    for block in inputs.blocks if len(rows) else ():
+        if block.mode == LOG:
+            cells = slice(first, first + block.values.shape[1])
+            codes = answers.codes[rows, cells]
+            changed = (codes != answers.argmax[rows, cells]) & (codes >= 0)  # a model's best label is never impossible
+            members, at = (changed if inputs.pins is None else changed & (inputs.pins[rows, cells] < 0)).nonzero()
+            columns = codes[members, at] if block.codes is None else block.codes.argsort()[codes[members, at]]
+            found[rows[members[block.values[rows[members], at, columns] == 0]]] = True
+        first += block.room[0] if block.room else block.values.shape[1]
+    return found
 
 
 def warn_of_impossible(answers: int) -> None:

@@ -11,11 +11,11 @@ import numpy as np
 from ..base.arrays import Array, Floats, Ints
 from ..ground.check import breaches
 from ..ground.hierarchy import scored_terms
-from ..ground.problem import INFEASIBLE, Family, Layout, Problem, Shape, cell_name
+from ..ground.problem import INFEASIBLE, LENGTH, Family, Layout, Problem, Shape, cell_name
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.taxonomy.graph import Sparse
+from .decoded import Decoded
 from .inputs.batch import Batch
-from .runner import Decoded
 from .terms import IMPLIED, Scored, gathered, unscored_ancestors, with_implied
 
 _NO_YES = np.array([False, True, None], object)
@@ -43,10 +43,12 @@ def cell_codes(part: Decoded, name: str) -> Ints:
         yes = terms_that_hold([replace(part, rows=np.arange(len(codes)))], layout.spec)
         every[yes.rows, yes.nodes] = 1
         return every
+    if layout.spare > 1:
+        codes = np.maximum(codes, -1)
     if layout.present is not None:
-        spread = np.full((len(codes), math.prod(layout.grid)), -1, np.int32)
-        spread[:, layout.present] = codes
-        codes = spread
+        whole = np.full((len(codes), math.prod(layout.grid)), -1, np.int32)
+        whole[:, layout.present] = codes
+        codes = whole
     return codes.reshape(len(codes), *layout.grid)
 
 
@@ -97,11 +99,12 @@ def cell_labels(part: Decoded, name: str) -> Array:
 
 def padded(parts: Sequence[Decoded], values: Callable[[Decoded], Array], shape: tuple[int, ...], fill: Array) -> Array:
     """The groups' values in one array of this shape, in the order of the batch."""
-    if len(parts) == 1 and (only := values(parts[0])).shape == shape:
-        return only
+    within = tuple(map(slice, shape))  # a padded problem may be wider than the batch
+    if len(parts) == 1 and (only := values(parts[0])[within]).shape == shape:
+        return np.ascontiguousarray(only)
     whole = np.full(shape, fill)
     for part in parts:
-        found = values(part)
+        found = values(part)[within]
         index: tuple[Any, ...] = part.rows, *map(slice, found.shape[1:])
         whole[index] = found
     return whole
@@ -171,7 +174,7 @@ def _breaches(problem: Problem, families: Sequence[Family], codes: Ints) -> Iter
     for example, number, binding in sorted(costs):
         rule = problem.rules[number]
         values = (dict(value) if isinstance(value, dict) else value for value in rule.bindings[binding])
-        at = dict(zip(rule.loop_names, values, strict=True))
+        at = {name: value for name, value in zip(rule.loop_names, values, strict=True) if name != LENGTH}
         yield example, {"rule": rule.name, "at": at, "cost": costs[example, number, binding]}
 
 
@@ -190,29 +193,29 @@ def broken_rules(parts: Sequence[Decoded], size: int, problem_of: Callable[[Shap
     for part in parts:
         problem, answered = problem_of(part.shape), part.answers.status < INFEASIBLE
         rows, soft = part.rows[answered].tolist(), [each for each in problem.families if each.penalties is not None]
-        for example, instance in _breaches(problem, soft, part.answers.codes[answered]):
+        for example, instance in _breaches(problem, soft, part.answers.codes[answered] % problem.sizes):
             broken[rows[example]].append(BrokenRule(**instance))
     return broken
 
 
 def cell_marginals(part: Decoded, name: str, columns: Ints | None) -> Floats:
     """A decision's marginals as [example, *axes, label], in the user's order of labels, with 0 for missing cells."""
-    layout, shares = part.layouts[name], part.marginals[name]
+    layout, marginals = part.layouts[name], part.marginals[name]
     if layout.spec and layout.spec.terms:
-        entries = term_marginals([replace(part, rows=np.arange(len(shares)))], layout.spec)
-        matrix = as_matrix(entries, len(shares), layout.spec)
+        entries = term_marginals([replace(part, rows=np.arange(len(marginals)))], layout.spec)
+        matrix = as_matrix(entries, len(marginals), layout.spec)
         dense: Floats = (matrix if columns is None else matrix[:, columns]).toarray()
         return dense
-    shares = shares[:, :, 1:] if layout.multi_label else shares
+    marginals = marginals[:, :, 1:] if layout.multi_label else marginals
     if layout.present is not None:
-        whole = np.zeros((len(shares), math.prod(layout.grid), shares.shape[2]), shares.dtype)
-        whole[:, layout.present] = shares
-        shares = whole
-    shares = shares.reshape(len(shares), *layout.grid, *shares.shape[2:][: not layout.multi_label])
+        whole = np.zeros((len(marginals), math.prod(layout.grid), marginals.shape[2]), marginals.dtype)
+        whole[:, layout.present] = marginals
+        marginals = whole
+    marginals = marginals.reshape(len(marginals), *layout.grid, *marginals.shape[2:][: not layout.multi_label])
     if any(own.columns for own in part.labels.get(name, ())):
-        in_own_order = zip(shares, part.labels[name], strict=True)
+        in_own_order = zip(marginals, part.labels[name], strict=True)
         return np.array([row[..., np.argsort(own.columns or range(len(own.names)))] for row, own in in_own_order])
-    return shares if columns is None else shares[..., columns]
+    return marginals if columns is None else marginals[..., columns]
 
 
 def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) -> Any:

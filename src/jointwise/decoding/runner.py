@@ -3,8 +3,8 @@
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -14,21 +14,26 @@ import numpy as np
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, JointwiseWarning, unknown
 from ..base.safe_write import replacing
-from ..engines.dispatch import in_chunks
+from ..engines.dispatch import in_chunks, is_one_job
 from ..engines.ilp.export import export
 from ..engines.interface import Solver
 from ..engines.planner import ENGINES, Planner
 from ..engines.run import Run
-from ..ground.problem import Answers, Layout, Shape
 from ..schema.model import Model
+from .decoded import Decoded, by_group
+from .impossible import impossible
 from .inputs.arrays import Extras, read_arrays
-from .inputs.batch import Batch, Group
-from .inputs.labels import LabelKeys, OwnLabels
+from .inputs.batch import Batch, Group, Ragged
+from .inputs.labels import LabelKeys
 from .inputs.records import read_records, read_sparse
 from .inputs.sparse import is_sparse
+from .padding import PaddedTask, gathered
+from .repeats import Route, Routes, reads_in_place
 from .sequential import Turn, decode_in_turn
 from .task import Task
 from .weighting import Weighting
+
+_GROUNDED_TWICE = 256  # the longest axis
 
 Outcome = TypeVar("Outcome")
 Job: TypeAlias = Callable[[slice], object]
@@ -51,36 +56,6 @@ class Options:
             raise InputError(f"the time limit must be a positive number of seconds, not {self.time_limit!r}")
 
 
-@dataclass
-class Decoded:
-    """The answers for one group, with what it takes to name them."""
-
-    shape: Shape
-    rows: Ints
-    layouts: dict[str, Layout]
-    labels: dict[str, list[OwnLabels]]
-    engine: str
-    answers: Answers
-    measures: dict[str, Floats] = field(default_factory=dict)  # more about each answer, such as its probability
-    marginals: dict[str, Floats] = field(default_factory=dict)  # by decision, [example, cell, label code]
-
-    def take(self, members: Ints, rows: Ints, answers: Answers | None = None) -> "Decoded":
-        """These of the group's examples, as the given rows of another batch; with other answers, if there are any."""
-        return replace(
-            self,
-            rows=rows,
-            labels={name: [own[member] for member in members.tolist()] for name, own in self.labels.items()},
-            answers=answers or self.answers.view(members),
-            measures={name: values[members] for name, values in self.measures.items()},
-            marginals={name: values[members] for name, values in self.marginals.items()},
-        )
-
-    @staticmethod
-    def start(task: Task, solver: Solver) -> "Decoded":
-        group, answers = task.group, Answers.empty(task.size, len(task.problem.sizes))
-        return Decoded(group.shape, group.rows, task.problem.layouts, group.labels, solver.name, answers)
-
-
 class Runtime:
     """Its weighting and options never change: `but` makes another that shares its caches."""
 
@@ -88,6 +63,7 @@ class Runtime:
         self.model, self.weighting, self.options = model, weighting, options
         self.keys = LabelKeys(model)
         self.planner = planner or Planner(model, options.engine, _penalty_scales(weighting))
+        self.routes = Routes()
         self._idle_rules = {rule.origin for rule in model.rules}  # with neither an instance nor a warning so far
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -115,10 +91,14 @@ class Runtime:
             problem = self.planner.problem(group.shape)
         except InputError as error:
             raise InputError(f"{batch.locate('', int(group.rows[0]))}: {error}") from None
-        return Task(self.model, self.weighting, problem, batch, group)
+        return (PaddedTask if group.shape.padding else Task)(self.model, self.weighting, problem, batch, group)
 
     def tasks(self, batch: Batch) -> Iterator[Task]:
         return (self.task(batch, group) for group in batch.groups)
+
+    def padded_tasks(self, batch: Batch, marginals: bool = False) -> Iterator[Task]:
+        """As few as there can be. They serve solvers only: their problems are not the examples' own."""
+        return (self.task(batch, group) for group in gathered(self.model, self.planner, batch, marginals))
 
     def run(self) -> Run:
         return Run(self.options.threads, self.options.time_limit)
@@ -130,6 +110,7 @@ class Runtime:
         progress: Progress = None,
         marginals: bool = False,
         most_rows: int | None = None,
+        padded: bool = False,
     ) -> list[Outcome]:
         """For each group, `start` gives an outcome and a job that fills it in. The jobs run on chunks of rows."""
         self.weighting.require_fit(self.model.decisions)
@@ -141,33 +122,62 @@ class Runtime:
                 progress(rows.stop - rows.start)
 
         with self.run() as run:
-            for task in self.tasks(batch):
+            for task in self.padded_tasks(batch, marginals) if padded else self.tasks(batch):
                 solver = self.planner.solver(task.group.shape, marginals)
                 outcome, job = start(task, solver, run)
                 outcomes.append(outcome)
                 in_chunks(run, solver, task.size, functools.partial(chunk, job), most_rows)
-                if self._idle_rules:
-                    self._idle_rules -= {rule.origin for rule in task.problem.rules if rule.instances}
-        if batch.size and self._idle_rules and not batch.partial:
-            idle, self._idle_rules = self._idle_rules, set()
-            warn_of_idle(idle)
+        if batch.size and self._idle_rules:
+            self._idle_rules = self.idle_rules(batch)
+            if not batch.partial:
+                idle, self._idle_rules = self._idle_rules, set()
+                warn_of_idle(idle)
         return outcomes
 
     def idle_rules(self, batch: Batch) -> set[str]:
-        """The origins of the rules that have no instance in the batch."""
-        problems = (self.planner.problem(group.shape) for group in batch.groups)
-        used = {rule.origin for problem in problems for rule in problem.rules if rule.instances}
-        return {rule.origin for rule in self.model.rules} - used
+        """The origins of the rules that have had no instance, in this batch or before."""
+        idle = set(self._idle_rules)
+        for group in batch.groups if idle else ():
+            # Only an example's own problem can tell, but a long example is too dear to ground twice.
+            long = max(group.shape.axes, default=0) > _GROUNDED_TWICE
+            problem = self.planner.problem((long and self.planner.padded(group.shape)) or group.shape)
+            if not (idle := idle - {rule.origin for rule in problem.rules if rule.instances}):
+                break
+        return idle
 
     def decode(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
+        """A part for each of the batch's groups."""
+        return by_group(self.model, batch, self.decode_padded(batch, progress))
+
+    def decode_padded(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
         def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
             part, turns = Decoded.start(task, solver), self.options.sequential
-            if not turns:
-                return part, lambda rows: part.answers.put(rows, solver.best(task.inputs(rows), run))
-            hard = self.planner.for_best(task.problem.hard_part())
-            return part, lambda rows: part.answers.put(rows, decode_in_turn(task, hard, turns, rows, run))
+            if turns:
+                hard = self.planner.for_best(task.problem.hard_part())
+                return part, lambda rows: part.answers.put(rows, decode_in_turn(task, hard, turns, rows, run))
+            flagged = part.impossible = np.empty(task.size, bool)
 
-        return self.solve(batch, start, progress)
+            def job(rows: slice) -> None:
+                part.answers.put(rows, answers := solver.best(inputs := task.inputs(rows), run))
+                flagged[rows] = impossible(inputs, answers)
+
+            return part, job
+
+        return self.solve(batch, start, progress, padded=not self.options.sequential)
+
+    def add_route(self, key: Hashable, scores: Mapping[str, Floats], batch: Batch) -> None:
+        """After these arrays have been decoded: give the next call with their signature a short path, if it can be."""
+        if self.options.sequential or self._idle_rules or not batch.size or self.model.argmax_misleads:
+            return
+        task, *others = self.padded_tasks(batch)
+        solver, shape = self.planner.solver(task.group.shape), task.group.shape
+        if others or not reads_in_place(task, scores) or not is_one_job(self.run(), solver, task.size):
+            return
+        if best := solver.bind(task.inputs(slice(None))):
+            route = Route(self.model, self.weighting, task, solver, batch, best)
+            if isinstance(batch.groups, Ragged) and shape.padding:
+                route.lengths = self.planner.lengths_of(batch.groups.whole.shape, shape)
+            self.routes.add(key, route, solver)
 
     def example(self, batch: Batch, example: int) -> tuple[Task, Ints]:
         """The task of one example of the batch, and its row there."""

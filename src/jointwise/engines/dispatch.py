@@ -15,15 +15,27 @@ _A_SEARCH = 1e-4  # seconds; examples that take longer differ much in how long, 
 
 def in_chunks(run: Run, solver: Solver, size: int, job: Callable[[slice], object], most: int | None = None) -> None:
     """The jobs have all ended once the run has."""
-    searches = solver.seconds > _A_SEARCH
-    step = min(int(_SECONDS_A_CHUNK / solver.seconds), _SCORES_A_CHUNK // (solver.problem.width + 1), _MOST_EXAMPLES)
-    if searches:
-        step = min(step, -(-size // (4 * run.threads)))
-    step = min(max(step // solver.lanes, 1) * solver.lanes, most or _MOST_EXAMPLES)
-    elsewhere = run.threads > 1 and (searches or solver.seconds * size > _WORTH_A_THREAD)
+    step, elsewhere = _split(run, solver, size)
+    step = min(step, most or step)
     for first in range(0, size, step):
         rows = slice(first, min(first + step, size))
         if elsewhere:
             run.submit(partial(job, rows))
         else:
             job(rows)
+
+
+def is_one_job(run: Run, solver: Solver, size: int) -> bool:
+    """Whether so many examples are solved at once, on the caller's thread."""
+    step, elsewhere = _split(run, solver, size)
+    return size <= step and not elsewhere
+
+
+def _split(run: Run, solver: Solver, size: int) -> tuple[int, bool]:
+    """The examples of a chunk, and whether other threads take them."""
+    searches = solver.seconds > _A_SEARCH
+    step = min(int(_SECONDS_A_CHUNK / solver.seconds), _SCORES_A_CHUNK // (solver.problem.width + 1), _MOST_EXAMPLES)
+    if searches:
+        step = min(step, -(-size // (4 * run.threads)))
+    elsewhere = run.threads > 1 and (searches or solver.seconds * size > _WORTH_A_THREAD)
+    return max(step // solver.lanes, 1) * solver.lanes, elsewhere

@@ -4,13 +4,13 @@ An engine *bids* for a problem, cheaply. The lowest bidder *prepares* a solver, 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from ..base.arrays import Floats, Ints
 from ..ground.problem import Answers, Problem
 from .run import Run
-from .scores import Scores
+from .scores import Inputs, Scores
 
 if TYPE_CHECKING:
     from .compiled.plan import Plan
@@ -39,6 +39,10 @@ class Marginals(NamedTuple):
         return Marginals(self.totals[examples], self.values[examples], penalties)
 
 
+# Takes each block's numbers, and the lengths. It gives None for inputs that need more than one plain pass.
+Bound: TypeAlias = Callable[[Sequence[Floats], Ints | None], Answers | None]
+
+
 class Solver(ABC):
     """It keeps nothing between calls, and threads may share it."""
 
@@ -46,6 +50,7 @@ class Solver(ABC):
     why = "it was asked for"
     lanes = 1  # it takes no longer for this many examples than for one
     has_marginals = False
+    skips_padding = False  # for a padded problem, an example costs about as much as its own length
     has_max_marginals = False
     branches = False  # it is quick enough, with any pins, to solve once for each variable
     circuit: "Plan | None" = None  # the same sums as flat index arrays, which a tensor library can run on any device
@@ -69,6 +74,10 @@ class Solver(ABC):
     def memory(self) -> int:
         """About how many bytes it holds, or will, beyond its problem."""
         return 4 * self.problem.memory
+
+    def bind(self, inputs: Inputs) -> Bound | None:
+        """`best` for any inputs of the same form, if that saves much of a small call's time."""
+        return None
 
     def best_with_margins(self, scores: Scores, run: Run) -> tuple[Answers, Floats | None]:
         """Also how far each next best answer falls short, if that comes with the search."""

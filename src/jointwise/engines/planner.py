@@ -1,13 +1,16 @@
 """Ground each shape, have a solver chosen for it, and remember both."""
 
 import threading
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ..base.cache import Cache
-from ..base.errors import TooLargeError
+from ..base.errors import JointwiseError, TooLargeError
 from ..ground.grounder import Grounder
-from ..ground.problem import Problem, Shape
+from ..ground.lifting import CannotLift, lift
+from ..ground.padding import axis_to_pad, bucket, first_bucket, padded_shape, padding_for
+from ..ground.problem import Padding, Problem, Shape
 from ..schema.model import Model
 from .choice import all_engines, choose
 from .interface import Declined, Engine, Query, Solver
@@ -20,6 +23,8 @@ _OF_MANY_SHAPES = 100
 _OF_ONE_SHAPE = 10_000
 _WHATEVER_IT_TAKES = 60_000
 
+_PADS = "compiled"  # the engine whose solvers take padded problems
+_PADDED = Query(_OF_MANY_SHAPES)
 _MOST_BYTES = 100_000_000  # of each cache
 
 
@@ -32,8 +37,11 @@ class Planner:
         self._allowed = [each for each in self._engines if engine in ("auto", each.name)]
         self._examples = _sharing_a_shape(model) if engine == "auto" else _WHATEVER_IT_TAKES
         self._lock = threading.RLock()
-        self._grounder = Grounder(model)
+        self._model, self._engine, self.axis = model, engine, axis_to_pad(model)
+        self._first_bucket = first_bucket(model, self.axis) if self.axis else 0
+        self._grounders: dict[Padding | None, Grounder | None] = {None: Grounder(model)}
         self._problems: Cache[Problem] = Cache(_MOST_BYTES)
+        self._pads: Cache[bool | None] = Cache(_MOST_BYTES)
         self._solvers: Cache[Solver] = Cache(4 * _MOST_BYTES)
 
     def problem(self, shape: Shape) -> Problem:
@@ -41,13 +49,17 @@ class Planner:
             return self._problems.get(shape, lambda: self._ground(shape), lambda made: shape.memory + made.memory)
 
     def _ground(self, shape: Shape) -> Problem:
-        problem = self._grounder.ground(shape)
+        grounder = self._grounders[shape.padding]
+        assert grounder
+        problem = grounder.ground(shape)
         return problem.with_penalties(self._penalty_scales) if self._penalty_scales else problem
 
     def solver(self, shape: Shape, marginals: bool = False) -> Solver:
         """For a shape's best answers, by the decoder's `engine`; or for its marginals, by any."""
 
         def make() -> Solver:
+            if shape.padding:
+                return choose([each for each in self._engines if each.name == _PADS], self.problem(shape), _PADDED)
             if not marginals:
                 return self.for_best(self.problem(shape))
             usual = self.solver(shape)
@@ -55,8 +67,53 @@ class Planner:
 
         with self._lock:
             return self._solvers.get(
-                (shape, marginals), make, lambda made: shape.memory + made.problem.memory + made.memory()
+                (shape, marginals and not shape.padding),
+                make,
+                lambda made: shape.memory + made.problem.memory + made.memory(),
             )
+
+    def padded(self, shape: Shape, marginals: bool = False, length: int | None = None) -> Shape | None:
+        """The padded shape that stands for this one, or for it at another length; None if it needs its own problem.
+
+        It depends on nothing but the example, or answers in a tie would.
+        """
+        padding = padding_for(self._model, self.axis, shape)
+        if padding is None or not (marginals or self._engine in ("auto", _PADS)):
+            return None
+        longest = 0
+        if self.axis:
+            length = shape.axes[self._model.axes.names.index(self.axis)] if length is None else length
+            longest = bucket(length, self._first_bucket)
+            if longest != bucket(length, None) and not self._skips(shape, padding, self._first_bucket)[1]:
+                longest = bucket(length, None)
+        padded, skips = self._skips(shape, padding, longest)
+        return None if skips is None else padded
+
+    def lengths_of(self, shape: Shape, padded: Shape) -> range:
+        """The lengths up to that of `shape` which its padded shape stands for."""
+        assert padded.padding
+        axis = self._model.axes.names.index(self.axis or "")
+        longest = padded.axes[axis] - 1
+        first = self._first_bucket if self._skips(shape, padded.padding, self._first_bucket)[1] else None
+        shortest = bisect_left(range(longest), longest, key=lambda length: bucket(length, first))
+        return range(shortest, min(longest, shape.axes[axis]) + 1)
+
+    def _skips(self, shape: Shape, padding: Padding, longest: int) -> tuple[Shape, bool | None]:
+        """A padded shape, and whether padding costs its solver next to nothing; None if it has no solver."""
+        padded = padded_shape(self._model, shape, padding, longest)
+
+        def find() -> bool | None:
+            if padding not in self._grounders:
+                self._grounders[padding] = None
+                with suppress(CannotLift):
+                    self._grounders[padding] = Grounder(lift(self._model, padding))
+            # A fault in a rule may come from the padding. If not, the exact shape reports it.
+            with suppress(Declined, JointwiseError):
+                return self.solver(padded).skips_padding if self._grounders[padding] else None
+            return None
+
+        with self._lock:
+            return padded, self._pads.get(padded, find, lambda _: padded.memory)
 
     def for_best(self, problem: Problem) -> Solver:
         return self._choose(self._allowed, problem, Query(self._examples), "use the engine 'auto' or 'ilp'")

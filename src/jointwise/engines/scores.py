@@ -29,6 +29,7 @@ class Block(NamedTuple):
     scale: float = 1.0
     bias: Floats | None = None  # [cell or 1, label code]; with one, a log score is multiplied by `scale`, plus this
     repeats: int = 1  # how many times each cell enters the objective
+    room: tuple[int, int] | None = None  # in a padded problem: the cells that it has for these, and the size of each
 
     def by_code(self) -> Floats:
         return self.values if self.codes is None else self.values[:, :, np.argsort(self.codes)]
@@ -62,6 +63,7 @@ class Inputs(NamedTuple):
     blocks: Sequence[Block]  # of the decisions, and then of the factors; nothing has checked their numbers yet
     check: Callable[[Ints | slice], None]  # raises if the numbers of these examples are not what the schema says
     pins: Ints | None = None  # [example, variable]: the one label that it may take, or negative
+    lengths: Ints | None = None  # for a padded problem
 
     def float_type(self) -> type[np.floating]:
         """The narrowest that holds every block."""
@@ -72,8 +74,8 @@ class Inputs(NamedTuple):
             each if len(each.values) < self.size else each._replace(values=each.values[examples])
             for each in self.blocks
         ]
-        pins = None if self.pins is None else self.pins[examples]
-        return Inputs(len(examples), blocks, lambda some: self.check(examples[some]), pins)
+        pins, lengths = (None if each is None else each[examples] for each in (self.pins, self.lengths))
+        return Inputs(len(examples), blocks, lambda some: self.check(examples[some]), pins, lengths)
 
 
 # Either that, or additive scores that need no check, as the problem's vectors [example, place].
@@ -84,7 +86,7 @@ def as_vectors(problem: Problem, scores: Scores) -> Floats:
     """Checked, weighted and pinned."""
     if not isinstance(scores, Inputs):
         return scores
-    size, blocks, check, pins = scores
+    size, blocks, check, pins, _ = scores
     check(slice(None))
     parts = [block.additive().reshape(len(block.values), -1) for block in blocks]
     parts = [part if len(part) == size else part.repeat(size, axis=0) for part in parts]

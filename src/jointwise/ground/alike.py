@@ -28,7 +28,7 @@ def _inputs(node: tree.Node) -> Iterator[tree.Node]:
     match node:
         case tree.Constant() | tree.Invariant():
             return
-        case tree.Not(operand):
+        case tree.Not(operand) | tree.There(operand):
             parts: Sequence[tree.Node] = [operand]
         case tree.Connective(_, parts) | tree.Group(parts) | tree.Applied(_, parts):
             pass
@@ -47,6 +47,9 @@ class Sorter:
     def __init__(self, spec: RuleSpec, names: tuple[str, ...]) -> None:
         nodes = [*spec.parts, *([] if spec.condition is None else [spec.condition])]
         self._inputs = [] if spec.usage.aggregates else [found for node in nodes for found in _inputs(node)]
+        self._inputs = [
+            node for at, node in enumerate(self._inputs) if node not in self._inputs[: min(at, _MOST_INPUTS)]
+        ]
         self._usable = not spec.usage.aggregates and len(self._inputs) <= _MOST_INPUTS
         self._names, self._penalty = names, spec.penalty
 

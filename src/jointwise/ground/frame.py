@@ -54,7 +54,8 @@ def lay_out(model: Model, shape: Shape) -> tuple[dict[str, Layout], list[int]]:
         cells = math.prod(grid) if present is None else len(present)
         if len(sizes) + cells > MOST_TERMS:
             raise TooLargeError(f"{spec.name} brings an example to more than {MOST_TERMS:,} decisions")
-        layouts[spec.name] = Layout(labels, grid, present, range(len(sizes), len(sizes) + cells), spec.multi_label)
+        variables = range(len(sizes), len(sizes) + cells)
+        layouts[spec.name] = Layout(labels, grid, present, variables, spec.multi_label, spec if spec.nodes else None)
         sizes += [2 if spec.multi_label else len(labels)] * cells
     return layouts, sizes
 
@@ -65,7 +66,7 @@ class Frame:
         self.layouts = layouts
         self.sizes = sizes
         self.axes = dict(zip(model.axes.names, shape.axes, strict=True))
-        self.given: dict[str, object] = json.loads(shape.given) if shape.given else {}
+        self.given: dict[str, object] = json.loads(shape.given.text) if shape.given.text else {}
         self.candidates: dict[int, tuple[int, ...]] = {}  # the codes of each cell that has its own labels
         self.bound: dict[str, Any] = {}  # the loop variables
         self.memo: dict[object, Any] = {}  # what serves many instances

@@ -19,6 +19,7 @@ from .frame import Frame, OpenFrame, UnknownLabel, lay_out
 from .hierarchy import IMPLIES, implications, level_constraints
 from .instances import FactorGrounder, Instance, RuleGrounder
 from .interpret import Binding, Interpreter
+from .padding import add_spare_labels, completed
 from .problem import Family, GroundRule, Layout, Problem, Shape, Template
 
 _WORTH_SORTING = 8  # bindings
@@ -63,7 +64,8 @@ class Grounder:
 
     def ground(self, shape: Shape) -> Problem:
         layouts, sizes = lay_out(self._model, shape)
-        layouts |= {name: layouts[name]._replace(spec=s) for name, s in self._model.decisions.items() if s.nodes}
+        if shape.padding:
+            add_spare_labels(self._model, shape.padding, layouts, sizes)
         frame = Frame(self._model, shape, layouts, sizes)
         grounded = list(self._hierarchy(frame))
         for grounder in self._rules:
@@ -73,7 +75,8 @@ class Grounder:
             grounded.append(opened.narrowed(layouts) if opened else self._ground_rule(grounder, frame))
         factors = [each.ground(frame, shared) for each, shared in zip(self._factors, shape.shared_factors, strict=True)]
         families = [family for _, families in grounded for family in families]
-        return Problem(np.array(sizes, np.int64), layouts, [rule for rule, _ in grounded], families, factors)
+        problem = Problem(np.array(sizes, np.int64), layouts, [rule for rule, _ in grounded], families, factors)
+        return completed(self._model, shape.padding, problem) if shape.padding else problem
 
     def named_labels(self) -> dict[str, list[str]]:
         """By decision, the labels that rules spell out, or take from tables for a per-example multi-label decision."""

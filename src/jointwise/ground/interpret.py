@@ -129,6 +129,8 @@ class Interpreter:
                 return lambda frame: yes(frame) if test(frame) else no(frame)
             case tree.Cell():
                 return self._cell(node)
+            case tree.There():
+                return self._there(node)
             case tree.Group():
                 items = self._all(node.items)
                 return lambda frame: tuple(items(frame))
@@ -196,6 +198,16 @@ class Interpreter:
         if spec.multi_label:
             return lambda frame: Is(frame.variable(spec, indices(frame)), YES)
         return lambda frame: Ref(spec.name, frame.variable(spec, indices(frame)))
+
+    def _there(self, node: tree.There) -> Evaluate:
+        cell, decision = self._cell(node.cell), node.cell.decision
+
+        def evaluate(frame: Frame) -> Formula:
+            size = frame.sizes[variable := cell(frame).variable]
+            spare = 1 if node.even_if_null else frame.layouts[decision].spare
+            return Is(variable, frozenset(range(size - spare, size)), False)
+
+        return (lambda frame: _or_none(evaluate, frame, truth) or False) if node.even_if_null else evaluate
 
     def _invariant(self, evaluate: Evaluate) -> Evaluate:
         def once(frame: Frame) -> object:
@@ -275,6 +287,8 @@ class Interpreter:
     def _structure(self, node: tree.Structure) -> Evaluate:
         function = node.function
         convert = (lambda cell: cell) if function in ("all_different", *SCHEMES, *OPTIONS) else truth
+        if function == "in_every_window":
+            convert = _gated
         terms = self._terms(node.terms, _interval if function == "no_overlap" else convert)
         options = {name: self.closure(option) for name, option in node.options}
 
@@ -299,6 +313,11 @@ class Interpreter:
             return structures.tagged(frame, function, found, **chosen)
 
         return evaluate
+
+
+def _gated(term: Any) -> tuple[Formula, Formula]:
+    """Whether the term is there, which only a padded problem says, and the term."""
+    return (truth(term[0]), truth(term[1])) if type(term) is tuple else (True, truth(term))
 
 
 def _interval(term: tuple[Any, Any, Any]) -> tuple[Formula, Any, Any]:

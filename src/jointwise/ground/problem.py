@@ -3,21 +3,50 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..base.arrays import Array, Floats, Ints, components, offsets
+from ..base.arrays import Array, Bools, Floats, Ints, components, offsets
 from ..schema.language.vocabulary import DecisionSpec
+from ..schema.model import Model
 from .formula import Constraint
 
 Derived = TypeVar("Derived")
 
 OPTIMAL, FEASIBLE, INFEASIBLE, UNKNOWN = range(4)
 STATUS_NAMES = ("optimal", "feasible", "infeasible", "unknown")
+
+
+# In a padded problem: the decision whose cells are the conditions on facts, and a rule's loop over the lengths.
+GUARDS, LENGTH = "given", "the length"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Equal where the rules cannot tell them apart."""
+
+    readings: tuple[bool | str, ...] | str = ()  # see `FactReader`; the text itself, if they cannot be read
+    text: str = field(default="", compare=False)  # of one example that has those readings, as JSON
+
+
+class Padding(NamedTuple):
+    """What of an example is an input of a padded shape's solver."""
+
+    axis: str | None  # the length along this
+    nulls: bool
+    guards: bool  # the truth of each condition on facts
+
+    def takes_nulls(self, spec: DecisionSpec) -> bool:
+        return self.nulls and bool(spec.axes or not spec.multi_label)
+
+    def spare(self, model: Model, decision: str) -> int:
+        """How many labels its cells have after their own: one for null, and then one for beyond the end."""
+        spec = model.decisions[decision]
+        return self.takes_nulls(spec) + bool(self.axis and spec.axes and spec.axes[0] in model.axes.offsets(self.axis))
 
 
 class Shape(NamedTuple):
@@ -27,13 +56,14 @@ class Shape(NamedTuple):
     labels: tuple[tuple[str, ...] | None, ...]  # for each decision; None for its declared ones
     present: tuple[bytes | None, ...]  # for each decision, a flag a cell; None if all are there
     shared_factors: tuple[bool, ...] = ()  # for each factor, whether one table of scores serves all instances
-    given: str = ""  # the facts that rules read, as JSON
+    given: Facts = Facts()
+    padding: Padding | None = None  # if it stands for many exact shapes
 
     @property
     def memory(self) -> int:
         """About how many bytes it holds."""
         labels = sum(len(names) for names in self.labels if names)
-        return len(self.given) + 64 * labels + sum(len(flags) for flags in self.present if flags)
+        return 2 * len(self.given.text) + 64 * labels + sum(len(flags) for flags in self.present if flags)
 
 
 def cell_name(decision: str, index: Sequence[object]) -> str:
@@ -50,6 +80,7 @@ class Layout(NamedTuple):
     variables: range
     multi_label: bool
     spec: DecisionSpec | None = None  # for the decisions of a hierarchy
+    spare: int = 0  # see `Padding`; in an answer, their codes count back from -1
 
     @property
     def cells(self) -> slice:
@@ -61,6 +92,10 @@ class Layout(NamedTuple):
         axes: list[Sequence[Any]] = list(map(range, self.grid))
         cells = list(product(*axes[:-1], labels) if self.multi_label else product(*axes))
         return cells if self.present is None else [cells[at] for at in self.present.tolist()]
+
+    def among(self, padded: "Layout") -> Ints:
+        """Its variables' numbers in a padded problem."""
+        return padded.variables.start + (np.arange(len(self.variables)) if self.present is None else self.present)
 
     def cell_labels(self) -> Ints:
         """For a multi-label decision, the label of each cell that is there."""
@@ -148,6 +183,7 @@ class Problem:
     rules: list[GroundRule]
     families: list[Family]
     factors: list[GroundFactor]
+    positions: Ints | None = None  # if it is padded: for each variable, the greatest length at which it is padding
 
     @functools.cached_property
     def starts(self) -> Ints:
@@ -188,12 +224,19 @@ class Problem:
         """About how many bytes it holds."""
         return 40 * (self.width + sum(family.variables.size + 20 for family in self.families))
 
+    @functools.cached_property
+    def spare(self) -> Bools:
+        """For each label of each variable, whether it is a spare one."""
+        spare = np.ones((1, self.sizes.sum()), bool)
+        for layout in self.layouts.values():
+            self.block_of(spare, layout)[:] = False
+        return spare.ravel()
+
     def block_of(self, vectors: Array, layout: Layout) -> Array:
         """A view of one decision's part of the vectors, as [example, cell, label]."""
         first, last = self.starts[layout.variables.start], self.starts[layout.variables.stop]
-        return vectors[:, first:last].reshape(
-            len(vectors), len(layout.variables), 2 if layout.multi_label else len(layout.labels)
-        )
+        labels = 2 if layout.multi_label else len(layout.labels)
+        return vectors[:, first:last].reshape(len(vectors), len(layout.variables), labels + layout.spare)[:, :, :labels]
 
     def places(self, codes: Ints) -> Ints:
         """Where in the vector of scores each answer's labels and tuples lie, as [example, term]."""
@@ -204,7 +247,7 @@ class Problem:
         return np.concatenate(places, axis=1)
 
     def with_families(self, families: list[Family]) -> "Problem":
-        return Problem(self.sizes, self.layouts, self.rules, families, self.factors)
+        return replace(self, families=families)
 
     def components(self) -> Ints:
         """For each variable, the least variable that rules and factors link it to."""
@@ -231,6 +274,7 @@ class Problem:
         """Equal for problems that any engine treats alike, as when different facts select the same instances."""
         return (
             self.sizes.tobytes(),
+            self.positions is not None and self.positions.tobytes(),
             tuple(
                 (f.template, len(f.variables), f.variables.tobytes(), f.penalties is not None and f.penalties.tobytes())
                 for f in self.families

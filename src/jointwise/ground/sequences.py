@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from ..schema.language.machines import with_gaps
 from ..schema.language.sequences import machine_for
 from .formula import Accepts, Formula, junction
 from .frame import Frame, Ref
@@ -22,6 +23,9 @@ def accepted(frame: Frame, function: str, cells: Sequence[Ref | None], options: 
         frame.spend(0, len(machine.accepting) * machine.symbols, projected=False)
         symbol = dict(zip(labels, own, strict=True))
         by_decision = {name: tuple(symbol[label] for label in frame.layouts[name].labels) for name in decisions}
+        if any(frame.layouts[name].spare for name in decisions):
+            gap, machine = machine.symbols, with_gaps(machine, restarts=function == "runs")
+            by_decision = {name: own + (gap,) * frame.layouts[name].spare for name, own in by_decision.items()}
         frame.memo[key] = machine, by_decision, options
     machine, by_decision, _ = frame.memo[key]
 

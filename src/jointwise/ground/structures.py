@@ -1,12 +1,13 @@
 """The built-in structures, as formulas. Their terms come in order, with None for each missing one."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from ..base.errors import SchemaError
 from ..schema.language.sequences import texts
 from ..schema.language.tagging import tagging
-from .formula import Formula, Is, Tree, among, count, junction, packed
+from .formula import Formula, Is, Tree, among, count, junction, negate, packed
 from .frame import Frame, Ref, whole_number
 from .plain import number
 
@@ -20,7 +21,10 @@ def tagged(frame: Frame, scheme: str, cells: Sequence[Ref | None], except_for: o
             continue
         if (key := (scheme, cell.decision, never)) not in frame.memo:
             tags = tagging(scheme, frame.layouts[cell.decision].labels, never)
-            frame.memo[key] = tags.first, packed(tags.pairs), tags.last
+            # A spare label stands for a missing cell.
+            spare = range(frame.sizes[cell.variable])[len(frame.layouts[cell.decision].labels) :]
+            gaps = [*product(sorted(tags.last), spare), *product(spare, [*sorted(tags.first), *spare])]
+            frame.memo[key] = tags.first.union(spare), packed([*tags.pairs, *gaps]), tags.last.union(spare)
         first, pairs, last = frame.memo[key]
         parts.append(Is(cell.variable, first) if before is None else among((before.variable, cell.variable), pairs))
         if after is None and scheme == "bioes":
@@ -28,16 +32,23 @@ def tagged(frame: Frame, scheme: str, cells: Sequence[Ref | None], except_for: o
     return junction(parts, True)
 
 
-def in_every_window(frame: Frame, terms: Sequence[Formula | None], size: Any, at_least: Any, at_most: Any) -> Formula:
-    """Only whole windows count: none runs off the end, or through a missing term."""
+def in_every_window(
+    frame: Frame, terms: Sequence[tuple[Formula, Formula] | None], size: Any, at_least: Any, at_most: Any
+) -> Formula:
+    """Only whole windows count: none runs off the end, or through a missing term. Each says if it is there."""
     size = whole_number(size, "the size of a window")
     if size < 1:
         raise SchemaError(f"the size of a window is at least 1, not {size}")
     starts = range(len(terms) - size + 1)
     frame.spend(len(starts) * size)
-    windows = ([(1, term) for term in terms[start : start + size] if term is not None] for start in starts)
+    windows = ([term for term in terms[start : start + size] if term is not None] for start in starts)
     low, high = number(at_least), number(at_most)
-    return junction([count(window, low, high) for window in windows if len(window) == size], True)
+
+    def holds(window: list[tuple[Formula, Formula]]) -> Formula:
+        bound = count([(1, term) for _, term in window], low, high)
+        return junction([*(negate(there) for there, _ in window), bound], False)
+
+    return junction([holds(window) for window in windows if len(window) == size], True)
 
 
 def spanning_tree(ends: Sequence[Any], terms: Sequence[Formula | None]) -> Formula:

@@ -256,7 +256,8 @@ def _cell(frame: Frame, variable: int) -> _Cell:
 
 def _labels(frame: Frame, ref: Ref) -> ByLabel:
     labels, cell = frame.layouts[ref.decision].labels, _cell(frame, ref.variable)
-    return ByLabel([cell], [labels[code] for code in cell.codes])
+    # Where a cell has a spare label, no rule looks at its value.
+    return ByLabel([cell], [labels[min(code, len(labels) - 1)] for code in cell.codes])
 
 
 def _combinations(frame: Frame, sizes: Sequence[int]) -> int:

@@ -50,6 +50,10 @@ class Axes:
             name, offset = match[1], offset + ((-1 if match[2] == "-" else 1) * _number(match[3]) if match[2] else 0)
         raise SchemaError("its size is tied to itself")
 
+    def offsets(self, free: str) -> dict[str, int]:
+        """A free axis and those that are tied to it, with how much longer each is."""
+        return {name: offset for name, (base, offset) in self._sizes.items() if base == free}
+
     def fit(self, seen: Iterable[tuple[str, int, str]], unseen: Mapping[str, int] | None = None) -> dict[str, int]:
         """Every axis's size, from triples of an axis, its size and its source. The rest are `unseen`, or empty."""
         if not self.names:

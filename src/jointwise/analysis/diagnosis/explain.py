@@ -30,7 +30,7 @@ def explain(
     wish = _wish(runtime, batch, task, rows, why_not) if why_not else None
 
     with runtime.run() as run:
-        explainer = _Explainer(runtime, task, rows, run)
+        explainer = _Explainer(runtime, batch, task, rows, run)
         found = {"version": 1, "id": example if batch.ids is None else batch.ids[example], **explainer.answer()}
         if wish is not None:
             found["why_not"] = explainer.why_not(wish)
@@ -60,7 +60,7 @@ def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mappi
 
 
 class _Explainer:
-    def __init__(self, runtime: Runtime, task: Task, rows: Ints, run: Run) -> None:
+    def __init__(self, runtime: Runtime, batch: Batch, task: Task, rows: Ints, run: Run) -> None:
         self._planner, self._problem, self._run = runtime.planner, task.problem, run
         self._solver = runtime.planner.solver(task.group.shape)
         self.subsets = Subsets(runtime.planner, self._solver, run)
@@ -69,7 +69,10 @@ class _Explainer:
         self._pins = np.full_like(self._argmax, -1) if task.pins is None else task.pins[rows[0]]
         self._names, self._labels = variable_names(self._problem.layouts, task.label_names(int(rows[0])))
         # The same way as `decode`, so that it is the same answer even in a tie.
-        self._best = self._solver.best(task.inputs(rows), run)
+        if runtime.planner.padded(task.group.shape):
+            self._best = runtime.decode(replace(batch.take(task.group.rows[rows]), partial=True))[0].answers
+        else:
+            self._best = self._solver.best(task.inputs(rows), run)
 
     def answer(self) -> dict[str, Any]:
         best = self._best

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.errors import InputError
+from ...decoding.decoded import Decoded
 from ...decoding.inputs.batch import Batch
-from ...decoding.runner import Decoded, Runtime
+from ...decoding.runner import Runtime
 from ...decoding.sequential import turns_of
 from ...decoding.weighting import LOG, Weighting
 from ...ground.problem import INFEASIBLE

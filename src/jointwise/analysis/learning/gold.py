@@ -59,6 +59,7 @@ def require_valid(runtime: Runtime, solver: Solver, rows: Ints, gold: Ints, advi
     if not hard.families or not len(partial := np.flatnonzero((gold < 0).any(axis=1) & (gold >= 0).any(axis=1))):
         return
     agreeing = pinned(hard, np.zeros((len(partial), hard.width)), gold[partial])
+    agreeing[:, : len(hard.spare)][hard.spare & (gold[partial] < 0).repeat(hard.sizes, axis=1)] = -np.inf
     with runtime.run() as run:
         for at_fault in np.flatnonzero(solver.best(agreeing, run).status == INFEASIBLE)[:1]:
             rules = Subsets(runtime.planner, solver, run).conflict(agreeing[at_fault, None])

@@ -13,9 +13,13 @@ import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints
 from ...decoding.inputs.arrays import Extras
+from ...decoding.padding import PaddedTask
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
 from ...engines.interface import Solver
+
+# Two more columns, for the places of a padded problem that have no score: one holds 0, and the other -inf.
+SPARE, SPARE_SCORES = "", (0.0, -math.inf)
 
 Prepare: TypeAlias = Callable[[Task], Solver]
 
@@ -26,11 +30,12 @@ class Part(NamedTuple):
     solver: Solver
     rows: Ints
     places: Ints | None  # [example, place of the problem's vector], in the flat table; None if those are the table
+    lengths: Ints | None = None  # if its problem is padded
 
     def only(self, members: Array, width: int) -> "Part":
         rows = self.rows[members]
         places = rows[:, None] * width + np.arange(width) if self.places is None else self.places[members]
-        return Part(self.solver, rows, places)
+        return Part(self.solver, rows, places, None if self.lengths is None else self.lengths[members])
 
     def read(self, table: Array) -> Array:
         return table if self.places is None else table.take(self.places)
@@ -46,7 +51,12 @@ class Arrangement:
     """A multi-label decision takes two columns a label, for no and yes. A shared factor is repeated in every row."""
 
     def __init__(
-        self, runtime: Runtime, shapes: Mapping[str, Sequence[int]], extras: Extras, prepare: Prepare | None
+        self,
+        runtime: Runtime,
+        shapes: Mapping[str, Sequence[int]],
+        extras: Extras,
+        prepare: Prepare | None,
+        summing: bool = False,
     ) -> None:
         self.runtime, self.model = runtime, runtime.model
         positions = {name: self._positions(name, shape) for name, shape in shapes.items()}
@@ -60,7 +70,10 @@ class Arrangement:
             count *= 2 if name in self.model.decisions and self.model.decisions[name].multi_label else 1
             self.columns[name] = slice(self.width, self.width + count)
             self.width += count
-        self.tasks = list(runtime.tasks(self.batch))
+        self.tasks = list(runtime.padded_tasks(self.batch, summing) if prepare else runtime.tasks(self.batch))
+        if any(isinstance(task, PaddedTask) for task in self.tasks):
+            self.columns[SPARE] = slice(self.width, self.width + len(SPARE_SCORES))
+            self.width += len(SPARE_SCORES)
         self.parts = [self._part(task, prepare(task)) for task in self.tasks] if prepare else []
 
     def is_shared(self, name: str, shape: Sequence[int]) -> bool:
@@ -75,6 +88,10 @@ class Arrangement:
 
     def _part(self, task: Task, solver: Solver) -> Part:
         group = task.group
+        if isinstance(task, PaddedTask):
+            places = np.where(task.allowed(), self._padded_columns(task), self.width - 1)
+            places += group.rows[:, None] * self.width
+            return Part(solver, group.rows, places, group.lengths)
         # Only per-example labels can put the examples of a group in different orders.
         examples = task.size if group.labels else 1
         pieces = []
@@ -94,6 +111,28 @@ class Arrangement:
             return Part(solver, group.rows, None)
         return Part(solver, group.rows, group.rows[:, None] * self.width + columns)
 
+    def cells(self, name: str) -> Ints:
+        """For each of a decision's cells in a padded problem's order, its place among those of the user's array."""
+        shape, multi_label = self.batch.shapes[name], self.model.decisions[name].multi_label
+        cells = np.arange(math.prod(shape[1 : None if multi_label else -1]))
+        if multi_label and name in self.batch.columns:
+            return cells.reshape(-1, shape[-1])[:, np.argsort(self.batch.columns[name])].ravel()
+        return cells
+
+    def _padded_columns(self, task: PaddedTask) -> Ints:
+        problem = task.problem
+        columns = np.full((1, problem.width), self.columns[SPARE].start)
+        for name in self.model.decisions:
+            own, codes = problem.block_of(columns, problem.layouts[name])[0], task.group.blocks[name].codes
+            cells, labels = self.cells(name)[: len(own)], own.shape[1]
+            order = np.arange(labels) if codes is None else np.argsort(codes)
+            own[: len(cells)] = self.columns[name].start + cells[:, None] * labels + order
+        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+            if factor.blocks:
+                positions = task.group.factors[factor.name][0, 0] + self.columns[factor.name].start
+                columns[0, problem.starts[blocks[0]] + task.entries(factor)] = positions
+        return columns
+
     @cached_property
     def unread(self) -> Bools | None:
         """The table's padding and null cells, if it may have any."""
@@ -102,4 +141,5 @@ class Arrangement:
         unread = np.ones((self.size, self.width), bool)
         for part in self.parts:
             part.write(unread, np.array(False))
+        unread[:, self.columns.get(SPARE, slice(0))] = False
         return unread

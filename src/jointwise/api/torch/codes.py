@@ -13,6 +13,7 @@ from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_array
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.naming import variable_names
+from ...decoding.padding import PaddedTask
 from ...decoding.task import Task
 from .arrangement import Arrangement
 
@@ -38,15 +39,21 @@ def by_variable(
     """One task's codes as [example, variable], with those of the `others` for the remaining decisions."""
     codes = np.full((task.size, len(task.problem.sizes)), UNLABELLED) if others is None else others.astype(np.int64)
     for name, cells in coded.items():
-        codes[:, task.problem.layouts[name].cells] = _of_group(arrangement, task, name, cells)
-    if np.count_nonzero(beyond := codes >= task.problem.sizes):
+        own = _of_group(arrangement, task, name, cells)
+        codes[:, task.problem.layouts[name].cells][:, : own.shape[1]] = own
+    sizes, fixed = task.problem.sizes, None
+    if isinstance(task, PaddedTask):
+        fixed = task.fixed
+        codes[fixed >= 0] = UNLABELLED
+        sizes = np.add.reduceat(~task.problem.spare, task.problem.starts[: len(sizes)], dtype=int)
+    if np.count_nonzero(beyond := codes >= sizes):
         member, variable = np.argwhere(beyond)[0]
         names, options = variable_names(task.problem.layouts, task.label_names(member))
         raise InputError(
             f"the {what} for row {task.group.rows[member]}: {names[variable]}: "
             f"the code {codes[member, variable]} is not from 0 to {len(options[variable]) - 1}"
         )
-    return codes
+    return codes if fixed is None else np.where(fixed >= 0, fixed, codes)
 
 
 def pins_as_labels(arrangement: Arrangement, pins: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,6 +114,8 @@ def _of_group(arrangement: Arrangement, task: Task, name: str, cells: Array) -> 
     spec, group = arrangement.model.decisions[name], task.group
     if task.size < arrangement.size:
         cells = cells[group.rows]
+    if isinstance(task, PaddedTask):
+        return cells[:, arrangement.cells(name)[: len(task.problem.layouts[name].variables)]]
     if spec.multi_label or len(task.problem.layouts[name].variables) < cells.shape[1]:
         labels = 1 if spec.multi_label else arrangement.batch.shapes[name][-1]
         cells = cells[:, group.blocks[name].values[0, :, 0].astype(np.int64) // labels]

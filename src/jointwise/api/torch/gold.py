@@ -10,8 +10,11 @@ from torch import Tensor
 from ...analysis.learning.gold import TrainingGold, require_valid
 from ...base.arrays import Bools, Ints
 from ...base.errors import InputError
+from ...decoding.inputs.spelling import UNLABELLED
+from ...decoding.padding import PaddedTask
+from ...decoding.task import Task
 from ...engines.scores import PROBABILITY_FLOOR, pinned
-from .arrangement import Arrangement
+from .arrangement import SPARE, Arrangement
 from .codes import by_variable, split_codes
 
 _ON_THE_FLOOR = math.log(PROBABILITY_FLOOR) + 1e-5  # with room for float32's rounding
@@ -24,9 +27,23 @@ def read_gold(arrangement: Arrangement, gold: Any) -> list[Ints]:
     if not (coded or (texts and texts.labels)):
         raise InputError("`gold` needs the labels of at least one decision")
     return [
-        task.completed(by_variable(arrangement, task, coded, "gold", texts.codes(task) if texts else None))
+        task.completed(
+            by_variable(arrangement, task, coded, "gold", _codes(arrangement, texts, task) if texts else None)
+        )
         for task in arrangement.tasks
     ]
+
+
+def _codes(arrangement: Arrangement, texts: TrainingGold, task: Task) -> Ints:
+    """Labels are read against each example's own cells."""
+    if not isinstance(task, PaddedTask):
+        return texts.codes(task)
+    codes, rows = np.full((task.size, len(task.problem.sizes)), UNLABELLED), task.group.rows
+    for group in (group for group in arrangement.batch.groups if group.rows[0] in rows):
+        own = arrangement.runtime.task(arrangement.batch, group)
+        variables = [layout.among(task.problem.layouts[name]) for name, layout in own.problem.layouts.items()]
+        codes[np.searchsorted(rows, group.rows)[:, None], np.concatenate(variables)] = texts.codes(own)
+    return codes
 
 
 def wrong_labels(arrangement: Arrangement, gold: list[Ints]) -> Bools:
@@ -35,6 +52,7 @@ def wrong_labels(arrangement: Arrangement, gold: list[Ints]) -> Bools:
     for part, codes in zip(arrangement.parts, gold, strict=True):
         problem = part.solver.problem
         part.write(wrong, pinned(problem, np.zeros((len(codes), problem.starts[-1]), np.float32), codes) < 0)
+    wrong[:, arrangement.columns.get(SPARE, slice(0))] = False
     return wrong
 
 

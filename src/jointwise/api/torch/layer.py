@@ -225,12 +225,13 @@ class JointLayer(nn.Module):
         return arrangement, table
 
     def _arrange(self, shapes: Mapping[str, torch.Size], extras: Extras, prepare: Prepare) -> Arrangement:
+        summing = prepare != self._maximising
         if any(each is not None for each in extras.values()):
-            return Arrangement(self._runtime, shapes, extras, prepare)
+            return Arrangement(self._runtime, shapes, extras, prepare, summing)
         # Shapes alone seldom change from one batch to the next.
         key, last = (shapes, prepare), self._last
         if last is None or last[0] != key:
-            self._last = last = key, Arrangement(self._runtime, shapes, extras, prepare)
+            self._last = last = key, Arrangement(self._runtime, shapes, extras, prepare, summing)
         return last[1]
 
     def _with_factors(self, scores: Mapping[str, Tensor], labels: Mapping[str, Any] | None) -> Mapping[str, Tensor]:

@@ -87,7 +87,7 @@ class Schedule:
         sources, roots, bases, steps = [none], [none], [none], [none.reshape(5, 0)]
         self.constants = [0.0]
         slots = terms = 0
-        for solver, rows, places in parts:
+        for solver, rows, places, _ in parts:
             plan = solver.circuit
             assert plan is not None
             outline, scores, members = _outline(plan), len(plan.columns), np.arange(len(rows))[:, None]

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...decoding.inputs.arrays import Extras
 from ...engines.scores import PROBABILITY_FLOOR, SUM_TOLERANCE
 from ...schema.language.vocabulary import DecisionSpec
-from .arrangement import Arrangement
+from .arrangement import SPARE, SPARE_SCORES, Arrangement
 from .hierarchy import sibling_log_softmax
 
 
@@ -22,7 +22,10 @@ def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tenso
     pieces = []
     for name, columns in arrangement.columns.items():
         shape = arrangement.size, columns.stop - columns.start
-        values = scores[name] if name in scores else next(iter(scores.values())).new_zeros(shape)
+        if name in scores:
+            values = scores[name]
+        else:
+            values = next(iter(scores.values())).new_tensor(SPARE_SCORES if name == SPARE else 0).expand(shape)
         if values.dtype != dtype:
             values = values.to(dtype)
         if spec := arrangement.model.decisions.get(name):

@@ -11,6 +11,7 @@ from torch import Tensor
 from ...base.arrays import Bools, Floats, Ints
 from ...engines.dispatch import in_chunks
 from ...engines.run import Run
+from ...engines.scores import Scores, as_inputs
 from ...ground.check import charges
 from ...ground.problem import INFEASIBLE
 from .arrangement import Part
@@ -71,7 +72,10 @@ def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
             return Totals(values, torch.from_numpy(shares))
         values, shares = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
         for part in parts:
-            values[part.rows], theirs, _ = part.solver.marginals(part.read(scores), run, rough=True)
+            vectors: Scores = part.read(scores)
+            if part.solver.skips_padding:
+                vectors = as_inputs(part.solver.problem, vectors)._replace(lengths=part.lengths)
+            values[part.rows], theirs, _ = part.solver.marginals(vectors, run, rough=True)
             part.write(shares, theirs)
     return Totals(values, torch.from_numpy(shares))
 
@@ -114,7 +118,7 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
     if not answers:
         return
     width, charged, used = table.shape[1], np.zeros(len(table)), []
-    for (solver, rows, places), codes, penalties in answers:
+    for (solver, rows, places, _), codes, penalties in answers:
         own = solver.problem.places(codes)
         used.append(rows[:, None] * width + own if places is None else places[np.arange(len(own))[:, None], own])
         charged[rows] = penalties

@@ -11,6 +11,7 @@ import numpy as np
 from ...api.result import Result
 from ...base.arrays import Array
 from ...decoding.alternatives import Ranking
+from ...decoding.decoded import Decoded
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.known import OWN_PREFIX
 from ...decoding.naming import (
@@ -24,7 +25,7 @@ from ...decoding.naming import (
     terms_that_hold,
     variable_names,
 )
-from ...decoding.runner import Decoded, Runtime
+from ...decoding.runner import Runtime
 from ...ground.check import broken_instances
 from ...ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
 from ...schema.model import Model

@@ -9,7 +9,7 @@ import numpy as np
 from ...analysis.diagnosis.explain import conflict
 from ...base.errors import listing, printable
 from ...decoding.alternatives import Ranking
-from ...decoding.impossible import count_impossible
+from ...decoding.decoded import count_impossible
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
 from ...decoding.weighting import Weighting
@@ -47,8 +47,7 @@ class Summary:
             summary.changes.update({name: np.count_nonzero(differs[:, at.cells]) for name, at in part.layouts.items()})
             lost = status >= INFEASIBLE
             unanswered |= zip(ranking.examples[part.rows[best][lost]].tolist(), status[lost].tolist(), strict=True)
-        if len(is_best) == batch.size:  # lower ranks are expected to be unlikely
-            summary.impossible = count_impossible(runtime, batch, ranking.parts)
+        summary.impossible = count_impossible(ranking.parts)
         summary.unanswered = len(unanswered)
         summary.conflicts = [_why(runtime, batch, row, unanswered[row]) for row in sorted(unanswered)[:conflicts]]
         return summary

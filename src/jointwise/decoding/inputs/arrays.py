@@ -13,7 +13,7 @@ from ...engines.scores import Block
 from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .batch import Batch, Group, Locate, as_array, as_scores, check_names, factor_tables, facts_key
+from .batch import Batch, Group, Locate, Ragged, as_array, as_scores, check_names, factor_tables, facts_of, readings_of
 from .frames import frame_columns, read_frames, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
@@ -176,13 +176,12 @@ class _ArrayReader:
             # A mask speaks of single labels only if it cannot be one of cells.
             fits = all(own in (1, size) for own, size in zip(mask.shape[::-1], shape[-2::-1], strict=False))
             cells = shape if multi_label and (mask.ndim == len(shape) or (mask.ndim > 1 and not fits)) else shape[:-1]
-            try:
-                mask = np.broadcast_to(mask, cells)
-            except ValueError:
-                by_label = f", or have all the axes of {list(shape)} to mask single labels" * multi_label
-                raise InputError(
-                    f"the mask of {name} must broadcast to its cells, {list(shape[:-1])}{by_label}"
-                ) from None
+            if multi_label and not _broadcasts(mask.shape, cells):
+                cells = shape
+            if not _broadcasts(mask.shape, cells):
+                by_label = f", or to {list(shape)} to mask single labels" * multi_label
+                raise InputError(f"the mask of {name} must broadcast to its cells, {list(shape[:-1])}{by_label}")
+            mask = np.broadcast_to(mask, cells)
             masks[name] = np.broadcast_to(mask[..., None], shape) if multi_label and cells != shape else mask
             if masks[name].strides[0]:
                 self._distinguish(row.tobytes() for row in masks[name])
@@ -217,33 +216,33 @@ class _ArrayReader:
             self._distinguish(labels[name][0] for labels in own)
         return own
 
-    def _read_given(self) -> list[str]:
+    def _read_given(self) -> dict[str, Sequence[Any]]:
         given = by_name(self._extras.get("given"), "given", "fact", None)
-        if not given:
-            return []
         facts = {
             name: one_an_example(given[name], f"the fact {name}", self.size)
             for name in self._model.facts
             if name in given
         }
-        keys = [facts_key(dict(zip(facts, row, strict=True))) for row in zip(*facts.values(), strict=True)]
-        if keys:
-            self._distinguish(keys)
-        return keys
+        if facts:
+            rows = zip(*facts.values(), strict=True)
+            self._distinguish(readings_of(self._model, dict(zip(facts, row, strict=True))) for row in rows)
+        return facts
 
     def _distinguish(self, keys: Iterable[object]) -> None:
         numbers: dict[object, int] = {}
         self._differences.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys], int))
 
     def batch(self) -> Batch:
-        parts = [np.arange(self.size)] if self.size else []
-        if self._differences:
-            parts = equal_groups(row_keys(np.stack(self._differences, axis=1)))
+        groups: Sequence[Group]
+        if self.size and len(self._differences) == 1 and list(self._lengths) == list(self._model.axes.free) != []:
+            groups = Ragged(self._group(np.arange(self.size), whole=True), self._differences[0], self._groups)
+        else:
+            groups = self._groups()
         grids = {
             name: values.shape[1 : None if self._model.decisions[name].multi_label else -1]
             for name, values in self._values.items()
         }
-        batch = Batch(self.size, [self._group(rows) for rows in parts], self._locate, grids, self._ids)
+        batch = Batch(self.size, groups, self._locate, grids, self._ids)
         batch.index = self._index
         batch.shapes = {name: values.shape for name, values in self._values.items()}
         batch.columns = {name: codes for name, (_, codes) in self._columns.items() if codes is not None}
@@ -265,11 +264,18 @@ class _ArrayReader:
             columns[terms.name] = np.array([terms.codes[name] for name in names], int)
         batch.columns = columns
 
-    def _group(self, rows: Ints) -> Group:
+    def _groups(self) -> list[Group]:
+        parts = [np.arange(self.size)] if self.size else []
+        if self._differences:
+            parts = equal_groups(row_keys(np.stack(self._differences, axis=1)))
+        return [self._group(rows) for rows in parts]
+
+    def _group(self, rows: Ints, whole: bool = False) -> Group:
+        """If `whole`, with its padding."""
         model, first = self._model, int(rows[0])
         picked = slice(None) if len(rows) == self.size else rows  # the usual whole batch is not copied
         axes = self._padded
-        if self._lengths:
+        if self._lengths and not whole:
             try:
                 axes = model.axes.fit(
                     [(axis, int(sizes[first]), "`lengths`") for axis, sizes in self._lengths.items()], axes
@@ -293,7 +299,7 @@ class _ArrayReader:
             present.append(there)
         factors = {name: self._factor(name, picked, sizes) for name in model.factors}
         shared = tuple([self._factors[name].ndim == len(spec.cells) for name, spec in model.factors.items()])
-        given = self._given[first] if self._given else ""
+        given = facts_of(model, {name: values[first] for name, values in self._given.items()})
         shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), shared, given)
         return Group(shape, rows, blocks, factors, own_labels)
 
@@ -327,6 +333,10 @@ class _ArrayReader:
         unpadded = [slice(None if cell.decision in self._columns else sizes[cell.decision]) for cell in cells]
         orders = {decision: columns.codes for decision, columns in self._columns.items()}
         return factor_tables(self._model, name, tables[(..., *unpadded)], orders, sizes)
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    return len(shape) <= len(to) and all(size in (1, full) for size, full in zip(shape[::-1], to[::-1], strict=False))
 
 
 def _in_code_order(values: Floats, labels: list[OwnLabels]) -> Floats:

@@ -1,5 +1,6 @@
 """A batch of examples as the decoder takes it, whatever form it came in."""
 
+import functools
 import json
 import math
 from bisect import bisect_right
@@ -7,13 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress
 from typing import Any, NoReturn, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...base.arrays import Array, Floats, Ints
 from ...base.errors import InputError, listing, unknown
 from ...engines.scores import Block
-from ...ground.problem import Shape
+from ...ground.facts import FactReader
+from ...ground.problem import Facts, Shape
 from ...schema.model import Model
 from .labels import OwnLabels
 
@@ -21,6 +24,9 @@ from .labels import OwnLabels
 Locate: TypeAlias = Callable[[str, int], str]
 # Is told of a bad example: its place in the batch, and the whole message.
 OnFault: TypeAlias = Callable[[int, str], None]
+
+_PLAIN = frozenset({bool, int, float, str, type(None)})
+_readers: WeakKeyDictionary[Model, FactReader] = WeakKeyDictionary()
 
 
 def refuse(row: int, message: str) -> NoReturn:
@@ -34,6 +40,9 @@ class Group:
     blocks: dict[str, Block]  # of the cells that are there; a multi-label decision has one number a cell
     factors: dict[str, Floats] = field(default_factory=dict)  # [example or 1, instance or 1, tuple of labels]
     labels: dict[str, list[OwnLabels]] = field(default_factory=dict)  # by example, for per-example labels
+    # Of a padded shape: each example's length, and its pins as [example, variable].
+    lengths: Ints | None = None
+    pins: Ints | None = None
 
     def take(self, members: Ints) -> "Group":
         return Group(
@@ -42,13 +51,27 @@ class Group:
             {name: block._replace(values=block.values[members]) for name, block in self.blocks.items()},
             {name: own if len(own) < len(self.rows) else own[members] for name, own in self.factors.items()},
             {name: [own[member] for member in members.tolist()] for name, own in self.labels.items()},
+            *(None if each is None else each[members] for each in (self.lengths, self.pins)),
         )
+
+
+class Ragged(Sequence[Group]):
+    """The groups of arrays whose examples differ only in length. They are not split until someone asks."""
+
+    def __init__(self, whole: Group, lengths: Ints, split: Callable[[], list[Group]]) -> None:
+        self.whole, self.lengths, self._split = whole, lengths, functools.cache(split)
+
+    def __len__(self) -> int:
+        return len(self._split())
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._split()[at]
 
 
 @dataclass
 class Batch:
     size: int
-    groups: list[Group]
+    groups: Sequence[Group]
     locate: Locate
     grids: dict[str, tuple[int, ...]] | None  # each decision's padded cells; None for records, which have no padding
     ids: Sequence[Any] | None = None  # where the examples have them
@@ -147,7 +170,24 @@ def as_scores(value: Any, what: str) -> Floats:
     raise InputError(f"{what} must hold numbers only")
 
 
-def facts_key(facts: Mapping[str, object]) -> str:
+def readings_of(model: Model, facts: Mapping[str, object]) -> tuple[bool | str, ...] | str:
+    """Equal for facts that the rules cannot tell apart."""
+    plain = _PLAIN.issuperset(map(type, facts.values()))
+    readings = _reader(model).read(facts if plain else json.loads(_as_json(facts)))
+    return _as_json(facts) if readings is None else readings
+
+
+def facts_of(model: Model, facts: Mapping[str, object]) -> Facts:
+    return Facts(readings_of(model, facts), _as_json(facts)) if model.facts else Facts()
+
+
+def _reader(model: Model) -> FactReader:
+    if model not in _readers:
+        _readers[model] = FactReader(replace(model))  # a copy, which does not keep its key alive
+    return _readers[model]
+
+
+def _as_json(facts: Mapping[str, object]) -> str:
     try:
         return json.dumps(facts, default=lambda value: value.tolist())
     except (AttributeError, TypeError, ValueError):

@@ -27,7 +27,7 @@ from .batch import (
     as_scores,
     check_names,
     factor_tables,
-    facts_key,
+    facts_of,
     refuse,
 )
 from .known import named_truths
@@ -166,7 +166,7 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
                 model, name, tables[None, None] if shared[-1] else tables[None], orders, sizes
             )
     given = by_name(record.get("given"), "given", "fact", None) if model.facts else {}
-    facts = facts_key({name: given[name] for name in model.facts if name in given}) if given else ""
+    facts = facts_of(model, {name: given[name] for name in model.facts if name in given})
     shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), tuple(shared), facts)
     return _Example(shape, values, factors, {name: labels for name, (_, labels) in own.items()})
 

@@ -6,8 +6,8 @@ from ...base.arrays import Array
 from ..jit import kernel, part
 from .lanes import add, element, lanes_of, maximum, prefetch, repeat, store, where_greater
 from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
-from .sources import ADDRESS, SLOT_BYTES, STRIDE
-from .tiles import read_tile, report_tile, row_sum
+from .sources import ADDRESS, BLOCKS, LABELS, OWN, SIZE, SLOT_BYTES, STRIDE
+from .tiles import aligned, by_length, length_of, read_tile, report_tile, row_sum, sleeps, start_tiles
 
 _MOST_PREFETCHED = 255  # a mask: the lines that one step fetches ahead
 
@@ -45,14 +45,14 @@ def _trace(
     starts: Array,
     indexes: Array,
     chosen: Array,
-    own: int,
+    block: int,
     rows: int,
 ) -> None:
     """From the slot that is chosen of a step's own block, choose the slot of each block that it reads."""
     lanes, width, back, first = lanes_of(work), step[WIDTH], step[BASE] + to_back, step[TERMS_AT]
     starts_at, indexes_at = step[STARTS_AT], step[INDEXES_AT]
     for lane in range(rows):
-        slot = element(chosen, own * lanes + lane)
+        slot = element(chosen, block * lanes + lane)
         row = element(starts, starts_at + slot)
         several = element(starts, starts_at + slot + 1) - row > 1
         row += int(element(work, (back + slot) * lanes + lane) if several else 0)
@@ -69,10 +69,26 @@ def _lead(work: Array, step: Array, terms: Array, starts: Array, indexes: Array,
     for row in range(element(starts, step[STARTS_AT] + slot), element(starts, step[STARTS_AT] + slot + 1)):
         x = 0.0
         for term in range(width):
-            own = element(terms, 2 * (first + term)) + element(indexes, base + row * width + term)
-            x += element(work, own * lanes + lane)
+            read = element(terms, 2 * (first + term)) + element(indexes, base + row * width + term)
+            x += element(work, read * lanes + lane)
         top, second = max(top, x), max(second, min(top, x))
     return top - second
+
+
+@part
+def _write_codes(
+    sources: Array, positions: Array, chosen: Array, lanes: int, lane: int, length: int, codes: Array
+) -> None:
+    """A spare label counts back from the last, which is -1."""
+    first = 0
+    for source in sources:
+        labels, size, last = source[LABELS], source[SIZE], min(first + source[BLOCKS], len(codes))
+        for variable in range(first, last):
+            code = element(chosen, variable * lanes + lane)
+            if size > labels:
+                code = -1 if element(positions, variable) >= length else code - size * (code >= labels)
+            codes[variable] = code
+        first = last
 
 
 @kernel
@@ -87,36 +103,50 @@ def best_tiles(
     indexes: Array,
     constants: Array,
     roots: Array,
-    work: Array,
+    positions: Array,
+    wakes: Array,
+    idle: Array,
+    plan_slots: int,
+    memory: Array,
     least_change: float,
-    own: Array,
+    lengths: Array,
+    pins: Array,
+    argmax: Array,
     objective: Array,
     flags: Array,
-    to_back: int,
     codes: Array,
     margins: Array,
-) -> None:
-    """Unless `margins` is empty, lower each to the best answer's lead over the next.
+) -> int:
+    """Return all the flags that are set. Unless `margins` is empty, lower each to the best answer's lead over the next.
 
     That is the least lead of the slots that it uses, since the second best answer leaves it in just one of them.
     """
-    lanes = lanes_of(work)
+    lanes, raised = lanes_of(idle), 0
     examples, decisions = codes.shape
-    chosen = np.zeros((decisions + len(steps) + 1) * lanes, np.int32)  # the last lanes take the blocks numbered -1
+    to_back = plan_slots - (steps[0, BASE] if len(steps) else plan_slots)
+    work, order = aligned(memory, plan_slots + to_back + 2), by_length(lengths, examples)
+    offsets = np.empty(lanes, np.int64)
+    chosen = np.empty((decisions + len(steps) + 1) * lanes, np.int32)  # the last lanes take the blocks numbered -1
+    for root in roots:
+        chosen[(decisions + root) * lanes : (decisions + root + 1) * lanes] = 0
     widest = sources[0]
     for source in sources:
         if source[STRIDE] > widest[STRIDE]:
             widest = source
-    for at in range(len(constants)):
-        store(work, len(slots) + at, constants[at])
+    start_tiles(work, sources, constants)
 
     for first in range(0, examples, lanes):
-        rows = min(lanes, examples - first)
-        suspect = read_tile(sources, scales, biases, slots, work, first, own, objective)
+        rows = order[first : first + lanes]
+        longest = length_of(lengths, rows[-1])
+        suspect, gain = read_tile(
+            sources, scales, biases, slots, positions, lengths, pins, work, rows, offsets, argmax, objective
+        )
 
         # Memory would stand idle while the plan runs, so it fetches the widest source's rows for a later tile.
         ahead = later = widest[ADDRESS] + (first + 2 * lanes) * widest[STRIDE]
         for at in range(len(steps)):
+            if sleeps(work, steps, at, wakes, idle, longest):
+                continue
             step, width = steps[at], steps[at, WIDTH]
             # With the width a constant, the loop over terms unrolls.
             if width == 1:
@@ -130,14 +160,14 @@ def best_tiles(
             ahead = min(ahead + step[SLOTS] * SLOT_BYTES, later + lanes * widest[STRIDE])
 
         for at in range(len(steps) - 1, -1, -1):
-            _trace(work, to_back, steps[at], terms, starts, indexes, chosen, decisions + at, rows)
+            if not len(wakes) or wakes[at, OWN] < longest:
+                _trace(work, to_back, steps[at], terms, starts, indexes, chosen, decisions + at, len(rows))
 
-        for lane in range(rows):
-            for decision in range(decisions):
-                codes[first + lane, decision] = element(chosen, decision * lanes + lane)
+        for lane, row in enumerate(rows):
+            _write_codes(sources, positions, chosen, lanes, lane, length_of(lengths, row), codes[row])
             for at in range(len(steps) if len(margins) else 0):
-                lead = _lead(
-                    work, steps[at], terms, starts, indexes, element(chosen, (decisions + at) * lanes + lane), lane
-                )
-                margins[first + lane] = min(margins[first + lane], lead)
-        report_tile(work, suspect, steps, roots, least_change, first, objective, flags)
+                if not len(wakes) or wakes[at, OWN] < longest:
+                    slot = element(chosen, (decisions + at) * lanes + lane)
+                    margins[row] = min(margins[row], _lead(work, steps[at], terms, starts, indexes, slot, lane))
+        raised |= report_tile(work, suspect, gain, steps, roots, least_change, rows, objective, flags)
+    return raised

@@ -32,6 +32,18 @@ class Order(Enum):
     WAVES = auto()
 
 
+def _lateness(network: Network) -> list[int]:
+    """Each variable's position. Starting from the far end leaves the padding in steps that can be skipped."""
+    if network.positions is None:
+        return [0] * len(network.sizes)
+    positions: list[int] = network.positions.tolist() + [-1] * (len(network.sizes) - network.decisions)
+    for table in network.tables if len(positions) > network.decisions else ():
+        read = [positions[each] for each in (*table.variables, table.block) if 0 <= each < network.decisions]
+        for helper in (each for each in table.variables if each >= network.decisions):
+            positions[helper] = max([positions[helper], *read])
+    return positions
+
+
 class Elimination:
     """One pass in one order."""
 
@@ -48,6 +60,7 @@ class Elimination:
         self._tables: list[Table] = []
         self._touching: list[set[int]] = [set() for _ in network.sizes]
         self._neighbours: list[set[int]] = [set() for _ in network.sizes]
+        self._lateness = _lateness(network)
         for table in network.tables if self.feasible else ():
             if table.variables:
                 self._add(table)
@@ -61,19 +74,20 @@ class Elimination:
             self._neighbours[variable].update(table.variables)
         self._tables.append(table)
 
-    def _cost(self, variable: int) -> tuple[float, float]:
-        """The weighted fill-in, and an estimate of the rows of the join."""
+    def _cost(self, variable: int) -> tuple[float, int, float]:
+        """The weighted fill-in, how early it is in a padded axis, and an estimate of the rows of the join."""
         sizes, around = self._network.sizes, self._neighbours[variable]
+        early = -self._lateness[variable]
         if len(around) > _HUB or len(self._touching[variable]) > 4 * _HUB:
-            return (math.inf, len(around)) if len(around) > 2 else (0, math.inf)
+            return (math.inf, early, len(around)) if len(around) > 2 else (0, early, math.inf)
         fill, rows = 0, 1.0
         for neighbour in around:
             rows *= sizes[neighbour]
-            for stranger in around - self._neighbours[neighbour]:
-                fill += sizes[neighbour] * sizes[stranger]
+            for unlinked in around - self._neighbours[neighbour]:
+                fill += sizes[neighbour] * sizes[unlinked]
         for table in self._touching[variable]:
             rows *= self._tables[table].relation.density
-        return fill, rows
+        return fill, early, rows
 
     def _run(self, order: Order) -> None:
         costs = {variable: self._cost(variable) for variable, tables in enumerate(self._touching) if tables}
@@ -84,7 +98,7 @@ class Elimination:
         while costs and self.feasible:
             while costs.get(queue[0][1]) != queue[0][0]:
                 heapq.heappop(queue)
-            (fill, _), variable = queue[0]
+            (fill, *_), variable = queue[0]
             if fill and order is Order.FRONT and front:
                 variable = min(front, key=lambda each: (self._message_size(each), costs[each], each))
             elif fill and order is Order.WAVES:
@@ -117,7 +131,7 @@ class Elimination:
         sizes, around = self._network.sizes, self._neighbours[variable]
         return math.inf if len(around) > _HUB else math.prod(sizes[each] for each in around if each != variable)
 
-    def _eliminate(self, variable: int, cost: tuple[float, float]) -> tuple[list[int], list[int]]:
+    def _eliminate(self, variable: int, cost: tuple[float, int, float]) -> tuple[list[int], list[int]]:
         """Eliminate the variable, and with it those that no other table reads. Return them, and their neighbours."""
         numbers = set(self._touching[variable])
         bucket = [self._tables[number] for number in sorted(numbers)]
@@ -128,7 +142,7 @@ class Elimination:
         for each in kept:
             self._neighbours[each].difference_update(gone)
         try:
-            if _HOPELESS * min(self._budget, _LARGEST_JOIN) < cost[1] < math.inf:
+            if _HOPELESS * min(self._budget, _LARGEST_JOIN) < cost[2] < math.inf:
                 raise OverBudget
             self._reduce(bucket, kept)
         except OverBudget as error:

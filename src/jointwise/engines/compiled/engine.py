@@ -37,6 +37,8 @@ class Compiled:
         )
         if isinstance(plan, str):
             raise Declined(plan)
+        if part.positions is not None and not plan.feasible:
+            raise Declined("no length has a valid answer")
         return PlanSolver(part, plan)
 
     def _compile(self, problem: Problem, headroom: int) -> Plan | str:

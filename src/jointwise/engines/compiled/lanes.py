@@ -168,15 +168,15 @@ def _exp(e: _Emitter) -> Any:
 
 
 def _transpose(e: _Emitter) -> None:
-    """Copy 16 bytes of each row of a tile into the slots of those columns. Rows past the last one repeat it."""
+    """Copy 16 bytes of each row of a tile into the slots of those columns."""
     b, lanes = e.builder, e.vector.count
-    address, stride, last, column = e.integer(1), e.integer(2), e.integer(3), e.integer(5)
+    address, column = e.integer(1), e.integer(4)
     width = _PIECE_BYTES * 8 // e.dtype.bitwidth
     piece = ir.VectorType(e.vector.element, width).as_pointer()
 
     def row(number: int) -> Any:
-        clamped = b.select(b.icmp_signed("<", last, _I64(number)), last, _I64(number))
-        return b.load(b.inttoptr(b.add(address, b.mul(clamped, stride)), piece), align=1)
+        offset = b.load(b.gep(e.data(2), [_I64(number)]))
+        return b.load(b.inttoptr(b.add(address, offset), piece), align=1)
 
     def joined(pieces: list[Any]) -> Any:
         if len(pieces) == 1:
@@ -192,7 +192,7 @@ def _transpose(e: _Emitter) -> None:
     for _ in range(width // 2):  # each round of interleaving moves one bit of the row number into the lane
         vectors = [interleaved(vectors[at // 2], vectors[at // 2 + width // 2], at % 2) for at in range(width)]
     for at, vector in enumerate(vectors):
-        slot = b.load(b.gep(e.data(4), [b.add(column, _I64(at))]))
+        slot = b.load(b.gep(e.data(3), [b.add(column, _I64(at))]))
         b.store(vector, e.slot(0, b.sext(slot, _I64)), align=4)
 
 
@@ -200,7 +200,7 @@ prefetch = intrinsic(lambda _, address: _typed(types.void, (address,), _prefetch
 log = intrinsic(lambda _, x: _typed(x, (x,), _log))
 exp = intrinsic(lambda _, x: _typed(x, (x,), _exp))
 transpose = intrinsic(
-    lambda _, work, address, stride, last, slots, column: _typed(
-        types.void, (work, address, stride, last, slots, column), _transpose
+    lambda _, work, address, offsets, slots, column: _typed(
+        types.void, (work, address, offsets, slots, column), _transpose
     )
 )

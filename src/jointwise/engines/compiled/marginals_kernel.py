@@ -1,7 +1,7 @@
-"""The kernel that weighs all answers: it runs the plan forwards, and then spreads the result back over the scores.
+"""The kernel that weighs all answers: it runs the plan forwards, and then backwards to give each slot a marginal.
 
-Summing, a slot's share is the probability that an answer uses it. Otherwise its share is the best answer that uses it,
-less the best of all. Shares lie `to_share` slots after their values.
+Summing, that is the probability that an answer uses the slot. Otherwise it is the best answer that uses it, less the
+best of all. Marginals lie `to_marginal` slots after their values.
 """
 
 import numpy as np
@@ -24,10 +24,10 @@ from .lanes import (
     where_greater,
 )
 from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
-from .sources import BLOCKS, LABELS
-from .tiles import read_tile, report_tile, row_sum
+from .sources import BLOCKS, OWN, SIZE
+from .tiles import aligned, by_length, length_of, read_tile, report_tile, row_sum, sleeps, start_tiles
 
-_LEAST_SHARE = 2e-35  # just above the least that `exp` gives, so that what is forbidden gets exactly 0
+_LEAST_MARGINAL = 2e-35  # just above the least that `exp` gives, so that what is forbidden gets exactly 0
 
 
 @part
@@ -49,24 +49,24 @@ def _forward(work: Array, step: Array, terms: Array, starts: Array, indexes: Arr
 
 @part
 def _backward(
-    work: Array, to_share: int, step: Array, terms: Array, starts: Array, indexes: Array, width: int, summing: bool
+    work: Array, to_marginal: int, step: Array, terms: Array, starts: Array, indexes: Array, width: int, summing: bool
 ) -> None:
     starts_at, first, base = step[STARTS_AT], step[TERMS_AT], step[BASE]
     end = 0
     for slot in range(step[SLOTS]):
         start, end = end, element(starts, starts_at + slot + 1)
-        value, whole = load(work, base + slot), load(work, base + slot + to_share)
+        value, whole = load(work, base + slot), load(work, base + slot + to_marginal)
         for at in range(step[INDEXES_AT] + start * width, step[INDEXES_AT] + end * width, width):
-            share = whole
+            marginal = whole
             if end - start > 1:
                 # The gap is NaN in a slot that nothing can reach. `exp` and `maximum` both take that for -inf.
                 gap = subtract(row_sum(work, indexes, at, terms, first, width), value)
-                share = multiply(exp(gap), whole) if summing else add(gap, whole)
+                marginal = multiply(exp(gap), whole) if summing else add(gap, whole)
                 if summing:
-                    share = where_greater(share, _LEAST_SHARE, share, 0)
+                    marginal = where_greater(marginal, _LEAST_MARGINAL, marginal, 0)
             for term in range(width):
-                into = element(terms, 2 * (first + term)) + element(indexes, at + term) + to_share
-                store(work, into, add(share, load(work, into)) if summing else maximum(share, load(work, into)))
+                into = element(terms, 2 * (first + term)) + element(indexes, at + term) + to_marginal
+                store(work, into, add(marginal, load(work, into)) if summing else maximum(marginal, load(work, into)))
 
 
 @part
@@ -75,12 +75,12 @@ def _normalise(work: Array, sources: Array, base: int, decisions: int) -> None:
     for source in sources:
         for _ in range(min(source[BLOCKS], decisions)):
             total = repeat(work, 0)
-            for slot in range(base, base + source[LABELS]):
+            for slot in range(base, base + source[SIZE]):
                 total = add(total, load(work, slot))
-            inverse = divide(repeat(work, 1), total)
-            for slot in range(base, base + source[LABELS]):
+            inverse = divide(repeat(work, 1), maximum(total, _LEAST_MARGINAL))  # padding has none
+            for slot in range(base, base + source[SIZE]):
                 store(work, slot, multiply(load(work, slot), inverse))
-            base, decisions = base + source[LABELS], decisions - 1
+            base, decisions = base + source[SIZE], decisions - 1
 
 
 @kernel
@@ -95,46 +95,60 @@ def marginal_tiles(
     indexes: Array,
     constants: Array,
     roots: Array,
-    work: Array,
+    positions: Array,
+    wakes: Array,
+    idle: Array,
+    plan_slots: int,
+    memory: Array,
     least_change: float,
-    own: Array,
+    lengths: Array,
+    pins: Array,
+    argmax: Array,
     objective: Array,
     flags: Array,
-    to_share: int,
     summing: bool,
     of_scores: Array,
     of_constants: Array,
-) -> None:
-    """Fill `shares` [example, slot] for the slots of the scores and the constants."""
-    lanes = lanes_of(work)
-    examples, columns = of_scores.shape
-    for at in range(len(constants)):
-        store(work, len(slots) + at, constants[at])
-    for first in range(0, examples, lanes):
-        suspect = read_tile(sources, scales, biases, slots, work, first, own, objective)
-        for step in steps:
+) -> int:
+    """Fill in the marginals [example, slot] of the scores and of the constants. Return all the flags that are set."""
+    lanes, raised, to_marginal = lanes_of(idle), 0, plan_slots
+    work, order = aligned(memory, 2 * plan_slots + 2), by_length(lengths, len(of_scores))
+    offsets = np.empty(lanes, np.int64)
+    columns = start_tiles(work, sources, constants)
+    for first in range(0, len(order), lanes):
+        rows = order[first : first + lanes]
+        longest = length_of(lengths, rows[-1])
+        suspect, gain = read_tile(
+            sources, scales, biases, slots, positions, lengths, pins, work, rows, offsets, argmax, objective
+        )
+        for at, step in enumerate(steps):
+            if sleeps(work, steps, at, wakes, idle, longest):
+                continue
             if step[WIDTH] == 2:
                 _forward(work, step, terms, starts, indexes, 2, summing)
             elif step[WIDTH] == 3:
                 _forward(work, step, terms, starts, indexes, 3, summing)
             else:
                 _forward(work, step, terms, starts, indexes, step[WIDTH], summing)
-        for slot in range(to_share, 2 * to_share):
+        for slot in range(to_marginal, 2 * to_marginal):
             store(work, slot, 0 if summing else -np.inf)
         for root in roots:
-            store(work, steps[root, BASE] + to_share, 1 if summing else 0)
+            store(work, steps[root, BASE] + to_marginal, 1 if summing else 0)
         for at in range(len(steps) - 1, -1, -1):
+            if len(wakes) and wakes[at, OWN] >= longest:
+                continue
             if steps[at, WIDTH] == 2:
-                _backward(work, to_share, steps[at], terms, starts, indexes, 2, summing)
+                _backward(work, to_marginal, steps[at], terms, starts, indexes, 2, summing)
             elif steps[at, WIDTH] == 3:
-                _backward(work, to_share, steps[at], terms, starts, indexes, 3, summing)
+                _backward(work, to_marginal, steps[at], terms, starts, indexes, 3, summing)
             else:
-                _backward(work, to_share, steps[at], terms, starts, indexes, steps[at, WIDTH], summing)
-        _normalise(work, sources, to_share, own.shape[1] * summing)
-        for lane in range(min(lanes, examples - first)):
-            row = of_scores[first + lane]
+                _backward(work, to_marginal, steps[at], terms, starts, indexes, steps[at, WIDTH], summing)
+        _normalise(work, sources, to_marginal, argmax.shape[1] * summing)
+        for lane, example in enumerate(rows):
+            row = of_scores[example]
             for column in range(columns):
-                row[column] = element(work, (to_share + column) * lanes + lane)
+                row[column] = element(work, (to_marginal + column) * lanes + lane)
             for at in range(len(constants)):
-                of_constants[first + lane, at] = element(work, (to_share + columns + at) * lanes + lane)
-        report_tile(work, suspect, steps, roots, least_change, first, objective, flags)
+                of_constants[example, at] = element(work, (to_marginal + columns + at) * lanes + lane)
+        raised |= report_tile(work, suspect, gain, steps, roots, least_change, rows, objective, flags)
+    return raised

@@ -33,7 +33,7 @@ class Network:
         self, problem: Problem, relations: Relations, any_width: bool, budget: int, swept: Swept | None = None
     ) -> None:
         self.relations = relations
-        self.decisions = len(problem.sizes)
+        self.decisions, self.positions = len(problem.sizes), problem.positions
         self.sizes: list[int] = problem.sizes.tolist()  # of the decisions, and then the helpers
         self.tables: list[Table] = []
         self.inputs = int(problem.starts[-1])  # the slots that hold an example's scores

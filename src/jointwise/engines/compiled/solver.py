@@ -1,23 +1,26 @@
 """Run a plan on blocks of scores."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints
 from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
-from ..interface import Marginals, Solver
+from ..interface import Bound, Marginals, Solver
 from ..run import Run
-from ..scores import Inputs, Scores, argmax, as_inputs, as_vectors
+from ..scores import Inputs, Scores, argmax, as_inputs
+from .launch import NOTHING, Launch
 from .plan import BASE, Plan
-from .sources import EXCLUDED, IMPRECISE, SLOT_BYTES, SUSPECT
+from .sleep import evaluate, idle_values, waking
+from .sources import EXCLUDED, IMPRECISE, OWN, SUSPECT
 
 _SECONDS_A_TERM = 5e-10
 # An example that gives up more score than this to the rules is done again in float64.
 _PRECISE_LOSS, _PRECISE_LOSS_A_DECISION = 1024.0, 32.0
 _PRECISE_MARGINALS = 128.0  # lower, since a rounded sum shows in a marginal and not only in a near tie
-_NOTHING = np.zeros(0)
 _NO_ROWS = np.zeros(0, int)
+_NO_WAKES = np.zeros((0, 2), int)
 
 
 class PlanSolver(Solver):
@@ -30,31 +33,43 @@ class PlanSolver(Solver):
     def __init__(self, problem: Problem, plan: Plan) -> None:
         super().__init__(problem, _SECONDS_A_TERM * (plan.work + 1))
         self.circuit = self._plan = plan
+        self._precise_loss = _PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions
+        self._idle: dict[tuple[bool, type], Floats] = {}
+        if problem.positions is not None:
+            half = problem.positions.max(initial=0) // 2
+            self.skips_padding = 3 * int((self._wakes[:, OWN] >= half).sum()) >= len(plan.steps)
+
+    @cached_property
+    def _wakes(self) -> Ints:
+        return _NO_WAKES if self.problem.positions is None else waking(self._plan, self.problem.positions)
 
     def best(self, scores: Scores, run: Run) -> Answers:
-        return self._best(as_inputs(self.problem, scores), _NOTHING)
+        return self._best(as_inputs(self.problem, scores), NOTHING)
 
     def best_with_margins(self, scores: Scores, run: Run) -> tuple[Answers, Floats]:
         inputs = as_inputs(self.problem, scores)
         margins = np.full(inputs.size, np.inf)
         return self._best(inputs, margins), margins
 
+    def bind(self, inputs: Inputs) -> Bound | None:
+        from .best_kernel import best_tiles
+
+        launch, size, decisions = self._launch(inputs, False), inputs.size, self._plan.decisions
+
+        def best(arrays: Sequence[Floats], lengths: Ints | None) -> Answers | None:
+            codes, argmax, objective, flags = answers = Answers.empty(size, decisions)
+            outputs = argmax, objective, flags, codes, NOTHING
+            return None if launch(best_tiles, arrays, self._precise_loss, lengths, None, *outputs) else answers
+
+        return best if self._plan.feasible else None
+
     def _best(self, inputs: Inputs, margins: Floats) -> Answers:
         from .best_kernel import best_tiles
 
-        plan = self._plan
-        if not plan.feasible:
-            inputs.check(slice(None))
-            return Answers.none(argmax(self.problem, inputs))
-        answers = Answers.empty(inputs.size, plan.decisions)
-        written = plan.slots - len(plan.columns) - len(plan.constants)
-        precise_loss = _PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions
-        again = self._run(best_tiles, inputs, precise_loss, answers, written, (written, answers.codes, margins))
-        if len(again):
+        answers = Answers.empty(inputs.size, self._plan.decisions)
+        if len(again := self._run(best_tiles, inputs, False, self._precise_loss, answers, answers.codes, margins)):
             their_margins = np.full(len(again), np.inf) if len(margins) else margins
-            answers.put(
-                again, self._best(self._precisely(inputs, again), their_margins)._replace(argmax=answers.argmax[again])
-            )
+            answers.put(again, self._best(_in_float64(inputs, again), their_margins))
             margins[again[: len(their_margins)]] = their_margins
         return answers
 
@@ -81,75 +96,43 @@ class PlanSolver(Solver):
         values = np.empty((inputs.size, len(plan.columns)), dtype) if out is None else out
         constants = np.empty((inputs.size, len(plan.constants)), dtype)
         answers = Answers.empty(inputs.size, plan.decisions)
-        if not plan.feasible:
-            inputs.check(slice(None))
-            answers.objective[:] = np.nan
-        elif len(
-            again := self._run(
-                marginal_tiles, inputs, precise_loss, answers, plan.slots, (plan.slots, summing, values, constants)
-            )
-        ):
+        if len(again := self._run(marginal_tiles, inputs, summing, precise_loss, answers, summing, values, constants)):
             answers.objective[again], values[again], constants[again] = self._marginals(
-                self._precisely(inputs, again), summing, precise_loss, None
+                _in_float64(inputs, again), summing, precise_loss, None
             )
         if np.count_nonzero(unanswered := np.isnan(answers.objective)):
             values[unanswered] = constants[unanswered] = np.nan
         return answers.objective, values, constants
 
-    def _precisely(self, inputs: Inputs, examples: Ints) -> Inputs:
-        return as_inputs(self.problem, as_vectors(self.problem, inputs.take(examples)))
+    def _launch(self, inputs: Inputs, summing: bool) -> Launch:
+        dtype, positions = inputs.float_type(), self.problem.positions
+        if (summing, dtype) not in self._idle:
+            idle = NOTHING if positions is None else idle_values(self._plan, self.problem.sizes, summing)
+            with np.errstate(over="ignore"):
+                self._idle[summing, dtype] = idle.astype(dtype)
+        sleep = _NO_ROWS if positions is None else positions, self._wakes, self._idle[summing, dtype]
+        return Launch(self._plan, inputs.blocks, dtype, sleep)
 
     def _run(
         self,
-        kernel: Callable[..., None],
+        kernel: Callable[..., int],
         inputs: Inputs,
+        summing: bool,
         precise_loss: float,
         answers: Answers,
-        extra_slots: int,
-        arguments: tuple[object, ...],
+        *outputs: object,
     ) -> Ints:
         """Return the examples that have to be done again in float64."""
-        plan, dtype = self._plan, inputs.float_type()
-        arrays = [_readable(block.values, dtype) for block in inputs.blocks]  # alive while the kernel has addresses
-        table, slots, biases, first = [], plan.columns, _NOTHING, 0
-        for (_, codes, mode, _, bias, repeats), values in zip(inputs.blocks, arrays, strict=True):
-            rows, cells, labels = values.shape
-            stride, span = values.strides[0] if rows > 1 else 0, slice(first, first + cells * labels)
-            table.append((values.ctypes.data, stride, cells, labels, mode, repeats, bias is not None))
-            if codes is not None:
-                slots = slots.copy() if slots is plan.columns else slots
-                slots[span] = (first + np.arange(cells)[:, None] * labels + codes).ravel()
-            if bias is not None:
-                biases = biases if len(biases) else np.zeros(len(slots))
-                biases[span].reshape(cells, labels)[:] = bias
-            first = span.stop
-        if first != len(slots):
-            raise RuntimeError("the scores do not fill the plan's slots")
-
         codes, favourites, objective, flags = answers
-        objective[:] = 0
-        kernel(
-            np.array(table, np.int64).reshape(-1, 7),
-            np.array([block.scale for block in inputs.blocks], np.float64),
-            biases,
-            slots,
-            plan.steps,
-            plan.terms,
-            plan.starts,
-            plan.indexes,
-            plan.constants,
-            plan.roots,
-            _workspace(plan.slots + extra_slots + 2, dtype),
-            -precise_loss if dtype is np.float32 else -np.inf,
-            favourites,
-            objective,
-            flags,
-            *arguments,
-        )
-        if inputs.pins is not None:
-            flags[(inputs.pins >= 0).any(axis=1)] |= IMPRECISE
-        if not np.count_nonzero(flags):  # which, as a status, is optimal
+        if not self._plan.feasible:
+            inputs.check(slice(None))
+            answers.put(slice(None), Answers.none(argmax(self.problem, inputs)))
             return _NO_ROWS
+        arrays, launch = [block.values for block in inputs.blocks], self._launch(inputs, summing)
+        if not launch(
+            kernel, arrays, precise_loss, inputs.lengths, inputs.pins, favourites, objective, flags, *outputs
+        ):
+            return _NO_ROWS  # and no flag is, as a status, optimal
         if len(suspects := (flags & SUSPECT).nonzero()[0]):
             inputs.check(suspects)
         again, excluded = (flags & IMPRECISE).nonzero()[0], (flags & EXCLUDED) > 0
@@ -171,23 +154,12 @@ class PlanSolver(Solver):
         """Run the plan on whole numbers, with sums of products."""
         plan = self._plan
         slots = np.ones(plan.slots, object)
-        for count, starts_at, indexes_at, width, terms_at, base in plan.steps.tolist() if plan.feasible else ():
-            starts = plan.starts[starts_at : starts_at + count + 1]
-            indexes = plan.indexes[indexes_at : indexes_at + starts[-1] * width].reshape(-1, width)
-            products = slots[indexes + plan.terms[terms_at : terms_at + width, 0]].prod(axis=1)
-            slots[base : base + count] = np.add.reduceat(products, starts[:-1])
-        return int(slots[plan.steps[plan.roots, BASE]].prod()) if plan.feasible else 0
+        if not plan.feasible:
+            return 0
+        evaluate(plan, slots, np.multiply, np.add)
+        return int(slots[plan.steps[plan.roots, BASE]].prod())
 
 
-def _readable(values: Floats, dtype: type[np.floating]) -> Floats:
-    """The array itself if each example's numbers lie side by side, else a copy in which they do."""
-    if values.dtype == dtype and (values.flags.c_contiguous or values[:1].flags.c_contiguous):
-        return values
-    return np.ascontiguousarray(values, dtype)
-
-
-def _workspace(slots: int, dtype: type[np.floating]) -> Floats:
-    """Slots aligned to cache lines."""
-    memory = np.empty((slots + 1) * SLOT_BYTES, np.uint8)
-    start = -memory.ctypes.data % SLOT_BYTES
-    return memory[start : start + slots * SLOT_BYTES].view(dtype)
+def _in_float64(inputs: Inputs, examples: Ints) -> Inputs:
+    some = inputs.take(examples)
+    return some._replace(blocks=[block._replace(values=block.values.astype(np.float64)) for block in some.blocks])

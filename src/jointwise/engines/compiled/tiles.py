@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...base.arrays import Array
-from ..jit import part
+from ..jit import kernel, part
 from ..scores import ADDITIVE, ENTROPY, ENTROPY_FLOOR, LOG, LOGITS, PROBABILITY_FLOOR, SUM_TOLERANCE
 from .lanes import (
     add,
@@ -26,42 +26,86 @@ from .lanes import (
     transpose,
     where_greater,
 )
-from .plan import BASE
+from .plan import BASE, SLOTS
 from .sources import (
     ADDRESS,
     BIASED,
     BLOCKS,
     EXCLUDED,
+    GIVEN,
     IMPRECISE,
     LABELS,
     MODE,
+    OWN,
+    READERS,
     REPEATS,
+    SIZE,
     SLOT_BYTES,
     STRIDE,
     SUSPECT,
+    UNSHIFTED,
 )
 
 
+@kernel
+def aligned(memory: Array, slots: int) -> Array:
+    """This many slots, each a cache line."""
+    lanes = lanes_of(memory)
+    start = (SLOT_BYTES - np.int64(memory.ctypes.data) % SLOT_BYTES) // (SLOT_BYTES // lanes)
+    return memory[start : start + slots * lanes]
+
+
+@kernel
+def by_length(lengths: Array, examples: int) -> Array:
+    """The examples, shortest first, so that those of a tile end together."""
+    order, longest = np.empty(examples, np.int64), 0
+    for length in lengths:
+        longest = max(longest, length)
+    before = np.zeros(longest + 2, np.int64)
+    for example in range(examples):
+        before[length_of(lengths, example) + 1] += 1
+    for length in range(longest):
+        before[length + 1] += before[length]
+    for example in range(examples):
+        order[before[length_of(lengths, example)]] = example
+        before[length_of(lengths, example)] += 1
+    return order
+
+
 @part
-def _load(work: Array, address: int, stride: int, last: int, slots: Array, first: int, columns: int) -> None:
-    """Transpose a tile's rows into slots."""
+def length_of(lengths: Array, example: int) -> int:
+    """One length may stand for all."""
+    length: int = element(lengths, min(example, len(lengths) - 1))
+    return length
+
+
+@part
+def sleeps(work: Array, steps: Array, at: int, wakes: Array, idle: Array, longest: int) -> bool:
+    """Whether a step reads nothing but padding in this tile. If so, it is done."""
+    if not len(wakes) or wakes[at, OWN] < longest:
+        return False
+    for slot in range(steps[at, BASE], steps[at, BASE] + steps[at, SLOTS] * (wakes[at, READERS] < longest)):
+        store(work, slot, idle[slot])
+    return True
+
+
+@part
+def _load(work: Array, address: int, offsets: Array, ahead: int, slots: Array, first: int, columns: int) -> None:
+    """Transpose a tile's rows, which lie at these offsets from the address, into slots."""
     lanes = lanes_of(work)
     size = SLOT_BYTES // lanes
     step = lanes // 4
     if columns < step:
         for column in range(columns):
             for lane in range(lanes):
-                work[slots[first + column] * lanes + lane] = peek(
-                    work, address + min(lane, last) * stride + column * size
-                )
+                work[slots[first + column] * lanes + lane] = peek(work, address + offsets[lane] + column * size)
         return
-    ahead = address + lanes * stride
     for start in range(0, columns, step):
         column = min(start, columns - step)
         # The next tile's odd cache lines are fetched here and its even ones while weighing, to keep memory busy.
         prefetch(ahead + (start + 1) * SLOT_BYTES)
         prefetch(ahead + (start + step - 1) * SLOT_BYTES)
-        transpose(work, address + column * size, stride, last, slots, first + column)
+        transpose(work, address + column * size, offsets, slots, first + column)
 
 
 @part
@@ -121,66 +165,143 @@ def row_sum(work: Array, indexes: Array, at: int, terms: Array, first: int, widt
 
 
 @part
-def read_tile(
-    sources: Array, scales: Array, biases: Array, slots: Array, work: Array, first: int, argmax: Array, objective: Array
-) -> Any:
-    """Fill the slots of the tile that starts at example `first`, and return 1 in each lane whose input is suspect.
+def _pin(work: Array, base: int, labels: int, size: int, pins: Any) -> None:
+    """Leave each lane only the label that it is pinned to; or with a negative pin, all but the spare ones."""
+    for label in range(size):
+        score = load(work, base + label) if label < labels else repeat(work, 0)
+        gap = subtract(pins, label)
+        pinned = where_greater(multiply(gap, gap), 0, -np.inf, score)
+        store(work, base + label, where_greater(pins, -1, pinned, score if label < labels else repeat(work, -np.inf)))
 
-    `slots` gives the slot of each input column. It notes each model's best label in `argmax`, and adds what it shifts
-    the scores by to `objective`. The last two slots of `work` are scratch.
+
+@part
+def _scan(work: Array, base: int, size: int) -> tuple[Any, Any]:
+    """The best score of a block that stays as it is, and 1 where it is suspect."""
+    top = total = load(work, base)
+    for slot in range(base + 1, base + size):
+        top, total = maximum(load(work, slot), top), add(load(work, slot), total)
+    return top, where_greater(repeat(work, np.inf), total, 0, 1)
+
+
+@part
+def read_tile(
+    sources: Array,
+    scales: Array,
+    biases: Array,
+    slots: Array,
+    positions: Array,
+    lengths: Array,
+    pins: Array,
+    work: Array,
+    rows: Array,
+    offsets: Array,
+    argmax: Array,
+    objective: Array,
+) -> tuple[Any, Any]:
+    """Fill the slots for the examples `rows`, shortest first, and put what their scores are shifted by in `objective`.
+
+    `slots` gives the slot of each input column. It notes each model's best label in `argmax`. It returns 1 in each lane
+    whose input is suspect, and the most that unshifted scores can add. The last two slots of `work` are scratch.
     """
     lanes = lanes_of(work)
-    rows, scratch = min(lanes, len(argmax) - first), len(work) // lanes - 2
-    base = block = 0
-    suspect = repeat(work, 0)
+    scratch, variables = len(work) // lanes - 2, argmax.shape[1]
+    shortest, longest = length_of(lengths, rows[0]), length_of(lengths, rows[-1])
+    base = block = column = 0
+    suspect = gain = repeat(work, 0)
+    for row in rows:
+        objective[row] = 0
     for number in range(len(sources)):
         source = sources[number]
-        labels, address = source[LABELS], source[ADDRESS] + first * source[STRIDE]
-        _load(work, address, source[STRIDE], rows - 1, slots, base, source[BLOCKS] * labels)
-        ahead = address + lanes * source[STRIDE]
-        for _ in range(source[BLOCKS]):
-            # A biased block is weighed a second time, as additive scores, after its scale and bias.
-            for turn in range(1 + source[BIASED]):
-                for slot in range(base, base + labels * turn):
-                    store(work, slot, add(multiply(load(work, slot), scales[number]), biases[slot]))
-                best, top, flagged = _weigh(
-                    work, base, labels, ADDITIVE if turn else source[MODE], scales[number], ahead
-                )
-                suspect = add(suspect, flagged)
-                store(work, scratch, best)
-                store(work, scratch + 1, top)
-                weight = scales[number] if turn < source[BIASED] else np.float64(source[REPEATS])
-                for lane in range(rows):
-                    label = int(element(work, scratch * lanes + lane))
-                    work[(base + label) * lanes + lane] = 0
-                    objective[first + lane] += element(work, (scratch + 1) * lanes + lane) * weight
-                    if block < argmax.shape[1] and not turn:
-                        argmax[first + lane, block] = label
+        labels, size, live = source[LABELS], source[SIZE], source[GIVEN]
+        while live and block < len(positions) and positions[block + live - 1] >= longest:
+            live -= 1
+        for lane in range(lanes):
+            offsets[lane] = rows[min(lane, len(rows) - 1)] * source[STRIDE]
+        ahead = source[ADDRESS] + (rows[0] + lanes) * source[STRIDE]
+        _load(work, source[ADDRESS], offsets, ahead, slots, column, live * labels)
+        column += source[BLOCKS] * labels
+        for cell in range(source[BLOCKS]):
+            if source[MODE] == UNSHIFTED:
+                top, flagged = _scan(work, base, size)
+                suspect, gain = add(suspect, flagged), add(gain, multiply(top, source[REPEATS]))
+            elif cell >= live:
+                for slot in range(base, base + size):
+                    store(work, slot, 0 if slot == base + size - 1 else -np.inf)
+            else:
+                position = positions[block] if block < len(positions) else -1
+                pinning = position >= shortest or (len(pins) > 0 and block < variables)
+                wanted = repeat(work, -1)
+                if pinning:
+                    for lane in range(lanes):
+                        row = rows[min(lane, len(rows) - 1)]
+                        pin = max(pins[row, block], -1) if len(pins) else -1
+                        work[scratch * lanes + lane] = size - 1 if position >= length_of(lengths, row) else pin
+                    wanted = load(work, scratch)
+                # A biased block is weighed a second time, as additive scores, after its scale and bias.
+                for turn in range(1 + source[BIASED]):
+                    for slot in range(base, base + labels * turn):
+                        store(work, slot, add(multiply(load(work, slot), scales[number]), biases[slot]))
+                    best, top, flagged = _weigh(
+                        work, base, labels, ADDITIVE if turn else source[MODE], scales[number], ahead
+                    )
+                    suspect = add(suspect, where_greater(wanted, labels - 1, 0, flagged))
+                    store(work, scratch, best)
+                    store(work, scratch + 1, where_greater(wanted, labels - 1, 0, top))
+                    weight = scales[number] if turn < source[BIASED] else np.float64(source[REPEATS])
+                    for lane in range(len(rows)):
+                        row, label = element(rows, lane), int(element(work, scratch * lanes + lane))
+                        work[(base + label) * lanes + lane] = 0
+                        objective[row] += element(work, (scratch + 1) * lanes + lane) * weight
+                        if block < variables and not turn:
+                            argmax[row, block] = label
+                if pinning:
+                    _pin(work, base, labels, size, wanted)
+                else:
+                    for slot in range(base + labels, base + size):
+                        store(work, slot, -np.inf)
             ahead += labels * SLOT_BYTES
-            base += labels
+            base += size
             block += 1
-    return suspect
+    return suspect, gain
 
 
 @part
 def report_tile(
     work: Array,
     suspect: Any,
+    gain: Any,
     steps: Array,
     roots: Array,
     least_change: float,
-    first: int,
+    rows: Array,
     objective: Array,
     flags: Array,
-) -> None:
-    """Add the components' totals to `objective`, and set `flags`."""
+) -> int:
+    """Add the components' totals to `objective`, set `flags`, and return all that are set."""
     lanes = lanes_of(work)
-    scratch = len(work) // lanes - 1
+    scratch, raised = len(work) // lanes - 2, 0
     store(work, scratch, suspect)
-    for lane in range(min(lanes, len(flags) - first)):
-        example, change = first + lane, 0.0
+    store(work, scratch + 1, gain)
+    for lane in range(len(rows)):
+        example, change, most = rows[lane], 0.0, work[(scratch + 1) * lanes + lane]
         for root in roots:
             change += work[steps[root, BASE] * lanes + lane]
         objective[example] += change
-        flags[example] = (SUSPECT if work[scratch * lanes + lane] else 0) | (IMPRECISE if change < least_change else 0)
+        flags[example] = SUSPECT if work[scratch * lanes + lane] else 0
+        flags[example] |= IMPRECISE if min(change, -most) < least_change else 0
         flags[example] |= EXCLUDED if objective[example] == -np.inf else 0
+        raised |= flags[example]
+    return raised
+
+
+@part
+def start_tiles(work: Array, sources: Array, constants: Array) -> int:
+    """Fill the slots that no tile changes, and return how many slots hold scores."""
+    base = 0
+    for source in sources:
+        for slot in range(base, base + source[BLOCKS] * source[SIZE] * (source[MODE] == UNSHIFTED)):
+            store(work, slot, 0)
+        base += source[BLOCKS] * source[SIZE]
+    for at in range(len(constants)):
+        store(work, base + at, constants[at])
+    return base

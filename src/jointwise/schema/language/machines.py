@@ -59,6 +59,15 @@ def explore(
     return Machine.of(np.array(moves).reshape(len(states), len(symbols)), accepting)
 
 
+def with_gaps(machine: Machine, restarts: bool) -> Machine:
+    """With one more symbol, for a missing cell. It is passed over, or it ends one sequence and starts another."""
+    states = len(machine.accepting)
+    moves = np.full((states + 1, machine.symbols + 1), states)
+    moves[:-1, :-1] = machine.moves
+    moves[:-1, -1] = np.where(machine.accepting, 0, states) if restarts else np.arange(states)
+    return Machine.of(moves, np.append(machine.accepting, False))
+
+
 def check_size(states: int, symbols: int) -> None:
     if states > MOST_STATES or states * symbols > MOST_MOVES:
         raise SchemaError(

@@ -85,6 +85,14 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class There:
+    """The cell has none of the spare labels of a padded problem. No text makes this node."""
+
+    cell: Cell
+    even_if_null: bool = False  # then it is false, not missing, for a cell that is off the end
+
+
+@dataclass(frozen=True)
 class Group:
     items: tuple["Node", ...]
 
@@ -178,6 +186,7 @@ Node: TypeAlias = (
     | Applied
     | Choice
     | Cell
+    | There
     | Group
     | Generator
     | Invariant

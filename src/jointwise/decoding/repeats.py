@@ -1,0 +1,123 @@
+"""A short path for arrays like those of an earlier call: all that depends only on their form is bound once."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..base.arrays import Floats
+from ..engines.interface import Bound, Solver
+from ..engines.scores import LOG, Inputs
+from ..schema.model import Model
+from .decoded import Decoded
+from .impossible import impossible
+from .inputs.batch import Batch
+from .task import Task
+from .weighting import Weighting
+
+_MOST_BYTES, _BYTES_A_ROUTE = 100_000_000, 10_000
+_FEW_SCORES = 4000
+
+
+def signature(scores: object, labels: Any, lengths: Any) -> Hashable | None:
+    """None for a call that has no short path."""
+    if type(scores) is not dict:
+        return None
+    form: list[Hashable] = []
+    for name, values in scores.items():
+        if type(values) is not np.ndarray:
+            return None
+        form += name, values.shape, values.dtype
+    if lengths is not None:
+        if type(lengths) is not dict or len(lengths) != 1:
+            return None
+        form += lengths
+    if labels is not None:
+        if type(labels) is not dict:
+            return None
+        for name, names in labels.items():
+            if not isinstance(names, list | tuple | np.ndarray):
+                return None
+            form += name, repr(names.tolist() if isinstance(names, np.ndarray) else names)
+    return tuple(form)
+
+
+class Route:
+    """From arrays to answers, for one signature whose examples all go to one solver."""
+
+    def __init__(
+        self, model: Model, weighting: Weighting, task: Task, solver: Solver, batch: Batch, best: Bound
+    ) -> None:
+        self.batch = replace(batch, groups=[])
+        group, self._inputs = task.group, task.inputs(slice(None))
+        self._part = group.shape, group.rows, task.problem.layouts, group.labels, solver.name
+        self._best, self._weighting, self._lengths = best, weighting, group.lengths
+        self._arrays = [(name, (len(each), -1, each.shape[2]), each.shape[1]) for name, each in _read(task).items()]
+        # The decisions whose numbers are changed before a solver reads them.
+        self._weighed = [
+            (at, spec, task.problem.layouts[name], group.blocks[name].codes)
+            for at, (name, spec) in enumerate(model.decisions.items())
+            if not np.may_share_memory(self._inputs.blocks[at].values, group.blocks[name].values)
+        ]
+        self._logs = [at for at, block in enumerate(self._inputs.blocks) if block.mode == LOG]
+        blocks = [block._replace(values=np.zeros(0)) for block in self._inputs.blocks]  # so as not to keep the scores
+        self._inputs = Inputs(task.size, blocks, lambda _: None)
+        self.lengths = range(0)  # those that it takes
+
+    def decode(self, scores: Mapping[str, Floats], lengths: Mapping[str, Any] | None) -> Decoded | None:
+        """None if there is anything to look into, which the long path then does."""
+        sizes: Any = self._lengths
+        if lengths is not None:
+            (given,) = lengths.values()
+            sizes = np.array(given) if isinstance(given, list | np.ndarray) else np.zeros(0)
+            if sizes.dtype.kind != "i" or sizes.shape != (self._inputs.size,):
+                return None
+            if (sizes := sizes.astype(np.int64)).min() < self.lengths.start or sizes.max() >= self.lengths.stop:
+                return None
+        arrays = [scores[name].reshape(shape)[:, :cells] for name, shape, cells in self._arrays]
+        for at, spec, layout, codes in self._weighed:
+            with np.errstate(all="ignore"):
+                arrays[at] = self._weighting.weighted(spec, layout, arrays[at], codes).values
+        if (answers := self._best(arrays, sizes)) is None:
+            return None
+        for at in self._logs:
+            if arrays[at].size > _FEW_SCORES or np.count_nonzero(arrays[at]) < arrays[at].size:
+                blocks = [
+                    each._replace(values=values) for each, values in zip(self._inputs.blocks, arrays, strict=True)
+                ]
+                return Decoded(*self._part, answers, {}, {}, impossible(self._inputs._replace(blocks=blocks), answers))
+        return Decoded(*self._part, answers, {}, {})
+
+
+def _read(task: Task) -> dict[str, Floats]:
+    return {name: block.values for name, block in task.group.blocks.items()} | task.group.factors
+
+
+def reads_in_place(task: Task, scores: Mapping[str, Floats]) -> bool:
+    """Whether the task has each array as it was given, but for its shape and for padding that a solver never reads."""
+    group, read = task.group, _read(task)
+    same = read.keys() == scores.keys() and all(
+        np.may_share_memory(each, scores[name]) and (group.shape.padding or each.size == scores[name].size)
+        for name, each in read.items()
+    )
+    used = all(factor.blocks == group.factors[factor.name].shape[1] for factor in task.problem.factors)
+    return same and used and task.pins is None and not group.labels
+
+
+class Routes(dict[Hashable, Route]):
+    """They keep their solvers alive, so all are dropped once those hold too much."""
+
+    def __init__(self) -> None:
+        self._solvers: set[Solver] = set()
+        self._bytes = 0
+
+    def add(self, key: Hashable, route: Route, solver: Solver) -> None:
+        self._bytes += _BYTES_A_ROUTE + 12 * solver.problem.width + 16 * route.batch.size
+        if solver not in self._solvers:
+            self._solvers.add(solver)
+            self._bytes += solver.problem.memory + solver.memory()
+        self[key] = route
+        if self._bytes > _MOST_BYTES:
+            self.clear()
+            self._solvers, self._bytes = set(), 0

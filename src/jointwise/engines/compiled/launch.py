@@ -1,0 +1,85 @@
+"""The arguments that both kernels start with, worked out once for blocks of one form."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ..scores import Block
+from .plan import Plan
+from .sources import ADDRESS, BIASED, GIVEN, SLOT_BYTES, STRIDE, UNSHIFTED
+
+NOTHING = np.zeros(0)
+_NO_PINS = np.zeros((0, 0), np.int32)
+
+
+class Launch:
+    """It serves any arrays that differ from the blocks' only in how many examples and cells they have."""
+
+    def __init__(
+        self, plan: Plan, blocks: Sequence[Block], dtype: type[np.floating], sleep: tuple[Ints, Ints, Floats]
+    ) -> None:
+        self.dtype, self._memory = dtype, (2 * plan.slots + 3) * SLOT_BYTES // np.dtype(dtype).itemsize
+        table, slots, biases, first, variables = [], [], NOTHING, 0, 0
+        padded = len(sleep[0]) > 0
+        self._no_lengths = np.array([sleep[0].max() + 1 if padded else 0])
+        for block in blocks:
+            _, given, labels = block.values.shape
+            cells, size = block.room or (given, labels)
+            mode = UNSHIFTED if padded and variables >= plan.decisions else block.mode
+            table += [0, 0, given, cells, labels, size, mode, block.repeats, block.bias is not None]
+            if block.codes is None and size == labels:
+                slots.append(plan.columns[first : first + cells * size])
+            else:
+                codes = np.arange(labels) if block.codes is None else block.codes
+                slots.append((first + np.arange(cells)[:, None] * size + codes).ravel())
+            if block.bias is not None:
+                biases = biases if len(biases) else np.zeros(len(plan.columns))
+                biases[first : first + cells * size].reshape(cells, size)[:, :labels] = block.bias
+            first, variables = first + cells * size, variables + cells
+        if first != len(plan.columns):
+            raise RuntimeError("the scores do not fill the plan's slots")
+        self._sources = np.array(table, np.int64).reshape(-1, BIASED + 1)
+        in_order = not padded and all(block.codes is None for block in blocks)
+        self._fixed = (
+            np.array([block.scale for block in blocks], np.float64),
+            biases,
+            plan.columns if in_order else np.concatenate(slots, dtype=np.int32),
+            plan.steps,
+            plan.terms,
+            plan.starts,
+            plan.indexes,
+            plan.constants,
+            plan.roots,
+            *sleep,
+            plan.slots,
+        )
+
+    def __call__(
+        self,
+        kernel: Any,
+        arrays: Sequence[Floats],
+        precise_loss: float,
+        lengths: Ints | None,
+        pins: Ints | None,
+        *outputs: object,
+    ) -> int:
+        """`arrays` are [example or 1, cell, label]. Return all the flags that the kernel set."""
+        sources, kept = self._sources.copy(), []  # copies have to live while the kernel has their addresses
+        for at, values in enumerate(arrays):
+            if values.dtype != self.dtype or not (values.flags.c_contiguous or values[:1].flags.c_contiguous):
+                kept.append(values := np.ascontiguousarray(values, self.dtype))
+            sources[at, ADDRESS], sources[at, GIVEN] = values.ctypes.data, values.shape[1]
+            if len(values) > 1:
+                sources[at, STRIDE] = values.strides[0]
+        flags: int = kernel(
+            sources,
+            *self._fixed,
+            np.empty(self._memory, self.dtype),  # NumPy asks for huge pages, which Numba does not
+            -precise_loss if self.dtype is np.float32 else -np.inf,
+            self._no_lengths if lengths is None else lengths,
+            _NO_PINS if pins is None else np.ascontiguousarray(pins, np.int32),
+            *outputs,
+        )
+        return flags
