@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..base.arrays import Bools, Floats, Ints
+from ..base.arrays import Array, Bools, Floats, Ints
 from ..engines.interface import Solver
 from ..ground.frame import lay_out
 from ..ground.problem import Answers, Layout, Shape
@@ -13,6 +13,9 @@ from ..schema.model import Model
 from .inputs.batch import Batch
 from .inputs.labels import OwnLabels
 from .task import Task
+
+# Of an answer in which labels may be withheld: its codes before that, and the probability of each.
+COMPLETE, CONFIDENCE = "complete", "confidence"
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Decoded:
     measures: dict[str, Floats] = field(default_factory=dict)  # more about each answer, such as its probability
     marginals: dict[str, Floats] = field(default_factory=dict)  # by decision, [example, cell, label code]
     impossible: Bools | None = None  # the answers that hold a label of probability 0, where that was looked for
+    by_variable: dict[str, Array] = field(default_factory=dict)  # more about each label, as [example, variable]
 
     def take(self, members: Ints, rows: Ints, answers: Answers | None = None) -> "Decoded":
         """These of the group's examples, as the given rows of another batch; with other answers, if there are any."""
@@ -39,7 +43,14 @@ class Decoded:
             measures={name: values[members] for name, values in self.measures.items()},
             marginals={name: values[members] for name, values in self.marginals.items()},
             impossible=None if self.impossible is None else self.impossible[members],
+            by_variable={name: values[members] for name, values in self.by_variable.items()},
         )
+
+    def complete(self) -> "Decoded":
+        """With no label withheld."""
+        if COMPLETE not in self.by_variable:
+            return self
+        return replace(self, answers=self.answers._replace(codes=self.by_variable[COMPLETE]), by_variable={})
 
     @staticmethod
     def start(task: Task, solver: Solver) -> "Decoded":
@@ -64,7 +75,9 @@ def by_group(model: Model, batch: Batch, parts: list[Decoded]) -> list[Decoded]:
         if part.shape.padding:
             part, (layouts, _) = part.take(members[group.rows], group.rows), lay_out(model, group.shape)
             kept = {name: layout.among(part.layouts[name]) for name, layout in layouts.items()}
-            codes, argmax = (each.take(np.concatenate(list(kept.values())), axis=1) for each in part.answers[:2])
+            variables = np.concatenate(list(kept.values()))
+            codes, argmax = (each.take(variables, axis=1) for each in part.answers[:2])
+            part.by_variable = {name: values.take(variables, axis=1) for name, values in part.by_variable.items()}
             for name in part.marginals.keys() & layouts.keys():
                 part.marginals[name] = part.marginals[name][:, kept[name] - part.layouts[name].variables.start]
             part.shape, part.layouts = group.shape, layouts

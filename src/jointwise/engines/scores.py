@@ -1,11 +1,13 @@
 """What a solver is given: blocks of the models' numbers, each of which says how it becomes additive scores."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..base.arrays import Floats, Ints
+from ..ground.check import charges
 from ..ground.problem import Problem
 
 # How a cell's numbers x become additive scores.
@@ -53,7 +55,19 @@ class Block(NamedTuple):
         elif self.mode == ENTROPY:
             entropy = -(x * np.log(np.maximum(x, 1e-300))).sum(axis=2, keepdims=True)
             x = x * self.scale / np.maximum(entropy, ENTROPY_FLOOR)
-        return x if self.bias is None else x * self.scale + self.bias
+        return x if self.bias is None else x * self.scale + self.bias[: max(x.shape[1], 1)]
+
+    def chosen(self, codes: Ints) -> Floats:
+        """What these labels [example, cell] score, without weighing the others if that can be helped."""
+        if self.mode in (LOGITS, ENTROPY):
+            return np.take_along_axis(self.additive(), codes[..., None], axis=2)[..., 0]
+        columns = codes if self.codes is None else np.argsort(self.codes)[codes]
+        own = np.take_along_axis(self.values, columns[..., None], axis=2)
+        x = Block(own, None, self.mode, self.scale).additive()[..., 0]
+        if self.bias is None:
+            return x
+        biased: Floats = x * self.scale + self.bias[np.arange(codes.shape[1]) % len(self.bias), codes]
+        return biased
 
 
 class Inputs(NamedTuple):
@@ -110,9 +124,28 @@ def argmax(problem: Problem, scores: Scores) -> Ints:
     best, left = [np.zeros((inputs.size, 0), int)], len(problem.sizes)
     for block in inputs.blocks:
         if left:
-            best.append(block.argmax())
-            left -= block.values.shape[1]
+            given, cells = block.values.shape[1], block.room[0] if block.room else block.values.shape[1]
+            best += [np.broadcast_to(block.argmax(), (inputs.size, given)), np.full((inputs.size, cells - given), -1)]
+            left -= cells
     return np.concatenate(best, axis=1, dtype=np.int32)
+
+
+def objective_of(problem: Problem, inputs: Inputs, codes: Ints) -> Floats:
+    """The objective of answers that were not found by it. Spare labels add nothing."""
+    soft = problem.with_families([family for family in problem.families if family.penalties is not None])
+    decisions, wrapped = len(problem.layouts), codes % problem.sizes
+    total = -charges(soft, wrapped)[0]
+    with np.errstate(all="ignore"):
+        for block, layout in zip(inputs.blocks, problem.layouts.values(), strict=False):
+            own = codes[:, layout.cells][:, : block.values.shape[1]]
+            total += np.where(own >= 0, block.chosen(np.maximum(own, 0)), 0).sum(axis=1)
+        for block, factor in zip(inputs.blocks[decisions:], problem.factors, strict=True):
+            if factor.blocks:
+                tables = np.zeros((*block.values.shape[:2], math.prod(factor.sizes)))
+                tables[:, :, slice(None) if block.codes is None else block.codes] = block.values
+                entries = np.ravel_multi_index(tuple(np.moveaxis(wrapped[:, factor.variables], 2, 0)), factor.sizes)
+                total += np.take_along_axis(tables, entries[..., None], axis=2).sum(axis=(1, 2))
+    return total
 
 
 def pinned(problem: Problem, scores: Floats, pins: Ints) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from ...base.arrays import Floats, Ints
 from ..scores import Block
 from .plan import Plan
-from .sources import ADDRESS, BIASED, GIVEN, SLOT_BYTES, STRIDE, UNSHIFTED
+from .sources import BIASED, SLOT_BYTES, UNSHIFTED
 
 NOTHING = np.zeros(0)
 _NO_PINS = np.zeros((0, 0), np.int32)
@@ -20,7 +20,10 @@ class Launch:
     def __init__(
         self, plan: Plan, blocks: Sequence[Block], dtype: type[np.floating], sleep: tuple[Ints, Ints, Floats]
     ) -> None:
-        self.dtype, self._memory = dtype, (2 * plan.slots + 3) * SLOT_BYTES // np.dtype(dtype).itemsize
+        from .tiles import enter
+
+        self._enter = enter
+        self.dtype, self._memory = np.dtype(dtype), (2 * plan.slots + 3) * SLOT_BYTES // np.dtype(dtype).itemsize
         table, slots, biases, first, variables = [], [], NOTHING, 0, 0
         padded = len(sleep[0]) > 0
         self._no_lengths = np.array([sleep[0].max() + 1 if padded else 0])
@@ -68,16 +71,14 @@ class Launch:
         """`arrays` are [example or 1, cell, label]. Return all the flags that the kernel set."""
         sources, kept = self._sources.copy(), []  # copies have to live while the kernel has their addresses
         for at, values in enumerate(arrays):
-            if values.dtype != self.dtype or not (values.flags.c_contiguous or values[:1].flags.c_contiguous):
-                kept.append(values := np.ascontiguousarray(values, self.dtype))
-            sources[at, ADDRESS], sources[at, GIVEN] = values.ctypes.data, values.shape[1]
-            if len(values) > 1:
-                sources[at, STRIDE] = values.strides[0]
+            if values.dtype != self.dtype or not self._enter(sources, at, values):
+                kept.append(np.ascontiguousarray(values, self.dtype))
+                self._enter(sources, at, kept[-1])
         flags: int = kernel(
             sources,
             *self._fixed,
             np.empty(self._memory, self.dtype),  # NumPy asks for huge pages, which Numba does not
-            -precise_loss if self.dtype is np.float32 else -np.inf,
+            -precise_loss if self.dtype.itemsize == 4 else -np.inf,
             self._no_lengths if lengths is None else lengths,
             _NO_PINS if pins is None else np.ascontiguousarray(pins, np.int32),
             *outputs,

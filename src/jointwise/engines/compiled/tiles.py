@@ -48,6 +48,16 @@ from .sources import (
 
 
 @kernel
+def enter(sources: Array, at: int, values: Array) -> bool:
+    """Note where an array [example or 1, cell, label] is, if each example's numbers lie side by side."""
+    examples, cells, labels = values.shape
+    sources[at, ADDRESS], sources[at, GIVEN] = values.ctypes.data, cells
+    sources[at, STRIDE] = values.strides[0] * (examples > 1)
+    size: int = values.itemsize
+    return (labels < 2 or values.strides[2] == size) and (cells < 2 or values.strides[1] == size * labels)
+
+
+@kernel
 def aligned(memory: Array, slots: int) -> Array:
     """This many slots, each a cache line."""
     lanes = lanes_of(memory)
