@@ -13,6 +13,8 @@ from scipy import sparse
 from scipy.special import softmax
 
 import jointwise as jw
+from jointwise.engines.compiled.engine import Compiled
+from jointwise.engines.planner import Planner
 
 NAMESAKES = {"shoes": {"other": ["laces"]}, "toys": {"other": ["kite"]}}
 CHAIN = ["a > b > c", "a > d"]
@@ -237,3 +239,57 @@ def test_a_fit_on_sparse_terms_learns_a_bias_and_survives_pickling():
     ]
     decoder = pickle.loads(pickle.dumps(terms().fit(records)))
     assert [labels["c"] for labels in decoder.decode(records).labels["term"]] == holds.tolist()
+
+
+def test_a_rule_reads_an_unscored_term_from_those_below_it():
+    scores = [{"scores": {"term": {"c": 0.9, "d": 0.6}}}, {"scores": {"term": {"d": 0.6}}}]
+    apart = terms([jw.Rule(for_="i in range(9)", then="not (term['b'] and term['d'])")])
+    assert list(map(holding, apart.decode(scores).labels["term"])) == [[*"abc"], [*"ad"]]
+    needed = terms([jw.Rule(if_="term['d']", then="term['b']")])
+    assert list(map(holding, needed.decode(scores).labels["term"])) == [[*"abcd"], []]
+    assert list(map(holding, terms(["sum(term) <= 3"]).decode(scores).labels["term"])) == [[*"abc"], [*"ad"]]
+
+
+@pytest.mark.parametrize("kind", ["probabilities", "logits", "scores"])
+def test_the_lookup_engine_agrees_with_the_compiled_one(kind):
+    rng = np.random.default_rng(0)
+    schema = hierarchy(paths=["a > b > c", "f > g", "a > d", "a > b > e", "h"], scored="leaves", input=kind)
+    names, numbers = ["h", "e", "c", "g", "d"], rng.normal(size=(60, 5))
+    numbers[:9, 1:3] = -np.inf
+    scores = {"label": softmax(numbers, axis=1) if kind == "probabilities" else numbers}
+    gold, labels = {"label": np.array(names)[np.add(numbers, [1, 0, 0, 1, 0]).argmax(axis=1)]}, {"label": names}
+    ours = jw.Decoder(schema)
+    for fitted, pins in itertools.product((False, True), (None, {"level2": ["b", None] * 30})):
+        if fitted:
+            ours.fit(scores, gold, labels=labels)
+        general = jw.Decoder(schema)
+        general._runtime = type(ours._runtime)(
+            schema._model,
+            ours._runtime.weighting,
+            ours._runtime.options,
+            Planner(schema._model, "compiled", {}, [Compiled()]),
+        )
+        found, wanted = (each.decode(scores, labels=labels, pins=pins, margin=True) for each in (ours, general))
+        assert {part.engine for part in found._parts} == {"lookup"}
+        np.testing.assert_allclose([found.objective, found.margin], [wanted.objective, wanted.margin], atol=1e-8)
+        found, wanted = (each.marginals(scores, labels=labels, pins=pins) for each in (ours, general))
+        for name in schema.decisions:
+            np.testing.assert_allclose(found[name], wanted[name], atol=1e-8)
+    for call in (jw.Decoder(schema).decode, jw.Decoder(schema).marginals):
+        with pytest.raises(jw.InputError, match="NaN"):
+            call({"label": [[0.5, 0.5, 0, np.nan, 0]]})
+
+
+def test_terms_beside_another_decision_and_a_factor():
+    schema = jw.Schema(
+        hierarchy=jw.Hierarchy(paths=CHAIN, kind="multi-label", name="term"),
+        decisions={"size": jw.Decision(labels=["small", "large"])},
+        rules=[jw.Rule(if_="term['b']", then="size == 'large'")],
+        factors={"pair": jw.Factor(between="term['d'], size")},
+    )
+    shared = {"size": [0.7, 0.3], "pair": [[0, 0], [-9, -9]]}
+    records = [{"scores": {"term": own, **shared}} for own in ({"c": 0.9}, {"d": 0.9})]
+    labels = jw.Decoder(schema).decode(records).labels
+    assert (list(map(holding, labels["term"])), labels["size"].tolist()) == ([[*"abc"], []], ["large", "small"])
+    figures = jw.Decoder(schema).evaluate(records, {"term": [["c"], []], "size": ["large", "small"]})["methods"]
+    assert (figures["baseline"]["set_correctness"], figures["log"]["set_correctness"]) == (0, 1)

@@ -38,7 +38,7 @@ def with_implied(taxonomy: Taxonomy, codes: Sparse) -> Sparse:
     yes, no = codes.values > 0, codes.values == 0
     implied = taxonomy.highest_below(Sparse(*(each[yes] for each in codes)))
     width = len(taxonomy)
-    kept = ~np.isin(implied.rows * width + implied.nodes, codes.rows[no] * width + codes.nodes[no])
+    kept = ~np.isin(implied.rows * width + implied.nodes, codes.rows[no] * width + codes.nodes[no], assume_unique=True)
     return Sparse(*(each[kept] for each in implied))
 
 
@@ -61,7 +61,7 @@ def implied_marginals(
     solver: Solver, layout: Layout, scores: Floats, totals: Floats, of_yes: Floats, run: Run
 ) -> Floats:
     """[example, `unscored_ancestors`]: 1 less the share of the answers in which all the terms below it are no."""
-    belows = [tuple(variables) for variables in scored_below(layout, unscored_ancestors(layout)).values()]
+    belows = [tuple(variables) for _, variables in sorted(scored_below(layout).items())]
     found: dict[tuple[int, ...], Floats] = {
         below: of_yes[:, below[0] - layout.variables.start] for below in belows if len(below) == 1
     }

@@ -86,7 +86,7 @@ def _tilt(spec: DecisionSpec, value: object) -> Tilt:
                 f"the weights are for {spec.name} with {key} {entry.get(key)!r}, but the schema has {wanted!r}"
             )
     bias = _object(entry.get("bias"), f"the bias of {spec.name}")
-    if spec.labels and (differing := (bias.keys() ^ spec.codes.keys()) - (bias.keys() & {spec.none})):
+    if spec.labels and (differing := (bias.keys() ^ spec.codes.keys()) - {spec.none}):
         raise InputError(
             f"the weights are for other labels of {spec.name}: they differ in {listing(sorted(differing))}"
         )

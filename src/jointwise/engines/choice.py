@@ -11,6 +11,7 @@ from .compiled.engine import Compiled
 from .flow.reading import read_flow
 from .ilp.engine import IntegerProgram
 from .interface import Declined, Engine, Query, Solver
+from .lookup.engine import Lookup
 from .packing.reading import read_exclusions, read_intervals
 from .parts import InParts, part_of, separable
 from .specialist import Reader, Specialists
@@ -25,7 +26,7 @@ READERS = (read_dependencies, read_spanning, read_intervals, read_flow, read_exc
 
 def all_engines() -> list[Engine]:
     """New ones, as an engine may remember what the problems of one schema have in common."""
-    return [Compiled(), IntegerProgram(), specialists(READERS)]
+    return [Compiled(), IntegerProgram(), Lookup(), specialists(READERS)]
 
 
 def specialists(readers: Sequence[Reader]) -> Engine:

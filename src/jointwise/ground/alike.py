@@ -63,8 +63,11 @@ class Sorter:
         try:
             for node in self._inputs:
                 if isinstance(node, tree.Cell):
+                    spec = frame.specs[node.decision]
+                    if spec.terms and len(frame.layouts[spec.name].variables) < len(spec.terms):
+                        return None  # an unscored term stands for all those below it
                     indices = [column(index, frame, variables, size) for index in node.indices]
-                    cells.append(frame.variables(frame.specs[node.decision], indices, size))
+                    cells.append(frame.variables(spec, indices, size))
                 else:
                     seen: dict[object, int] = {}
                     values = column(node, frame, variables, size)

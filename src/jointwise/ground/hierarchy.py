@@ -9,7 +9,7 @@ from ..base.arrays import Ints
 from ..schema.hierarchy import HierarchySpec
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.taxonomy.graph import Taxonomy
-from .formula import YES, Among, Constraint, Formula, Is, junction, packed
+from .formula import YES, Among, Constraint, Is, junction, packed
 from .problem import GroundRule, Layout
 
 IMPLIES = junction([Is(0, YES, False), Is(1, YES)], conjunction=False)
@@ -30,22 +30,18 @@ def scored_terms(layout: Layout) -> Ints:
     return nodes if layout.present is None else nodes[layout.present]
 
 
-def scored_below(layout: Layout, nodes: Sequence[int]) -> dict[int, list[int]]:
-    """For each of these unscored terms, the nearest variables below it. It is yes exactly when one of them is."""
-    scored, found = scored_terms(layout).tolist(), {node: list[int]() for node in nodes}
+def scored_below(layout: Layout) -> dict[int, list[int]]:
+    """For each unscored term that has any, the nearest variables below it. It is yes exactly when one of them is."""
+    scored, found = scored_terms(layout).tolist(), dict[int, list[int]]()
     parents, is_scored = terms_of(layout)[1].parents, set(scored)
     for variable, start in zip(layout.variables, scored, strict=True):
         frontier, seen = [start], set[int]()
         for node in frontier:
             frontier += (new := [up for up in parents[node] if up not in is_scored and up not in seen])
             seen.update(new)
-        for node in seen & found.keys():
-            found[node].append(variable)
+        for node in seen:
+            found.setdefault(node, []).append(variable)
     return found
-
-
-def unscored_term(layout: Layout, node: int) -> Formula:
-    return junction([Is(variable, YES) for variable in scored_below(layout, [node])[node]], conjunction=False)
 
 
 class _Pairs(Sequence[tuple[object, ...]]):

@@ -98,7 +98,7 @@ class FactorGrounder:
     def __init__(self, spec: FactorSpec, interpreter: Interpreter) -> None:
         self._spec = spec
         self._loops = Loops(interpreter, spec.loops)
-        self._cells = [interpreter.closure(cell) for cell in spec.cells]
+        self._cells = [interpreter.scored_cell(cell) for cell in spec.cells]
 
     def ground(self, frame: Frame, shared: bool) -> GroundFactor:
         spec = self._spec

@@ -20,6 +20,7 @@ from .joins import Join
 from .plain import FUNCTIONS, collection, item
 from .sequences import accepted
 from .sums import Sum
+from .terms import any_term, scored_term
 from .transitive import transitive
 
 Evaluate: TypeAlias = Callable[[Frame], Any]
@@ -193,8 +194,15 @@ class Interpreter:
         arguments = self._all(node.arguments)
         return lambda frame: function(*arguments(frame))
 
+    def scored_cell(self, node: tree.Cell) -> Evaluate:
+        """For a factor, which needs a variable, and so takes an unscored term for a null cell."""
+        spec, indices = self._decisions[node.decision], self._all(node.indices)
+        return (lambda frame: scored_term(frame, spec, indices(frame)[0])) if spec.terms else self.closure(node)
+
     def _cell(self, node: tree.Cell) -> Evaluate:
         spec, indices = self._decisions[node.decision], self._all(node.indices)
+        if spec.terms:
+            return lambda frame: any_term(frame, spec, indices(frame)[0])
         if spec.multi_label:
             return lambda frame: Is(frame.variable(spec, indices(frame)), YES)
         return lambda frame: Ref(spec.name, frame.variable(spec, indices(frame)))

@@ -11,6 +11,7 @@ from .comparison import Judged
 
 _BINS = 10
 _WORTH = 10_000  # of marginals, in examples decoded
+_MOST_LISTS_OF_TERMS = 200  # each example of a multi-label hierarchy may need a plan of its own
 
 
 class Reliability(NamedTuple):
@@ -31,12 +32,16 @@ class Calibration:
 
     def __init__(self) -> None:
         self.examples = 0  # those that have an answer and a plan small enough for marginals
+        self._groups = 0
         self._sums = np.zeros((2, 3, _BINS))  # before and after; of labels, their confidence and the right ones
 
     def add(self, judged: Judged) -> None:
         runtime, batch = judged.runtime, judged.batch
         alone = runtime.but(LOG)
         for truth, part in zip(judged.truth.groups, judged.parts, strict=True):
+            self._groups += 1
+            if runtime.model.terms and self._groups > _MOST_LISTS_OF_TERMS:
+                return
             solver = runtime.planner.for_use(runtime.planner.problem(part.shape), _WORTH, marginals=True)
             rows = np.flatnonzero((part.answers.codes >= 0).all(axis=1))
             if not solver.has_marginals or not len(rows) or not truth.gold.size:

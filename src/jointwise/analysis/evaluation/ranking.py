@@ -6,8 +6,8 @@ from ...base.arrays import Floats, runs
 from ...schema.taxonomy.graph import Sparse
 from .terms import TermTruth
 
-THRESHOLDS = np.arange(1, 100) / 100
-_ROUNDING = 1e-7  # a score of 0.07 reaches the threshold 0.07, even as a float32
+# CAFA's own, so that figures compare. Some are just over their hundredth, and so above a score rounded to it.
+THRESHOLDS = np.arange(0.01, 1, 0.01)
 
 
 class Ranking:
@@ -44,7 +44,7 @@ class Ranking:
         """Precision is averaged over the examples that have a term at the threshold, and recall over all with gold."""
         size, bins = len(truth.labelled), len(THRESHOLDS) + 1
         gold = np.bincount(truth.gold // truth.width, minlength=size)
-        places = scores.rows * bins + np.searchsorted(THRESHOLDS, scores.values + _ROUNDING, "right")
+        places = scores.rows * bins + np.searchsorted(THRESHOLDS, scores.values, "right")
 
         def reaching(weights: np.ndarray | None) -> Floats:
             counts = np.bincount(places, weights, size * bins).reshape(size, bins)[gold > 0]
@@ -64,4 +64,8 @@ class Ranking:
         precision, recall = self._precisions / np.maximum(self._predicting, 1), self._recalls / max(self._examples, 1)
         f = 2 * precision * recall / np.maximum(precision + recall, 1e-300)
         best = (f.max(), THRESHOLDS[f.argmax()]) if self._examples else (np.nan, np.nan)
-        return {"average_precision": float(average), "f_max": float(best[0]), "f_max_threshold": float(best[1])}
+        return {
+            "average_precision": float(average),
+            "f_max": float(best[0]),
+            "f_max_threshold": round(float(best[1]), 2),
+        }

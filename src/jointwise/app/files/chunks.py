@@ -10,6 +10,7 @@ import numpy as np
 
 from ...base.arrays import Floats, Ints
 from ...base.errors import InputError
+from ...base.tabular.sheet import arrow_take
 from ...decoding.inputs.arrays import Extras, read_arrays
 from ...decoding.inputs.batch import Batch, OnFault
 from ...decoding.inputs.labels import LabelKeys
@@ -67,7 +68,7 @@ class ArrowIds(Sequence[Any]):
         yield from self.array.to_pylist()
 
     def take(self, rows: Ints) -> "ArrowIds":
-        return ArrowIds(self.array.take(rows))
+        return ArrowIds(arrow_take(self.array, rows))
 
     def __reduce__(self) -> tuple[Any, ...]:
         import pyarrow as pa

@@ -82,7 +82,7 @@ class Fields:
         spec = self._runtime.model.terms
         assert spec
         yes = terms_that_hold(self._parts, spec)
-        bare = np.setdiff1d(np.arange(self._size), yes.rows)
+        bare = np.flatnonzero(np.bincount(yes.rows, minlength=self._size) == 0)
         order = np.argsort(rows := np.concatenate([yes.rows, bare]), kind="stable")
         rows, nodes = rows[order], np.concatenate([yes.nodes, np.full(len(bare), -1)])[order].astype(np.int32)
         columns = {name: column.take(rows) for name, column in self.columns(but=spec.name).items()}

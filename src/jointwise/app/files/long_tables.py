@@ -11,7 +11,7 @@ import numpy as np
 
 from ...base.arrays import Floats, Ints, runs
 from ...base.errors import InputError, unknown
-from ...base.tabular.sheet import POSITION, Sheet, quoted
+from ...base.tabular.sheet import POSITION, Sheet, arrow_take, as_numpy, quoted
 from ...decoding.inputs.known import respelt_column
 from ...ground.frame import MOST_TERMS
 from ...ground.problem import cell_name
@@ -74,8 +74,8 @@ class Pivot:
     def chunks(self) -> Generator[RecordChunk, None, None]:
         for rows in self._by_example():
             _, starts = runs(rows["first"])
-            ids = rows["id"].take(starts[:-1]).to_pylist()
-            columns = [rows[name].tolist() for name in ("table", "row", "fault", "cell", "label", "score")]
+            ids = arrow_take(rows["id"], starts[:-1]).to_pylist()
+            columns = [_as_list(rows[name]) for name in ("table", "row", "fault", "cell", "label", "score")]
             self._cell.cache_clear()
             held: list[tuple[Any, Any, str]] = []
             cells = 0
@@ -134,6 +134,10 @@ class Pivot:
         if fault := next(filter(None, faults), 0):
             at = faults.index(fault)
             raise InputError(self._tables[tables[at]].complaint(rows[at], fault))
+        if (terms := self._model.terms) and set(cells) == {terms.name}:
+            by_term = dict(zip(labels, scores, strict=True))
+            if len(by_term) == len(labels):  # or else the reader of lists will name the repeat
+                return {terms.name: by_term}, len(labels)
         entries: dict[str, list[tuple[str, float]]] = {}
         for cell, label, score in zip(cells, labels, scores, strict=True):
             entries.setdefault(cell, []).append((label, score))
@@ -153,6 +157,14 @@ class Pivot:
         if self._model.terms:
             nested.setdefault(self._model.terms.name, None)
         return nested, sum(map(math.prod, grids.values()))
+
+
+def _as_list(column: Any) -> list[Any]:
+    """Cells and labels repeat, so each is made a Python object once."""
+    if not isinstance(column, np.ndarray):
+        encoded = column.dictionary_encode()
+        column = np.array(encoded.dictionary.to_pylist(), object)[as_numpy(encoded.indices)]
+    return column.tolist()  # type: ignore[no-any-return]
 
 
 def _chunk(held: Sequence[tuple[Any, Any, str]]) -> RecordChunk:

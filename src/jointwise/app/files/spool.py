@@ -10,6 +10,7 @@ import numpy as np
 from ...base.arrays import Ints, equal_groups
 from ...base.safe_write import naming_failure
 from ...base.scratch import scratch_folder
+from ...base.tabular.sheet import arrow_take
 
 # Columns of one length, each a NumPy array or an Arrow array.
 Rows: TypeAlias = dict[Any, Any]
@@ -17,7 +18,8 @@ Rows: TypeAlias = dict[Any, Any]
 
 def take(rows: Rows, members: Ints) -> Rows:
     return {
-        name: own.take(members, 0) if isinstance(own, np.ndarray) else own.take(members) for name, own in rows.items()
+        name: own.take(members, 0) if isinstance(own, np.ndarray) else arrow_take(own, members)
+        for name, own in rows.items()
     }
 
 

@@ -144,7 +144,7 @@ def _calibration(calibration: Calibration, figures: Mapping[str, Any], featured:
     if not (curves := calibration.curves()):
         yield _paragraph("The rules are too entangled for exact marginals.")
         return
-    partly = f" Over the {calibration.examples:,} examples that have exact marginals."
+    partly = f" Over {calibration.examples:,} examples that have exact marginals."
     partly *= calibration.examples < figures["examples"]
     yield _paragraph(f"On the diagonal, labels are right as often as their probability says.{partly}")
     yield charts.reliability("Alone", curves[0], "unsure") + charts.reliability(f"With {featured}", curves[1], "good")

@@ -35,6 +35,13 @@ def as_numpy(column: "pa.Array") -> Array:
     return np.from_dlpack(column)
 
 
+def arrow_take(column: "pa.Array", rows: Array) -> "pa.Array":
+    """Given NumPy's indices, Arrow imports pandas too."""
+    import pyarrow as pa
+
+    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(np.array(rows, np.int64))]))
+
+
 def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

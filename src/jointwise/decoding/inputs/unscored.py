@@ -49,8 +49,9 @@ def fill_arrays(model: Model, values: dict[str, Floats], labels: dict[str, Any])
         if name not in values:
             values[name] = np.broadcast_to(np.float32(0), (size, len(spec.codes)))
         elif spec.partial and values[name].ndim == 2:
-            labels[name], scores = absent_columns(spec, labels.get(name), values[name].shape[1])
+            names, scores = absent_columns(spec, labels.get(name), values[name].shape[1])
             if scores:
+                labels[name] = names
                 added = np.broadcast_to(np.array(scores, values[name].dtype), (len(values[name]), len(scores)))
                 values[name] = np.concatenate([values[name], added], axis=1)
         elif spec.terms and labels.get(name) is not None:

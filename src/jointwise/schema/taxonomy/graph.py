@@ -14,6 +14,7 @@ from ...base.errors import SchemaError, listing
 from ...base.names import folded
 
 MOST_LEVELS = 100
+_MOST_ANCESTORS_KEPT = 100
 TOP = -1  # as the parent of a node that has none
 
 
@@ -50,6 +51,7 @@ class Taxonomy:
             if parent != TOP:
                 self.parents[child].append(parent)
                 self.children[parent].append(child)
+        self._known_ancestors: dict[int, tuple[int, ...]] = {}
         self.depths = self._depths()  # by the longest way from the top, from 0
 
     def __len__(self) -> int:
@@ -111,7 +113,7 @@ class Taxonomy:
 
     def edges_among(self, nodes: Sequence[int]) -> tuple[list[int], list[int]]:
         """Each of these nodes, and each nearest ancestor that is among them too, as two lists of places in `nodes`."""
-        parents = self.parents
+        parents, listed = self.parents, set(nodes)
         nearest: dict[int, Iterable[int]] = {node: (place,) for place, node in enumerate(nodes)}
 
         def through(node: int) -> Iterable[int]:
@@ -125,10 +127,20 @@ class Taxonomy:
 
         lower, upper = [], []
         for place, node in enumerate(nodes):
-            for ancestor in through(node):
+            own = parents[node]
+            if listed.isdisjoint(own) and listed.isdisjoint(self._ancestors(node)):
+                continue
+            for ancestor in nearest[own[0]] if len(own) == 1 and own[0] in nearest else through(node):
                 lower.append(place)
                 upper.append(ancestor)
         return lower, upper
+
+    def _ancestors(self, node: int) -> Iterable[int]:
+        if (found := self._known_ancestors.get(node)) is None:
+            found = tuple(self.above(self.parents[node]))
+            if len(found) <= _MOST_ANCESTORS_KEPT:
+                self._known_ancestors[node] = found
+        return found
 
     @cached_property
     def _parent_lists(self) -> tuple[Ints, Ints]:

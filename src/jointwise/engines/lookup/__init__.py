@@ -1,0 +1,1 @@
+"""For one flat model, whose label settles every level above it."""
