@@ -22,7 +22,7 @@ from ..decoding.inputs.arrays import Extras, read_known_labels
 from ..decoding.inputs.batch import Batch
 from ..decoding.naming import batch_marginals
 from ..decoding.repeats import signature
-from ..decoding.runner import Options, Runtime
+from ..decoding.runner import Options, Progress, Runtime
 from ..decoding.sequential import turns_of
 from ..decoding.weighting import LOG, Weighting
 from ..decoding.weights_file import load_weights, read_weights, save_weights, weights_document
@@ -44,7 +44,7 @@ class Decoder:
     weights: a file that `save_weights` or `jointwise fit` wrote.
     engine: "compiled", "ilp", or "auto" to choose for each shape of example. All are exact.
     threads: how many to use; by default, one a core.
-    time_limit: seconds that the integer program may spend on one solve.
+    time_limit: seconds for each example, or set of tied rows, after which the best valid answer so far comes back.
     accuracy: each model's accuracy by decision, for the "accuracy" weighting; `fit` measures the rest.
     accuracy_exponent: the power to which accuracies are raised.
     sequential: decode greedily instead, as a baseline: "top-down", "bottom-up", "two-stage", "stepwise", or a list of
@@ -117,7 +117,7 @@ class Decoder:
             example (or one for all).
         lengths: by axis, each example's size. What lies beyond it is padding, and is never read.
         missing: by decision, a mask that is true for cells that are not there. It broadcasts to [batch, *axes].
-        given: by fact, each example's value.
+        given: by fact, each example's value; or a data frame with a column a fact.
         pins: by decision, labels that are known, shaped like `Result.labels` with None for the free ones.
         """
         runtime, key = self._runtime, None
@@ -188,11 +188,18 @@ class Decoder:
         return self
 
     def _fit(
-        self, batch: Batch, metric: str = "set_correctness", penalties: bool = False, none: Sequence[str] | None = None
+        self,
+        batch: Batch,
+        metric: str = "set_correctness",
+        penalties: bool = False,
+        none: Sequence[str] | None = None,
+        progress: Progress = None,
     ) -> None:
         runtime = self._runtime
         if self._learns:
-            self._runtime = runtime.but(Weighting("learned", learned=learn(runtime, batch, metric, penalties, none)))
+            self._runtime = runtime.but(
+                Weighting("learned", learned=learn(runtime, batch, metric, penalties, none, progress))
+            )
         elif penalties or metric != "set_correctness":
             raise InputError(f"`metric` and `penalties` are for the weighting 'learned', not {self.weighting!r}")
         else:

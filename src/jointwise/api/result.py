@@ -92,6 +92,15 @@ class Result:
         return padded(self._parts, lambda part: part.answers.objective, (self._size,), np.array(np.nan))
 
     @cached_property
+    def gap(self) -> Floats:
+        """For each example: 0 if it is optimal, and NaN with no answer. If a time limit stopped the proof, a bound on
+        what the rows that are tied to it lost in all; or infinity, if it has no rule across rows."""
+        gaps = np.select([self.status == "optimal", self.status == "feasible"], [0, np.inf], np.nan)
+        for part in vars(self).get("_parts", ()):
+            gaps[part.rows] = part.measures.get("gap", gaps[part.rows])
+        return gaps
+
+    @cached_property
     def broken(self) -> list[list[BrokenRule]]:
         """For each example, the instances of soft rules that its answer breaks."""
         return broken_rules(self._parts, self._size, self._runtime.planner.problem)

@@ -105,4 +105,4 @@ class Schema:
         return list(labels)
 
     def __repr__(self) -> str:
-        return f"<Schema of {', '.join(self.decisions)}; {len(self._model.rules)} rules>"
+        return f"<Schema of {', '.join(self.decisions)}; {len(self._model.rules) + len(self._model.across)} rules>"

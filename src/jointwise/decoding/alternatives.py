@@ -15,6 +15,7 @@ from ..ground.problem import INFEASIBLE, Answers
 from .decoded import Decoded, by_group
 from .impossible import impossible
 from .inputs.batch import Batch
+from .overflow import refuse_overflow
 from .padding import PaddedTask
 from .runner import Job, Progress, Runtime
 from .task import Task
@@ -30,6 +31,8 @@ def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
 
 
 def padded_distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
+    runtime.refuse_across()
+
     def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
         part = Decoded.start(task, solver)
         values = np.empty((task.size, task.problem.width), task.inputs(slice(1)).float_type())
@@ -41,6 +44,7 @@ def padded_distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
 
         def job(rows: slice) -> None:
             totals[rows] = solver.marginals(task.inputs(rows), run, values[rows]).totals
+            refuse_overflow(task, rows, solver, totals[rows], run)
             if isinstance(task, PaddedTask) and np.isnan(totals[rows]).any():
                 task.clear_absent(values[rows], rows)
             if terms and IMPLIED in part.marginals:
@@ -69,6 +73,7 @@ def answer(
     runtime: Runtime, batch: Batch, wanted: Collection[str], k: int | None = None, progress: Progress = None
 ) -> Ranking:
     """The best answers, or the k best, with whichever of "probability", "marginals" and "margin" are wanted."""
+    runtime.refuse_across("margin" in wanted or k is not None)
     if "margin" in wanted and k is not None:
         raise InputError("the margin is that of the best answer; with the top k, compare their objectives")
     # First, so that a problem too large for marginals is refused before it is decoded.
@@ -99,6 +104,7 @@ def _top_k(runtime: Runtime, batch: Batch, k: int, progress: Progress) -> Rankin
 
         def job(rows: slice) -> None:
             ranks = ranked(runtime.planner, solver, task.scores(rows), k, run)
+            refuse_overflow(task, rows, solver, ranks[0].objective, run)
             codes, _, objective, status = (np.stack(column, axis=1) for column in zip(*ranks, strict=True))
             example, rank = np.nonzero((status != INFEASIBLE) | (np.arange(len(ranks)) == 0))
             found = Answers(
@@ -133,6 +139,7 @@ def _with_margins(runtime: Runtime, batch: Batch, progress: Progress) -> list[De
         def job(rows: slice) -> None:
             best, margins[rows] = with_margins(runtime.planner, solver, inputs := task.inputs(rows), run)
             part.answers.put(rows, best)
+            refuse_overflow(task, rows, solver, best.objective, run)
             flagged[rows] = impossible(inputs, best)
 
         return part, job

@@ -162,7 +162,7 @@ def variable_names(
     return names, options
 
 
-def _breaches(problem: Problem, families: Sequence[Family], codes: Ints) -> Iterator[tuple[int, dict[str, Any]]]:
+def breaches_of(problem: Problem, families: Sequence[Family], codes: Ints) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each instance that each example breaks, in the order of the rules. A hard one has no cost."""
     costs: dict[tuple[int, int, int], float | None] = {}
     for family in families:
@@ -185,7 +185,7 @@ def broken_at(problem: Problem, codes: Ints, variable: int | None = None) -> lis
         families = [
             family.only(reads) for family in families if (reads := (family.variables == variable).any(axis=1)).any()
         ]
-    return [instance for _, instance in _breaches(problem, families, codes[None])]
+    return [instance for _, instance in breaches_of(problem, families, codes[None])]
 
 
 def broken_rules(parts: Sequence[Decoded], size: int, problem_of: Callable[[Shape], Problem]) -> list[list[BrokenRule]]:
@@ -193,8 +193,10 @@ def broken_rules(parts: Sequence[Decoded], size: int, problem_of: Callable[[Shap
     for part in parts:
         problem, answered = problem_of(part.shape), part.answers.status < INFEASIBLE
         rows, soft = part.rows[answered].tolist(), [each for each in problem.families if each.penalties is not None]
-        for example, instance in _breaches(problem, soft, part.answers.codes[answered] % problem.sizes):
+        for example, instance in breaches_of(problem, soft, part.answers.codes[answered] % problem.sizes):
             broken[rows[example]].append(BrokenRule(**instance))
+        for row, across in zip(part.rows.tolist(), part.measures.get("paid", ()), strict=False):
+            broken[row] += [BrokenRule(each["rule"], each["group"] | each["at"], each["cost"]) for each in across or ()]
     return broken
 
 

@@ -60,6 +60,7 @@ class Route:
             for at, (name, spec) in enumerate(model.decisions.items())
             if not np.may_share_memory(self._inputs.blocks[at].values, group.blocks[name].values)
         ]
+        self._may_overflow = any(each.mode != LOG and each.values.itemsize > 4 for each in self._inputs.blocks)
         self._logs = [at for at, block in enumerate(self._inputs.blocks) if block.mode == LOG]
         blocks = [block._replace(values=np.zeros(0)) for block in self._inputs.blocks]  # so as not to keep the scores
         self._inputs = Inputs(task.size, blocks, lambda _: None)
@@ -80,6 +81,8 @@ class Route:
             with np.errstate(all="ignore"):
                 arrays[at] = self._weighting.weighted(spec, layout, arrays[at], codes).values
         if (answers := self._best(arrays, sizes)) is None:
+            return None
+        if self._may_overflow and not np.isfinite(answers.objective).all():
             return None
         for at in self._logs:
             if arrays[at].size > _FEW_SCORES or np.count_nonzero(arrays[at]) < arrays[at].size:

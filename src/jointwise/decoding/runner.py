@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from ..engines.interface import Solver
 from ..engines.planner import ENGINES, Planner
 from ..engines.run import Run
 from ..schema.model import Model
+from .across.batches import refuse_too_many, scores_in
+from .across.table import Table
 from .decoded import Decoded, by_group
 from .impossible import impossible
 from .inputs.arrays import Extras, read_arrays
@@ -27,6 +30,7 @@ from .inputs.batch import Batch, Group, Ragged
 from .inputs.labels import LabelKeys
 from .inputs.records import read_records, read_sparse
 from .inputs.sparse import is_sparse
+from .overflow import refuse_overflow
 from .padding import PaddedTask, gathered
 from .repeats import Route, Routes, reads_in_place
 from .sequential import Turn, decode_in_turn
@@ -62,7 +66,9 @@ class Runtime:
     def __init__(self, model: Model, weighting: Weighting, options: Options, planner: Planner | None = None) -> None:
         self.model, self.weighting, self.options = model, weighting, options
         self.keys = LabelKeys(model)
-        self.planner = planner or Planner(model, options.engine, _penalty_scales(weighting))
+        self.planner = planner or Planner(
+            model, options.engine, _penalty_scales(weighting), time_limit=options.time_limit
+        )
         self.routes = Routes()
         self._idle_rules = {rule.origin for rule in model.rules}  # with neither an instance nor a warning so far
 
@@ -123,8 +129,9 @@ class Runtime:
 
         with self.run() as run:
             for task in self.padded_tasks(batch, marginals) if padded else self.tasks(batch):
-                solver = self.planner.solver(task.group.shape, marginals)
-                outcome, job = start(task, solver, run)
+                started, solver = time.monotonic(), self.planner.solver(task.group.shape, marginals)
+                preparing = min((time.monotonic() - started) / task.size, (run.time_limit or 0) / 2)
+                outcome, job = start(task, solver, run.after(preparing))
                 outcomes.append(outcome)
                 in_chunks(run, solver, task.size, functools.partial(chunk, job), most_rows)
         if batch.size and self._idle_rules:
@@ -150,6 +157,33 @@ class Runtime:
         return by_group(self.model, batch, self.decode_padded(batch, progress))
 
     def decode_padded(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
+        if not self.model.across or not batch.size:
+            return self.decode_alone(batch, progress)
+        self.refuse_across(self.options.sequential)
+        table = self.table(batch)
+        with self.run() as run:
+            parts = table.decoded(table.solve(run, table.everything()))
+        for part, task in zip(parts, self.tasks(batch), strict=True):
+            part.impossible = impossible(task.inputs(slice(None)), part.answers)
+        warn_of_idle(tie.rule.origin for tie in table.ties if tie.is_idle and not batch.partial)
+        return parts
+
+    def table(self, batch: Batch) -> Table:
+        """The batch under its rules across rows."""
+        refuse_too_many(scores_in(batch))
+        alone = by_group(self.model, batch, self.decode_alone(batch))
+        return Table(self.model, self.planner, batch, list(self.tasks(batch)), alone)
+
+    def refuse_across(self, wanted: object = True) -> None:
+        if self.model.across and wanted:
+            raise InputError(
+                "rules across rows allow the best answers, `explain` and `evaluate`, but no probabilities, margins, "
+                "top k, export or sequential decoding"
+            )
+
+    def decode_alone(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
+        """Each example under its own rules."""
+
         def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
             part, turns = Decoded.start(task, solver), self.options.sequential
             if turns:
@@ -160,6 +194,7 @@ class Runtime:
             def job(rows: slice) -> None:
                 part.answers.put(rows, answers := solver.best(inputs := task.inputs(rows), run))
                 flagged[rows] = impossible(inputs, answers)
+                refuse_overflow(task, rows, solver, answers.objective, run)
 
             return part, job
 
@@ -168,6 +203,8 @@ class Runtime:
     def add_route(self, key: Hashable, scores: Mapping[str, Floats], batch: Batch) -> None:
         """After these arrays have been decoded: give the next call with their signature a short path, if it can be."""
         if self.options.sequential or self._idle_rules or not batch.size or self.model.argmax_misleads:
+            return
+        if self.model.across:
             return
         task, *others = self.padded_tasks(batch)
         solver, shape = self.planner.solver(task.group.shape), task.group.shape
@@ -188,6 +225,7 @@ class Runtime:
         return self.task(batch, group), np.flatnonzero(group.rows == example)
 
     def export(self, batch: Batch, example: int, path: Path) -> None:
+        self.refuse_across()
         if path.suffix.lower() not in (".lp", ".mps"):
             raise InputError(f"{path}: an integer program is written to an .lp or .mps file")
         task, rows = self.example(batch, example)

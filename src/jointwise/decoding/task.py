@@ -57,6 +57,9 @@ class Task:
         inputs = self.inputs(rows)
         return as_vectors(self.problem, inputs if with_pins else inputs._replace(pins=None))
 
+    def locate(self, row: int) -> str:
+        return self._batch.locate("", int(self.group.rows[row]))
+
     def validate(self, rows: Ints | slice) -> None:
         validate(self._model, self.problem, self.group, rows, self._batch.locate)
 

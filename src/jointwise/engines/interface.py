@@ -3,6 +3,7 @@
 An engine *bids* for a problem, cheaply. The lowest bidder *prepares* a solver, which then takes any scores.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
@@ -21,6 +22,7 @@ class Query(NamedTuple):
 
     examples: int  # about how many will share the solver, which is what repays preparing it
     marginals: bool = False
+    seconds: float = math.inf  # that preparing may take, where another engine can do without it
 
 
 class Declined(Exception):

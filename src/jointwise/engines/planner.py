@@ -1,5 +1,6 @@
 """Ground each shape, have a solver chosen for it, and remember both."""
 
+import math
 import threading
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -25,13 +26,20 @@ _WHATEVER_IT_TAKES = 60_000
 
 _PADS = "compiled"  # the engine whose solvers take padded problems
 _PADDED = Query(_OF_MANY_SHAPES)
+_LEAST_SECONDS = 0.25  # to compile, however short the time limit: a plan then serves every example
 _MOST_BYTES = 100_000_000  # of each cache
 
 
 class Planner:
     def __init__(
-        self, model: Model, engine: str, penalty_scales: Mapping[str, float], engines: Sequence[Engine] = ()
+        self,
+        model: Model,
+        engine: str,
+        penalty_scales: Mapping[str, float],
+        engines: Sequence[Engine] = (),
+        time_limit: float | None = None,
     ) -> None:
+        self._seconds = max(time_limit / 2, _LEAST_SECONDS) if time_limit and engine == "auto" else math.inf
         self._penalty_scales = penalty_scales
         self._engines = engines or all_engines()
         self._allowed = [each for each in self._engines if engine in ("auto", each.name)]
@@ -116,7 +124,13 @@ class Planner:
             return padded, self._pads.get(padded, find, lambda _: padded.memory)
 
     def for_best(self, problem: Problem) -> Solver:
-        return self._choose(self._allowed, problem, Query(self._examples), "use the engine 'auto' or 'ilp'")
+        return self._choose(
+            self._allowed, problem, Query(self._examples, False, self._seconds), "use the engine 'auto' or 'ilp'"
+        )
+
+    def for_joint(self, problem: Problem, examples: int) -> Solver:
+        """By the decoder's `engine`, for a problem that is made of several rows."""
+        return self.for_use(problem, examples) if self._engine == "auto" else self.for_best(problem)
 
     def for_marginals(self, problem: Problem) -> Solver:
         query = Query(_WHATEVER_IT_TAKES, marginals=True)
@@ -126,8 +140,8 @@ class Planner:
         """By any engine, for about this many examples. It has `marginals` only if those repay the preparing."""
         if marginals:
             with self._lock, suppress(Declined):
-                return choose(self._engines, problem, Query(examples, marginals=True))
-        return self._choose(self._engines, problem, Query(examples), "simplify the rules")
+                return choose(self._engines, problem, Query(examples, True, self._seconds))
+        return self._choose(self._engines, problem, Query(examples, False, self._seconds), "simplify the rules")
 
     def _choose(self, engines: Sequence[Engine], problem: Problem, query: Query, advice: str) -> Solver:
         try:

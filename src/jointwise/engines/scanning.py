@@ -63,7 +63,7 @@ def _scan(values: Floats, starts: Ints, probabilities: int, favourites: Ints, su
 @kernel
 def _scan_pairs(values: Floats, starts: Ints, probabilities: int, favourites: Ints, suspects: Bools) -> float:
     """The same for cells of two labels, in a loop that can use vector instructions."""
-    huge = False
+    huge = 0
     for example in range(len(values)):
         row, best, suspect = values[example], favourites[example], False
         for cell in range(len(starts) - 1):
@@ -71,6 +71,6 @@ def _scan_pairs(values: Floats, starts: Ints, probabilities: int, favourites: In
             best[cell] = yes > no
             sound = (no >= 0) & (yes >= 0) & (abs(no + yes - 1) <= 0.99 * SUM_TOLERANCE)
             suspect |= not (sound if probabilities else no + yes < np.inf)
-            huge |= ((abs(no) > _LARGE) & (no > -np.inf)) | ((abs(yes) > _LARGE) & (yes > -np.inf))
+            huge += int(((abs(no) > _LARGE) & (no > -np.inf)) | ((abs(yes) > _LARGE) & (yes > -np.inf)))
         suspects[example] |= suspect
     return np.inf if huge else _LARGE

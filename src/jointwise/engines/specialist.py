@@ -19,6 +19,7 @@ from .scores import Inputs, Scores, as_inputs, as_vectors, pinned
 _HUGE = 1e290  # sums of larger scores may overflow
 _SCORES_AT_ONCE = 1 << 17  # so that each pass over them stays in the cache
 _A_LABEL_CHECKED, _A_LABEL_SEARCHED = 1e-9, 5e-7  # seconds; the second is for the share of examples that need it
+_AN_EXAMPLE = 3e-7
 _MOST_BRANCHING = 0.05  # seconds, to solve once for each variable
 
 
@@ -95,7 +96,8 @@ def _best_reading(problem: Problem, readers: Sequence[Reader]) -> Reading | None
 
 
 def _seconds(problem: Problem, reading: Reading) -> float:
-    return reading.seconds + (_A_LABEL_SEARCHED if reading.rest else _A_LABEL_CHECKED) * problem.labels_read
+    a_label = _A_LABEL_SEARCHED if reading.rest else _A_LABEL_CHECKED
+    return _AN_EXAMPLE + reading.seconds + a_label * problem.labels_read
 
 
 class Specialist(Solver):

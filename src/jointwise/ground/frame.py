@@ -126,7 +126,10 @@ class Frame:
         """As `variable`, for a column of each index, with -1 for each cell that is missing."""
         columns = list(indices)
         if spec.multi_label:
-            columns[-1] = [-1 if (code := self.code(spec.name, label)) is None else code for label in columns[-1]]
+            labels, known = columns[-1], self.codes(spec.name)
+            columns[-1] = list(map(known.get, labels)) if set(map(type, labels)) == {str} else [None]
+            if None in columns[-1]:
+                columns[-1] = [-1 if (code := self.code(spec.name, label)) is None else code for label in labels]
         flat, inside = np.zeros(size, int), np.ones(size, bool)
         for values, length in zip(columns, self.layouts[spec.name].grid, strict=True):
             positions = np.array(values).astype(int, casting="safe").reshape(size)

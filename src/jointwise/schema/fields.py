@@ -70,6 +70,8 @@ class Rule:
     missing: what a part of `then` counts as when it names a missing decision.
     penalty: makes the rule soft, at this cost (a number or an expression) for each broken instance.
     per: `"unit"` charges the penalty for each unit by which a count misses its bound.
+    across: `"all"`, a fact such as `"given.listing"`, or a list of facts. The rule then holds in each group of examples
+        that share those, with `rows` as the first index of every decision and fact.
     """
 
     then: str
@@ -80,6 +82,7 @@ class Rule:
     missing: Literal["skip", "fail", "error"] = "skip"
     penalty: float | str | None = None
     per: Literal["instance", "unit"] = "instance"
+    across: str | Sequence[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..base.errors import SchemaError, unknown
 from ..base.names import in_id_order, respelt
+from .across import AcrossRule, parse_across
 from .axes import Axes
 from .document import Located, line_of, place, within
 from .fields import Decision, Factor, Hierarchy, Rule
@@ -33,6 +34,7 @@ class Model:
     rules: tuple[RuleSpec, ...]
     factors: dict[str, FactorSpec]
     files: tuple[Path, ...]  # everything that was read to build it
+    across: tuple[AcrossRule, ...] = ()  # apart from `rules`, which are those of one example
 
     @property
     def parts(self) -> list[RuleSpec | FactorSpec]:
@@ -57,6 +59,11 @@ class Model:
     def facts(self) -> list[str]:
         """The names in `given` that some rule or factor reads."""
         return sorted({fact for part in self.parts for fact in part.usage.facts})
+
+    @cached_property
+    def across_facts(self) -> list[str]:
+        """Those that rules across rows read, or group by."""
+        return sorted({fact for rule in self.across for fact in (*rule.by, *rule.spec.usage.facts)})
 
 
 def build_model(document: object, sources: Sources, path: Path | None) -> Model:
@@ -101,8 +108,8 @@ def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Mode
     for name, entry in factor_entries.items():
         with within(f"factor {str(name)!r}", name):
             factors[str(name)] = parse_factor(str(name), as_part(Factor, entry), vocabulary, path)
-    rules = _rules(listed(keys.get("rules"), "`rules`"), vocabulary, path)
-    return Model(dict(vocabulary.decisions), axes, tables, hierarchy, rules, factors, tuple(sources.files))
+    rules, across = _rules(listed(keys.get("rules"), "`rules`"), vocabulary, path)
+    return Model(dict(vocabulary.decisions), axes, tables, hierarchy, rules, factors, tuple(sources.files), across)
 
 
 def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> DecisionSpec:
@@ -151,13 +158,18 @@ def _check_names(names_by_role: Mapping[str, Iterable[str]]) -> None:
             roles[name] = role
 
 
-def _rules(entries: list[Any], vocabulary: Vocabulary, path: Path | None) -> tuple[RuleSpec, ...]:
-    rules = []
+def _rules(
+    entries: list[Any], vocabulary: Vocabulary, path: Path | None
+) -> tuple[tuple[RuleSpec, ...], tuple[AcrossRule, ...]]:
+    rules, across = [], []
     for number, entry in enumerate(entries, 1):
         named = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
         with within(f"rule {str(named)!r}" if named else f"rule {number}", entry):
             rule = as_part(Rule, {"then": entry} if isinstance(entry, str) else entry)
             wording = f"if {rule.if_} then {rule.then}" if rule.if_ is not None else str(rule.then)
             name = shorten(" ".join(wording.split())) if rule.name is None else text(rule.name, "`name`")
-            rules.append(parse_rule(name, rule, vocabulary, path))
-    return tuple(rules)
+            if rule.across is None:
+                rules.append(parse_rule(name, rule, vocabulary, path))
+            else:
+                across.append(parse_across(name, rule, vocabulary, path))
+    return tuple(rules), tuple(across)

@@ -1,7 +1,7 @@
 """Find small sets of rules that are to blame, by solving one example under subsets of its rules."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from ...engines.run import Run
 from ...engines.scores import only_bans, pinned
 from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
 
+Member = TypeVar("Member")
 Rules: TypeAlias = tuple[str, ...]  # rules of one name count as one
 
 _TIE = 1e-12
 
 
-def minimal(rules: Rules, holds: Callable[[Rules], bool]) -> Rules:
+def minimal(rules: tuple[Member, ...], holds: Callable[[tuple[Member, ...]], bool]) -> tuple[Member, ...]:
     """A subset for which `holds` is true, and false once any one member is dropped. It need not be monotone."""
     size = max(len(rules) // 2, 1)
     while True:

@@ -57,7 +57,8 @@ def check(runtime: Runtime, batches: Iterable[Batch], sizes: Mapping[str, int]) 
         used = {rule["rule"] for rule in against_data["rules"] if rule["instances"]}
         varying = used & {rule.name for rule in model.rules if _needs_data(model, rule.usage)}
         alone["idle_rules"] = [idle for idle in alone["idle_rules"] if idle["rule"] not in varying]
-    return {"version": 1, **alone, "unchecked": unchecked, **against_data}
+    across = {"across": [rule.spec.name for rule in model.across]} if model.across else {}
+    return {"version": 1, **alone, "unchecked": unchecked, **across, **against_data}
 
 
 def _needs_data(model: Model, usage: Usage) -> bool:

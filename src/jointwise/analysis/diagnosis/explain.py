@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ...engines.ranking import ranked
 from ...engines.run import Run
 from ...engines.scores import argmax, pinned
 from ...ground.problem import INFEASIBLE, STATUS_NAMES, Answers
+from .across import Tied
 from .blame import Subsets
 
 
@@ -42,6 +44,8 @@ def conflict(runtime: Runtime, batch: Batch, example: int) -> list[str]:
     task, rows = runtime.example(batch, example)
     with runtime.run() as run:
         solver = runtime.planner.solver(task.group.shape)
+        if runtime.model.across and solver.best(task.scores(rows), run).status[0] != INFEASIBLE:
+            return Tied(runtime, batch, example, run).conflict()
         return list(Subsets(runtime.planner, solver, run).conflict(task.scores(rows)))
 
 
@@ -69,7 +73,10 @@ class _Explainer:
         self._pins = np.full_like(self._argmax, -1) if task.pins is None else task.pins[rows[0]]
         self._names, self._labels = variable_names(self._problem.layouts, task.label_names(int(rows[0])))
         # The same way as `decode`, so that it is the same answer even in a tie.
-        if runtime.planner.padded(task.group.shape):
+        self._tied = Tied(runtime, batch, int(task.group.rows[rows[0]]), run) if runtime.model.across else None
+        if self._tied:
+            self._best = self._tied.best
+        elif runtime.planner.padded(task.group.shape):
             self._best = runtime.decode(replace(batch.take(task.group.rows[rows]), partial=True))[0].answers
         else:
             self._best = self._solver.best(task.inputs(rows), run)
@@ -87,13 +94,20 @@ class _Explainer:
             "paid": [],
             "runner_up": None,
             "margin": None,
-            "conflict": list(self.subsets.conflict(self._scores)) if best.status[0] == INFEASIBLE else [],
+            "conflict": self._conflict(self._scores, None) if best.status[0] == INFEASIBLE else [],
         }
+        found |= {"across": self._tied.describe()} if self._tied else {}
         if best.status[0] >= INFEASIBLE:
             return found
         codes = best.codes[0]
         changes = [self._change(int(variable)) for variable in np.flatnonzero(codes != self._argmax)]
         found |= {"decisions": self._named(codes), "changes": changes, "paid": broken_at(self._problem, codes)}
+        if self._tied:
+            rules = list(dict.fromkeys(each["rule"] for each in found["across"]["displaced_by"]))
+            displaced = (codes != self._tied.alone.codes[0])[codes != self._argmax]
+            for change in compress(changes, displaced.tolist()):
+                change |= {"cause": "rules" if rules else "tie", "forced_by": rules}
+            return found
         second = ranked(self._planner, self._solver, self._scores, 2, self._run, best)[1:]
         if second and second[0].status[0] < INFEASIBLE:
             found["runner_up"] = self._alternative(second[0])
@@ -102,12 +116,19 @@ class _Explainer:
 
     def why_not(self, wish: Ints) -> dict[str, Any]:
         scores: Floats = pinned(self._problem, self._scores, wish)
-        other = self._solver.best(scores, self._run)
+        other, lost = self._tied.insisting(wish) if self._tied else (self._solver.best(scores, self._run), None)
         wanted = {self._names[at]: self._labels[at][wish[0, at]] for at in np.flatnonzero(wish[0] >= 0)}
         found = {"wanted": wanted, "status": STATUS_NAMES[other.status[0]]}
         if other.status[0] == INFEASIBLE:
-            return found | {"conflict": list(self.subsets.conflict(scores))}
-        return found | self._alternative(other) if max(other.status[0], self._best.status[0]) < INFEASIBLE else found
+            return found | {"conflict": self._conflict(scores, wish)}
+        if max(other.status[0], self._best.status[0]) >= INFEASIBLE:
+            return found
+        return found | self._alternative(other) | ({} if lost is None else {"cost": lost})
+
+    def _conflict(self, scores: Floats, wish: Ints | None) -> list[str]:
+        if self._tied and self._solver.best(scores, self._run).status[0] != INFEASIBLE:
+            return self._tied.conflict(wish)
+        return list(self.subsets.conflict(scores))
 
     def _named(self, codes: Ints) -> dict[str, Any]:
         return {

@@ -22,7 +22,9 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
     objective = "" if found["objective"] is None else f", objective {found['objective']:.4g}"
     yield f"{found['id']}: {found['status']}{objective}"
     yield f"The models alone: {_labels(found['own'])}"
-    yield from _listed("That breaks:", list(map(_instance, found["broken"]))) or ["That breaks no rule."]
+    yield from _listed("That breaks:", list(map(_instance, found["broken"]))) or [
+        f"That breaks no rule{' of its own' * ('across' in found)}."
+    ]
     if found["pinned"]:
         yield f"Pinned: {_labels(found['pinned'])}"
     if found["status"] == "infeasible":
@@ -37,7 +39,9 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         located = [_instance(each) for each in change["undoing_breaks"] if each["at"]]
         yield from (f"    {line}" for line in _listed("changing it back would break:", located, 3))
     yield from _listed("The answer pays for:", list(map(_instance, found["paid"])))
-    if found["runner_up"]:
+    if "across" in found:
+        yield from _across(found["across"])
+    elif found["runner_up"]:
         yield f"The runner-up is {found['margin']:.4g} worse: {_steps(found['runner_up'])}"
     elif found["status"] == "optimal":
         yield "No other answer was found."
@@ -45,6 +49,21 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield f"Why not {_labels(wish['wanted'])}? {_why_not(wish)}"
     if not found["minimal"]:
         yield "The time limit stopped the search, so more rules may be named than are needed."
+
+
+def _across(across: Mapping[str, Any]) -> Iterator[str]:
+    if across["loss"] is not None:
+        rules = [f"{each['rule']} ({group_text(each['group'] | each['at'])})" for each in across["displaced_by"]]
+        cause = f"Displaced by {', '.join(rules[:3])}" if rules else "Moved between equals"
+        price = "leave them no answer" if across["price"] is None else f"cost the other rows {across['price']:.4g}"
+        yield f"{cause}, among {across['rows']:,} tied rows, at a loss of {across['loss']:.4g}."
+        yield f"Keeping its own best answer would {price}."
+    if across["gap"]:
+        yield f"The time limit stopped the proof; the tied rows lost at most {across['gap']:.4g}."
+
+
+def group_text(group: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} = {value!r}" for name, value in group.items()) or "all rows"
 
 
 def _why_not(wish: Mapping[str, Any]) -> str:

@@ -51,7 +51,7 @@ def methods(runtime: Runtime, known: Weighting) -> Iterator[tuple[str, Runtime]]
     sequential = ["top-down", "bottom-up"] if levels else ["stepwise"]
     if any(spec.none in spec.codes for spec in levels):
         sequential.append("two-stage")
-    for name in sequential:
+    for name in () if model.across else sequential:
         yield name, runtime.but(LOG, replace(runtime.options, sequential=turns_of(model, name)))
     weighable = any(spec.input != "scores" for spec in model.scored.values())
     for name in WEIGHTINGS if weighable else ["log"]:

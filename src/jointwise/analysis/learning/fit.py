@@ -1,6 +1,6 @@
 """Fit the `learned` weighting, choosing its regularisation, and whether to keep it, by cross-validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError, TooLargeError, unknown
+from ...decoding.across.batches import warn_of_across
 from ...decoding.inputs.batch import Batch
-from ...decoding.runner import Runtime
+from ...decoding.runner import Progress, Runtime
 from ...decoding.spans import tagged
 from ...decoding.weighting import LOG, Learned, Weighting
 from ...engines.run import Run
@@ -26,6 +27,8 @@ MOST_SCORES = 100_000_000
 # Of marginals, in examples decoded. They are taken a thousand times, so dearer ones lose to fitting from best answers.
 _WORTH = 3000
 _POOL_ROUNDS = 8
+_SOLVES = 3 * _POOL_ROUNDS + len(STRENGTHS) + 1  # of one example, which share its time limit
+STEPS = _POOL_ROUNDS + (FOLDS + 1) * len(STRENGTHS) + 1
 _POOL_STRENGTH = 3.0
 _MOST_ITERATIONS = 60
 _LARGEST_LOGARITHM = 20
@@ -45,7 +48,9 @@ def learn(
     metric: str = HEADLINES[0],
     penalties: bool = False,
     none_labels: Sequence[str] | None = None,
+    progress: Progress = None,
 ) -> Learned:
+    """`progress` is told of each of the STEPS."""
     if metric not in HEADLINES:
         raise InputError(unknown("metric", metric, HEADLINES))
     if metric == "span_f1" and not tagged(runtime.model):
@@ -53,8 +58,11 @@ def learn(
     if penalties and not any(rule.penalty for rule in runtime.model.rules):
         raise InputError("the schema has no soft rule whose penalty could be learned")
     runtime = runtime.but(LOG)
+    warn_of_across(runtime.model, "the fitted weights")
     with runtime.run() as run:
-        return _Fit(runtime, Truth(runtime, batch, none_labels), penalties, run).learned(metric)
+        run.time_limit = run.time_limit and run.time_limit / _SOLVES
+        fit = _Fit(runtime, Truth(runtime, batch, none_labels), penalties, run, progress or (lambda _: None))
+        return fit.learned(metric)
 
 
 def refuse_large_dev(scores: int) -> None:
@@ -63,8 +71,10 @@ def refuse_large_dev(scores: int) -> None:
 
 
 class _Fit:
-    def __init__(self, runtime: Runtime, truth: Truth, penalties: bool, run: Run) -> None:
-        self._truth, self._run = truth, run
+    def __init__(
+        self, runtime: Runtime, truth: Truth, penalties: bool, run: Run, advance: Callable[[int], object]
+    ) -> None:
+        self._truth, self._run, self._advance = truth, run, advance
         problems = [group.task.problem for group in truth.groups]
         refuse_large_dev(sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups))
         self._parameters = Parameters(runtime.model, problems, penalties)
@@ -113,6 +123,7 @@ class _Fit:
             free = self._start
             for number, strength in enumerate(STRENGTHS):
                 free = fitted[number, fold] = self._optimise(folds != fold, strength, free)
+                self._advance(1)
         plain, *tried = (self._held_out(folds, frees, metric) for frees in (np.zeros_like(fitted[0]), *fitted))
 
         best = max(range(len(tried)), key=tried.__getitem__)  # the first of equals is the most regularised
@@ -140,6 +151,8 @@ class _Fit:
             for pool in pools:
                 pool.grow(self._parameters.values(free), rng)
             free = self._optimise(everyone, _POOL_STRENGTH, free)
+            self._advance(1)
+        self._advance(0 if pools else _POOL_ROUNDS)
 
     def _optimise(self, among: Bools, strength: float, start: Floats) -> Floats:
         from scipy.optimize import Bounds, minimize
@@ -173,5 +186,6 @@ class _Fit:
             for fold in np.unique(folds[group.rows]):
                 rows, values = np.flatnonzero(folds[group.rows] == fold), self._parameters.values(frees[fold])
                 theirs[rows] = group.at(values).best(group.scores(values, rows), self._run).codes
+        self._advance(1)
         figures = {name: float(np.nan_to_num(value)) for name, value in headlines(self._truth.count(codes)).items()}
         return figures[metric], figures["accuracy"]

@@ -27,7 +27,8 @@ class Resolved(NamedTuple):
     f1: float | None  # on the gold that chose the threshold
 
     def kept_rows(self) -> Ints:
-        return self.pairs.rows[self.together[self.pairs.left] == self.together[self.pairs.right]]
+        rows: Ints = self.pairs.rows[self.together[self.pairs.left] == self.together[self.pairs.right]]
+        return rows
 
     def clusters(self) -> "pa.Table":
         return self.pairs.records.append_column("cluster", [np.unique(self.together, return_inverse=True)[1]])

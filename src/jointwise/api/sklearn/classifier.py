@@ -249,7 +249,7 @@ def _checked(schema: Schema) -> Schema:
     require_declared_labels(model, "JointClassifier")
     for name in (name for name, spec in model.decisions.items() if spec.axes):
         raise InputError(f"{name} is over axes, but a classifier decides once an example; use LinearModel or Decoder")
-    for what, names in (("scores for the factors", model.factors), ("the facts", model.facts)):
+    for what, names in (("scores for the factors", model.factors), ("the facts", model.facts + model.across_facts)):
         if names:
             raise InputError(f"the schema needs {what} {listing(names)}, which X lacks; use LinearModel or Decoder")
     return schema._with_input("probabilities")

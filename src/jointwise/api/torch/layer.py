@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...analysis.learning.variants import with_input
 from ...base.errors import InputError, JointwiseWarning, unknown
+from ...decoding.across.batches import warn_of_across
 from ...decoding.inputs.arrays import Extras
 from ...decoding.inputs.factors import in_column_order
 from ...decoding.task import Task
@@ -87,6 +88,7 @@ class JointLayer(nn.Module):
         as_read = schema if input is None else Schema._of(with_input(schema._model, input))
         self._decoder = Decoder(as_read, engine=engine, threads=threads)
         self._runtime = self._decoder._runtime
+        warn_of_across(self._runtime.model, "the layer's losses and marginals")
         self._last: tuple[object, Arrangement] | None = None
         self._watches_floor = any(spec.input == "probabilities" for spec in self._runtime.model.decisions.values())
         self.factors = trainable_tables(schema._model, trainable)

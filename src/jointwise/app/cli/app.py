@@ -2,8 +2,12 @@
 
 import gc
 import io
+import os
 import signal
+import socket
 import sys
+import threading
+import time
 import warnings
 from contextlib import suppress
 from typing import Annotated
@@ -21,6 +25,7 @@ from .pairs import cluster, link
 from .suggest import suggest
 
 BAD_INPUT = 2
+_SECONDS_TO_UNWIND = 0.7
 
 app = typer.Typer(
     add_completion=False,
@@ -69,6 +74,21 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(BAD_INPUT)
 
 
+def _end_soon_after_a_signal() -> None:
+    """Unwinding waits for any kernel, compiler or solver that is running. What it would remove, the next run does."""
+    ours, pythons = socket.socketpair()
+    pythons.setblocking(False)
+    signal.set_wakeup_fd(pythons.detach())
+
+    def watch() -> None:
+        while (number := ours.recv(1)[0]) not in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", None)):
+            pass
+        time.sleep(_SECONDS_TO_UNWIND)
+        os._exit(128 + number)
+
+    threading.Thread(target=watch, name="jointwise-signals", daemon=True).start()
+
+
 def script() -> None:
     """The entry point. Most of a short run is imports, whose objects the collector would only walk again and again."""
     gc.set_threshold(200_000)
@@ -85,6 +105,7 @@ def script() -> None:
     for stop in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
         if signal.getsignal(stop) == signal.SIG_DFL:  # nohup has set its own
             signal.signal(stop, unwind)
+    _end_soon_after_a_signal()
     try:
         main()
     finally:

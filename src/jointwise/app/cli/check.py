@@ -93,6 +93,8 @@ def _warnings(found: Mapping[str, Any], written: set[str]) -> Iterator[str]:
             yield f"{idle['rule']!r} can never fire: {idle['why']}"
     if not found["minimal"]:
         yield "the time limit stopped the search, so the conflict may name more rules than it needs"
+    if "across" in found:
+        yield f"{listing(found['across'])} hold across rows, so only decoding checks them"
     if found["unchecked"]:
         yield f"{listing(found['unchecked'])} depend on an example's facts or labels: only checked with scores"
 

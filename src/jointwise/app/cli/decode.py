@@ -19,6 +19,7 @@ from ..files.destination import Destination
 from ..files.fields import ADDITIONS, has_fixed_columns
 from ..streaming.job import Outcome, Request, decode_chunks
 from ..streaming.summary import Summary
+from ..streaming.tied import decode_tied
 from . import options
 from .inputs import Inputs, reading, weighting_options
 from .outputs import outputs
@@ -86,7 +87,7 @@ def decode(
     destination = Destination(output, form, has_fixed_columns(inputs.model, wanted))
     width = _columns_of_terms(inputs.model, layout, destination)
     request = Request(wanted, top_k, destination.takes_lines, bad_rows is not None, layout == "long", width)
-    with _decoding(scheduler) as outcomes, source:
+    with _decoding(scheduler, bool(inputs.model.across)) as outcomes, source:
         runtime = inputs.fitted(held_out)
         summary, idle = Summary(), {rule.origin for rule in inputs.model.rules}
         with (
@@ -118,10 +119,10 @@ def _columns_of_terms(model: Model, layout: str, destination: Destination) -> in
 
 
 @contextmanager
-def _decoding(scheduler: str | None) -> Iterator[Callable[..., Iterator[Outcome]]]:
+def _decoding(scheduler: str | None, tied: bool) -> Iterator[Callable[..., Iterator[Outcome]]]:
     """Something that works like `decode_chunks`, here or on a cluster."""
     if scheduler is None:
-        yield decode_chunks
+        yield decode_tied if tied else decode_chunks
         return
     try:
         with needs_extra("dask"):
@@ -129,7 +130,7 @@ def _decoding(scheduler: str | None) -> Iterator[Callable[..., Iterator[Outcome]
     except ModuleNotFoundError as error:
         raise InputError(f"--scheduler: {error}") from None
     with cluster.connect(scheduler) as client:
-        yield partial(cluster.decode_chunks, client)
+        yield partial(cluster.decode_groups if tied else cluster.decode_chunks, client)
 
 
 def export(

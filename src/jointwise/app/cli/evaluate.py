@@ -13,6 +13,7 @@ from ...analysis.evaluation.comparison import BASELINE, NO_GOLD, Comparison, Jud
 from ...analysis.evaluation.truth import Truth
 from ...base.errors import InputError
 from ...base.safe_write import replacing
+from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime, warn_of_idle
 from ...decoding.weighting import Weighting
 from ..files.chunks import Reject, stop_at
@@ -20,6 +21,7 @@ from ..files.scores import Scores
 from ..report import tables
 from ..report.page import Page
 from ..streaming.screening import read_chunk
+from ..streaming.tied import whole_groups
 from . import options
 from .inputs import Inputs, parse_accuracy, reading
 from .outputs import outputs
@@ -130,17 +132,26 @@ def evaluate(
         raise typer.Exit(options.NO_VALID_ANSWER)
 
 
+def _batches(runtime: Runtime, source: Scores, reject: Reject) -> Iterator[Batch]:
+    tolerant = reject is not stop_at
+    if runtime.model.across:
+        yield from whole_groups(runtime, source.chunks(reject), reject if tolerant else None, with_gold=True)
+        return
+    for chunk in source.chunks(reject):
+        batch, bad_rows = read_chunk(runtime, chunk, tolerant, with_gold=True)
+        for row in bad_rows:
+            reject(row)
+        yield batch
+
+
 def _judged(runtime: Runtime, comparison: Comparison, source: Scores, reject: Reject) -> Iterator[Judged]:
     idle = {rule.origin for rule in runtime.model.rules}
     with progress_bar("Evaluating", source.most_rows) as advance:
-        for chunk in source.chunks(reject):
-            batch, bad_rows = read_chunk(runtime, chunk, tolerant=reject is not stop_at, with_gold=True)
-            for row in bad_rows:
-                reject(row)
+        for batch in _batches(runtime, source, reject):
             if batch.size:
                 yield comparison.add(batch)
                 idle &= runtime.idle_rules(batch)
-            advance(len(chunk.ids))
+            advance(batch.size)
     warn_of_idle(idle if comparison.examples else ())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...analysis.learning.fit import refuse_large_dev
+from ...analysis.learning.fit import STEPS, refuse_large_dev
 from ...api.decoder import Decoder
 from ...api.schema import Schema
 from ...base.errors import InputError, unknown
@@ -15,6 +15,7 @@ from ..files.destination import SUFFIXES, check_destination
 from ..files.reading import Reading
 from ..files.scores import Scores
 from ..streaming.screening import read_chunk
+from ..streaming.tied import whole_groups
 from .show import progress_bar
 
 
@@ -53,7 +54,11 @@ class Inputs:
         """The chunk that holds an id, and its row there."""
         near: list[str] = []
         with scores:
-            for chunk in scores.chunks():
+            for batch in whole_groups(self.runtime, scores.chunks()) if self.model.across else ():
+                if wanted in (ids := list(map(str, batch.ids or ()))):
+                    return batch, ids.index(wanted)
+                near = near or ids
+            for chunk in () if self.model.across else scores.chunks():
                 if wanted in (ids := list(map(str, chunk.ids))):
                     return read_chunk(self.runtime, chunk, tolerant=False)[0], ids.index(wanted)
                 near = near or ids
@@ -71,8 +76,8 @@ class Inputs:
         return self.scores(arguments, with_gold=True) if arguments else None
 
     def fit(self, dev: Batch, **options: Any) -> None:
-        with progress_bar("Fitting", None):
-            self.decoder._fit(dev, **options)
+        with progress_bar("Fitting", STEPS) as advance:
+            self.decoder._fit(dev, **options, progress=advance)
 
     def fitted(self, dev: Scores | None) -> Runtime:
         if dev:

@@ -37,7 +37,7 @@ Pins = Annotated[
 ]
 Engine = Annotated[str, Option(metavar="auto|compiled|ilp", help="All are exact.")]
 Threads = Annotated[int | None, Option(metavar="N", help="By default, one a core.")]
-TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="What the integer program may spend on one solve.")]
+TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="For each example, or set of tied rows.")]
 Encoding = Annotated[
     list[str] | None,
     Option(metavar="[FILE=]NAME", help="The encoding of one text file, or of all but the schema. By default UTF-8."),

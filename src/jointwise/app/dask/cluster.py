@@ -9,10 +9,12 @@ from typing import Any
 from distributed import Client, KilledWorker
 
 from ...base.errors import InputError, JointwiseError
+from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Runtime
 from ..files.chunks import Chunk
 from ..streaming.job import Outcome, Request, decode_chunk
 from ..streaming.summary import CONFLICTS_SHOWN
+from ..streaming.tied import Solved, decode_tied, solve_bin
 from .shipping import packed, unpacked
 
 _SECONDS_TO_CONNECT = 10
@@ -64,6 +66,27 @@ def decode_chunks(
                 yield oldest()
     while running:
         yield oldest()
+
+
+def _solve_bin(package: bytes, batch: Batch) -> Solved:
+    return solve_bin(unpacked(package), batch)
+
+
+def decode_groups(
+    client: Any, runtime: Runtime, chunks: Iterable[Chunk], request: Request, progress: Progress
+) -> Iterator[Outcome]:
+    """For rules across rows, a task is a bin of whole groups."""
+    package, tasks = client.submit(bytes, packed(runtime)), _TASKS_A_THREAD * _threads(client)
+
+    def solve(_: Runtime, batches: Iterable[Batch]) -> Iterator[Solved]:
+        running: deque[Any] = deque()
+        for batch in batches:
+            running.append(client.submit(_solve_bin, package, batch, pure=False))
+            if len(running) >= tasks:
+                yield _result(running.popleft())
+        yield from map(_result, running)
+
+    return decode_tied(runtime, chunks, request, progress, solve, tasks)
 
 
 def _threads(client: Any) -> int:

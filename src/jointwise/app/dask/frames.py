@@ -13,6 +13,7 @@ import pandas as pd
 
 from ...api.decoder import Decoder
 from ...base.errors import InputError, first_repeat, listing, unknown
+from ...decoding.across.batches import shared_facts
 from ...decoding.alternatives import answer
 from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_scores, refuse
@@ -41,29 +42,41 @@ def decode(
     """The answers as a lazy DataFrame, with the columns of the command's output.
 
     scores: one wide table, whose rows, index and partitions the answers keep; or by decision, a table with a column a
-        label, joined by id. A table is a Dask DataFrame or the path of a Parquet data set.
+        label, joined by id, and under "given" a table of facts. A wide table's facts are its own columns.
+        A table is a Dask DataFrame or the path of a Parquet data set.
     factors: by name, the one table of scores that all examples share, in the order of the schema's labels.
     add: any of "changed", "broken", "margin", "probability" and "marginals".
     id_column: the column or index of ids. A wide table need not have one.
+
+    Rules across rows shuffle the rows by the facts that they all group by, or put them in one partition.
     """
     if not isinstance(decoder, Decoder):
         raise TypeError(f"expected a Decoder, not {type(decoder).__name__}")
     runtime = decoder._runtime
     model = runtime.model
+    facts = sorted({*model.facts, *model.across_facts})
     if isinstance(scores, Mapping):
-        frame, columns = _joined(model, scores, id_column)
+        frame, columns = _joined(model, scores, id_column, facts)
     else:
         frame = _opened(scores)
         if id_column not in ("id", frame.index.name, *frame.columns):
             raise InputError(unknown("column", id_column, frame.columns))
         columns = wide_table(model, [name for name in frame.columns if name != id_column], _holds_numbers(frame))
         frame = frame[
-            [name for name in frame.columns if name == id_column or any(name in own.names for own in columns.values())]
+            [
+                name
+                for name in frame.columns
+                if name in (id_column, *facts) or any(name in own.names for own in columns.values())
+            ]
         ]
     if lacking := [name for name in model.scored if name not in columns]:
         raise InputError(
             f"there are no scores for {listing(lacking)}; a wide table's columns are like {lacking[0]}.LABEL"
         )
+    for name in (name for name in facts if name not in frame.columns):
+        raise InputError(f"there is no column for the fact {name!r}")
+    if model.across:
+        frame = frame.shuffle(list(by)) if (by := shared_facts(model)) else frame.repartition(npartitions=1)
     labels = {name: own.labels for name, own in columns.items()}
     shared = {
         name: in_column_order(model, name, as_scores(table, name), labels)
@@ -75,12 +88,17 @@ def decode(
         Request((add,) if isinstance(add, str) else tuple(add)).wanted,
         id_column,
         isinstance(scores, Mapping),
+        facts,
     )
     # One made-up example shows the columns, and finds idle rules and bad options before any work is sent out.
     sample = frame._meta_nonempty.iloc[:1].assign(
         **{name: even for decision, own in columns.items() for name, even in _even(model.decisions[decision], own)}
     )
-    meta = job.answers(runtime, sample, partial=False).iloc[:0]
+    runtime.refuse_across(set(job.wanted) - {"changed", "broken"})
+    if facts:  # made-up ones could be at fault, and no column depends on them
+        plain = replace(model, rules=tuple(rule for rule in model.rules if not rule.usage.facts), across=())
+        runtime_for_columns = Runtime(plain, runtime.weighting, runtime.options)
+    meta = job.answers(runtime_for_columns if facts else runtime, sample, partial=False).iloc[:0]
     answers: dd.DataFrame = frame.map_partitions(
         _partition, dask.delayed(packed(runtime), pure=True), job, dask.delayed(meta), meta=meta
     )
@@ -107,19 +125,26 @@ def _holds_numbers(frame: Any) -> Any:
     return lambda column, _: frame.dtypes[column].kind in "fiu"
 
 
-def _joined(model: Model, tables: Mapping[str, Table], id_column: str) -> tuple[Any, dict[str, Columns]]:
+def _joined(
+    model: Model, tables: Mapping[str, Table], id_column: str, facts: list[str]
+) -> tuple[Any, dict[str, Columns]]:
     """An outer join, so that an id which some table lacks is an error instead of a lost row."""
     joined, columns = None, {}
     for number, (name, table) in enumerate(tables.items()):
-        if name not in model.scored:
+        if name not in model.scored and name != "given":
             raise InputError(unknown("decision", name, model.scored))
         frame = _opened(table)
         frame = frame.reset_index() if frame.index.name == id_column and id_column not in frame.columns else frame
         if id_column not in frame.columns:
             raise InputError(f"the table of {name} has no column {id_column!r}; name its ids with `id_column`")
-        own = own_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
-        columns[name] = own._replace(names=tuple(f"{number}:{column}" for column in own.names))
-        frame = frame[[id_column, *own.names]].rename(columns=dict(zip(own.names, columns[name].names, strict=True)))
+        if name == "given":
+            frame = frame[[id_column, *(each for each in facts if each in frame.columns and each != id_column)]]
+        else:
+            own = own_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
+            columns[name] = own._replace(names=tuple(f"{number}:{column}" for column in own.names))
+            frame = frame[[id_column, *own.names]].rename(
+                columns=dict(zip(own.names, columns[name].names, strict=True))
+            )
         joined = frame if joined is None else joined.merge(frame, on=id_column, how="outer")
     return joined, columns
 
@@ -131,6 +156,7 @@ class _Job:
     wanted: tuple[str, ...]
     id_column: str
     joined: bool
+    facts: list[str]
 
     def answers(self, runtime: Runtime, frame: pd.DataFrame, partial: bool = True) -> pd.DataFrame:
         ids = (frame[self.id_column] if self.id_column in frame.columns else frame.index).tolist()
@@ -142,6 +168,7 @@ class _Job:
             origins=dict.fromkeys(self.columns, ("a partition", np.arange(len(frame)))),
             labels={name: own.labels for name, own in self.columns.items()},
             shared=self.factors,
+            given={name: frame[name].to_numpy(object, na_value=None).tolist() for name in self.facts},
         )
         batch = replace(chunk.batch(runtime.model, runtime.keys, refuse), partial=partial)
         fields = Fields(runtime, batch, answer(runtime, batch, self.wanted), self.wanted, ranked=False)

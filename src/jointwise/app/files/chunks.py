@@ -81,9 +81,11 @@ class Chunk(ABC):
     ids: Sequence[Any]
     gold: Known = field(default_factory=dict)  # from tables of their own
     pins: Known = field(default_factory=dict)
+    given: Known = field(default_factory=dict)  # by fact
 
     def part(self, rows: slice) -> Self:
-        return replace(self, ids=self.ids[rows], gold=_sliced(self.gold, rows), pins=_sliced(self.pins, rows))
+        gold, pins, given = (_sliced(known, rows) for known in (self.gold, self.pins, self.given))
+        return replace(self, ids=self.ids[rows], gold=gold, pins=pins, given=given)
 
     def batch(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
         batch = self._read(model, keys, on_fault)
@@ -122,7 +124,7 @@ class ArrayChunk(Chunk):
             file, numbers = self.origins[decision or next(iter(model.scored))]
             return f"{file}, row {numbers[row] + 1} (id {self.ids[row]!r})"
 
-        extras = Extras(labels=self.labels, lengths=self.lengths)
+        extras = Extras(labels=self.labels, lengths=self.lengths, given=self.given)
         return read_arrays(model, keys, {**self.scores, **self.shared}, extras, locate)
 
     def input(self, row: int) -> str:
@@ -139,9 +141,18 @@ class RecordChunk(Chunk):
         return replace(super().part(rows), records=self.records[rows], places=self.places[rows], lines=self.lines[rows])
 
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
+        records = [self._with_facts(row) for row in range(len(self.records))] if self.given else self.records
         return read_records(
-            model, keys, self.records, lambda _, row: f"{self.places[row]} (id {self.ids[row]!r})", on_fault, self.pins
+            model, keys, records, lambda _, row: f"{self.places[row]} (id {self.ids[row]!r})", on_fault, self.pins
         )
+
+    def _with_facts(self, row: int) -> Any:
+        record = self.records[row]
+        if not isinstance(record, dict) or not isinstance(own := record.get("given") or {}, dict):
+            return record  # its reader says what is wrong
+        for name in own.keys() & self.given.keys():
+            raise InputError(f"{self.places[row]}: give the fact {name!r} either in a table or in the record, not both")
+        return record | {"given": own | {name: values[row] for name, values in self.given.items()}}
 
     def input(self, row: int) -> str:
         return (

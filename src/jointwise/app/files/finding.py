@@ -16,7 +16,7 @@ from . import fasttext, jsonl, numpy_files
 @dataclass
 class Found:
     asked: str  # the arguments, for messages
-    named: dict[str, Path] = field(default_factory=dict)  # by decision, factor or array, and "gold"
+    named: dict[str, Path] = field(default_factory=dict)  # by decision, factor or array, "gold" and "given"
     unnamed: list[Path] = field(default_factory=list)  # JSON Lines, .npz files, and wide or long tables
 
     @property
@@ -30,7 +30,7 @@ class Found:
 
 def find(model: Model, arguments: Sequence[str]) -> Found:
     """A file that is named singly takes the place of a folder's."""
-    names = [*model.scored, *model.factors, "gold"]
+    names = [*model.scored, *model.factors, "gold", "given"]
     in_folders: dict[str, list[Path]] = {}
     singly: dict[str, list[Path]] = {}
     unnamed = []

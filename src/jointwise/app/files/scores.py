@@ -12,6 +12,7 @@ from ...base.text_input import format_of
 from ...schema.model import Model
 from . import fasttext, jsonl, numpy_files
 from .chunks import BadRow, Chunk, RecordChunk, Reject, declared_a_chunk, records_a_chunk, stop_at
+from .fact_table import FactTable
 from .finding import find
 from .id_store import IdStore
 from .joining import Join
@@ -40,6 +41,8 @@ class Scores:
         self.as_lines = bool(self._found.lines)
         self.most_rows: int | None = None  # a bound on the number of examples, where there is a close one
         gold = self._found.named.pop("gold", None)
+        self._given = self._found.named.pop("given", None)
+        self._wide: list[ScoreTable] = []
         self.may_have_gold = self.as_lines or gold is not None
         self._known_paths = {"gold": gold if with_gold else None, "pins": pins}
         self._reject: Reject = stop_at
@@ -58,8 +61,23 @@ class Scores:
                 for what, path in self._known_paths.items()
                 if path
             }
+            self._facts = self._fact_tables(stack)
             self._stack = stack.pop_all()
         return self
+
+    def _fact_tables(self, stack: ExitStack) -> list[FactTable]:
+        """Each fact that a rule names comes from the table `given`, or else from a wide table's column."""
+        wanted, tables = sorted({*self._model.facts, *self._model.across_facts}), []
+        for path in [*filter(None, [self._given]), *(table.path for table in self._wide)]:
+            if wanted:
+                sheet, key = self._reading.open(path, stack)
+                if columns := {name: column for name in wanted if (column := sheet.find([name])) is not None}:
+                    store = stack.enter_context(IdStore())
+                    tables.append(FactTable(self._model, sheet, key, columns, store, path != self._given))
+                wanted = [name for name in wanted if name not in columns]
+        if wanted and self._given and not self.as_lines:
+            raise InputError(f"{self._given} has no column for the fact {wanted[0]!r}")
+        return tables
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
@@ -75,8 +93,11 @@ class Scores:
             following = following or self._only_in_gold()
             for table in () if following else self._known.values():
                 table.finish()
-            yield replace(chunk, gold=known.get("gold", {}), pins=known.get("pins", {}))
+            given = {name: values for table in self._facts for name, values in table.of(chunk.ids).items()}
+            yield replace(chunk, gold=known.get("gold", {}), pins=known.get("pins", {}), given=given)
             chunk = following if known else next(self._source, None)
+        for facts in self._facts:
+            facts.finish()
 
     def _only_in_gold(self) -> Chunk | None:
         """Examples for which a predictor listed no term still count against it."""
@@ -111,6 +132,7 @@ class Scores:
             return arrays.chunks()
         tables = forms.decisions()
         by_row = [table for table in tables if isinstance(table, ScoreTable)]
+        self._wide = [table for table in by_row if table.path in found.unnamed]
         if len(by_row) < len(tables):
             self._may_list_nothing = model.terms is not None and len(model.decisions) == 1 and not model.factors
             return Pivot(

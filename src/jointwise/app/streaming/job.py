@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...base.errors import InputError, unknown
-from ...decoding.alternatives import answer
+from ...decoding.alternatives import Ranking, answer
+from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Runtime
 from ..files.answers import as_lines
 from ..files.chunks import BadRow, Chunk
@@ -64,9 +65,13 @@ def decode_chunk(
     start = time.perf_counter()
     batch, bad_rows = read_chunk(runtime, chunk, request.tolerant)
     ranking = answer(runtime, batch, request.wanted, request.top_k, progress)
-    fields = Fields(runtime, batch, ranking, request.wanted, ranked=request.top_k is not None)
-    piece = (
-        as_lines(fields.records()) if request.as_lines else fields.long_columns() if request.long else fields.columns()
-    )
+    piece = piece_of(runtime, batch, ranking, request)
     summary = Summary.of(runtime, batch, ranking, conflicts)
     return Outcome(piece, summary, bad_rows, runtime.idle_rules(batch), time.perf_counter() - start)
+
+
+def piece_of(runtime: Runtime, batch: Batch, ranking: Ranking, request: Request) -> str | Columns:
+    fields = Fields(runtime, batch, ranking, request.wanted, ranked=request.top_k is not None)
+    return (
+        as_lines(fields.records()) if request.as_lines else fields.long_columns() if request.long else fields.columns()
+    )

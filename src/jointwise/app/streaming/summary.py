@@ -29,6 +29,7 @@ class Summary:
     statuses: Counter[str] = field(default_factory=Counter)
     engines: Counter[str] = field(default_factory=Counter)
     changes: Counter[str] = field(default_factory=Counter)
+    gap: float = 0  # the most that one set of tied rows lost to a time limit
     conflicts: list[str] = field(default_factory=list)  # why the first few examples have no answer
 
     @classmethod
@@ -41,8 +42,12 @@ class Summary:
             codes, own, _, status = part.answers.view(best)
             summary.statuses += Counter(dict(zip(STATUS_NAMES, np.bincount(status, minlength=4).tolist(), strict=True)))
             summary.engines[part.engine] += len(status)
-            summary.broke += _rows_with_any(broken_instances(runtime.planner.problem(part.shape), own))
+            broken = broken_instances(runtime.planner.problem(part.shape), own)
             differs = (codes != own) & (codes >= 0)
+            if "gap" in part.measures:  # a row that a rule across rows moved counts as breaking it
+                broken = np.column_stack([broken, part.measures["moved"]])
+                summary.gap = max(summary.gap, float(np.nanmax(part.measures["gap"], initial=0)))
+            summary.broke += _rows_with_any(broken)
             summary.changed += _rows_with_any(differs)
             summary.changes.update({name: np.count_nonzero(differs[:, at.cells]) for name, at in part.layouts.items()})
             lost = status >= INFEASIBLE
@@ -58,6 +63,7 @@ class Summary:
         self.changed += other.changed
         self.unanswered += other.unanswered
         self.impossible += other.impossible
+        self.gap = max(self.gap, other.gap)
         self.statuses.update(other.statuses)
         self.engines.update(other.engines)
         self.changes.update(other.changes)
@@ -76,7 +82,7 @@ class Summary:
         ]
         if "accuracy" in weighting.name:
             lines[-1] += f" ({', '.join(f'{name} {share:.1%}' for name, share in weighting.accuracy.items())})"
-        lines += self.conflicts
+        lines += [f"gap: at most {self.gap:.4g} for any set of tied rows"] * bool(self.gap) + self.conflicts
         if self.unanswered > len(self.conflicts):
             lines.append(f"and for {self.unanswered - len(self.conflicts):,} more; `jointwise explain` says why")
         return "\n".join(map(printable, lines))

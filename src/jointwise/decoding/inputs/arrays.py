@@ -13,7 +13,19 @@ from ...engines.scores import Block
 from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .batch import Batch, Group, Locate, Ragged, as_array, as_scores, check_names, factor_tables, facts_of, readings_of
+from .batch import (
+    Batch,
+    Group,
+    Locate,
+    Ragged,
+    as_array,
+    as_scores,
+    check_names,
+    fact_column,
+    factor_tables,
+    facts_of,
+    readings_of,
+)
 from .frames import frame_columns, read_frames, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
@@ -217,7 +229,14 @@ class _ArrayReader:
         return own
 
     def _read_given(self) -> dict[str, Sequence[Any]]:
-        given = by_name(self._extras.get("given"), "given", "fact", None)
+        given: Any = self._extras.get("given")
+        if is_frame(given):
+            wanted, frame = self._model.facts + self._model.across_facts, as_frame(given, "`given`")
+            given = {name: frame.get_column(name).to_numpy() for name in frame.columns if name in wanted}
+        given = by_name(given, "given", "fact", None)
+        self._across = {
+            name: fact_column(given[name], name, self.size) for name in self._model.across_facts if name in given
+        }
         facts = {
             name: one_an_example(given[name], f"the fact {name}", self.size)
             for name in self._model.facts
@@ -243,7 +262,10 @@ class _ArrayReader:
             for name, values in self._values.items()
         }
         batch = Batch(self.size, groups, self._locate, grids, self._ids)
-        batch.index = self._index
+        batch.index, batch.facts = self._index, self._across
+        for name in self._model.facts + self._model.across_facts:
+            if (given := self._extras.get("given")) is not None and name in (self._across | self._given):
+                require_same_index(given if is_frame(given) else given[name], "given", batch)
         batch.shapes = {name: values.shape for name, values in self._values.items()}
         batch.columns = {name: codes for name, (_, codes) in self._columns.items() if codes is not None}
         if self._model.hierarchy:

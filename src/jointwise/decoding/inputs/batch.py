@@ -81,6 +81,7 @@ class Batch:
     # By decision, each example's labels, nested as in a result.
     pins: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     gold: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    facts: Mapping[str, Array] = field(default_factory=dict)  # by row, those that rules across rows need
     partial: bool = False  # it is one chunk of a run, so what none of its examples has may yet come
 
     def take(self, rows: Ints) -> "Batch":
@@ -100,6 +101,7 @@ class Batch:
             ids=None,
             pins={name: picked(entries) for name, entries in self.pins.items()},
             gold={name: picked(entries) for name, entries in self.gold.items()},
+            facts={name: values[rows] for name, values in self.facts.items()},
         )
 
 
@@ -128,8 +130,25 @@ def joined(chunks: Sequence[Batch]) -> Batch:
         ids=[each for chunk in chunks for each in chunk.ids or ()],
         pins=known([chunk.pins for chunk in chunks]),
         gold=known([chunk.gold for chunk in chunks]),
+        facts={name: _end_to_end([chunk.facts[name] for chunk in chunks]) for name in chunks[0].facts},
         partial=False,
     )
+
+
+def _end_to_end(columns: list[Array]) -> Array:
+    return np.concatenate(columns, dtype=None if len({column.dtype for column in columns}) == 1 else object)
+
+
+def fact_column(values: Any, name: str, size: int) -> Array:
+    """An array or a series of numbers stays one. Anything else becomes an object a row."""
+    if hasattr(values, "to_numpy") or hasattr(values, "tolist"):
+        values = as_array(values, f"the fact {name}")
+        if values.shape == (size,) and values.dtype.kind in "biufO":
+            return values  # type: ignore[no-any-return]
+        values = (values.astype(str) if values.dtype.kind == "M" else values).tolist()
+    if isinstance(values, str) or not isinstance(values, Sequence) or len(values) != size:
+        raise InputError(f"the fact {name} needs one entry for each of the {size} examples")
+    return np.fromiter(values, object, size)
 
 
 def check_names(model: Model, scores: Mapping[str, object]) -> None:

@@ -100,6 +100,7 @@ class LabelKeys:
             self._verbatim |= (
                 model.decisions.keys() if usage.lists_labels else usage.decisions if usage.computes_labels else set()
             )
+        self._verbatim |= {name for rule in model.across for name in rule.spec.usage.decisions}
         if self._verbatim & compared:
             self._verbatim |= compared
         self._in_factors = {cell.decision for factor in model.factors.values() for cell in factor.cells}

@@ -65,10 +65,15 @@ def read_records(
     locate = locate or (lambda _, row: f"record {row}" + ("" if ids[row] is None else f" (id {ids[row]!r})"))
     groups: dict[tuple[object, ...], list[tuple[int, _Example]]] = defaultdict(list)
     extras: dict[str, dict[str, list[Any]]] = {"pins": {}, "gold": {}}
+    facts = {name: np.full(len(records), None) for name in model.across_facts}
     for row, record in enumerate(records):
         try:
             example = _read(model, keys, record, {name: own[row] for name, own in (other_pins or {}).items()})
             pins = by_name(record.get("pins"), "pins", "decision", model.decisions)
+            for name, column in facts.items():
+                if name not in (given := by_name(record.get("given"), "given", "fact", None)):
+                    raise InputError(f"a rule across rows needs the fact {name!r}, which is missing from `given`")
+                column[row] = given[name]
         except InputError as error:
             on_fault(row, f"{locate('', row)}: {error}")
             continue
@@ -90,6 +95,7 @@ def read_records(
         ids if None not in ids else None,
         pins=extras["pins"],
         gold=extras["gold"],
+        facts=facts,
     )
 
 

@@ -13,6 +13,7 @@ from ..switches import Switches, pairs_of
 
 _A_NODE, _AN_ARC = 3e-8, 1e-8  # seconds
 _FEW_CYCLES = 1000  # a graph that has more is seldom narrow enough to compile
+_NEAR = 6  # unless each pair is within this many variables
 
 
 def read_closure(sizes: Ints, families: list[Family]) -> Reading | None:
@@ -43,7 +44,7 @@ class Closure(Reading):
         self._switches, self._variables, self._pairs, self._costs, self.rest = switches, variables, pairs, costs, rest
         self._graph: tuple[Ints, Ints, Ints, Floats] | None = None
         self.seconds = _A_NODE * variables + _AN_ARC * len(pairs)
-        self.compiles = len(pairs) - variables < _FEW_CYCLES
+        self.compiles = len(pairs) - variables < _FEW_CYCLES or np.abs(np.diff(pairs >> 1)).max() <= _NEAR
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
         from .kernel import best_closures, implications

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from .network import MOST_STORED, NO_BLOCK, Network, Table
-from .relations import OverBudget, Recipe
+from .relations import OverBudget, Recipe, is_late
 
 _HUB = 24  # fill-in is not worked out for a variable with more neighbours than this
 _HOPELESS = 50  # a join is not tried if its estimate is this many times the budget
@@ -162,7 +162,7 @@ class Elimination:
         if id(recipe) not in self._recipes:
             self._recipes.add(id(recipe))
             self._stored += recipe.indexes.size
-        if self.work > self._budget or self._stored > MOST_STORED or self.slots > MOST_SLOTS:
+        if is_late() or self.work > self._budget or self._stored > MOST_STORED or self.slots > MOST_SLOTS:
             raise OverBudget
         self.feasible &= len(recipe.indexes) > 0
         base, block = self.slots, NO_BLOCK

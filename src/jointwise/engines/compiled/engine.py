@@ -1,10 +1,12 @@
 """The compiled engine's bid, and the budget within which it compiles."""
 
+import time
+
 from ...base.cache import Cache
 from ...ground.problem import Problem
 from ..interface import Declined, Query, Solver
 from .plan import Compiler, Plan
-from .relations import OverBudget
+from .relations import DEADLINE, OverBudget, is_late
 from .solver import PlanSolver
 
 # Seconds of compiling: for any problem, for each variable or rule instance, and for each label that a rule reads.
@@ -31,8 +33,8 @@ class Compiled:
     def prepare(self, part: Problem, query: Query) -> Solver:
         headroom = _HEADROOM_AN_EXAMPLE * query.examples
         plan = self._plans.get(
-            (part.structure, headroom),
-            lambda: self._compile(part, headroom),
+            (part.structure, headroom, query.seconds),
+            lambda: self._compile(part, headroom, query.seconds),
             lambda made: part.memory + (0 if isinstance(made, str) else PlanSolver(part, made).memory()),
         )
         if isinstance(plan, str):
@@ -41,9 +43,12 @@ class Compiled:
             raise Declined("no length has a valid answer")
         return PlanSolver(part, plan)
 
-    def _compile(self, problem: Problem, headroom: int) -> Plan | str:
+    def _compile(self, problem: Problem, headroom: int, seconds: float) -> Plan | str:
         """The plan, or why there is none."""
+        DEADLINE.set(time.monotonic() + seconds)
         try:
             return self._compiler.compile(problem, headroom)
         except OverBudget as error:
+            if is_late():
+                return "the time limit came before a compiled plan"
             return f"{f'{error.origin} makes the problem' if error.origin else 'the problem is'} too large to compile"

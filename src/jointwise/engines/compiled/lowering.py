@@ -27,7 +27,7 @@ from ...ground.formula import (
 )
 from ...ground.problem import Template
 from .automata import tree_diagram
-from .relations import OverBudget, Relation, Relations, all_rows
+from .relations import OverBudget, Relation, Relations, all_rows, is_late
 
 _DENSE_CELLS = {0: 1, 1: math.inf, 2: 1 << 24, 3: 1 << 18}  # by number of variables
 _DENSE_CELLS_OF_ANY_WIDTH = 1 << 16
@@ -134,7 +134,7 @@ class Lowering:
 
     def _spend(self, rows: int) -> None:
         self._budget -= rows
-        if self._budget < 0:
+        if is_late() or self._budget < 0:
             raise OverBudget
 
     def _add(self, variables: Sequence[int], rows: Array, entries: Array | None = None) -> None:

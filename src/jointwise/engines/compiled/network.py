@@ -12,7 +12,7 @@ from ...ground.diagrams import FALSE
 from ...ground.formula import Graded
 from ...ground.problem import Family, Problem, Template
 from .lowering import Lowering, is_narrow, is_table
-from .relations import OverBudget, Relation, Relations, all_rows
+from .relations import OverBudget, Relation, Relations, all_rows, is_late
 from .sweep import Swept
 
 NO_BLOCK = -1
@@ -156,7 +156,7 @@ class Network:
 
     def _spend(self, rows: int, origin: str) -> None:
         self.rows += rows
-        if self.rows > self._budget or self._stored > MOST_STORED or len(self.tables) > _MOST_TABLES:
+        if is_late() or self.rows > self._budget or self._stored > MOST_STORED or len(self.tables) > _MOST_TABLES:
             error = OverBudget()
             error.origin = origin
             raise error

@@ -1,7 +1,9 @@
 """Sparse tables over label codes, and the join that eliminates a variable from them."""
 
 import math
+import time
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +16,13 @@ class OverBudget(Exception):
     """The plan would be too large. `origin` is the rule that it grew from, if one is known."""
 
     origin: str | None = None
+
+
+DEADLINE = ContextVar("deadline", default=math.inf)  # of the compiling on this thread, on the monotonic clock
+
+
+def is_late() -> bool:
+    return time.monotonic() > DEADLINE.get()
 
 
 @dataclass(frozen=True, eq=False)

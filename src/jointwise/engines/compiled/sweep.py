@@ -29,7 +29,7 @@ from ...ground.diagrams import (
 )
 from ...ground.formula import Accepts, Among, Count, Formula, Graded, Is, Junction, negate, rename, scope
 from ...ground.problem import Family, Problem
-from .relations import OverBudget, all_rows
+from .relations import OverBudget, all_rows, is_late
 
 Layer = TypeVar("Layer")
 
@@ -100,7 +100,7 @@ class Sweeper:
 
     def _spend(self, moves: int) -> None:
         self._budget -= moves
-        if self._budget < 0:
+        if is_late() or self._budget < 0:
             raise OverBudget
 
     def _diagram(self, formula: Formula, sizes: tuple[int, ...]) -> Diagram:

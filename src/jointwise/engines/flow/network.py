@@ -9,7 +9,7 @@ from ...base.arrays import Floats, Ints, offsets
 from ..run import Run
 from .limits import LOW, SOFT_LOW
 
-_AN_OPTION = 2e-8  # seconds
+_AN_OPTION = 4e-8  # seconds
 
 
 class Placed(NamedTuple):

@@ -19,7 +19,9 @@ from ..specialist import Reading
 from .limits import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER
 from .network import Network
 
-_FEW_STATES = 8  # bits: with no more than this to remember of the counts at once, a plan is small
+_FEW_STATES = (
+    8  # bits: with no more than this to remember of the counts at once, a plan is small; beside other rules, more
+)
 _MOST_PAIRS = 2_000_000
 
 
@@ -223,7 +225,7 @@ class Flow(Reading):
     def __init__(self, starts: Ints, bins: Ints, limits: Floats, rest: list[Family]) -> None:
         self._network, self.rest = Network(starts, bins, limits), rest
         self.seconds = self._network.seconds
-        self.compiles = len(limits) == 1 or _bits_at_once(starts, bins, limits) <= _FEW_STATES
+        self.compiles = len(limits) == 1 or _bits_at_once(starts, bins, limits) <= _FEW_STATES + 3 * bool(rest)
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
         return self._network.place(vectors, run)[:2]

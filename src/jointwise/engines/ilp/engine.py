@@ -18,6 +18,7 @@ from .search import Search
 
 # Seconds: to set up a solve, for each label that a rule reads, and for each tuple of a factor.
 _A_SOLVE, _A_LABEL, _A_TUPLE = 3e-4, 1e-6, 2e-5
+_LINEAR = 5000  # labels; past this, the simplex method takes more steps and dearer ones
 
 
 class IntegerProgram:
@@ -32,7 +33,7 @@ class IntegerProgram:
 
 def _seconds(problem: Problem) -> float:
     tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors)
-    return _A_SOLVE + _A_LABEL * problem.labels_read + _A_TUPLE * tuples
+    return _A_SOLVE + _A_LABEL * problem.labels_read * max(problem.labels_read / _LINEAR, 1) + _A_TUPLE * tuples
 
 
 def _highs(run: Run) -> highs.Solver:

@@ -14,7 +14,8 @@ from ..switches import Literals, Switches, literals_of
 
 _AN_ARC, _AN_EDGE = 1e-8, 1e-7  # seconds
 _MOST_NODES = 4000  # where a matrix of all the pairs is kept
-_FEW = 4  # nodes; a plan for so few is small
+_MOST_SUMMED = 1000  # nodes, for marginals, whose time goes as the cube
+_FEW = 4  # nodes; a plan for so few is small, and beside other rules one for a few more pays
 
 
 def _places(terms: list[Formula], sizes: tuple[int, ...]) -> tuple[Ints, Ints, Ints] | None:
@@ -101,7 +102,6 @@ def read_dependencies(sizes: Ints, families: list[Family]) -> Reading | None:
 
 class Dependencies(Reading):
     name = "tree"
-    has_marginals = True
 
     def __init__(
         self, starts: Ints, word: Ints, tail: Ints, tree_of: Ints, nodes: Ints, one_root: Bools, rest: list[Family]
@@ -110,7 +110,11 @@ class Dependencies(Reading):
         order = np.argsort(tree_of, kind="stable")  # those in no tree come first
         firsts = np.searchsorted(tree_of[order], np.arange(len(nodes) + 1))
         self._forest, self.rest = (starts, word, tail, order, firsts, nodes, one_root), rest
-        self.seconds, self.compiles = _AN_ARC * (starts[-1] + int((nodes**2).sum())), nodes.max() <= _FEW
+        self.seconds, self.compiles = (
+            _AN_ARC * (starts[-1] + int((nodes**2).sum())),
+            nodes.max() <= _FEW + 3 * bool(rest),
+        )
+        self.has_marginals = bool(nodes.max() <= _MOST_SUMMED)
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
         from .directed import best_trees
@@ -160,7 +164,7 @@ class Spanning(Reading):
         self._switches, self._trees, self.rest = switches, trees, rest
         most = max(nodes for nodes, _, _ in trees)
         self.seconds = _AN_EDGE * sum(len(ends) for _, ends, _ in trees)
-        self.compiles, self.has_marginals = most <= _FEW, most <= _MOST_NODES
+        self.compiles, self.has_marginals = most <= _FEW, most <= _MOST_SUMMED
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
         from .undirected import best_spanning

@@ -1,0 +1,1 @@
+"""Rules across rows: quotas, groups, links and clusters."""

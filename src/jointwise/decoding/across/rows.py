@@ -1,0 +1,125 @@
+"""The scores and answers of all the rows of a batch in flat arrays, and problems that are made of several rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Array, Floats, Ints, equal_groups, offsets, ranges
+from ...ground.formula import YES, Formula, Is, abstract, junction, negate
+from ...ground.problem import Family, GroundRule, Problem, Template
+from .ties import Tie
+
+_HELPER = GroundRule("a term of a sum across rows", "a rule across rows")
+
+
+class Joint(NamedTuple):
+    """Sets of rows that have the same problem."""
+
+    problem: Problem
+    rows: Ints  # [set, position]
+    variables: Ints  # [set, variable], into the flat codes
+    places: Ints  # [set, place], into the flat scores
+
+
+def with_helpers(problem: Problem, formulas: Iterable[Formula]) -> Problem:
+    """With one more variable for each formula, which is on exactly where that holds."""
+    sizes, families = problem.sizes.tolist(), list(problem.families)
+    for formula in formulas:
+        on = Is(len(sizes), YES)
+        sizes.append(2)
+        for clause in ([negate(on), formula], [on, negate(formula)]):
+            local, variables = abstract(junction(clause, False))
+            template = Template(local, tuple(sizes[variable] for variable in variables))
+            families.append(Family(_HELPER, template, np.array([variables]), np.zeros(1, int), None))
+    return replace(problem, sizes=np.array(sizes, int), families=families)
+
+
+class Rows:
+    """Rows of one kind have one problem, and lie together."""
+
+    def __init__(self, problems: Sequence[Problem], members: Sequence[Ints], vectors: Sequence[Floats]) -> None:
+        self.problems, self.members, size = problems, members, sum(map(len, members))
+        self.scores = vectors[0].ravel() if len(vectors) == 1 else np.concatenate(vectors, axis=None)
+        self._counts = np.array([len(problem.sizes) for problem in problems])
+        widths, rows = np.array([problem.width for problem in problems]), np.array(list(map(len, members)))
+        self._variables_at, self._places_at = offsets(rows * self._counts), offsets(rows * widths)
+        self.kinds, self.first_variable, self.first_place = np.empty((3, size), int)
+        for kind, own in enumerate(members):
+            self.kinds[own] = kind
+            self.first_variable[own] = self._variables_at[kind] + np.arange(len(own)) * self._counts[kind]
+            self.first_place[own] = self._places_at[kind] + np.arange(len(own)) * widths[kind]
+
+    def new_codes(self) -> Ints:
+        return np.zeros(self._variables_at[-1], np.int32)
+
+    def codes_of(self, codes: Ints, kind: int) -> Ints:
+        """A view, as [row, variable]."""
+        own = codes[self._variables_at[kind] : self._variables_at[kind + 1]]
+        return own.reshape(len(self.members[kind]), self._counts[kind])
+
+    def scores_of(self, kind: int) -> Floats:
+        own = self.scores[self._places_at[kind] : self._places_at[kind + 1]]
+        return own.reshape(len(self.members[kind]), self.problems[kind].width)
+
+    def joint(self, rows: Ints, ties: Sequence[tuple[Tie, Array]]) -> Joint:
+        """The problem of the first of these sets [set, position], with those small groups of each tie that are on."""
+        first, kinds = rows[0], self.kinds[rows[0]]
+        firsts = offsets(self._counts[kinds])
+        sizes, label_starts = np.empty((2, firsts[-1]), int)
+        families, factors, tables = [], [], []
+        for same in equal_groups(kinds):
+            problem, shifts = self.problems[kinds[same[0]]], firsts[same]
+            own = shifts[:, None] + np.arange(len(problem.sizes))
+            sizes[own], label_starts[own] = problem.sizes, problem.starts[: len(problem.sizes)]
+            families += [_copied(family, family.variables + shifts[:, None, None]) for family in problem.families]
+            for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+                variables = (factor.variables + shifts[:, None, None]).reshape(-1, len(factor.sizes))
+                factors.append(factor._replace(variables=variables, positions=np.arange(len(variables)), shared=False))
+                places = ranges(problem.starts[blocks], np.diff(problem.starts)[blocks])
+                tables.append((same.repeat(len(places)), np.tile(places, len(same))))
+        order = np.argsort(first)
+        for tie, on in ties:
+            groups = np.unique(tie.groups.numbers[first])
+            groups = groups[on[groups] & ~tie.large[groups]]
+            for same in equal_groups(tie.place[0, groups]):
+                alike = tie.alike[tie.place[0, groups[same[0]]]]
+                positions = order[np.searchsorted(first, alike.rows[tie.place[1, groups[same]]], sorter=order)]
+                numbers = firsts[positions[:, alike.positions]] + alike.variables
+                families += [
+                    _copied(each._replace(rule=tie.rule), numbers[:, each.variables]) for each in alike.problem.families
+                ]
+        families = _merged(families)
+        problem = Problem(sizes, {}, list(dict.fromkeys(family.rule for family in families)), families, factors)
+        owners = np.repeat(np.arange(len(first)), np.diff(firsts))
+        holders, places = map(
+            np.concatenate, zip((owners.repeat(sizes), ranges(label_starts, sizes)), *tables, strict=True)
+        )
+        variables = self.first_variable[rows].take(owners, axis=1) + (np.arange(len(owners)) - firsts[owners])
+        everywhere = self.first_place[rows].take(holders, axis=1)
+        everywhere += places
+        return Joint(problem, rows, variables, everywhere)
+
+
+def _copied(family: Family, variables: Ints) -> Family:
+    """With `variables` as [copy, member, the template's variable]."""
+    copies, members, width = variables.shape
+    penalties = None if family.penalties is None else np.tile(family.penalties, copies)
+    flat = variables.reshape(copies * members, width)
+    return Family(family.rule, family.template, flat, np.tile(family.bindings, copies), penalties)
+
+
+def _merged(families: list[Family]) -> list[Family]:
+    alike: dict[object, list[Family]] = defaultdict(list)
+    for family in families:
+        alike[family.rule.origin, family.template, family.penalties is None].append(family)
+    return [
+        same[0]._replace(
+            variables=np.concatenate([each.variables for each in same]),
+            bindings=np.concatenate([each.bindings for each in same]),
+            penalties=None if same[0].penalties is None else np.concatenate([each.penalties for each in same]),
+        )
+        for same in alike.values()
+    ]

@@ -1,0 +1,255 @@
+"""Decode a batch whose rows are tied by rules across them.
+
+Small groups join their rows into units, each of which is one example of a larger problem. Alike units are solved as a
+batch. The sums over large groups then tie units together, and `quotas` solves those.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats, Ints, equal_groups, offsets, row_keys
+from ...engines.dispatch import in_chunks
+from ...engines.interface import Solver
+from ...engines.planner import Planner
+from ...engines.run import Run
+from ...engines.scores import as_vectors
+from ...ground.check import charges, score, truth_test
+from ...ground.frame import Frame
+from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, Answers, Problem
+from ...schema.model import Model
+from ..decoded import Decoded
+from ..inputs.batch import Batch
+from ..naming import breaches_of
+from ..task import Task
+from .facts import group_numbers, numbered, require_facts
+from .pool import Pool, Units
+from .quotas import best_under_sums
+from .rows import Joint, Rows, with_helpers
+from .sets import Sets, linked
+from .sums import compound_terms, side_by_side, sums_of
+from .ties import Tie
+
+_WORTH_A_BATCH = 16  # alike units; rarer ones are solved several at a time, as one example
+_ROWS_AT_A_TIME = 500
+_PRICINGS = 30  # about how often a unit under prices is solved
+
+
+class Outcome(NamedTuple):
+    codes: Ints  # flat
+    status: Ints  # [row]
+    gap: Floats  # [row]
+    tied: Ints  # [row]: equal for rows that share a status
+    engines: set[str]
+
+
+class Table:
+    def __init__(
+        self, model: Model, planner: Planner, batch: Batch, tasks: Sequence[Task], alone: Sequence[Decoded]
+    ) -> None:
+        """`alone` has the answers of each task under its rows' own rules, for which their scores were checked."""
+        require_facts(batch, model.across_facts)
+        self._planner, self.alone, self.batch, self.size = planner, alone, batch, batch.size
+        kinds, self.alone_status = np.empty(batch.size, int), np.empty(batch.size, np.int8)
+        for kind, task in enumerate(tasks):
+            kinds[task.group.rows], self.alone_status[task.group.rows] = kind, alone[kind].answers.status
+        frames = [Frame(model, task.group.shape, task.problem.layouts, task.problem.sizes.tolist()) for task in tasks]
+        groups = {by: Sets(group_numbers(batch, by)) for by in {rule.by for rule in model.across}}
+        self.ties = [Tie(model, rule, batch, groups[rule.by], frames, kinds) for rule in model.across]
+        helpers, problems, vectors = compound_terms(self.ties, kinds, len(tasks)), [], []
+        for task, formulas in zip(tasks, helpers, strict=True):
+            own = as_vectors(task.problem, task.inputs(slice(None))._replace(check=lambda _: None))
+            labels = int(task.problem.sizes.sum())
+            vectors.append(np.insert(own, [labels] * 2 * len(formulas), 0, axis=1) if formulas else own)
+            problems.append(with_helpers(task.problem, formulas) if formulas else task.problem)
+        self._own_problems, self._helpers = [task.problem for task in tasks], helpers
+        self.rows = Rows(problems, [task.group.rows for task in tasks], vectors)
+        self._sums = {
+            (tie, group): sums_of(tie, group, self.rows, helpers) for tie in self.ties for group in tie.tallied
+        }
+
+    def everything(self) -> list[Bools]:
+        """For each tie, all its groups."""
+        return [np.ones(len(tie.groups.sizes), bool) for tie in self.ties]
+
+    def solve(self, run: Run, on: Sequence[Bools], scores: Floats | None = None) -> Outcome:
+        """Under the groups of each tie that are on, and with other flat scores if there are any."""
+        ties, scores = list(zip(self.ties, on, strict=True)), self.rows.scores if scores is None else scores
+        small = _distinct([(tie.groups, np.flatnonzero(own & ~tie.large)) for tie, own in ties])
+        large = _distinct([(tie.groups, np.flatnonzero(own & tie.large)) for tie, own in ties])
+        units = Sets(linked(self.size, small))
+        tied = linked(self.size, small + large) if large else units.numbers
+        found = Outcome(self.alone_codes(), self.alone_status.copy(), np.zeros(self.size), tied, set())
+        marks, waiting = self._marks(ties), np.zeros(len(units.sizes), bool)
+        for sets, chosen in small:
+            waiting[units.numbers[sets.rows[sets.starts[chosen]]]] = True
+        priced: dict[int, list[tuple[Tie, int]]] = {}
+        for tie, own in ties:
+            for group in np.flatnonzero(own & tie.large).tolist():
+                priced.setdefault(int(tied[tie.groups.of(group)[0]]), []).append((tie, group))
+        sets, where = Sets(tied) if priced else units, np.empty(len(scores) if priced else 0, int)
+        for number, groups in priced.items():
+            rows = sets.of(number)
+            own_units = units.numbers[rows[units.rows[units.starts[units.numbers[rows]]] == rows]]
+            waiting[own_units] = False
+            joints = [self.rows.joint(alike, ties) for _, alike in units.alike(own_units, marks)]
+            self._under_sums(joints, groups, rows, scores, where, found, run)
+        rare = [np.zeros(0, int)]
+        for same, rows in units.alike(np.flatnonzero(waiting), marks):
+            if len(same) < _WORTH_A_BATCH:
+                rare.append(same)
+            else:
+                self._as_a_batch(self.rows.joint(rows, ties), scores, found, run)
+        left = np.concatenate(rare)
+        # Under a time limit, each unit has its own.
+        runs = np.arange(len(left)) if run.time_limit else offsets(units.sizes[left])[1:] // _ROWS_AT_A_TIME
+        several = [left[same] for same in equal_groups(runs)]
+        while several:
+            some = several.pop()
+            joint = self.rows.joint(units.members(some)[None], ties)
+            self._as_a_batch(joint, scores, found, run)
+            if len(some) > 1 and found.status[joint.rows[0, 0]] != OPTIMAL:
+                several += np.array_split(some, 2)
+        run.wait()
+        if (found.status == FEASIBLE).any():
+            self._bound_gaps(found, scores)
+        return found
+
+    def _marks(self, ties: Sequence[tuple[Tie, Bools]]) -> Ints | None:
+        """Units whose rows have the same marks, in order, have the same problem. None if all the rows are alike."""
+        columns = [self.rows.kinds] * (len(self.alone) > 1)
+        written = [(tie, own & ~tie.large) for tie, own in ties if (own & ~tie.large).any()]
+        columns += [tie.marks for tie, _ in written if tie.marks is not None]
+        if len({tie.groups for tie, _ in written}) > 1 or not all(own.all() for _, own in written):
+            units = Sets(linked(self.size, [(tie.groups, np.flatnonzero(own)) for tie, own in written]))
+            position = np.empty(self.size, int)
+            position[units.rows] = np.arange(self.size) - units.starts[:-1].repeat(units.sizes)
+            for tie, own in written:
+                groups = tie.groups
+                columns.append(np.where(own, 1 + position[groups.rows[groups.starts[:-1]]], 0)[groups.numbers])
+        return numbered(row_keys(np.column_stack(columns))) if columns else None
+
+    def _solver(self, problem: Problem, examples: int, found: Outcome) -> Solver:
+        solver = self._planner.for_joint(problem, examples)
+        found.engines.add(solver.name)
+        return solver
+
+    def _as_a_batch(self, joint: Joint, scores: Floats, found: Outcome, run: Run) -> None:
+        solver = self._solver(joint.problem, len(joint.rows), found)
+
+        def job(units: slice) -> None:
+            answers = solver.best(scores.take(joint.places[units]), run)
+            found.codes[joint.variables[units]], found.status[joint.rows[units]] = (
+                answers.codes,
+                answers.status[:, None],
+            )
+
+        in_chunks(run, solver, len(joint.rows), job)
+        if len(joint.rows) == 1:
+            run.wait()
+
+    def _under_sums(
+        self,
+        joints: Sequence[Joint],
+        groups: Sequence[tuple[Tie, int]],
+        rows: Ints,
+        scores: Floats,
+        where: Ints,
+        found: Outcome,
+        run: Run,
+    ) -> None:
+        places = np.concatenate([joint.places for joint in joints], axis=None)
+        where[places] = np.arange(len(places))
+        sums = side_by_side([self._sums[key] for key in groups])
+        solvers = [self._solver(joint.problem, _PRICINGS * len(joint.rows), found) for joint in joints]
+        units = [Units(solver, scores.take(joint.places)) for solver, joint in zip(solvers, joints, strict=True)]
+        pool = Pool(self._planner, units, sums._replace(places=where[sums.places]), run)
+        status, codes, total, bound = best_under_sums(pool, found.engines)
+        found.status[rows], found.gap[rows] = status, bound - total if status == FEASIBLE else 0
+        for joint, own in zip(joints, codes, strict=False):
+            found.codes[joint.variables] = own
+
+    def _bound_gaps(self, found: Outcome, scores: Floats) -> None:
+        """Where nothing better is known, the rows' answers alone bound their total."""
+        best = np.empty(self.size)
+        for part in self.alone:
+            best[part.rows] = np.where(part.answers.status == OPTIMAL, part.answers.objective, np.inf)
+        lost = np.bincount(found.tied, np.nan_to_num(best - self.objectives(found.codes), posinf=np.inf))
+        for row, instance in self.broken(found.codes, soft=True):
+            lost[found.tied[row]] += instance["cost"]
+        unknown = (found.status == FEASIBLE) & (found.gap == 0)
+        found.gap[unknown] = np.maximum(lost[found.tied[unknown]], 0)
+
+    def alone_codes(self) -> Ints:
+        codes = self.rows.new_codes()
+        for kind, part in enumerate(self.alone):
+            self.set_codes(codes, kind, slice(None), np.maximum(part.answers.codes, 0))
+        return codes
+
+    def set_codes(self, codes: Ints, kind: int, members: slice, own: Ints) -> None:
+        """Also of the variables that stand for terms."""
+        view, sizes = self.rows.codes_of(codes, kind)[members], self._own_problems[kind].sizes.tolist()
+        view[:, : len(sizes)] = own
+        for at, formula in enumerate(self._helpers[kind], len(sizes)):
+            view[:, at] = truth_test(formula, sizes)(own)
+
+    def objectives(self, codes: Ints) -> Floats:
+        """Each row's own."""
+        objectives = np.empty(self.size)
+        for kind, (problem, members) in enumerate(zip(self.rows.problems, self.rows.members, strict=True)):
+            own = np.maximum(self.rows.codes_of(codes, kind), 0)
+            soft = problem.with_families([family for family in problem.families if family.penalties is not None])
+            objectives[members] = score(problem, self.rows.scores_of(kind), own) - charges(soft, own)[0]
+        return objectives
+
+    def broken(self, codes: Ints, soft: bool, row: int | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The instances that are broken, each with the first row of its group; with `row`, only in its own groups."""
+        chosen = None
+        for tie in (tie for tie in self.ties if tie.spec.penalty or not soft):
+            group = None if row is None else int(tie.groups.numbers[row])
+            for alike in tie.alike:
+                groups = alike.groups if group is None else alike.groups[alike.groups == group]
+                rows = alike.rows[tie.place[1, groups]]
+                own = np.maximum(codes[self.rows.first_variable[rows][:, alike.positions] + alike.variables], 0)
+                for at, instance in breaches_of(alike.problem, alike.problem.families, own):
+                    yield int(rows[at, 0]), tie.named(groups[at]) | instance
+            for large in (each for each in tie.tallied if group in (None, each)):
+                chosen, sums = self._chosen(codes) if chosen is None else chosen, self._sums[tie, large]
+                totals = np.bincount(sums.sums, sums.weights * chosen[sums.places], len(sums.low)).astype(float)
+                costs = sums.costs(totals)
+                for at in np.unique(sums.instances[sums.misses(totals) > 0]).tolist():
+                    cost = float(costs[at]) if tie.spec.penalty else None
+                    yield int(tie.groups.of(large)[0]), tie.named(large) | {"at": sums.at[at], "cost": cost}
+
+    def _chosen(self, codes: Ints) -> Bools:
+        chosen = np.zeros(len(self.rows.scores), bool)
+        for kind, (problem, members) in enumerate(zip(self.rows.problems, self.rows.members, strict=True)):
+            own = np.maximum(self.rows.codes_of(codes, kind), 0)
+            chosen[self.rows.first_place[members, None] + problem.starts[: own.shape[1]] + own] = True
+        return chosen
+
+    def decoded(self, found: Outcome) -> list[Decoded]:
+        objectives, paid, parts = self.objectives(found.codes), None, []
+        lost = found.status >= INFEASIBLE
+        objectives[lost] = found.gap[lost] = np.nan
+        for row, instance in self.broken(found.codes, soft=True):
+            paid = np.full(self.size, None) if paid is None else paid
+            paid[row] = None if lost[row] else [*(paid[row] or ()), instance]
+        for kind, part in enumerate(self.alone):
+            rows = slice(None) if len(self.alone) == 1 else part.rows
+            codes = np.ascontiguousarray(self.rows.codes_of(found.codes, kind)[:, : part.answers.codes.shape[1]])
+            codes[lost[rows]] = -1
+            answers = Answers(codes, part.answers.argmax, objectives[rows], found.status[rows])
+            measures: dict[str, Any] = {"gap": found.gap[rows]} | ({} if paid is None else {"paid": paid[rows]})
+            measures["moved"] = (codes != part.answers.codes) @ np.ones(codes.shape[1], bool)
+            engine = "+".join(sorted({name for each in (part.engine, *found.engines) for name in each.split("+")}))
+            parts.append(replace(part, answers=answers, measures=measures, engine=engine, impossible=None))
+        return parts
+
+
+def _distinct(partitions: list[tuple[Sets, Ints]]) -> list[tuple[Sets, Ints]]:
+    """Rules that group the rows alike need to be followed only once."""
+    kept = {(sets, chosen.tobytes()): (sets, chosen) for sets, chosen in partitions if len(chosen)}
+    return list(kept.values())

@@ -1,0 +1,272 @@
+"""Rules across rows, judged by brute force on small tables, and by one whole integer program on larger ones."""
+
+import itertools
+import math
+import pickle
+
+import numpy as np
+import pytest
+from conformance import seeds
+from helpers import schema_of, tree_schema
+from oracle import Oracle
+from worlds import World
+
+import jointwise as jw
+from jointwise.decoding.across import batches, prices, quotas, table, ties
+
+TEAM = {"team": {"labels": ["a", "b"]}}
+QUOTA = {"name": "quota", "across": "all", "then": 'sum(team[r] == "a" for r in rows) <= 1'}
+TICKETS = {"team": np.array([[0.9, 0.1], [0.8, 0.2], [0.7, 0.3]])}
+
+
+class Tickets(World):
+    """A few rows, with rules of their own and across them."""
+
+    def build(self):
+        self.decisions = {"team": {"labels": ["a", "b", "c"]}, "urgent": {"labels": ["no", "yes"]}}
+        if self.rng.random() < 0.2:
+            self.extra["factors"] = {"both": {"between": "team, urgent"}}
+
+    def factor_sizes(self, name, record):
+        return [3, 2]
+
+    def count(self):
+        term = self.pick(
+            'team[r] == "a"',
+            'team[r] != "b"',
+            'urgent[r] == "yes"',
+            'team[r] == "b" and urgent[r] == "yes"',
+            'given.hours[r] * (team[r] == "c")',
+            '(team[r] == "a") - (urgent[r] == "no") + 1',
+        )
+        return f"sum({term} for r in rows{self.pick('', '', ' if given.hours[r] > 1')})"
+
+    def atoms(self):
+        return [
+            "all(team[r] == team[0] for r in rows)",
+            "all_different(team[r] for r in rows)",
+            'all(urgent[r] != urgent[r + 1] or team[r] == "a" for r in rows)',
+            f"{self.count()} != 1",
+        ]
+
+    def across(self):
+        bound = f"{self.pick('<=', '<=', '>=', '==')} {self.pick(1, 1, 2, 'len(rows) // 2')}"
+        rule = self.pick(
+            {"then": f"{self.count()} {bound}"},
+            {"then": f"1 <= {self.count()} <= 2"},
+            {"then": f"{self.count()} <= {self.count()}"},
+            {"for": "l in labels(team)", "then": f"sum(team[r] == l for r in rows) {bound}"},
+        )
+        rule |= self.pick({}, {}, {"penalty": self.penalty()}, {"penalty": self.penalty(), "per": "unit"})
+        rule = self.pick(rule, rule, self.rule(self.formula(0), self.pick("plain", "negated", "soft", "conditional")))
+        return rule | {"across": self.pick("all", "given.desk", "given.day", ["given.desk", "given.day"])}
+
+    def own_rules(self):
+        own = {"if": 'team == "c"', "then": 'urgent == "yes"'}
+        return self.pick([], [own], [own | {"penalty": 0.7}], [own | {"where": "given.hours > 1"}])
+
+    def record(self):
+        given = {"desk": self.pick("x", "y"), "day": self.pick(1, 2), "hours": self.pick(1, 2, 3)}
+        return {"scores": {"team": self.cell("team"), "urgent": self.cell("urgent", null=0.1)}, "given": given}
+
+
+def judge(schema, records):
+    """A function from an answer for each row to their total, and each row's own oracle."""
+    across = [rule for rule in schema["rules"] if "across" in rule]
+    own = [rule for rule in schema["rules"] if "across" not in rule]
+    own = [{"if": f"{r['where']} and {r['if']}", "then": r["then"]} if "where" in r else r for r in own]
+    stacked = {name: spec | {"over": ["rows"]} for name, spec in schema["decisions"].items()}
+    groups = []
+    for rule in across:
+        by = [] if rule["across"] == "all" else np.atleast_1d(rule["across"]).tolist()
+        keys = [[record["given"][fact.removeprefix("given.")] for fact in by] for record in records]
+        for rows in {tuple(row for row, other in enumerate(keys) if other == key) for key in keys}:
+            whole = {
+                part: {name: [records[row][part][name] for row in rows] for name in names}
+                for part, names in (("scores", stacked), ("given", records[0]["given"]))
+            }
+            oracle = Oracle({"decisions": stacked, "rules": [rule]}, whole)
+            oracle.labels["team"] = stacked["team"]["labels"]
+            groups.append((rows, oracle))
+
+    def charged(answers):
+        total = 0
+        for rows, oracle in groups:
+            cells = {(name, at): label for at, row in enumerate(rows) for (name,), label in answers[row].items()}
+            if (paid := oracle.penalty(cells)) is None:
+                return math.inf
+            total += paid
+        return total
+
+    return charged, [Oracle(schema | {"rules": own}, record) for record in records]
+
+
+@pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
+@pytest.mark.parametrize("way", ["written out", "batched", "tallied", "priced"])
+def test_the_best_table_is_that_of_brute_force(way, monkeypatch):
+    monkeypatch.setattr(ties, "LARGE", 200 if way in ("written out", "batched") else 1)
+    monkeypatch.setattr(table, "_WORTH_A_BATCH", 1 if way == "batched" else 16)
+    if way == "priced":
+        monkeypatch.setattr(quotas, "by_flow", lambda *_: None)
+        monkeypatch.setattr(prices, "_FIRST_DOUBTS", 1)
+        monkeypatch.setattr(prices, "_DOUBTS_A_SUM", 0)
+    for rng in seeds():
+        world = Tickets(rng)
+        schema = world.schema([*world.own_rules(), *(world.across() for _ in range(rng.choice([1, 1, 2])))])
+        records = world.records(rng.choice([3, 4]))
+        result = jw.Decoder(jw.Schema.from_dict(schema)).decode(records)
+        charged, oracles = judge(schema, records)
+        options = [[(a, worth) for a in each.answers() if (worth := each.score(a)) > -math.inf] for each in oracles]
+        best = -math.inf
+        for chosen in sorted(itertools.product(*options), key=lambda each: -sum(worth for _, worth in each)):
+            answers, worths = zip(*chosen, strict=True)
+            best = max(best, sum(worths) - charged(answers)) if sum(worths) > best else best
+        assert ("infeasible" in result.status) == (best == -math.inf), (schema, records)
+        if best > -math.inf:
+            answers = [oracle.answer_of(result, row) for row, oracle in enumerate(oracles)]
+            assert set(result.status) == {"optimal"}
+            assert result.objective == pytest.approx([each.score(a) for each, a in zip(oracles, answers, strict=True)])
+            assert result.objective.sum() - charged(answers) == pytest.approx(best), (schema, records)
+            own = sum(each.penalty(answer) for each, answer in zip(oracles, answers, strict=True))
+            assert sum(each.cost for row in result.broken for each in row) == pytest.approx(own + charged(answers))
+
+
+LARGER = {
+    "quotas": [{"for": "l in labels(leaf)", "then": "70 <= sum(leaf[r] == l for r in rows) <= 90"}],
+    "a budget": [{"then": 'sum(given.cost[r] * (leaf[r] == "cat") for r in rows) <= 150'}],
+    "two levels": [
+        {"then": 'sum(top[r] == "plant" for r in rows) >= 150'},
+        {"then": 'sum(leaf[r] == "dog" for r in rows) >= 2 * sum(leaf[r] == "cat" for r in rows)'},
+    ],
+    "a fine": [{"for": "l in labels(leaf)", "then": "sum(leaf[r] == l for r in rows) <= 72", "penalty": 3}],
+    "soft groups under a budget": [
+        {"then": 'sum(given.cost[r] * (leaf[r] == "cat") for r in rows) <= 150'},
+        {"across": "given.listing", "then": 'top[0] == "animal" and top[0] == "plant"', "penalty": 50},
+    ],
+    "groups under a quota": [
+        {"then": 'sum(leaf[r] == "oak" for r in rows) <= 30'},
+        {"across": "given.listing", "then": "all(top[r] == top[0] for r in rows)"},
+    ],
+}
+
+
+def larger(case, size=240, **options):
+    rng = np.random.default_rng(0)
+    scores = {"top": rng.dirichlet([1, 1], size), "leaf": rng.dirichlet([1, 1, 1], size)}
+    given = {"cost": rng.integers(1, 9, size), "listing": rng.integers(size // 3, size=size)}
+    rules = [{"across": "all"} | rule for rule in LARGER[case]]
+    return jw.Decoder(tree_schema(rules=rules), **options).decode(scores, given=given)
+
+
+def total(result):
+    return result.objective.sum() - sum(each.cost for row in result.broken for each in row)
+
+
+@pytest.mark.parametrize("case", LARGER)
+def test_prices_and_flows_agree_with_the_whole_integer_program(case, monkeypatch):
+    ours = larger(case)
+    monkeypatch.setattr(ties, "LARGE", 1000)
+    whole = larger(case, engine="ilp")
+    assert set(ours.status) == set(whole.status) == {"optimal"}
+    assert total(ours) == pytest.approx(total(whole))
+    assert not ours.gap.any()
+
+
+def test_a_search_that_is_stopped_gives_a_valid_answer_and_a_true_gap(monkeypatch):
+    best, among = larger("a budget"), prices.Pricing._among
+
+    def stopped(self, sums, codes, doubts):
+        return 1, among(self, sums, codes, doubts[:3])[1]
+
+    monkeypatch.setattr(prices.Pricing, "_among", stopped)
+    result = larger("a budget")
+    assert set(result.status) == {"feasible"}
+    assert total(result) <= total(best) <= total(result) + result.gap[0] < total(result) + 5
+
+
+def test_a_quota_displaces_the_rows_that_lose_least_and_says_so():
+    decoder = pickle.loads(pickle.dumps(jw.Decoder(schema_of(TEAM, QUOTA))))
+    for _ in range(3):  # a repeated call takes no short cut past the rule
+        assert decoder.decode(TICKETS).labels["team"].tolist() == ["a", "b", "b"]
+    found = decoder.explain(TICKETS, example=1, why_not={"team": "a"})
+    across = found.to_dict()["across"]
+    assert [(each["rule"], each["group"]) for each in across["displaced_by"]] == [("quota", {})]
+    assert (across["loss"], across["price"]) == pytest.approx((math.log(4), math.log(9)))
+    assert found.changes[0]["forced_by"] == ["quota"]
+    assert found.to_dict()["why_not"]["cost"] == pytest.approx(math.log(9 / 4))
+    assert "would cost the other rows 2.197" in repr(found)
+
+
+@pytest.mark.parametrize("size", [3, 300])
+@pytest.mark.parametrize("weight", [1, 2])
+def test_a_quota_that_cannot_be_met_names_its_rule_and_group(size, weight):
+    then = f'sum({weight} * (team[r] == "a") for r in rows) >= given.wanted[0]'
+    decoder = jw.Decoder(schema_of(TEAM, {"name": "enough", "across": "given.desk", "then": then}))
+    scores = {"team": np.tile([0.3, 0.7], (2 * size, 1))}
+    given = {"desk": ["north", "south"] * size, "wanted": [1, weight * size + 1] * size}
+    assert decoder.decode(scores, given=given).status.tolist() == ["optimal", "infeasible"] * size
+    assert decoder.explain(scores, given=given, example=1).conflict == ["enough (desk = 'south')"]
+
+
+def test_rows_may_differ_in_length_and_in_their_labels():
+    decisions = {"tag": {"labels": ["O", "X"], "over": ["token"]}, "entity": {"labels": "per-example"}}
+    rules = ['sum(tag[r, t] == "X" for r in rows for t in token) <= 1', "all_different(entity)"]
+    records = [
+        {"scores": {"tag": [[0.4, 0.6]], "entity": {"p": 0.6, "q": 0.4}}},
+        {"scores": {"tag": [[0.3, 0.7], [0.1, 0.9]], "entity": {"s": 0.1, "p": 0.9}}},
+        {"scores": {"tag": [], "entity": {"t": 0.8, "u": 0.2}}},
+    ]
+    result = jw.Decoder(schema_of(decisions, *({"across": "all", "then": then} for then in rules))).decode(records)
+    assert result.labels["tag"] == [["O"], ["O", "X"], []]
+    assert result.labels["entity"].tolist() == ["q", "p", "t"]
+
+
+def test_one_to_one_is_two_rules():
+    once = 'sum(match[r] == "yes" for r in rows) <= 1'
+    rules = [jw.Rule(across=f"given.{side}", then=once) for side in ("left", "right")]
+    schema = jw.Schema(decisions={"match": jw.Decision(labels=["no", "yes"])}, rules=rules)
+    yes, given = np.array([0.9, 0.85, 0.8, 0.05]), {"left": list("aabb"), "right": list("xyxy")}
+    result = jw.Decoder(schema).decode({"match": np.column_stack([1 - yes, yes])}, given=given)
+    assert result.codes["match"].tolist() == [0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (QUOTA | {"across": "desk"}, "a fact such as `given.listing`"),
+        (QUOTA | {"then": 'team == "a"'}, r"write team\[rows\]"),
+        (QUOTA | {"if": "given.open"}, r"write given.open\[r\]"),
+        (QUOTA | {"then": 'team[0] == "z"'}, "unknown team label"),
+    ],
+)
+def test_a_faulty_rule_is_refused_at_load(rule, message):
+    with pytest.raises(jw.SchemaError, match=message):
+        schema_of(TEAM, rule)
+
+
+def test_what_cannot_be_done_is_refused(monkeypatch, tmp_path):
+    decoder = jw.Decoder(schema_of(TEAM, QUOTA | {"across": "given.desk"}))
+    for given, message in (
+        ({}, "needs the fact 'desk'"),
+        ({"desk": ["x", None, "x"]}, "row 1: the fact 'desk' is empty"),
+    ):
+        with pytest.raises(jw.InputError, match=message):
+            decoder.decode(TICKETS, given=given)
+    decoder = jw.Decoder(schema_of(TEAM, QUOTA))
+    for call in (
+        decoder.marginals,
+        lambda scores: decoder.top_k(scores, 2),
+        lambda scores: decoder.decode(scores, margin=True),
+        lambda scores: decoder.export(scores, tmp_path / "a.lp"),
+        jw.Decoder(decoder.schema, sequential=["team"]).decode,
+    ):
+        with pytest.raises(jw.InputError, match="rules across rows"):
+            call(TICKETS)
+    monkeypatch.setattr(batches, "MOST_SCORES", 5)
+    with pytest.raises(jw.TooLargeError, match="decoded at once"):
+        decoder.decode(TICKETS)
+
+
+def test_evaluate_judges_the_answers_under_the_rule():
+    figures = jw.Decoder(schema_of(TEAM, QUOTA)).evaluate(TICKETS, {"team": ["a", "b", "b"]})
+    assert figures["methods"]["log"]["accuracy"] == 1

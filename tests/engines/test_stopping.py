@@ -1,0 +1,104 @@
+"""Time limits, signals, and scores too large to add."""
+
+import itertools
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from helpers import schema_of
+
+import jointwise as jw
+from jointwise.analysis.learning import fit
+from jointwise.engines import planner, ranking
+from jointwise.engines.ilp import engine as integer_program
+from jointwise.engines.run import Run
+
+CELLS = {"x": {"labels": list("abc"), "over": ["n"], "input": "scores"}}
+ENTANGLED = schema_of(CELLS, {"for": "i in n, j in range(i)", "then": "x[i] != x[j]", "penalty": 0.3}, axes={"n": 5})
+SCORES = {"x": np.random.default_rng(0).normal(size=(6, 5, 3))}
+LARGEST = np.finfo(float).max
+
+
+def test_compiling_gives_way_to_a_time_limit(monkeypatch):
+    best = jw.Decoder(ENTANGLED, time_limit=60).decode(SCORES)
+    monkeypatch.setattr(planner, "_LEAST_SECONDS", 0)
+    hurried = jw.Decoder(ENTANGLED, time_limit=1e-9).decode(SCORES)
+    assert (best._parts[0].engine, hurried._parts[0].engine) == ("compiled", "ilp")
+    assert "feasible" in hurried.status
+    assert (hurried.objective <= best.objective + 1e-9).all()
+
+
+def test_the_ranks_of_an_example_share_its_time(monkeypatch):
+    clock = itertools.count(0, 40)  # each rank seems to take 40 s
+    monkeypatch.setattr(ranking, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))}))
+    (ranks,) = jw.Decoder(ENTANGLED, engine="ilp", time_limit=100).top_k({"x": SCORES["x"][:1]}, 10)
+    assert ranks.status.tolist() == ["optimal", "optimal", "optimal", "unknown"]
+
+
+def test_a_fit_shares_an_examples_time_among_its_solves_and_reports_its_steps(monkeypatch):
+    limits, steps, best = [], [], integer_program._Solver.best
+    monkeypatch.setattr(integer_program._Solver, "best", lambda *a: limits.append(a[2].time_limit) or best(*a))
+    monkeypatch.setattr(planner, "all_engines", lambda: [integer_program.IntegerProgram()])
+    decoder = jw.Decoder(schema_of(CELLS, "x[0] != x[1]"), time_limit=310)
+    decoder._fit(decoder._with_gold(SCORES, {"x": [list("abcab")] * 6}, {}, "fit"), progress=steps.append)
+    assert set(limits) == {10}
+    assert sum(steps) == fit.STEPS
+
+
+def test_a_long_kernel_is_told_to_stop():
+    def endless(rows, stop):
+        while len(rows) and not stop[0]:
+            time.sleep(0.01)
+        rows[:] = 1
+
+    with Run(1, 0.05) as run:
+        run.stoppable(1.0, endless, stopped := np.zeros(1))
+    assert stopped[0]
+
+
+DEAF = """
+import ctypes, os, signal, sys, threading
+from jointwise.app.cli import app
+
+def deaf():
+    threading.Timer(0.1, os.kill, (os.getpid(), int(sys.argv[1]))).start()
+    library = ctypes.CDLL(None)
+    lock = ctypes.create_string_buffer(64)
+    library.pthread_mutex_lock(lock), library.pthread_mutex_lock(lock)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+app.main = deaf
+app.script()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it blocks in the C library")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_command_that_never_returns_to_python(number):
+    assert subprocess.run([sys.executable, "-c", DEAF, str(int(number))], timeout=60).returncode == 128 + number
+
+
+def test_the_case_that_used_to_hang(cli, shared):
+    files = shared / "cases/hang.json", shared / "cases/hang.jsonl"
+    assert (
+        '"status": "optimal", "objective": -8.0714086'
+        in cli("decode", *files, "--engine", "ilp", "--time-limit", 20)[1]
+    )
+
+
+@pytest.mark.parametrize("engine", ["auto", "compiled", "ilp"])
+def test_huge_scores_are_right_or_refused(engine):
+    labels = [str(label) for label in range(12 if engine == "auto" else 3)]
+    decoder = jw.Decoder(schema_of({"x": CELLS["x"] | {"labels": labels}}, "all_different(x)"), engine=engine)
+
+    def decode(diagonal, elsewhere):
+        return decoder.decode({"x": np.where(np.eye(len(labels)), diagonal, elsewhere)[None]})
+
+    assert decode(1, -LARGEST).objective[0] == len(labels)
+    for diagonal, elsewhere in ((LARGEST, 0), (-0.9 * LARGEST, -LARGEST), (LARGEST, -LARGEST)):
+        with pytest.raises(jw.InputError, match=r"row 0: scores beyond 1e\+300 overflow"):
+            decode(diagonal, elsewhere)
+    assert decode(-np.inf, np.where(np.arange(len(labels)), -np.inf, -LARGEST)).status[0] == "infeasible"
