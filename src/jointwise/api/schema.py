@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..analysis.learning.variants import with_input
+from ..base.collector import collector_paused
 from ..base.errors import InputError, SchemaError, unknown
 from ..base.text_input import UTF8, Encodings
 from ..ground.grounder import Grounder
@@ -55,6 +56,7 @@ class Schema:
             raise SchemaError(f"{place(path, getattr(error, 'line', 0))}{error}") from None
         return cls.__new__(cls)._build(document, path.parent, encodings, path)
 
+    @collector_paused()
     def _build(self, document: Any, folder: Path, encodings: Encodings = UTF8, path: Path | None = None) -> Self:
         sources = Sources(folder, encodings, [path] if path else [], [])
         self._model = build_model(document, sources, path)

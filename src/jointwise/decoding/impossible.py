@@ -23,7 +23,8 @@ def impossible(inputs: Inputs, answers: Answers) -> Bools:
             cells = slice(first, first + block.values.shape[1])
             codes = answers.codes[rows, cells]
             changed = (codes != answers.argmax[rows, cells]) & (codes >= 0)  # a model's best label is never impossible
-            members, at = (changed if inputs.pins is None else changed & (inputs.pins[rows, cells] < 0)).nonzero()
+            free = changed if inputs.pins is None else changed & (inputs.pins[rows, cells] < 0)
+            members, at = np.divmod(np.flatnonzero(free), max(free.shape[1], 1))
             columns = codes[members, at] if block.codes is None else block.codes.argsort()[codes[members, at]]
             found[rows[members[block.values[rows[members], at, columns] == 0]]] = True
         first += block.room[0] if block.room else block.values.shape[1]

@@ -45,7 +45,8 @@ class Block(NamedTuple):
         """The scores in float64, as [example, cell, label code]. The compiled kernels do the same as they read."""
         x = self.by_code().astype(np.float64, copy=False)
         if self.mode == LOG:
-            x = np.log(np.maximum(x, PROBABILITY_FLOOR))
+            x = np.maximum(x, PROBABILITY_FLOOR)
+            np.log(x, out=x)
         elif self.mode == LOGITS and x.size:
             with np.errstate(over="ignore", invalid="ignore"):
                 x = x - np.maximum(x.max(axis=2, keepdims=True), -np.finfo(float).max)
@@ -83,13 +84,14 @@ class Inputs(NamedTuple):
         """The narrowest that holds every block."""
         return np.float32 if all(block.values.itemsize <= 4 for block in self.blocks) else np.float64
 
-    def take(self, examples: Ints) -> "Inputs":
+    def take(self, examples: Ints | slice) -> "Inputs":
+        rows = np.arange(self.size)[examples]
         blocks = [
             each if len(each.values) < self.size else each._replace(values=each.values[examples])
             for each in self.blocks
         ]
         pins, lengths = (None if each is None else each[examples] for each in (self.pins, self.lengths))
-        return Inputs(len(examples), blocks, lambda some: self.check(examples[some]), pins, lengths)
+        return Inputs(len(rows), blocks, lambda some: self.check(rows[some]), pins, lengths)
 
 
 # Either that, or additive scores that need no check, as the problem's vectors [example, place].

@@ -128,7 +128,7 @@ class Specialist(Solver):
             return self._best(scores, run)
         answers = Answers.empty(inputs.size, len(self.problem.sizes))
         for first in range(0, inputs.size, step):
-            rows = np.arange(first, min(first + step, inputs.size))
+            rows = slice(first, first + step)
             answers.put(rows, self._best(inputs.take(rows) if isinstance(scores, Inputs) else scores[rows], run))
         return answers
 

@@ -53,7 +53,9 @@ def broken_instances(problem: Problem, codes: Ints) -> Ints:
 def score(problem: Problem, scores: Floats, codes: Ints) -> Floats:
     """What each answer's labels and factors add up to."""
     with np.errstate(over="ignore"):
-        total: Floats = scores[np.arange(len(scores))[:, None], problem.places(codes)].sum(axis=1)
+        places = problem.places(codes)
+        places += scores.shape[1] * np.arange(len(scores))[:, None]
+        total: Floats = scores.take(places).sum(axis=1)
     return total
 
 

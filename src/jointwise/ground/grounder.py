@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ..base.arrays import Ints
+from ..base.collector import collector_paused
 from ..base.errors import JointwiseError, SchemaError
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
@@ -62,6 +63,7 @@ class Grounder:
         self._templates: WeakValueDictionary[tuple[Constraint, tuple[int, ...]], Template] = WeakValueDictionary()
         self._open_rules: dict[RuleSpec, _OpenRule | None] = {}
 
+    @collector_paused()
     def ground(self, shape: Shape) -> Problem:
         layouts, sizes = lay_out(self._model, shape)
         if shape.padding:

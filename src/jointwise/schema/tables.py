@@ -1,6 +1,7 @@
 """Load the tables that a schema names or holds."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ def load_table(source: Any, sources: Sources, keys: Sequence[str] = ()) -> Table
             raise SchemaError(f"the table has more than {MOST_CELLS:,} cells")
         names = [str(name) for name in header]
         columns = [[_cell(row.get(name)) for row in rows] for name in header]
-    table = Table(tuple(names), tuple(dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)))
+    table = Table(tuple(names), tuple(map(dict, map(zip, repeat(names), zip(*columns, strict=True)))))
     sources.tables.append((source, table))
     return table
 

@@ -39,7 +39,8 @@ def text(value: object, what: str) -> str:
 
 
 def distinct_names(value: object, what: str) -> tuple[str, ...]:
-    names = tuple(text(name, f"an entry of {what}") for name in listed(value, what))
+    entry = f"an entry of {what}"
+    names = tuple([name if type(name) is str and name else text(name, entry) for name in listed(value, what)])
     if repeated := first_repeat(names):
         raise Located(f"{what} has {repeated!r} twice", line_of(value))
     return names
