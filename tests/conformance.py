@@ -4,7 +4,6 @@ import functools
 import json
 import math
 import random
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from jointwise.engines.ilp.engine import IntegerProgram
 from jointwise.engines.planner import Planner
 from jointwise.engines.run import Run
 from jointwise.engines.scores import pinned
+from jointwise.ground.frame import Bulk
 from jointwise.ground.problem import INFEASIBLE, OPTIMAL
 
 
@@ -59,9 +59,6 @@ class Conformance:
     def engine(self, rng):
         raise NotImplementedError
 
-    def setting(self, rng):
-        return ExitStack()
-
     def case(self, kind, rng):
         """A schema, and its world."""
         world = kind(rng)
@@ -73,7 +70,8 @@ class Conformance:
 
     def decoder(self, schema, rng, **options):
         decoder, engine = jw.Decoder(jw.Schema.from_dict(schema), **options), Eager(self.engine(rng))
-        decoder._runtime.planner = Planner(decoder._runtime.model, "auto", {}, [engine, IntegerProgram()])
+        bulk = Bulk(1, 0, 0, 0) if rng.random() < 0.4 else None  # small problems then take the paths of large ones
+        decoder._runtime.planner = Planner(decoder._runtime.model, "auto", {}, [engine, IntegerProgram()], bulk=bulk)
         return decoder, engine
 
     def assert_exact(self, schema, records, rng):
@@ -82,8 +80,7 @@ class Conformance:
         accuracy = {name: rng.random() for name in schema["decisions"]} if "accuracy" in weighting else None
         apart = random.Random(rng.random())  # so that engines which draw differently still see the same cases
         decoder, engine = self.decoder(schema, apart, weighting=weighting, accuracy=accuracy)
-        with self.setting(apart):
-            result, alone = decoder.decode(records), decoder.decode(records[-1:])
+        result, alone = decoder.decode(records), decoder.decode(records[-1:])
         for row, record in enumerate(records):
             context = schema, record, weighting, accuracy
             oracle, best = Oracle(*context), best_objective(json.dumps(context))
@@ -118,7 +115,7 @@ class Conformance:
             )
             worth = np.array([-math.inf if (paid := oracle.penalty(each)) is None else -paid for each in answers])
             sample = rng.sample(range(len(answers)), min(len(answers), 40))
-            with self.setting(rng), Run() as run:
+            with Run() as run:
                 solver, zeros = runtime.planner.solver(task.group.shape), np.zeros((len(sample), problem.width))
                 found = solver.best(pinned(problem, zeros, codes[sample]), run)
                 valid = worth[sample] > -math.inf

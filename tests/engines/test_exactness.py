@@ -2,8 +2,6 @@
 
 import itertools
 import random
-from contextlib import ExitStack
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,37 +10,21 @@ from hypothesis import given
 from worlds import FORMS, WORLDS, randoms
 
 import jointwise as jw
-from jointwise.engines.compiled import lowering, plan, sweep
 from jointwise.engines.compiled.engine import Compiled
-from jointwise.engines.ilp import encoding, relaxation, search
+from jointwise.engines.compiled.lowering import Tabling
 from jointwise.engines.ilp.engine import IntegerProgram
-from jointwise.ground import grounder, interpret, joins, values
+from jointwise.engines.ilp.program import Tactics
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 CONSTRUCTS = [(kind, number) for kind in WORLDS for number in range(len(kind(random.Random(0)).atoms()))]
 
-
-def as_if_large():
-    """Send small problems down the paths that large ones take: helpers, lazy rules, the MIP, bulk grounding."""
-    patches = ExitStack()
-    patches.enter_context(mock.patch.dict(lowering._DENSE_CELLS, {2: 6, 3: 0}))
-    patches.enter_context(mock.patch.object(lowering, "_WORTH_COMPRESSING", 0))
-    patches.enter_context(mock.patch.object(search, "_SMALL", 0))
-    patches.enter_context(mock.patch.object(relaxation, "_MOST_BRANCHES", 0))
-    patches.enter_context(mock.patch.object(grounder, "_WORTH_SORTING", 1))
-    patches.enter_context(mock.patch.object(interpret, "_LONG", 0))
-    patches.enter_context(mock.patch.object(joins, "_WORTH_INDEXING", 0))
-    patches.enter_context(mock.patch.object(values, "_WORTH_A_TABLE", 0))
-    patches.enter_context(mock.patch.object(sweep, "_TABULATED", 0))
-    patches.enter_context(mock.patch.object(encoding, "_LONG_TABLE", 0))
-    return patches
+# These send small problems down the paths that large ones take: helpers, diagrams, lazy rules and the MIP solver.
+FEW_TABLES = Tabling(of_two=6, of_three=0, in_a_sweep=0, uncompressed=0)
+NO_SHORTCUTS = Tactics(small=0, most_branches=0, long_table=0)
 
 
 class General(Conformance):
     """An engine that takes every rule."""
-
-    def setting(self, rng):
-        return as_if_large() if rng.random() < 0.4 else ExitStack()
 
     @pytest.mark.parametrize(("kind", "construct"), CONSTRUCTS)
     def test_every_construct_in_every_form(self, kind, construct):
@@ -54,27 +36,19 @@ class General(Conformance):
 
 class TestCompiled(General):
     def engine(self, rng):
-        return Compiled()
+        return Compiled(FEW_TABLES if rng.random() < 0.4 else None)
 
 
 class TestSweep(Conformance):
     """The compiled engine, when it takes all the hard rules as one diagram."""
 
     def engine(self, rng):
-        return Compiled()
-
-    def setting(self, rng):
-        def swept(compiler, problem, headroom):
-            return compiler._by_sweep(problem, headroom, 10**9) or compiler._by_tables(problem, headroom, 10**9)
-
-        patches = as_if_large() if rng.random() < 0.5 else ExitStack()
-        patches.enter_context(mock.patch.object(plan.Compiler, "compile", swept))
-        return patches
+        return Compiled(FEW_TABLES if rng.random() < 0.5 else None, prefers_sweep=True)
 
 
 class TestIntegerProgram(General):
     def engine(self, rng):
-        return IntegerProgram()
+        return IntegerProgram(NO_SHORTCUTS if rng.random() < 0.4 else None)
 
 
 @given(rng=randoms)

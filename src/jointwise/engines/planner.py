@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from ..base.cache import Cache
 from ..base.errors import JointwiseError, TooLargeError
+from ..ground.frame import Bulk
 from ..ground.grounder import Grounder
 from ..ground.lifting import CannotLift, lift
 from ..ground.padding import axis_to_pad, bucket, first_bucket, padded_shape, padding_for
@@ -38,16 +39,17 @@ class Planner:
         penalty_scales: Mapping[str, float],
         engines: Sequence[Engine] = (),
         time_limit: float | None = None,
+        bulk: Bulk | None = None,
     ) -> None:
         self._seconds = max(time_limit / 2, _LEAST_SECONDS) if time_limit and engine == "auto" else math.inf
-        self._penalty_scales = penalty_scales
+        self._penalty_scales, self._bulk = penalty_scales, bulk
         self._engines = engines or all_engines()
         self._allowed = [each for each in self._engines if engine in ("auto", each.name)]
         self._examples = _sharing_a_shape(model) if engine == "auto" else _WHATEVER_IT_TAKES
         self._lock = threading.RLock()
         self._model, self._engine, self.axis = model, engine, axis_to_pad(model)
         self._first_bucket = first_bucket(model, self.axis) if self.axis else 0
-        self._grounders: dict[Padding | None, Grounder | None] = {None: Grounder(model)}
+        self._grounders: dict[Padding | None, Grounder | None] = {None: Grounder(model, bulk)}
         self._problems: Cache[Problem] = Cache(_MOST_BYTES)
         self._pads: Cache[bool | None] = Cache(_MOST_BYTES)
         self._solvers: Cache[Solver] = Cache(4 * _MOST_BYTES)
@@ -114,7 +116,7 @@ class Planner:
             if padding not in self._grounders:
                 self._grounders[padding] = None
                 with suppress(CannotLift):
-                    self._grounders[padding] = Grounder(lift(self._model, padding))
+                    self._grounders[padding] = Grounder(lift(self._model, padding), self._bulk)
             # A fault in a rule may come from the padding. If not, the exact shape reports it.
             with suppress(Declined, JointwiseError):
                 return self.solver(padded).skips_padding if self._grounders[padding] else None

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,15 @@ from .problem import Layout, Shape
 
 MOST_TERMS = 2_000_000
 MOST_LOOP_STEPS = 20_000_000
+
+
+class Bulk(NamedTuple):
+    """The sizes past which grounding takes its shortcuts for many things at once. They never change a meaning."""
+
+    sorted_bindings: int = 8  # are sorted into classes, of which one member is interpreted
+    filtered_bindings: int = 16  # are filtered as columns
+    indexed_values: int = 8  # are looked up by an equality filter
+    listed_combinations: int = 10_000  # an equality with no more is a table, which suits the integer program
 
 
 class Missing(Exception):
@@ -61,7 +70,10 @@ def lay_out(model: Model, shape: Shape) -> tuple[dict[str, Layout], list[int]]:
 
 
 class Frame:
-    def __init__(self, model: Model, shape: Shape, layouts: Mapping[str, Layout], sizes: list[int]) -> None:
+    def __init__(
+        self, model: Model, shape: Shape, layouts: Mapping[str, Layout], sizes: list[int], bulk: Bulk | None = None
+    ) -> None:
+        self.bulk = bulk or Bulk()
         self.specs = model.decisions
         self.layouts = layouts
         self.sizes = sizes

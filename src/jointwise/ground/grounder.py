@@ -16,14 +16,12 @@ from ..schema.model import Model
 from ..schema.rules import RuleSpec
 from .alike import Classes
 from .formula import Constraint, abstract
-from .frame import Frame, OpenFrame, UnknownLabel, lay_out
+from .frame import Bulk, Frame, OpenFrame, UnknownLabel, lay_out
 from .hierarchy import IMPLIES, implications, level_constraints
 from .instances import FactorGrounder, Instance, RuleGrounder
 from .interpret import Binding, Interpreter
 from .padding import add_spare_labels, completed
 from .problem import Family, GroundRule, Layout, Problem, Shape, Template
-
-_WORTH_SORTING = 8  # bindings
 
 Grounded: TypeAlias = tuple[GroundRule, list[Family]]
 
@@ -55,8 +53,8 @@ class _OpenRule(NamedTuple):
 
 
 class Grounder:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, bulk: Bulk | None = None) -> None:
+        self._model, self._bulk = model, bulk
         interpreter = Interpreter(model.decisions)
         self._rules = [RuleGrounder(spec, interpreter) for spec in model.rules]
         self._factors = [FactorGrounder(spec, interpreter) for spec in model.factors.values()]
@@ -68,7 +66,7 @@ class Grounder:
         layouts, sizes = lay_out(self._model, shape)
         if shape.padding:
             add_spare_labels(self._model, shape.padding, layouts, sizes)
-        frame = Frame(self._model, shape, layouts, sizes)
+        frame = Frame(self._model, shape, layouts, sizes, self._bulk)
         grounded = list(self._hierarchy(frame))
         for grounder in self._rules:
             if grounder.spec not in self._open_rules:
@@ -122,7 +120,7 @@ class Grounder:
 
     def _ground_rule(self, grounder: RuleGrounder, frame: Frame) -> Grounded:
         bindings = grounder.bindings(frame)
-        classes = grounder.sorter.classes(frame, bindings) if len(bindings) >= _WORTH_SORTING else None
+        classes = grounder.sorter.classes(frame, bindings) if len(bindings) >= frame.bulk.sorted_bindings else None
         return self._ground_bindings(grounder, frame, bindings, classes)
 
     def _ground_bindings(

@@ -80,7 +80,7 @@ def _unpack(value: Any, names: tuple[str, ...]) -> Binding:
 
 
 def _passing(frame: Frame, names: tuple[str, ...], tails: list[Binding], node: tree.Node, test: Evaluate) -> list[Any]:
-    if len(tails) > _LONG:
+    if len(tails) > frame.bulk.filtered_bindings:
         with suppress(*FAULTS):
             return column(node, frame, dict(zip(names, zip(*tails, strict=True), strict=True)), len(tails))
     return [_passes(frame, names, tail, test) for tail in tails]

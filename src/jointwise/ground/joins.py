@@ -16,7 +16,6 @@ from .frame import Frame, Missing
 Evaluate: TypeAlias = Callable[[Frame], Any]
 Sides: TypeAlias = tuple[tree.Node, tree.Node]  # what reads the loop's own variables, and what reads earlier ones
 
-_WORTH_INDEXING = 8  # values
 _MOST_WAYS = 8
 
 
@@ -81,7 +80,7 @@ class Join:
 
     def candidates(self, frame: Frame, values: Any) -> list[Any] | None:
         """The values that could pass, in order; None if all must be tried."""
-        if not self._keys or len(values) < _WORTH_INDEXING or isinstance(values, dict):
+        if not self._keys or len(values) < frame.bulk.indexed_values or isinstance(values, dict):
             return None
         if isinstance(values, range) and not (values.step == 1 and 0 <= values.start <= 64 * len(values)):
             return None

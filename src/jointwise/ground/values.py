@@ -24,7 +24,6 @@ from .plain import collection, item
 from .sums import Sum, compare
 
 MOST_COMBINATIONS = 100_000
-_WORTH_A_TABLE = 10_000  # combinations; an equality with no more is listed, which suits the integer program
 _COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -158,7 +157,7 @@ def applied(frame: Frame, function: str, arguments: Sequence[Any]) -> Any:
         frame.spend(len(collection(values[1])))
         return junction([applied(frame, "==", (values[0], option)) for option in values[1]], False)
     tables = [each for each in values if isinstance(each, ByLabel)]
-    if any(map(_is_sum, values)) or _stay_apart(function, tables):
+    if any(map(_is_sum, values)) or _stay_apart(frame, function, tables):
         if function in _COMPARISONS and len(tables) == 2 and all(each.is_text for each in tables):
             texts = sorted({text for each in tables for text in each.values.flat})
             ranks = {text: rank for rank, text in enumerate(texts)}
@@ -169,13 +168,13 @@ def applied(frame: Frame, function: str, arguments: Sequence[Any]) -> Any:
     return found.where(True) if function in (*_COMPARISONS, "in") and isinstance(found, ByLabel) else found
 
 
-def _stay_apart(function: str, tables: Sequence[ByLabel]) -> bool:
+def _stay_apart(frame: Frame, function: str, tables: Sequence[ByLabel]) -> bool:
     """Whether the tables are better kept as terms of a sum than multiplied out."""
     axes = {axis for each in tables for axis in each.axes}
     if len(axes) == max((len(each.axes) for each in tables), default=0):
         return False
     if function in ("==", "!=") or any(isinstance(axis, _Remainder) for axis in axes):
-        return math.prod(axis.size for axis in axes) > _WORTH_A_TABLE
+        return math.prod(axis.size for axis in axes) > frame.bulk.listed_combinations
     return function in _COMPARISONS or not any(each.is_text for each in tables)
 
 

@@ -5,6 +5,7 @@ import time
 from ...base.cache import Cache
 from ...ground.problem import Problem
 from ..interface import Declined, Query, Solver
+from .lowering import Tabling
 from .plan import Compiler, Plan
 from .relations import DEADLINE, OverBudget, is_late
 from .solver import PlanSolver
@@ -20,8 +21,9 @@ _MOST_BYTES = 200_000_000
 class Compiled:
     name = "compiled"
 
-    def __init__(self) -> None:
-        self._compiler = Compiler()
+    def __init__(self, tabling: Tabling | None = None, prefers_sweep: bool = False) -> None:
+        """If it `prefers_sweep`, the hard rules become one diagram wherever they can, even if tables are leaner."""
+        self._compiler = Compiler(tabling or Tabling(), prefers_sweep)
         self._plans: Cache[Plan | str] = Cache(_MOST_BYTES)
 
     def bid(self, part: Problem, query: Query) -> float:

@@ -29,9 +29,19 @@ from ...ground.problem import Template
 from .automata import tree_diagram
 from .relations import OverBudget, Relation, Relations, all_rows, is_late
 
-_DENSE_CELLS = {0: 1, 1: math.inf, 2: 1 << 24, 3: 1 << 18}  # by number of variables
-_DENSE_CELLS_OF_ANY_WIDTH = 1 << 16
-_WORTH_COMPRESSING = 4096
+
+class Tabling(NamedTuple):
+    """Up to how many cells a constraint is simply tried on every combination of labels."""
+
+    of_two: int = 1 << 24  # variables
+    of_three: int = 1 << 18
+    of_any: int = 0
+    in_a_sweep: int = 256
+    uncompressed: int = 4096  # in a table that allows more, the labels that it treats alike are merged
+
+    def is_narrow(self, sizes: Sequence[int]) -> bool:
+        limit = max({2: self.of_two, 3: self.of_three}.get(len(sizes), 0), self.of_any)
+        return len(sizes) < 2 or (len(sizes) <= 32 and math.prod(sizes) <= limit)
 
 
 class Piece(NamedTuple):
@@ -46,12 +56,6 @@ class Signal(NamedTuple):
     values: Array
 
 
-def is_narrow(sizes: Sequence[int], any_width: bool) -> bool:
-    """Whether a constraint over variables of these sizes is simply tabulated."""
-    limit = max(_DENSE_CELLS.get(len(sizes), 0), _DENSE_CELLS_OF_ANY_WIDTH if any_width else 0)
-    return len(sizes) <= 32 and math.prod(sizes) <= limit
-
-
 def is_table(constraint: Constraint) -> bool:
     return isinstance(constraint, Among) and constraint.positive
 
@@ -59,9 +63,9 @@ def is_table(constraint: Constraint) -> bool:
 class Lowering:
     """Tables over variables 0, 1, ... of the given sizes, and then over the helpers that it adds."""
 
-    def __init__(self, relations: Relations, sizes: Sequence[int], any_width: bool, budget: int) -> None:
+    def __init__(self, relations: Relations, sizes: Sequence[int], tabling: Tabling, budget: int) -> None:
         self._relations = relations
-        self._any_width = any_width
+        self._tabling = tabling
         self._budget = budget
         self.sizes = list(sizes)
         self.pieces: list[Piece] = []
@@ -120,7 +124,7 @@ class Lowering:
 
     def _is_narrow(self, constraint: Constraint) -> bool:
         sizes = [self.sizes[variable] for variable in scope(constraint)]
-        return is_narrow(sizes, self._any_width) and (len(sizes) < 2 or math.prod(sizes) <= self._budget)
+        return self._tabling.is_narrow(sizes) and (len(sizes) < 2 or math.prod(sizes) <= self._budget)
 
     def _tabulate(self, constraint: Constraint) -> tuple[tuple[int, ...], Ints, Array]:
         local, variables = abstract(constraint)
@@ -150,7 +154,7 @@ class Lowering:
         """Add a mask. Labels that it treats alike are first merged into classes, where that shrinks it much."""
         classes = list(variables)
         for axis, variable in enumerate(variables):
-            if np.count_nonzero(allowed) > _WORTH_COMPRESSING and allowed.ndim > 1:
+            if np.count_nonzero(allowed) > self._tabling.uncompressed and allowed.ndim > 1:
                 slices = np.packbits(np.moveaxis(allowed, axis, 0).reshape(allowed.shape[axis], -1), axis=1)
                 seen: dict[bytes, int] = {}
                 kinds = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in slices])

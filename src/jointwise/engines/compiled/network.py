@@ -11,7 +11,7 @@ from ...base.arrays import row_keys
 from ...ground.diagrams import FALSE
 from ...ground.formula import Graded
 from ...ground.problem import Family, Problem, Template
-from .lowering import Lowering, is_narrow, is_table
+from .lowering import Lowering, Tabling, is_table
 from .relations import OverBudget, Relation, Relations, all_rows, is_late
 from .sweep import Swept
 
@@ -30,7 +30,7 @@ class Table(NamedTuple):
 
 class Network:
     def __init__(
-        self, problem: Problem, relations: Relations, any_width: bool, budget: int, swept: Swept | None = None
+        self, problem: Problem, relations: Relations, tabling: Tabling, budget: int, swept: Swept | None = None
     ) -> None:
         self.relations = relations
         self.decisions, self.positions = len(problem.sizes), problem.positions
@@ -41,7 +41,7 @@ class Network:
         self.charged: list[int] = []  # the family that each constant comes from
         self.rows = 0
         self._stored = 0
-        self._any_width = any_width
+        self._tabling = tabling
         self._budget = budget
         self._lowered: dict[Hashable, Lowering] = {}
         self._add_scores(problem)
@@ -96,7 +96,7 @@ class Network:
                         self.constants += (-penalty * lowering.breaches).tolist()
                         self.charged += [number] * len(lowering.breaches)
                     self._place(lowering, variables, rule.origin, bases[penalty])
-            elif is_table(constraint) or is_narrow(template.sizes, self._any_width):
+            elif is_table(constraint) or self._tabling.is_narrow(template.sizes):
                 for variables in members.tolist():
                     scope = tuple(sorted(variables))
                     together[scope].append((template, tuple(map(scope.index, variables))))
@@ -135,7 +135,7 @@ class Network:
     ) -> Lowering:
         if key not in self._lowered:
             lowering = Lowering(
-                self.relations, sizes, self._any_width, min(self._budget - self.rows, MOST_STORED - self._stored)
+                self.relations, sizes, self._tabling, min(self._budget - self.rows, MOST_STORED - self._stored)
             )
             try:
                 how(lowering, what)

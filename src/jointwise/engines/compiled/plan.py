@@ -10,7 +10,7 @@ from ...base.arrays import Floats, Ints
 from ...ground.formula import Accepts, Among, Constraint, Count, Graded, Junction
 from ...ground.problem import Problem, Template, per_template
 from .elimination import Elimination, Order
-from .lowering import is_narrow
+from .lowering import Tabling
 from .network import Network
 from .relations import OverBudget, Relations
 from .sweep import Sweeper, Swept
@@ -23,6 +23,7 @@ _LOOK_FIRST = 100_000  # with less headroom than this, failing is common enough 
 _WORTH_A_SWEEP = 1_000  # headroom
 _LEAN = 32  # terms for each score; no sweep is tried on a plan with fewer
 _MOST_SPARE_STATES = 20_000
+_FEW_ANSWERS = 1 << 16
 
 # The columns of Plan.steps.
 SLOTS, STARTS_AT, INDEXES_AT, WIDTH, TERMS_AT, BASE = range(6)
@@ -53,17 +54,18 @@ class Plan(NamedTuple):
 class Compiler:
     """Compiles the shapes of one schema, reusing the joins that they have in common."""
 
-    def __init__(self) -> None:
-        self._relations = Relations()
+    def __init__(self, tabling: Tabling, prefers_sweep: bool) -> None:
+        self._relations, self._tabling, self._prefers_sweep = Relations(), tabling, prefers_sweep
 
     def compile(self, problem: Problem, headroom: int) -> Plan:
         """Raise OverBudget if the plan is more than `headroom` larger than its tables warrant."""
         if self._relations.cells > _MOST_REMEMBERED:
             self._relations = Relations()
         entangled = looks_wider_than(problem, min(headroom, _LOOK_FIRST))
-        sweep_first = entangled or _overlapping(problem)
+        sweep_first = self._prefers_sweep or entangled or _overlapping(problem)
         plan = self._by_sweep(problem, headroom, _MOST_WORK) if sweep_first else None
-        if plan and (plan.work <= max(problem.labels_read, _LEAN * problem.width) or headroom < _LOOK_FIRST):
+        lean = max(problem.labels_read, _LEAN * problem.width)
+        if plan and (self._prefers_sweep or plan.work <= lean or headroom < _LOOK_FIRST):
             return plan
         try:
             if entangled and headroom < _LOOK_FIRST:
@@ -82,22 +84,24 @@ class Compiler:
         with suppress(OverBudget):
             if headroom >= _WORTH_A_SWEEP:
                 budget = min(most_work, 4 * headroom + 8 * problem.labels_read + _moves(problem))
-                swept = Sweeper(budget, min(headroom // 20, _MOST_SPARE_STATES)).sweep(problem)
-                return self._compile(problem, headroom, most_work, any_width=False, swept=swept)
+                swept = Sweeper(budget, min(headroom // 20, _MOST_SPARE_STATES), self._tabling.in_a_sweep).sweep(
+                    problem
+                )
+                return self._compile(problem, headroom, most_work, self._tabling, swept)
         return None
 
     def _by_tables(self, problem: Problem, headroom: int, most_work: int) -> Plan:
-        sizes = problem.sizes.tolist()
-        if not is_narrow(sizes, any_width=True) or all(len(each.template.sizes) <= 3 for each in problem.families):
-            return self._compile(problem, headroom, most_work, any_width=False)
+        sizes, whole = problem.sizes.tolist(), self._tabling._replace(of_any=_FEW_ANSWERS)
+        if not whole.is_narrow(sizes) or all(len(each.template.sizes) <= 3 for each in problem.families):
+            return self._compile(problem, headroom, most_work, self._tabling)
         # With so few answers in all, helpers are only worth having while they beat tabulating each rule whole.
         try:
-            return self._compile(problem, min(headroom, 4 * math.prod(sizes)), most_work, any_width=False)
+            return self._compile(problem, min(headroom, 4 * math.prod(sizes)), most_work, self._tabling)
         except OverBudget:
-            return self._compile(problem, headroom, most_work, any_width=True)
+            return self._compile(problem, headroom, most_work, whole)
 
     def _compile(
-        self, problem: Problem, headroom: int, most_work: int, any_width: bool, swept: Swept | None = None
+        self, problem: Problem, headroom: int, most_work: int, tabling: Tabling, swept: Swept | None = None
     ) -> Plan:
         scopes = [family.variables for family in problem.families] + [factor.variables for factor in problem.factors]
         cells = int(problem.sizes.sum()) + sum(int(problem.sizes[variables].sum()) for variables in scopes)
@@ -105,7 +109,7 @@ class Compiler:
         tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors) + _moves(problem)
         tuples += swept.diagram.edges if swept else 0
         most_rows = min(most_work, headroom + 64 * cells + 3 * tuples)
-        network = Network(problem, self._relations, any_width, most_rows, swept)
+        network = Network(problem, self._relations, tabling, most_rows, swept)
         budget = min(most_work, headroom + 12 * network.rows)
         best: Elimination | None = None
         failure: OverBudget | None = None

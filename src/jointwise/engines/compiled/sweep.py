@@ -33,7 +33,6 @@ from .relations import OverBudget, all_rows, is_late
 
 Layer = TypeVar("Layer")
 
-_TABULATED = 256  # cells; a formula with no more is simply tried on every combination
 _CELLS_A_MOVE = 100  # copying this many cells of a state costs about as much as a row of a join
 _STATES_A_LABEL = 2  # what may be added to a layer for each label read so far, as counters and durations do
 
@@ -63,8 +62,10 @@ class _OutOfOrder(Exception):
 
 
 class Sweeper:
-    def __init__(self, budget: int, spare_states: int) -> None:
+    def __init__(self, budget: int, spare_states: int, tabulated: int) -> None:
+        """A formula with no more than `tabulated` cells is simply tried on every combination."""
         self._budget = budget
+        self._tabulated = tabulated
         self._spare_states = spare_states
         self._diagrams: dict[Hashable, Diagram] = {}
 
@@ -110,7 +111,7 @@ class Sweeper:
         return self._diagrams[formula, sizes]
 
     def _build(self, formula: Formula, sizes: tuple[int, ...]) -> Diagram:
-        if len(sizes) == 1 or (len(sizes) <= 8 and math.prod(sizes) <= _TABULATED):
+        if len(sizes) == 1 or (len(sizes) <= 8 and math.prod(sizes) <= self._tabulated):
             self._spend(math.prod(sizes))
             return of_truths(truth_test(formula, sizes)(all_rows(sizes)).reshape(sizes))
         if isinstance(formula, Among):

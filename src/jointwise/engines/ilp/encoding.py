@@ -39,7 +39,6 @@ Linear: TypeAlias = dict[int, float]
 ONE = -1
 _TRUE: Linear = {ONE: 1}
 _MOST_EDGES = 4_000_000
-_LONG_TABLE = 64  # rows
 
 
 def columns_of(size: int) -> int:
@@ -92,8 +91,8 @@ def _ones(columns: Iterable[int]) -> Linear:
 class _Encoder:
     """`imply(z, formula)` makes the formula hold where z is 1. z is a whole-valued sum that is at most 1."""
 
-    def __init__(self, sizes: Sequence[int], whole: bool = False) -> None:
-        self._sizes, self._whole = sizes, whole
+    def __init__(self, sizes: Sequence[int], whole: bool = False, long_table: int = 0) -> None:
+        self._sizes, self._whole, self._long_table = sizes, whole, long_table
         self._first = list(accumulate(map(columns_of, sizes), initial=0))
         self._rows: list[tuple[Linear, float, float, bool]] = []
         self._helpers: list[tuple[float, bool, float, bool]] = []
@@ -218,7 +217,7 @@ class _Encoder:
     def _merged(self, table: Among) -> Diagram | None:
         """The table as a diagram, if that has fewer edges than it has rows."""
         sizes, rows = [self._sizes[variable] for variable in table.variables], len(table.rows)
-        if len(sizes) < 3 or rows < _LONG_TABLE or rows * max(sizes) > 10 * _MOST_EDGES:
+        if len(sizes) < 3 or rows < self._long_table or rows * max(sizes) > 10 * _MOST_EDGES:
             return None
         diagram = of_table(table, sizes, lambda _: None)
         return diagram if diagram.edges < rows else None
@@ -360,20 +359,20 @@ def _degrees(tree: Tree) -> list[Formula]:
 
 
 @per_template
-def _encodings(template: Template) -> dict[tuple[bool, bool], Encoding]:
+def _encodings(template: Template) -> dict[tuple[bool, bool, int], Encoding]:
     return {}
 
 
-def encode_rule(template: Template, soft: bool, whole: bool) -> Encoding:
+def encode_rule(template: Template, soft: bool, whole: bool, long_table: int) -> Encoding:
     known, constraint = _encodings(template), template.constraint
-    if (soft, whole) not in known:
-        encoder = _Encoder(template.sizes, whole)
+    if (key := (soft, whole, long_table)) not in known:
+        encoder = _Encoder(template.sizes, whole, long_table)
         if isinstance(constraint, Graded):
             encoder.charge(constraint)
         else:
             encoder.imply({ONE: 1, encoder.helper(charged=1): -1} if soft else _TRUE, constraint)
-        known[soft, whole] = encoder.finish()
-    return known[soft, whole]
+        known[key] = encoder.finish()
+    return known[key]
 
 
 def encode_factor(sizes: Sequence[int]) -> Encoding:

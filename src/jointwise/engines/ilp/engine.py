@@ -13,7 +13,7 @@ from ..interface import Query, Solver
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
 from . import highs
-from .program import Program
+from .program import Program, Tactics
 from .search import Search
 
 # Seconds: to set up a solve, for each label that a rule reads, and for each tuple of a factor.
@@ -24,11 +24,14 @@ _LINEAR = 5000  # labels; past this, the simplex method takes more steps and dea
 class IntegerProgram:
     name = "ilp"
 
+    def __init__(self, tactics: Tactics | None = None) -> None:
+        self._tactics = tactics or Tactics()
+
     def bid(self, part: Problem, query: Query) -> float | None:
         return None if query.marginals else _seconds(part) + _A_SOLVE / query.examples
 
     def prepare(self, part: Problem, query: Query) -> Solver:
-        return _Solver(part, _seconds(part))
+        return _Solver(part, self._tactics)
 
 
 def _seconds(problem: Problem) -> float:
@@ -43,13 +46,17 @@ def _highs(run: Run) -> highs.Solver:
 class _Solver(Solver):
     name = IntegerProgram.name
 
+    def __init__(self, problem: Problem, tactics: Tactics) -> None:
+        super().__init__(problem, _seconds(problem))
+        self._tactics = tactics
+
     @cached_property
     def _program(self) -> Program:
         """Many shapes never need it, as their examples break no rule."""
-        return Program(self.problem)
+        return Program(self.problem, self._tactics)
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
-        return _Solver(self.problem.with_penalties(scales), self.seconds)
+        return _Solver(self.problem.with_penalties(scales), self._tactics)
 
     def dimensions(self) -> dict[str, int]:
         return self._program.dimensions()

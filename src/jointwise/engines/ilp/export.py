@@ -13,7 +13,7 @@ from ...base.arrays import Floats
 from ...base.errors import InputError
 from ...ground.problem import Problem, cell_name
 from .formats import Column, Row, lp_lines, mps_lines, one_sided
-from .program import Program
+from .program import Program, Tactics
 
 _LONGEST_NAME = 90  # CBC takes 100 characters
 _LONGEST_COMMENT = 160
@@ -27,7 +27,7 @@ _RISKY = re.compile(
 
 def export(problem: Problem, scores: Floats, labels: Mapping[str, tuple[str, ...]], path: Path) -> None:
     """The objective is the decoder's own: weighted scores and factors, less penalties. `labels` are the example's."""
-    program = Program(problem, whole=True)
+    program = Program(problem, Tactics(), whole=True)
     part, columns = program.part(np.ones(program.units, bool), flow=True), program.columns
     padded = np.append(scores, 0)
     on, off = padded[columns.score_on], padded[columns.score_off]

@@ -16,6 +16,14 @@ MOST_NONZEROS_A_SOLVE = 4_000_000  # HiGHS takes some hundreds of bytes for each
 NO_SCORE = -1
 
 
+class Tactics(NamedTuple):
+    """Where one way to write or search a program gives way to another. All of them are exact."""
+
+    small: int = 4000  # coefficients; components under this are solved whole, larger ones from their broken rules out
+    most_branches: int = 40  # on the LP, before HiGHS's MIP solver is started
+    long_table: int = 64  # rows, from which a table may be written as a diagram
+
+
 class Columns(NamedTuple):
     unit: Ints
     upper: Floats
@@ -49,9 +57,9 @@ class Part(NamedTuple):
 class Program:
     """Each row and column belongs to a unit: a variable, a member of a family, or an instance of a factor, in order."""
 
-    def __init__(self, problem: Problem, whole: bool = False) -> None:
+    def __init__(self, problem: Problem, tactics: Tactics, whole: bool = False) -> None:
         """If `whole`, it leaves nothing to cuts, so that another solver can take it."""
-        self.problem = problem
+        self.problem, self.tactics = problem, tactics
         self.variables = self.units = len(problem.sizes)
         self._columns: list[Columns] = []
         self._rows: list[Rows] = []
@@ -62,7 +70,7 @@ class Program:
         self.unavoidable = 0.0  # the penalties that every answer pays, which no column charges
         self._add_variables()
         for rule, template, variables, _, penalties in problem.families:
-            encoding = encode_rule(tightened(template), penalties is not None, whole)
+            encoding = encode_rule(tightened(template), penalties is not None, whole, tactics.long_table)
             self._add(encoding, variables, rule.origin, penalties, None)
         self.first_factor_unit = self.units
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):

@@ -11,7 +11,6 @@ from .highs import Objective, Outcome, Solver
 from .program import Part, Program
 
 _CUT_ROUNDS = 100
-_MOST_BRANCHES = 40
 _NO_BETTER = 1e-6  # in scaled costs, like HiGHS's own tolerances
 
 
@@ -19,7 +18,7 @@ class Relaxation:
     def __init__(self, solver: Solver, program: Program, part: Part, objective: Objective, deadline: float) -> None:
         self._solver, self._part, self._objective, self._deadline = solver, part, objective, deadline
         self._integer, self._tolerance = program.columns.integer[part.columns], program.tolerance
-        self._branches = 0
+        self._branches_left = program.tactics.most_branches
         self._best, self._best_cost = Outcome(INFEASIBLE), math.inf
         self.cuts: list[Cuts] = []  # over the whole program's columns
 
@@ -54,8 +53,8 @@ class Relaxation:
             self._best, self._best_cost = node, cost
             return True
         columns = columns[upper[columns] == 1]
-        self._branches += 1
-        if self._branches > _MOST_BRANCHES or not len(columns):
+        self._branches_left -= 1
+        if self._branches_left < 0 or not len(columns):
             return False
         shares = node.x[columns]
         column = int(columns[(np.minimum(shares, 1 - shares) * (1 + np.abs(costs[columns]))).argmax()])

@@ -13,7 +13,6 @@ from .highs import Objective, Outcome, Solver
 from .program import Part, Program
 from .relaxation import Relaxation
 
-_SMALL = 4000  # coefficients; components under this are solved whole, larger ones from their broken rules outwards
 _LAZY_ROUNDS = 5
 _LAST_TRY = 0.2  # seconds
 # Each component's largest cost is scaled to _TOP, against HiGHS's absolute tolerances. If its answer then gives up less
@@ -43,7 +42,8 @@ class Search:
         for rounds in range(_LAZY_ROUNDS + 1):
             whole = program.whole_components(wanted)
             # Under a time limit, the best answer found so far has to be a valid one.
-            complete = rounds == _LAZY_ROUNDS or self._deadline < math.inf or program.size(whole) <= _SMALL
+            small = program.size(whole) <= program.tactics.small
+            complete = small or rounds == _LAZY_ROUNDS or self._deadline < math.inf
             active = whole if complete else program.with_variables(wanted)
             status = self._solve(active, math.inf)
             if complete or status != OPTIMAL:
