@@ -17,6 +17,8 @@ CASES = {
     "shapes": "",
     "sudoku": "",
     "merged_states": "",
+    "entities": "needs data",
+    "suggesting": "",
     "dependency": "",
     "orders": "",
     "engine_choice": "",

@@ -227,6 +227,9 @@ class Oracle:
             self._add(name, spec, weighting, (accuracy or {}).get(name))
 
     def _add(self, name, spec, weighting, accuracy):
+        if spec.get("input") == "none":
+            self.options[name,], self.labels[name] = dict.fromkeys(spec["labels"], 0), spec["labels"]
+            return
         nested, kind = self.record["scores"][name], spec.get("input", "probabilities")
         for axis in spec.get("over", []):
             self.names[axis] = range(len(nested))
@@ -295,7 +298,7 @@ class Oracle:
                         table = table[
                             answer[key] if isinstance(answer[key], bool) else self.labels[key[0]].index(answer[key])
                         ]
-                    total += table
+                    total += (math.log(table) if table else -math.inf) if factor.get("input") else table
         return total
 
     def factor_instances(self, factor):

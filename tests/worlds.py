@@ -20,7 +20,7 @@ class World:
         self.extra = {}
         self.build()
         for spec in self.decisions.values():
-            spec["input"] = rng.choice(["probabilities", "probabilities", "logits", "scores"])
+            spec.setdefault("input", rng.choice(["probabilities", "probabilities", "logits", "scores"]))
 
     def pick(self, *options):
         return self.rng.choice(options)
@@ -118,7 +118,8 @@ class World:
         def table(sizes):
             if sizes:
                 return [table(sizes[1:]) for _ in range(sizes[0])]
-            return -math.inf if self.rng.random() < 0.05 else self.rng.gauss(0, 1)
+            score = -math.inf if self.rng.random() < 0.05 else self.rng.gauss(0, 1)
+            return math.exp(-abs(score)) if factor.get("input") else score
 
         for name, factor in self.extra.get("factors", {}).items():
             instances = len(list(Oracle(self.schema([]), record).factor_instances(factor)))
@@ -354,8 +355,16 @@ class Reading(World):
             "digit": {"labels": self.digits, "over": ["step"]},
             "amount": {"labels": self.rng.sample(["0.1", "0.30", "2", "-1.5", "10"], 2)},
         }
+        self.decisions["unit"] = {"labels": ["1", "10"], "input": "none"}
+        if self.rng.random() < 0.3:
+            self.extra["factors"] = {
+                "near": {"for": "t in step", "between": "digit[t], unit", "input": "probabilities"}
+            }
         moves = [{"state": self.pick(*"pqr"), "label": d, "next": self.pick(*"pqr")} for d in self.digits * 2]
         self.extra["tables"] = {"moves": [{"state": "p", "label": self.digits[0], "next": "q"}, *moves]}
+
+    def factor_sizes(self, name, record):
+        return [3, 2]
 
     def pattern(self, depth):
         if depth == 0:
@@ -378,7 +387,7 @@ class Reading(World):
             f"int(digit[t]) {compare} int(digit[t + 1])",
             f"str(digit[t]) {compare} str(amount)",
             f"{total} {compare} {self.rng.randint(2, 20)}",
-            f"sum(float(digit[u]) / 10 for u in step) {compare} float(amount)",
+            f"sum(float(digit[u]) / int(unit) for u in step) {compare} float(amount)",
             f"abs({total} - 2 * float(amount)) {compare} {self.pick(0.5, 3, 7)}",
             f"{weighted} % {self.pick(2, 3, 7)} {compare} 1",
             f"(10 - {weighted} % 10) % 10 {compare} int(digit[0])",
@@ -389,9 +398,29 @@ class Reading(World):
         ]
 
     def record(self):
-        digits = [self.cell("digit", null=0.1) for _ in range(self.pick(0, 1, 2, 3, 4, 4))]
+        digits = [self.cell("digit", null=0.1) for _ in range(self.pick(0, 1, 2, 3, 3, 4))]
         price = {digit: str(at + 1) for at, digit in enumerate(self.digits)}
         return {"scores": {"digit": digits, "amount": self.cell("amount")}, "given": {"price": price}}
+
+
+class Candidates(Reading):
+    """The same, with other labels in each cell, whose probabilities need not sum to 1."""
+
+    def build(self):
+        super().build()
+        self.decisions["digit"]["labels"] = "per-cell"
+        self.extra.pop("factors", None)
+
+    def record(self):
+        record = super().record()
+        for cell in filter(None, record["scores"]["digit"]):
+            for label in self.rng.sample(self.digits, self.pick(0, 1, 1, 2)):
+                if any(score > -math.inf for other, score in cell.items() if other != label):
+                    del cell[label]
+        return record
+
+    def cell(self, name, labels=None, null=0.0):
+        return super().cell(name, self.rng.sample(self.digits, 3) if name == "digit" else labels, null)
 
 
 WORLDS = [Reading, Flat, Sequence, Graph, Heads, Facts, Places]

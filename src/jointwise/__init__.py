@@ -11,6 +11,7 @@ from .api.schema import Schema
 from .api.suggest import suggest
 from .base.errors import InputError, JointwiseError, JointwiseWarning, SchemaError, TooLargeError
 from .decoding.naming import BrokenRule
+from .decoding.spans import Span
 from .schema.fields import Decision, Factor, Hierarchy, Rule
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ __all__ = [
     "Rule",
     "Schema",
     "SchemaError",
+    "Span",
     "TooLargeError",
     "cluster",
     "link",

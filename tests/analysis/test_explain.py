@@ -63,6 +63,8 @@ def test_explanations(kind, rng):
         found = json.loads(json.dumps(found.to_dict(), allow_nan=False))
 
         own = {judge.cells[name]: label for name, label in found["own"].items()}
+        for name in judge.cells.keys() - found["own"].keys():  # it has no model
+            own[name,] = (found["decisions"] or {}).get(name, schema["decisions"][name]["labels"][0])
         names = judge.oracle.scope(own)
         broken = [
             rule["name"]

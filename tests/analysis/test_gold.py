@@ -86,7 +86,6 @@ def test_a_decision_with_no_column_beside_unused_ones_gets_a_warning():
 @pytest.mark.parametrize(
     ("schema", "scores", "gold"),
     [
-        (TOPICS, TOPIC_SCORES, {"topic": [[]]}),
         (TOPICS, TOPIC_SCORES, {"topic": [["1"]]}),
         (TAGS, TAG_SCORES, {"tag": [["a", "b"]]}),
     ],
@@ -109,7 +108,7 @@ def test_pins_may_be_short_and_records_along_an_axis():
     assert jw.Decoder(TOPICS).decode(TOPIC_SCORES, pins={"topic": [[0]]}).codes["topic"].tolist() == [[0, 0]]
     assert decoder(TAGS, [{"scores": {"tag": TAG_SCORES["tag"][0]}, "gold": {"tag": ["a", "b"]}}], None) == {"tag": 0.5}
     with pytest.raises(jw.InputError, match="the gold for record 0 has too few labels"):
-        decoder(TOPICS, [{"scores": {"topic": [0.9, 0.2]}, "gold": {"topic": []}}], None)
+        decoder(TOPICS, [{"scores": {"topic": [0.9, 0.2]}, "gold": {"topic": [1]}}], None)
 
 
 def test_gold_is_joined_by_id_if_any_frame_of_scores_has_one():

@@ -16,8 +16,8 @@ import jointwise as jw
 from jointwise.app.cli.app import app
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-MODULES = ("jointwise", "jointwise.torch", "jointwise.sklearn", "jointwise.dask")
-MADE_FOR_THE_USER = (jw.Result, jw.Explanation)
+MODULES = ("jointwise", "jointwise.torch", "jointwise.sklearn", "jointwise.dask", "jointwise.transformers")
+MADE_FOR_THE_USER = (jw.Result, jw.Explanation, jw.Span)
 
 
 def parameters(name, function):

@@ -283,7 +283,10 @@ def test_rules_too_entangled_to_compile_still_have_a_hinge_loss():
 @pytest.mark.parametrize(
     ("gold", "message"),
     [
-        ([["O", "O", "O"], ["B-x", "O", "I-x"]], "gold for row 1 breaks the hard rule 'spans'$"),
+        (
+            [["O", "O", "O"], ["B-x", "O", "I-x"]],
+            r"gold for row 1 breaks the hard rule 'spans', with tag\[1\] = O, tag\[2\]",
+        ),
         ([["O", "O", "O"], ["O", None, "I-y"]], "row 1 breaks the hard rules 'spans', 'late y', however its unlab"),
         ([["O", "B-y", None], None], "gold for row 0 breaks the hard rule 'late y' at t=1"),
         ([["O", "B_x", "O"], None], r"gold for row 0: unknown tag\[1\] label 'B_x'; did you mean 'B-x'"),

@@ -168,7 +168,7 @@ def test_bad_logits_and_factors(engine, value):
         (SCORES, {"labels": {"leaf": ["cat", "dog", "dog"]}}, "'dog' twice"),
         (SCORES, {"pins": {"leaf": ["cow"]}}, "the pins for row 0: unknown leaf label 'cow'"),
         (SCORES, {"pins": {"leaf": "cat"}}, "one entry for each"),
-        (SCORES["top"], {}, "a mapping of arrays by decision, or a list of records"),
+        (SCORES["top"], {}, "a mapping of arrays by decision, one wide data frame, or a list of records"),
         ([{"id": 7, "scores": {"top": [0.6, 0.4]}}], {}, r"record 0 \(id 7\): there are no scores for 'leaf'"),
         ([{"scores": {"top": [0.6, 0.4], "leaf": {"cat": 1, "dog": 0}}}], {}, "no score for 'oak'"),
         ([{"scores": {"top": [0.6, "0.4"], "leaf": [1, 0, 0]}}], {}, "top, label 'plant': '0.4' is not a number"),

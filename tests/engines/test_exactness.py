@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from conformance import Conformance, seeds
 from hypothesis import given
-from worlds import FORMS, WORLDS, randoms
+from worlds import FORMS, WORLDS, Candidates, randoms
 
 import jointwise as jw
 from jointwise.engines.compiled.engine import Compiled
@@ -25,6 +25,11 @@ NO_SHORTCUTS = Tactics(small=0, most_branches=0, long_table=0)
 
 class General(Conformance):
     """An engine that takes every rule."""
+
+    def test_per_cell_labels(self):
+        for rng in seeds():
+            schema, world = self.case(Candidates, rng)
+            self.assert_exact(schema, world.records(3), rng)
 
     @pytest.mark.parametrize(("kind", "construct"), CONSTRUCTS)
     def test_every_construct_in_every_form(self, kind, construct):

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias, Unpack
+from typing import Any, Literal, Self, TypeAlias, Unpack, overload
 
 import numpy as np
 
+from ..analysis.diagnosis.check import check
 from ..analysis.diagnosis.explain import explain
 from ..analysis.evaluation.comparison import Comparison
 from ..analysis.learning.fit import learn, measure_accuracy
@@ -15,12 +16,14 @@ from ..analysis.learning.gold import require_whole_lists
 from ..base.arrays import equal_groups
 from ..base.errors import InputError
 from ..base.frames import is_frame
-from ..decoding.alternatives import answer, distributions, padded_distributions
+from ..decoding.alternatives import Ranking, answer, distributions, padded_distributions
 from ..decoding.decoded import count_impossible
 from ..decoding.impossible import warn_of_impossible
 from ..decoding.inputs.arrays import Extras, read_known_labels
 from ..decoding.inputs.batch import Batch
 from ..decoding.naming import batch_marginals
+from ..decoding.output.fields import Fields
+from ..decoding.output.frames import arrow_table, as_native
 from ..decoding.repeats import signature
 from ..decoding.runner import Options, Progress, Runtime
 from ..decoding.sequential import turns_of
@@ -100,6 +103,7 @@ class Decoder:
         *,
         labels: Mapping[str, Any] | None = None,
         lengths: Mapping[str, Any] | None = None,
+        skip: Mapping[str, Any] | None = None,
         missing: Mapping[str, Any] | None = None,
         given: Mapping[str, Any] | None = None,
         pins: Mapping[str, Any] | None = None,
@@ -108,7 +112,8 @@ class Decoder:
     ) -> Result:
         """The best answer for each example.
 
-        scores: by decision, an array [batch, *axes, label], with any factors beside them; or a list of records.
+        scores: by decision, an array [batch, *axes, label], a data frame or a pipeline's list, with any factors
+            beside them; or one wide data frame; or a list of records.
         probability, margin: whether to work out `Result.probability` and `Result.margin`.
 
         The other arguments go with arrays, as records carry their own:
@@ -116,18 +121,22 @@ class Decoder:
         labels: by decision, the label of each column, such as `model.classes_`; for per-example labels, one list an
             example (or one for all).
         lengths: by axis, each example's size. What lies beyond it is padding, and is never read.
+        skip: by axis, a mask [batch, position] that is true for positions, such as subwords, that rules and factors
+            are not to see. Their neighbours meet, and they get no label.
         missing: by decision, a mask that is true for cells that are not there. It broadcasts to [batch, *axes].
         given: by fact, each example's value; or a data frame with a column a fact.
         pins: by decision, labels that are known, shaped like `Result.labels` with None for the free ones.
         """
         runtime, key = self._runtime, None
-        if missing is None and given is None and pins is None and not (probability or margin):
+        if skip is None and missing is None and given is None and pins is None and not (probability or margin):
             key = signature(scores, labels, lengths)
             if (route := runtime.routes.get(key)) and (part := route.decode(scores, lengths)):  # type: ignore[arg-type]
                 if part.impossible is not None:
                     warn_of_impossible(count_impossible([part]))
-                return Result(runtime, [part], route.batch)
-        batch = runtime.read(scores, Extras(labels=labels, lengths=lengths, missing=missing, given=given, pins=pins))
+                return Result(runtime, [part], route.batch, (dict(scores), {"labels": labels, "lengths": lengths}))  # type: ignore[arg-type]
+        batch = runtime.read(
+            scores, Extras(labels=labels, lengths=lengths, skip=skip, missing=missing, given=given, pins=pins)
+        )
         wanted = ["probability"] * bool(probability) + ["margin"] * bool(margin)
         parts = answer(runtime, batch, wanted).parts if wanted or batch.grids is None else runtime.decode_padded(batch)
         if key is not None and key not in runtime.routes and len(parts) == 1:
@@ -135,14 +144,30 @@ class Decoder:
         warn_of_impossible(count_impossible(parts))
         return Result(runtime, parts, batch)
 
-    def marginals(self, scores: Scores, **extras: Unpack[Extras]) -> dict[str, Any]:
+    @overload
+    def marginals(
+        self, scores: Scores, *, as_frame: Literal[False] = False, **extras: Unpack[Extras]
+    ) -> dict[str, Any]: ...
+
+    @overload
+    def marginals(self, scores: Scores, *, as_frame: bool, **extras: Unpack[Extras]) -> Any: ...
+
+    def marginals(self, scores: Scores, *, as_frame: bool = False, **extras: Unpack[Extras]) -> Any:
         """By decision, the exact probability of each label, over the valid answers in proportion to exp(objective).
 
         They are shaped like the scores, with 0 for padding and missing cells, and NaN where there is no valid answer.
         For records that differ in size they are a list of arrays. Raises TooLargeError if the rules do not compile.
+
+        as_frame: give one data frame instead, with `id` and a column a label, such as `P(leaf=cat)`.
         """
         runtime = self._runtime
         batch = runtime.read(scores, extras)
+        if as_frame:
+            ranking = Ranking(distributions(runtime, batch), np.arange(batch.size))
+            ids = next(list(each) for each in (batch.ids, batch.index, range(batch.size)) if each is not None)
+            return as_native(
+                arrow_table(Fields(runtime, batch, ranking, (), False).marginal_columns(), ids), None, batch
+            )
         parts = (distributions if batch.grids is None else padded_distributions)(runtime, batch)
         return {name: batch_marginals(batch, parts, spec) for name, spec in runtime.model.decisions.items()}
 
@@ -156,7 +181,8 @@ class Decoder:
             for members in equal_groups(examples[part.rows]):
                 valid = members[part.answers.status[members] != INFEASIBLE]
                 own = [part.take(valid, np.arange(len(valid)))] if len(valid) else []
-                results[int(examples[part.rows[members[0]]])] = Result(runtime, own, batch)
+                example = int(examples[part.rows[members[0]]])
+                results[example] = Result(runtime, own, batch, example=example)
         return [results[example] for example in range(batch.size)]
 
     def explain(
@@ -174,7 +200,7 @@ class Decoder:
         scores: Scores,
         gold: Mapping[str, Any] | None = None,
         *,
-        metric: Literal["set_correctness", "accuracy", "f1"] = "set_correctness",
+        metric: Literal["set_correctness", "accuracy", "f1", "span_f1"] = "set_correctness",
         penalties: bool = False,
         **extras: Unpack[Extras],
     ) -> Self:
@@ -223,6 +249,28 @@ class Decoder:
         if batch.size:
             comparison.add(batch)
         return comparison.figures()
+
+    def check(
+        self,
+        scores: Scores | None = None,
+        gold: Mapping[str, Any] | None = None,
+        *,
+        sizes: Mapping[str, int] | None = None,
+        **extras: Unpack[Extras],
+    ) -> dict[str, Any]:
+        """What `jointwise check --json` finds: contradictions, impossible labels and idle rules, with `warnings`.
+
+        scores, gold: with these, it also counts what breaks each rule.
+        sizes: without scores, the size at which to check each of these axes.
+        """
+        if scores is None and (gold is not None or any(each is not None for each in extras.values())):
+            raise InputError("gold and the other arguments go with scores")
+        if sizes and (scores is not None or not all(isinstance(size, int) and size >= 0 for size in sizes.values())):
+            raise InputError("`sizes` are whole numbers by axis, and only for a check without scores")
+        if scores is None:
+            return check(self._runtime, [], sizes or {})
+        batch = self._runtime.read(scores, extras) if gold is None else self._with_gold(scores, gold, extras, "check")
+        return check(self._runtime, [batch], {})
 
     def _comparison(self, none: Sequence[str] | None = None, accuracies: Weighting | None = None) -> Comparison:
         """Of every method. Those that need accuracies take this decoder's, unless others are given."""

@@ -1,6 +1,7 @@
 """The public linear learner."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 from ..analysis.learning.variants import require_declared_labels, without_rules
@@ -69,6 +70,7 @@ class LinearModel:
         gold: Any,
         *,
         lengths: Mapping[str, Any] | None = None,
+        skip: Mapping[str, Any] | None = None,
         missing: Mapping[str, Any] | None = None,
         given: Mapping[str, Any] | None = None,
     ) -> Self:
@@ -80,31 +82,39 @@ class LinearModel:
             are joined as `Decoder` joins them, and their `id` column is no feature.
         gold: by decision, the right labels, shaped like `Result.labels` with None where one is not known; or a data
             frame with the columns of the output.
-        lengths, missing, given: as for `Decoder.decode`.
+        lengths, skip, missing, given: as for `Decoder.decode`.
         """
         runtime, settings = self._training, self._settings
-        batch, read = read_features(runtime, features, Extras(lengths=lengths, missing=missing, given=given))
+        batch, read = read_features(runtime, features, Extras(lengths=lengths, skip=skip, missing=missing, given=given))
         groups = labelled_groups(runtime, batch, gold, needs_marginals=settings.loss == "crf")
         self._scorer = Training(runtime.model, read, groups, settings).run()
         return self
 
     def scores(
-        self, features: Any, *, lengths: Mapping[str, Any] | None = None, missing: Mapping[str, Any] | None = None
+        self,
+        features: Any,
+        *,
+        lengths: Mapping[str, Any] | None = None,
+        skip: Mapping[str, Any] | None = None,
+        missing: Mapping[str, Any] | None = None,
     ) -> dict[str, Floats]:
         """Additive scores: by decision, [batch, *axes, label], with 0 for padding; and by factor, its table."""
-        return self._read(features, Extras(lengths=lengths, missing=missing))[0]
+        return self._read(features, Extras(lengths=lengths, skip=skip, missing=missing))[0]
 
     def decode(
         self,
         features: Any,
         *,
         lengths: Mapping[str, Any] | None = None,
+        skip: Mapping[str, Any] | None = None,
         missing: Mapping[str, Any] | None = None,
         given: Mapping[str, Any] | None = None,
         pins: Mapping[str, Any] | None = None,
     ) -> Result:
         """The best answer for each example under the rules, however the model was trained."""
-        scores, extras = self._read(features, Extras(lengths=lengths, missing=missing, given=given, pins=pins))
+        scores, extras = self._read(
+            features, Extras(lengths=lengths, skip=skip, missing=missing, given=given, pins=pins)
+        )
         return self._decoder.decode(scores, **extras)
 
     def marginals(
@@ -112,6 +122,7 @@ class LinearModel:
         features: Any,
         *,
         lengths: Mapping[str, Any] | None = None,
+        skip: Mapping[str, Any] | None = None,
         missing: Mapping[str, Any] | None = None,
         given: Mapping[str, Any] | None = None,
         pins: Mapping[str, Any] | None = None,
@@ -120,17 +131,22 @@ class LinearModel:
 
         Only the CRF is trained to give probabilities; the perceptron's scores have no natural scale.
         """
-        scores, extras = self._read(features, Extras(lengths=lengths, missing=missing, given=given, pins=pins))
+        scores, extras = self._read(
+            features, Extras(lengths=lengths, skip=skip, missing=missing, given=given, pins=pins)
+        )
         return self._decoder.marginals(scores, **extras)
 
     def _read(self, features: Any, extras: Extras) -> tuple[dict[str, Floats], Extras]:
         """The scores, and the extras with their pins lined up here, as the scores have neither ids nor an index."""
         if self._scorer is None:
             raise InputError("the model has no weights yet; call fit first")
-        layout = Extras(lengths=extras.get("lengths"), missing=extras.get("missing"))
+        layout = Extras(lengths=extras.get("lengths"), skip=extras.get("skip"), missing=extras.get("missing"))
         batch, read = read_features(self._training, features, layout)
         if (pins := extras.get("pins")) is not None:
-            extras = {**extras, "pins": read_known_labels(self._training.model, pins, "pins", batch)}
+            extras = {
+                **extras,
+                "pins": read_known_labels(self._training.model, pins, "pins", replace(batch, skips=None)),
+            }
         return self._scorer.scores(read), extras
 
     def __getstate__(self) -> dict[str, Any]:

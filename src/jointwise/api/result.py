@@ -1,14 +1,20 @@
 """The public result."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from itertools import islice
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Array, Floats
+from ..base.arrays import Array, Floats, Ints
+from ..base.errors import InputError
+from ..decoding.alternatives import Ranking
 from ..decoding.decoded import Decoded
+from ..decoding.entities import spans_of
+from ..decoding.inputs.arrays import Extras
 from ..decoding.inputs.batch import Batch
 from ..decoding.naming import (
     BrokenRule,
@@ -21,9 +27,15 @@ from ..decoding.naming import (
     unpadded,
     user_codes,
 )
+from ..decoding.output.fields import Fields
+from ..decoding.output.frames import arrow_table, as_native
 from ..decoding.runner import Runtime
+from ..decoding.spans import Span, tagged, tags_of
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
 from .stored import current, public_values, versioned
+
+# Scores with what came beside them, where the batch does not hold them.
+Source: TypeAlias = tuple[Mapping[str, Any], Extras] | None
 
 _NO_CODE = np.array(-1, np.int32)
 
@@ -31,7 +43,17 @@ _NO_CODE = np.array(-1, np.int32)
 class Result:
     """The answers for a batch, in its order. `Decoder.decode` makes it."""
 
-    def __init__(self, runtime: Runtime, parts: Sequence[Decoded], batch: Batch) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        parts: Sequence[Decoded],
+        batch: Batch,
+        scores: Source = None,
+        example: int | None = None,
+    ) -> None:
+        """The rows are the batch's examples, or the answers of one `example`. `scores` are read again for spans."""
+        self._batch, self._example = batch if scores else replace(batch, groups=(), pins={}, gold={}), example
+        self._scores = (scores or batch) if runtime.model.axes.names and tagged(runtime.model) else None
         self._runtime, self._parts, self._columns = runtime, parts, batch.columns
         self._size = len(parts[0].rows) if len(parts) == 1 else sum(len(part.rows) for part in parts)
         # The decisions that come back as arrays. Those of records that differ in size come back as lists.
@@ -41,6 +63,47 @@ class Result:
 
     def __len__(self) -> int:
         return self._size
+
+    @property
+    def _examples(self) -> Ints:
+        return np.arange(self._size) if self._example is None else np.full(self._size, self._example)
+
+    @cached_property
+    def ids(self) -> list[Any] | None:
+        """Each example's id: a record's, or from the `id` column or else the index of the scores' frames; or None."""
+        batch = vars(self).get("_batch")
+        if batch is None or (known := batch.index if batch.ids is None else batch.ids) is None:
+            return None
+        return list(known) if self._example is None else [next(islice(known, self._example, None))] * self._size
+
+    def spans(self, decision: str) -> list[list[Span]]:
+        """For each example, the entities that a decision's tags spell out. Tags that are ill formed spell none.
+
+        Their probabilities are worked out now, from the scores, which must not have been changed since `decode`.
+        """
+        self._require_parts("spans")
+        tags_of(self._runtime.model, decision)
+        batch = self._scores if isinstance(self._scores, Batch) else self._runtime.read(*self._scores)  # type: ignore[misc]
+        return spans_of(self._runtime, batch, self._parts, None if self._example is None else self._examples, decision)
+
+    def to_frame(self, library: Literal["pandas", "polars", "pyarrow"] | None = None) -> Any:
+        """The answers with the columns of `jointwise decode`. By default it is a frame like the scores', or pandas'."""
+        return as_native(self._table(), library, self._batch, self._example is None)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table().__arrow_c_stream__(requested_schema)
+
+    def _table(self) -> Any:
+        self._require_parts("a frame")
+        wanted = [name for name in ("margin", "probability") if self._parts and name in self._parts[0].measures]
+        fields = Fields(
+            self._runtime, self._batch, Ranking(list(self._parts), self._examples), wanted, self._example is not None
+        )
+        return arrow_table(fields.columns(), self._examples.tolist() if self.ids is None else self.ids)
+
+    def _require_parts(self, what: str) -> None:
+        if "_parts" not in vars(self):
+            raise InputError(f"an unpickled result has only its attributes; ask for {what} before pickling it")
 
     @cached_property
     def labels(self) -> dict[str, Any]:
@@ -75,6 +138,8 @@ class Result:
 
     def _array(self, name: str, values: Callable[[Decoded, str], Array], fill: Array) -> Array:
         whole = padded(self._parts, lambda part: values(part, name), (self._size, *self._grids[name]), fill)
+        if skips := self._batch.skips:
+            whole = skips.take(self._examples).opened(name, whole)
         # The last axis of a multi-label decision follows the columns of its scores.
         spec = self._runtime.model.decisions[name]
         reordered = spec.multi_label and name in self._columns and len(self._columns[name]) == len(spec.codes)

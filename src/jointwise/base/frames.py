@@ -89,3 +89,11 @@ def arrow_like(frame: Frame, table: Any) -> Any:
     import narwhals.stable.v2 as nw
 
     return nw.from_arrow(table, backend=frame.implementation).to_native()
+
+
+def from_arrow(table: Any, library: str, index: Any) -> Any:
+    """An Arrow table as a frame of that library, with the index if the library has them."""
+    import narwhals.stable.v2 as nw
+
+    frame: Any = nw.from_arrow(table, backend=library).to_native()  # type: ignore[arg-type]
+    return frame.set_axis(index) if index is not None and library == "pandas" else frame

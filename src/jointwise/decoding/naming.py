@@ -16,6 +16,8 @@ from ..schema.language.vocabulary import DecisionSpec
 from ..schema.taxonomy.graph import Sparse
 from .decoded import Decoded
 from .inputs.batch import Batch
+from .inputs.candidates import as_places, by_place
+from .inputs.skips import Skips
 from .terms import IMPLIED, Scored, gathered, unscored_ancestors, with_implied
 
 _NO_YES = np.array([False, True, None], object)
@@ -78,11 +80,13 @@ def as_matrix(entries: Sparse, size: int, spec: DecisionSpec) -> Any:
 
 
 def user_codes(part: Decoded, name: str) -> Ints:
-    """As `cell_codes`, but counting per-example labels in each example's own order."""
+    """As `cell_codes`, but counting per-example labels in each example's own order, or each cell's."""
     codes = cell_codes(part, name).copy()
     for member, own in enumerate(part.labels.get(name, ())):
         if own.columns is not None:
             codes[member] = np.array([*own.columns, -1])[codes[member]]
+        if own.cells is not None:
+            codes[member] = as_places(np.asarray(codes[member]), own.cells)
     return codes
 
 
@@ -116,14 +120,17 @@ def unpadded(parts: Sequence[Decoded], values: Callable[[Decoded], Array]) -> li
     return [by_row[row] for row in range(len(by_row))]
 
 
-def nested_labels(parts: Sequence[Decoded], name: str, size: int) -> list[Any]:
+def nested_labels(parts: Sequence[Decoded], name: str, size: int, skips: Skips | None = None) -> list[Any]:
     """Each example's labels as nested lists, ending in {label: bool} if multi-label. None if it has no answer."""
     nested: list[Any] = [None] * size
     if parts and (spec := parts[0].layouts[name].spec) and spec.terms:
         return _nested_terms(parts, spec, nested)
     for part in parts:
         layout = part.layouts[name]
-        found = zip(part.rows.tolist(), part.answers.status.tolist(), cell_labels(part, name).tolist(), strict=True)
+        cells = (
+            skips.placed(name, cell_labels(part, name), part.rows, np.array(None)) if skips else cell_labels(part, name)
+        )
+        found = zip(part.rows.tolist(), part.answers.status.tolist(), cells.tolist(), strict=True)
         for member, (row, status, labels) in enumerate(found):
             if status < INFEASIBLE:
                 names = part.labels[name][member].names if name in part.labels else layout.labels
@@ -151,13 +158,14 @@ def _by_label(truths: list[Any], names: tuple[str, ...], depth: int) -> object:
 
 
 def variable_names(
-    layouts: Mapping[str, Layout], labels: Mapping[str, tuple[str, ...]]
+    layouts: Mapping[str, Layout], labels: Mapping[str, tuple[str, ...]], skips: Skips | None = None, example: int = 0
 ) -> tuple[list[str], list[Sequence[Any]]]:
     """Each variable's name, as in the columns of the output, and its labels."""
     names: list[str] = []
     options: list[Sequence[Any]] = []
     for decision, layout in layouts.items():
-        names += [cell_name(decision, index) for index in layout.indices(labels[decision])]
+        indices = layout.indices(labels[decision])
+        names += [cell_name(decision, skips.index(decision, example, at) if skips else at) for at in indices]
         options += [(False, True) if layout.multi_label else labels[decision]] * len(layout.variables)
     return names, options
 
@@ -224,7 +232,14 @@ def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) 
     """Shaped like the batch's array. For records, an array if they cannot differ in size, and else a list; or for a
     multi-label hierarchy, a sparse matrix.
     """
+    marginals = _unskipped_marginals(batch, parts, spec)
+    return batch.skips.opened(spec.name, marginals) if batch.skips else marginals
+
+
+def _unskipped_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) -> Any:
     own = partial(cell_marginals, name=spec.name, columns=batch.columns.get(spec.name))
+    if spec.per_cell:
+        return _candidate_marginals(batch, parts, spec.name)
     if batch.grids is not None:
         dtype = parts[0].marginals[spec.name].dtype if parts else float
         return padded(parts, own, batch.shapes[spec.name], np.zeros((), dtype))
@@ -233,3 +248,20 @@ def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) 
         return matrix[:, batch.columns[spec.name]] if spec.name in batch.columns else matrix
     rows = unpadded(parts, own)
     return np.array(rows) if spec.labels and not spec.axes and len({row.shape for row in rows}) == 1 else rows
+
+
+def _candidate_marginals(batch: Batch, parts: Sequence[Decoded], name: str) -> Floats | list[Floats]:
+    by_row = {
+        row: by_place(shares, own.cells)
+        for part in parts
+        for row, shares, own in zip(
+            part.rows.tolist(), cell_marginals(part, name, None), part.labels[name], strict=True
+        )
+        if own.cells is not None
+    }
+    if batch.grids is None:
+        return [by_row[row] for row in range(len(by_row))]
+    whole = np.zeros(batch.shapes[name])
+    for row, shares in by_row.items():
+        whole[row][tuple(map(slice, shares.shape))] = shares
+    return whole

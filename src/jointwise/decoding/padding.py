@@ -43,7 +43,7 @@ class PaddedTask(Task):
             tables = group.factors[factor.name][:, : factor.blocks]
             blocks.append(
                 Block(
-                    tables if len(tables) < self.size else tables[rows],
+                    self._additive(factor, tables, rows),
                     self.entries(factor),
                     repeats=factor.repeats,
                     room=(factor.blocks, math.prod(factor.sizes)),
@@ -84,7 +84,7 @@ class PaddedTask(Task):
         layouts = [self.problem.layouts[cell.decision] for cell in self._model.factors[factor.name].cells]
         index: list[Any] = [slice(size - layout.spare) for size, layout in zip(factor.sizes, layouts, strict=False)]
         entries = np.arange(math.prod(factor.sizes)).reshape(factor.sizes)
-        return entries[(*index, *[-1] * (len(factor.sizes) - len(index)))].ravel()
+        return np.ravel(entries[(*index, *[-1] * (len(factor.sizes) - len(index)))])
 
     def validate(self, rows: Ints | slice) -> None:
         some = self._batch.take(np.sort(self.group.rows[rows]))

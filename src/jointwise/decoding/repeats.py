@@ -97,7 +97,7 @@ def _read(task: Task) -> dict[str, Floats]:
     return {name: block.values for name, block in task.group.blocks.items()} | task.group.factors
 
 
-def reads_in_place(task: Task, scores: Mapping[str, Floats]) -> bool:
+def reads_in_place(model: Model, task: Task, scores: Mapping[str, Floats]) -> bool:
     """Whether the task has each array as it was given, but for its shape and for padding that a solver never reads."""
     group, read = task.group, _read(task)
     same = read.keys() == scores.keys() and all(
@@ -105,7 +105,8 @@ def reads_in_place(task: Task, scores: Mapping[str, Floats]) -> bool:
         for name, each in read.items()
     )
     used = all(factor.blocks == group.factors[factor.name].shape[1] for factor in task.problem.factors)
-    return same and used and task.pins is None and not group.labels
+    additive = all(factor.input != "probabilities" for factor in model.factors.values())
+    return same and used and additive and task.pins is None and not group.labels
 
 
 class Routes(dict[Hashable, Route]):

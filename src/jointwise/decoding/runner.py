@@ -14,6 +14,7 @@ import numpy as np
 
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, JointwiseWarning, unknown
+from ..base.frames import is_frame
 from ..base.safe_write import replacing
 from ..engines.dispatch import in_chunks, is_one_job
 from ..engines.ilp.export import export
@@ -28,6 +29,7 @@ from .impossible import impossible
 from .inputs.arrays import Extras, read_arrays
 from .inputs.batch import Batch, Group, Ragged
 from .inputs.labels import LabelKeys
+from .inputs.listed import from_wide_frame, is_listed, read_listed
 from .inputs.records import read_records, read_sparse
 from .inputs.sparse import is_sparse
 from .overflow import refuse_overflow
@@ -82,12 +84,18 @@ class Runtime:
     def read(self, scores: object, extras: Extras) -> Batch:
         for name in extras.keys() - Extras.__optional_keys__:
             raise TypeError(unknown("keyword argument", name, Extras.__annotations__))
+        if type(scores) is not dict and is_frame(scores):
+            scores, extras = from_wide_frame(self.model, scores, extras)
         if isinstance(scores, Mapping):
+            if any(map(is_listed, scores.values())):
+                return read_listed(self.model, self.keys, scores, extras)
             if (terms := self.model.terms) and is_sparse(terms, scores.get(terms.name)):
                 return read_sparse(self.model, self.keys, scores, extras)
             return read_arrays(self.model, self.keys, scores, extras)
         if isinstance(scores, str | bytes) or not isinstance(scores, Sequence):
-            raise InputError("scores must be a mapping of arrays by decision, or a list of records")
+            raise InputError(
+                "scores must be a mapping of arrays by decision, one wide data frame, or a list of records"
+            )
         for name in (name for name, value in extras.items() if value is not None):
             raise InputError(f"`{name}` goes with arrays; a record carries its own labels, nulls, given and pins")
         return read_records(self.model, self.keys, scores)
@@ -208,7 +216,7 @@ class Runtime:
             return
         task, *others = self.padded_tasks(batch)
         solver, shape = self.planner.solver(task.group.shape), task.group.shape
-        if others or not reads_in_place(task, scores) or not is_one_job(self.run(), solver, task.size):
+        if others or not reads_in_place(self.model, task, scores) or not is_one_job(self.run(), solver, task.size):
             return
         if best := solver.bind(task.inputs(slice(None))):
             route = Route(self.model, self.weighting, task, solver, batch, best)

@@ -57,10 +57,19 @@ class Tags:
         )
         return marks
 
-    def leading_to(self, after: Ints) -> Bools:
-        """For each of these codes, the labels whose entity it would go on with."""
-        marks: Bools = (self._types[:-1] == self._types[after, None]) & self._is_open[:-1] & self._goes_on[after, None]
-        return marks
+    def ways(self, codes: Ints, start: int, end: int) -> list[dict[int, Bools]]:
+        """The ways for an answer to have the span that these codes do. They exclude each other.
+
+        Each gives, by position, the labels that may be there, and last whether no cell at all may be.
+        """
+        roles, of_its_type = self._roles, self._types == self._types[codes[start]]
+        way = {position: of_its_type & (roles == roles[codes[position]]) for position in range(start, end)}
+        if self.scheme != "bioes":
+            way[end] = ~(of_its_type & self._goes_on)
+        if self.scheme != "iob1":
+            return [way]
+        touching = of_its_type & self._is_open
+        return [way | {start - 1: touching == (role == "B"), start: of_its_type & (roles == role)} for role in "BI"]
 
     def spans(self, codes: Ints) -> Found:
         """`codes` are [example, position], negative where there is no tag."""

@@ -1,18 +1,19 @@
 """One group's scores beside its problem: checked, weighted, and in the form that solvers take."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from ..base.arrays import Floats, Ints
-from ..base.errors import InputError
+from ..base.errors import InputError, JointwiseWarning
 from ..engines.scores import Block, Inputs, argmax, as_vectors
 from ..ground.hierarchy import scored_terms
 from ..ground.problem import GroundFactor, Problem
 from ..schema.model import Model
 from .inputs.batch import Batch, Group
 from .inputs.known import code_known
-from .inputs.validation import validate
+from .inputs.validation import ABOVE_ONE, validate
 from .levels import complete_upward, mend_argmax, single_variables
 from .terms import complete_terms
 from .weighting import LOG, Weighting
@@ -42,15 +43,35 @@ class Task:
             self.validate(rows)  # as solvers will only see what is made of these numbers
         for name, spec in self._model.decisions.items():
             block = self.group.blocks[name]
+            if spec.per_cell:  # a solver sees only the logs, so it cannot tell what to suspect
+                self.validate(rows)
             blocks.append(weighting.weighted(spec, self.problem.layouts[name], block.values[rows], block.codes))
         for factor in self.problem.factors:
             tables = self.group.factors[factor.name]
-            blocks.append(Block(tables if len(tables) < self.size else tables[rows], repeats=factor.repeats))
+            blocks.append(Block(self._additive(factor, tables, rows), repeats=factor.repeats))
 
         def check(examples: Ints | slice) -> None:
             self.validate(rows if isinstance(examples, slice) else np.arange(self.size)[rows][examples])
 
         return Inputs(len(blocks[0].values), blocks, check, None if self.pins is None else self.pins[rows])
+
+    def _additive(self, factor: GroundFactor, tables: Floats, rows: Ints | slice) -> Floats:
+        """What is no probability becomes NaN, which a solver suspects."""
+        tables, kind = tables if len(tables) < self.size else tables[rows], self._model.factors[factor.name].input
+        if kind == "probabilities":
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return np.log(np.where(tables <= 1 + ABOVE_ONE, tables, np.nan))
+        if kind is None and _look_like_probabilities(tables, self._first_labels(factor)):
+            message = (
+                f"the table of {factor.name} looks like probabilities, but it is added as scores; give the factor "
+                "`input: probabilities`, or `input: scores` if that is meant"
+            )
+            warnings.warn(message, JointwiseWarning, 2)
+        return tables
+
+    def _first_labels(self, factor: GroundFactor) -> int:
+        layout = self.problem.layouts[self._model.factors[factor.name].cells[0].decision]
+        return factor.sizes[0] - layout.spare
 
     def scores(self, rows: Ints | slice, with_pins: bool = True) -> Floats:
         """The examples' checked and weighted scores in float64, as the problem's vectors."""
@@ -86,6 +107,12 @@ class Task:
     def gold(self, unknown_labels: dict[str, int]) -> Ints:
         batch = self._batch
         gold = code_known(self.problem, self.group, batch.gold, batch.locate, unknown_labels, batch.grids)
+        for name in (name for name, spec in self._model.decisions.items() if spec.per_cell):
+            own, values = gold[:, self.problem.layouts[name].cells], self.group.blocks[name].values
+            elsewhere = np.take_along_axis(values, np.maximum(own, 0)[..., None], axis=2)[..., 0] == -np.inf
+            for member, cell in np.argwhere(elsewhere & (own >= 0)).tolist():  # a label only of other cells
+                label = self.group.labels[name][member].names[own[member, cell]]
+                own[member, cell] = -2 - unknown_labels.setdefault(label, len(unknown_labels))
         return gold if self._model.terms else self.completed(gold)  # terms are completed as they are read
 
     def completed(self, gold: Ints) -> Ints:
@@ -96,3 +123,10 @@ class Task:
         elif self._model.hierarchy:
             complete_upward(self._model, single_variables(self.problem.layouts), gold)
         return gold
+
+
+def _look_like_probabilities(tables: Floats, rows: int) -> bool:
+    """Whether the first table's rows, or its columns, each sum to 1."""
+    if not tables.size or not 1 < rows < tables.shape[2] or not (first := tables[0, 0].reshape(rows, -1)).min() >= 0:
+        return False
+    return any(np.abs(first.sum(axis=axis) - 1).max() < 0.02 for axis in (0, 1))

@@ -96,8 +96,8 @@ class Weighting:
                 "(--dev, or Decoder.fit) or give it (--accuracy, or accuracy=...)"
             )
 
-    def _scale(self, spec: DecisionSpec, labels: int) -> float:
-        scale = float(labels ** (("prior" in self.name) + ("entropy" in self.name)))
+    def _scale(self, spec: DecisionSpec, labels: Any) -> Any:
+        scale = 1.0 * labels ** (("prior" in self.name) + ("entropy" in self.name))
         return scale * self.accuracy[spec.name] ** self.exponent if "accuracy" in self.name else scale
 
     def weighted(self, spec: DecisionSpec, layout: Layout, values: Floats, codes: Ints | None = None) -> Block:
@@ -105,6 +105,8 @@ class Weighting:
         values = _two_way(spec, values) if spec.multi_label else values
         if spec.siblings and spec.input in _WEIGHABLE:
             return self._weighted_siblings(spec, layout, Block(values, codes).by_code())
+        if spec.per_cell and spec.input != "scores":
+            return self._of_candidates(spec, layout, values)
         if self.learned:
             tilt = self.learned.tilts[spec.name]
             return Block(values, codes, _LOG_MODES[spec.input], tilt.scale, tilt.biases(layout))
@@ -127,6 +129,17 @@ class Weighting:
             return self.weighted(replace(spec, input="scores"), layout, logs)
         weighted = self.weighted(replace(spec, input="probabilities", siblings=None), layout, np.exp(logs))
         return Block(np.where(logs == -np.inf, -np.inf, weighted.additive()))
+
+    def _of_candidates(self, spec: DecisionSpec, layout: Layout, values: Floats) -> Block:
+        """A cell's labels are those above -inf, and only they are counted."""
+        there = values != -np.inf
+        own = np.where(there, values, 0) if spec.input == "probabilities" else values
+        additive = Block(own, None, _LOG_MODES[spec.input]).additive()
+        if self.name not in ("log", "learned"):
+            chances = own if spec.input == "probabilities" else np.exp(additive)
+            mode = scores.ENTROPY if "entropy" in self.name else scores.LINEAR
+            additive = Block(chances, None, mode).additive() * self._scale(spec, there.sum(axis=2, keepdims=True))
+        return self.weighted(replace(spec, input="scores"), layout, np.where(there, additive, -np.inf))
 
 
 LOG = Weighting("log")

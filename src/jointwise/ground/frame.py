@@ -80,6 +80,10 @@ class Frame:
         self.axes = dict(zip(model.axes.names, shape.axes, strict=True))
         self.given: dict[str, object] = json.loads(shape.given.text) if shape.given.text else {}
         self.candidates: dict[int, tuple[int, ...]] = {}  # the codes of each cell that has its own labels
+        for name, flags in shape.candidates:
+            rows = np.frombuffer(flags, bool).reshape(-1, len(layouts[name].labels))
+            own = (tuple(np.flatnonzero(row).tolist()) for row in rows)
+            self.candidates.update(zip(layouts[name].variables, own, strict=True))
         self.bound: dict[str, Any] = {}  # the loop variables
         self.memo: dict[object, Any] = {}  # what serves many instances
         self.repeats = 1  # how many times the enclosing loops evaluate the current expression

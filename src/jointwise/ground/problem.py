@@ -58,12 +58,14 @@ class Shape(NamedTuple):
     shared_factors: tuple[bool, ...] = ()  # for each factor, whether one table of scores serves all instances
     given: Facts = Facts()
     padding: Padding | None = None  # if it stands for many exact shapes
+    candidates: tuple[tuple[str, bytes], ...] = ()  # for decisions that rules read by cell, flags [cell, label]
 
     @property
     def memory(self) -> int:
         """About how many bytes it holds."""
         labels = sum(len(names) for names in self.labels if names)
-        return 2 * len(self.given.text) + 64 * labels + sum(len(flags) for flags in self.present if flags)
+        candidates = sum(len(flags) for _, flags in self.candidates)
+        return 2 * len(self.given.text) + candidates + 64 * labels + sum(len(flags) for flags in self.present if flags)
 
 
 def cell_name(decision: str, index: Sequence[object]) -> str:

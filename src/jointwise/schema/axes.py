@@ -54,6 +54,10 @@ class Axes:
         """A free axis and those that are tied to it, with how much longer each is."""
         return {name: offset for name, (base, offset) in self._sizes.items() if base == free}
 
+    def base(self, axis: str) -> str | None:
+        """The free axis that it is, or is tied to; None if its size is fixed."""
+        return self._sizes[axis].base
+
     def fit(self, seen: Iterable[tuple[str, int, str]], unseen: Mapping[str, int] | None = None) -> dict[str, int]:
         """Every axis's size, from triples of an axis, its size and its source. The rest are `unseen`, or empty."""
         if not self.names:

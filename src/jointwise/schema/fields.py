@@ -13,17 +13,17 @@ TableSource: TypeAlias = str | PathLike[str] | Sequence[Mapping[str, object]] | 
 class Decision:
     """What one model decides.
 
-    labels: a list, `{"column": "table.column"}` or `"per-example"`.
+    labels: a list, `{"column": "table.column"}`, `"per-example"` or `"per-cell"`.
     over: the axes along which the decision repeats within an example.
     kind: `"multi-label"` makes every label its own yes/no decision.
-    input: what the model's numbers are. It is never guessed.
+    input: what the model's numbers are. It is never guessed. With `"none"` there is no model.
     tokens: with `"prefix"`, a language model's token also counts for the one label that it begins.
     """
 
-    labels: Iterable[object] | Mapping[str, str] | Literal["per-example"]
+    labels: Iterable[object] | Mapping[str, str] | Literal["per-example", "per-cell"]
     over: Sequence[str] = ()
     kind: Literal["one-of", "multi-label"] = "one-of"
-    input: Literal["probabilities", "logits", "scores"] = "probabilities"
+    input: Literal["probabilities", "logits", "scores", "none"] = "probabilities"
     tokens: Literal["whole", "prefix"] = "whole"
 
 
@@ -87,8 +87,12 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Factor:
-    """Additive scores on tuples of labels, such as the transitions `between="y[t], y[t + 1]"`."""
+    """Scores on tuples of labels, such as the transitions `between="y[t], y[t + 1]"`.
+
+    input: the scores are additive; or, as `"probabilities"`, their logs are added and their zeros forbid.
+    """
 
     between: str | Sequence[str]
     for_: str | None = None
     where: str | None = None
+    input: Literal["scores", "probabilities"] | None = None

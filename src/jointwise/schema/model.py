@@ -56,6 +56,17 @@ class Model:
         return any(spec.siblings or spec.input == UNSCORED for spec in self.decisions.values() if spec.nodes)
 
     @cached_property
+    def without_model(self) -> set[str]:
+        """Those with `input: none`. A hierarchy's level with no scores has the label that lower levels give it."""
+        return {name for name, spec in self.decisions.items() if spec.input == UNSCORED and not spec.nodes}
+
+    @cached_property
+    def read_by_cell(self) -> set[str]:
+        """The decisions whose cells' own labels a rule reads as values, so that they are part of a shape."""
+        read = {name for rule in self.rules if rule.usage.reads_values for name in rule.usage.decisions}
+        return {name for name in read if self.decisions[name].per_cell}
+
+    @cached_property
     def facts(self) -> list[str]:
         """The names in `given` that some rule or factor reads."""
         return sorted({fact for part in self.parts for fact in part.usage.facts})
@@ -98,6 +109,7 @@ def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Mode
     if not specs:
         raise SchemaError("the schema needs `decisions` or a `hierarchy`")
     axes = Axes((axis for spec in specs for axis in spec.axes), mapping(keys.get("axes"), "`axes`"))
+    _check_unscored(specs, axes)
     factor_entries = mapping(keys.get("factors"), "`factors`")
     decision_names = [spec.name for spec in specs]
     _check_names({"a decision": decision_names, "an axis": axes.names, "a table": tables})
@@ -114,20 +126,36 @@ def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Mode
 
 def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> DecisionSpec:
     over = [decision.over] if isinstance(decision.over, str) else listed(decision.over, "`over`")
-    return DecisionSpec(
+    spec = DecisionSpec(
         name,
         _labels(decision.labels, tables),
         tuple(text(axis, "an axis") for axis in over),
         choice(decision.kind, "kind", ("one-of", "multi-label")) == "multi-label",
-        choice(decision.input, "input", INPUTS),
+        choice(decision.input, "input", (*INPUTS, UNSCORED)),
         tokens=choice(decision.tokens, "tokens", TOKENS),
+        per_cell=isinstance(decision.labels, str) and decision.labels == "per-cell",
     )
+    if spec.per_cell and spec.multi_label:
+        raise SchemaError("per-cell labels are for a one-of decision; with per-example, a cell may leave some unscored")
+    if spec.input == UNSCORED and spec.labels is None:
+        raise SchemaError("with `input: none` there are no scores to bring labels, so list them")
+    return spec
+
+
+def _check_unscored(specs: list[DecisionSpec], axes: Axes) -> None:
+    if not any(spec.input != UNSCORED for spec in specs):
+        raise SchemaError("every decision has `input: none`, but it is scores that make the examples")
+    sized = {None, *(axes.base(axis) for spec in specs if spec.input != UNSCORED for axis in spec.axes)}
+    for name, axis in ((spec.name, axis) for spec in specs for axis in spec.axes if axes.base(axis) not in sized):
+        raise SchemaError(f"no scores give a size to the axis {axis!r} of {name}; fix it or tie it under `axes`")
 
 
 def _labels(source: object, tables: Mapping[str, Table]) -> tuple[str, ...] | None:
     if isinstance(source, str):
-        if source != "per-example":
-            raise Located("`labels` is a list in brackets, {column: table.column} or per-example", line_of(source))
+        if source not in ("per-example", "per-cell"):
+            raise Located(
+                "`labels` is a list in brackets, {column: table.column}, per-example or per-cell", line_of(source)
+            )
         return None
     if isinstance(source, Mapping) and (numbered := in_id_order(source)):
         source = numbered

@@ -39,6 +39,7 @@ class FactorSpec:
     loops: tuple[tree.Loop, ...]
     cells: tuple[tree.Cell, ...]
     usage: Usage
+    input: str | None = None  # None is additive too, but has not been said
 
 
 def parse_rule(name: str, rule: Rule, vocabulary: Vocabulary, path: Path | None) -> RuleSpec:
@@ -72,9 +73,11 @@ def parse_factor(name: str, factor: Factor, vocabulary: Vocabulary, path: Path |
     between = tuple(cell for entry in entries for cell in _field("between", entry, cells))
     if not between:
         raise SchemaError("`between` names no decision")
-    return FactorSpec(
-        name, f"{place(path, line_of(factor.between))}factor {name!r}", loops, between, parser.scope.usage
-    )
+    for cell in (cell for cell in between if vocabulary.decisions[cell.decision].per_cell):
+        raise SchemaError(f"{cell.decision} has per-cell labels, which a table cannot follow; write a soft rule")
+    kind = None if factor.input is None else choice(factor.input, "input", ("scores", "probabilities"))
+    origin = f"{place(path, line_of(factor.between))}factor {name!r}"
+    return FactorSpec(name, origin, loops, between, parser.scope.usage, kind)
 
 
 def bounds_of(part: tree.Node) -> tuple[tree.Comparison, ...]:

@@ -27,6 +27,7 @@ from ...schema.model import Model
 from ..evaluation.truth import GoldLabels, Truth
 from .blame import Subsets
 from .reach import Reach
+from .warnings import warnings_of
 
 # Without scores, free axes take each of these sizes in turn, until the rules have an answer.
 TRIAL_SIZES = (6, 3, 2, 1, 4, 9, 12, 30)
@@ -58,7 +59,8 @@ def check(runtime: Runtime, batches: Iterable[Batch], sizes: Mapping[str, int]) 
         varying = used & {rule.name for rule in model.rules if _needs_data(model, rule.usage)}
         alone["idle_rules"] = [idle for idle in alone["idle_rules"] if idle["rule"] not in varying]
     across = {"across": [rule.spec.name for rule in model.across]} if model.across else {}
-    return {"version": 1, **alone, "unchecked": unchecked, **across, **against_data}
+    found = {"version": 1, **alone, "unchecked": unchecked, **across, **against_data}
+    return found | {"warnings": list(warnings_of(found, model))}
 
 
 def _needs_data(model: Model, usage: Usage) -> bool:

@@ -53,7 +53,10 @@ def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mappi
     """The wished-for labels as pins."""
     if not isinstance(why_not, Mapping):
         raise InputError('`why_not` must map decisions to labels, as in {"leaf": "cat"} or {"tag[3]": "B"}')
-    known = known_from_columns(runtime.model, {str(cell): [label] for cell, label in why_not.items()}, strict=True)
+    known: Mapping[str, Any] = known_from_columns(
+        runtime.model, {str(cell): [label] for cell, label in why_not.items()}, strict=True
+    )
+    known = batch.skips.take(task.group.rows[rows]).closed_labels(known) if batch.skips else known
     alone = replace(
         task.group, rows=np.zeros(1, int), labels={name: [own[rows[0]]] for name, own in task.group.labels.items()}
     )
@@ -71,7 +74,9 @@ class _Explainer:
         self._scores, self._unpinned = task.scores(rows), task.scores(rows, with_pins=False)[0]
         self._argmax = task.argmax(rows)[0]
         self._pins = np.full_like(self._argmax, -1) if task.pins is None else task.pins[rows[0]]
-        self._names, self._labels = variable_names(self._problem.layouts, task.label_names(int(rows[0])))
+        self._names, self._labels = variable_names(
+            self._problem.layouts, task.label_names(int(rows[0])), batch.skips, int(task.group.rows[rows[0]])
+        )
         # The same way as `decode`, so that it is the same answer even in a tie.
         self._tied = Tied(runtime, batch, int(task.group.rows[rows[0]]), run) if runtime.model.across else None
         if self._tied:
@@ -80,13 +85,19 @@ class _Explainer:
             self._best = runtime.decode(replace(batch.take(task.group.rows[rows]), partial=True))[0].answers
         else:
             self._best = self._solver.best(task.inputs(rows), run)
+        self._own = self._named(self._argmax)
+        # A decision with no model has no label of its own to lose, so it takes the answer's.
+        for layout in (own for name, own in self._problem.layouts.items() if name in runtime.model.without_model):
+            self._argmax[layout.cells] = np.maximum(self._best.codes[0, layout.cells], 0)
+            for name in self._names[layout.cells]:
+                del self._own[name]
 
     def answer(self) -> dict[str, Any]:
         best = self._best
         found: dict[str, Any] = {
             "status": STATUS_NAMES[best.status[0]],
             "objective": _number(best.objective[0]),
-            "own": self._named(self._argmax),
+            "own": self._own,
             "broken": broken_at(self._problem, self._argmax),
             "pinned": {self._names[at]: self._labels[at][self._pins[at]] for at in np.flatnonzero(self._pins >= 0)},
             "decisions": None,

@@ -5,22 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Bools, Ints
+from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError, listing, unknown
 from ...base.frames import is_frame
 from ...decoding.inputs.arrays import read_known_labels
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.known import code_known
-from ...decoding.inputs.spelling import UNLABELLED
+from ...decoding.inputs.skips import Skips
+from ...decoding.inputs.spelling import UNLABELLED, names_in
 from ...decoding.naming import broken_at, variable_names
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
 from ...engines.interface import Solver
 from ...engines.scores import pinned
-from ...ground.check import broken_instances
-from ...ground.problem import INFEASIBLE, Layout
+from ...ground.check import breaches, broken_instances
+from ...ground.problem import GUARDS, INFEASIBLE, Layout, Problem, cell_name
 from ...schema.model import Model
 from ..diagnosis.blame import Subsets
+
+_MOST_NAMED = 6
 
 
 class TrainingGold:
@@ -45,32 +48,66 @@ class TrainingGold:
         return task.completed(codes)
 
 
-def require_valid(runtime: Runtime, solver: Solver, rows: Ints, gold: Ints, advice: str = "") -> None:
-    """Raise, naming the rules, if no answer within the hard ones agrees with the gold of one of these examples."""
+def against_the_rules(runtime: Runtime, solver: Solver, gold: Ints) -> Bools:
+    """For each example, whether no answer within the hard rules agrees with its gold."""
     hard = solver.problem.hard_part()
-    for member in np.flatnonzero(broken_instances(hard, gold).any(axis=1))[:1]:
-        codes = gold[member]
-        labelled = [family.only((codes[family.variables] >= 0).all(axis=1)) for family in hard.families]
-        instance = broken_at(hard.with_families(labelled), np.maximum(codes, 0))[0]
-        at = ", ".join(f"{name}={value}" for name, value in instance["at"].items())
-        where = f" at {at}" if at else ""
-        raise InputError(f"the gold for row {rows[member]} breaks the hard rule {instance['rule']!r}{where}{advice}")
+    invalid: Any = broken_instances(hard, gold).any(axis=1)
     # Partial gold may break no instance by itself, and still leave no way to fill in the rest.
-    if not hard.families or not len(partial := np.flatnonzero((gold < 0).any(axis=1) & (gold >= 0).any(axis=1))):
-        return
-    agreeing = pinned(hard, np.zeros((len(partial), hard.width)), gold[partial])
-    agreeing[:, : len(hard.spare)][hard.spare & (gold[partial] < 0).repeat(hard.sizes, axis=1)] = -np.inf
-    with runtime.run() as run:
-        for at_fault in np.flatnonzero(solver.best(agreeing, run).status == INFEASIBLE)[:1]:
-            rules = Subsets(runtime.planner, solver, run).conflict(agreeing[at_fault, None])
-            raise InputError(
-                f"the gold for row {rows[partial[at_fault]]} breaks the hard rule{'s' * (len(rules) > 1)} "
-                f"{listing(rules)}, however its unlabelled decisions are filled in{advice}"
-            )
+    if hard.families and len(partial := np.flatnonzero(~invalid & (gold < 0).any(axis=1) & (gold >= 0).any(axis=1))):
+        with runtime.run() as run:
+            invalid[partial] = solver.best(_agreeing(hard, gold[partial]), run).status == INFEASIBLE
+    found: Bools = invalid
+    return found
+
+
+def _agreeing(problem: Problem, gold: Ints) -> Floats:
+    scores = pinned(problem, np.zeros((len(gold), problem.width)), gold)
+    scores[:, : len(problem.spare)][problem.spare & (gold < 0).repeat(problem.sizes, axis=1)] = -np.inf
+    return scores
+
+
+def require_valid(
+    runtime: Runtime, solver: Solver, rows: Ints, gold: Ints, advice: str = "", skips: Skips | None = None
+) -> None:
+    """Raise, naming the rules and the cells, if some example's gold is `against_the_rules`."""
+    for member in np.flatnonzero(against_the_rules(runtime, solver, gold))[:1]:
+        hard, codes, start = (
+            solver.problem.hard_part(),
+            gold[member],
+            f"the gold for row {rows[member]} breaks the hard",
+        )
+        known = np.maximum(codes, 0)
+        labelled = (family.only((codes[family.variables] >= 0).all(axis=1)) for family in hard.families)
+        broken = [family.only(breaches(family, known[None])[0] > 0) for family in labelled]
+        if broken := [family for family in broken if len(family.variables)]:
+            first = min(broken, key=lambda family: (hard.rules.index(family.rule), family.variables[0].tolist()))
+            (instance,) = broken_at(hard.with_families([first.only(np.arange(1))]), known)
+            at = ", ".join(f"{name}={value}" for name, value in instance["at"].items())
+            cells = _cells_named(hard, first.variables[0], codes, skips, int(rows[member]))
+            raise InputError(f"{start} rule {instance['rule']!r}{f' at {at}' * bool(at)}{cells}{advice}")
+        with runtime.run() as run:
+            rules = Subsets(runtime.planner, solver, run).conflict(_agreeing(hard, codes[None]))
+        raise InputError(
+            f"{start} rule{'s' * (len(rules) > 1)} {listing(rules)}, "
+            f"however its unlabelled decisions are filled in{advice}"
+        )
+
+
+def _cells_named(problem: Problem, variables: Ints, codes: Ints, skips: Skips | None, row: int) -> str:
+    """The few cells that a broken constraint reads, with their gold. Padding is left out."""
+    named = []
+    for variable in sorted(variables.tolist()) if len(variables) <= _MOST_NAMED else ():
+        name, layout = next(each for each in problem.layouts.items() if variable in each[1].variables)
+        options: Sequence[Any] = (False, True) if layout.multi_label else layout.labels
+        if name != GUARDS and codes[variable] < len(options):
+            index = layout.indices(layout.labels)[variable - layout.variables.start]
+            cell, label = cell_name(name, skips.index(name, row, index) if skips else index), options[codes[variable]]
+            named.append(cell if str(label).startswith("\0") else f"{cell} = {label}")
+    return f", with {', '.join(named)}" if named else ""
 
 
 def require_whole_lists(batch: Batch, task: Task, labels: Mapping[str, Sequence[Any]]) -> None:
-    """A short list is likelier to be misaligned, or to name the labels that are on, than to leave its end unlabelled.
+    """A short list is likelier to be misaligned than to leave its end unlabelled.
 
     Records may stop short along an axis, as in JSON Lines.
     """
@@ -81,7 +118,7 @@ def require_whole_lists(batch: Batch, task: Task, labels: Mapping[str, Sequence[
             continue
         there = _cells_there(layout)
         for row in task.group.rows.tolist():
-            if _is_short(entries[row], there, exempt_axes):
+            if _is_short(entries[row], there, exempt_axes, layout.labels if layout.multi_label else None):
                 each = "true or false for each label, and " * layout.multi_label
                 raise InputError(
                     f"the gold for {batch.locate('', row)} has too few labels for {name}, whose cells are "
@@ -95,9 +132,13 @@ def _cells_there(layout: Layout) -> Bools:
     return there
 
 
-def _is_short(entry: Any, there: Bools, exempt_axes: int) -> bool:
+def _is_short(entry: Any, there: Bools, exempt_axes: int, names: Sequence[str] | None) -> bool:
     if not isinstance(entry, list | tuple | np.ndarray):
+        return False
+    if names is not None and there.ndim == 1 and names_in(entry, names, len(names)) is not None:
         return False
     if exempt_axes <= 0 and len(entry) < len(there) and there[len(entry) :].any():
         return True
-    return there.ndim > 1 and any(_is_short(*inner, exempt_axes - 1) for inner in zip(entry, there, strict=False))
+    return there.ndim > 1 and any(
+        _is_short(*inner, exempt_axes - 1, names) for inner in zip(entry, there, strict=False)
+    )

@@ -25,9 +25,15 @@ class Parameters:
         self._logarithmic = [True, False]
         self.scale = {name: self._add(_SCALE_PRECISION, True) for name in model.decisions}
         multi_label = [name for name, spec in model.decisions.items() if spec.multi_label]
-        self.shared = {name: self._add(_SHARED_BIAS_PRECISION) for name in multi_label}
+        self.shared = {
+            name: ZERO if name in model.without_model else self._add(_SHARED_BIAS_PRECISION) for name in multi_label
+        }
         self.bias = {
-            name: {label: self._add(np.nan) for label in self._biased(name, problems)} for name in model.decisions
+            name: {
+                label: ZERO if name in model.without_model else self._add(np.nan)
+                for label in self._biased(name, problems)
+            }
+            for name in model.decisions
         }
         soft = dict.fromkeys(rule.name for rule in model.rules if rule.penalty and learn_penalties)
         self.penalty = {name: self._add(_PENALTY_PRECISION, True) for name in soft}

@@ -1,5 +1,6 @@
 """A schema as a learner needs it, when the learner makes the scores itself."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from ...base.errors import InputError
@@ -9,7 +10,24 @@ from ...schema.model import Model
 def with_input(model: Model, kind: str, everywhere: bool = False) -> Model:
     """With `input` set to what the learner gives, whatever the schema says; if `everywhere`, on unscored levels too."""
     specs = model.decisions if everywhere else model.scored
-    return replace(model, decisions=model.decisions | {name: replace(spec, input=kind) for name, spec in specs.items()})
+    return replace(
+        model,
+        decisions=model.decisions | {name: replace(spec, input=kind) for name, spec in specs.items()},
+        factors={name: replace(factor, input="scores") for name, factor in model.factors.items()},
+    )
+
+
+def for_layer(model: Model, kind: str | None, trainable: Collection[str]) -> Model:
+    """For a layer, which makes the zeros of a decision with `input: none`, and whose own tables are additive."""
+    for name in (name for name, spec in model.decisions.items() if spec.per_cell):
+        raise InputError(f"{name} has per-cell labels, which Decoder takes; for a layer, make them per-example")
+    inputs = {name: kind or spec.input for name, spec in model.scored.items()}
+    inputs |= dict.fromkeys(model.without_model, "scores")
+    return replace(
+        model,
+        decisions=model.decisions | {name: replace(model.decisions[name], input=own) for name, own in inputs.items()},
+        factors=model.factors | {name: replace(model.factors[name], input="scores") for name in trainable},
+    )
 
 
 def without_rules(model: Model) -> Model:

@@ -50,7 +50,10 @@ def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batc
         if id(each) not in converted:
             converted[id(each)] = _matrix_and_names(name, each, orders.get(name))
     matrices = {name: converted[id(each)][0] for name, each in given.items()}
-    size, axes = _measure(model, matrices, by_name(extras.get("lengths"), "lengths", "axis", model.axes.names))
+    lengths, skip = (by_name(extras.get(key), key, "axis", model.axes.names) for key in ("lengths", "skip"))
+    masks = {axis: as_array(mask, f"the skip mask of {axis}") for axis, mask in skip.items()}
+    widths = {axis: np.full(len(mask), mask.shape[1]) for axis, mask in masks.items() if mask.ndim == 2}
+    size, axes = _measure(model, matrices, {**lengths, **widths})
 
     grids = {name: (size, *(axes[axis] for axis in spec.axes)) for name, spec in model.decisions.items()}
     shapes = {name: (*grid, len(model.decisions[name].codes)) for name, grid in grids.items()} | table_shapes(model)
@@ -60,6 +63,7 @@ def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batc
     read = {}
     for name, spec in model.decisions.items():
         there = _cells_there(model, spec, batch, grids[name])
+        there = batch.skips.opened(name, there) if batch.skips else there
         read[name] = Features(_stacked(spec, matrices[name], there), there, converted[id(given[name])][1])
     _require_same_cells(model, by_cell, read)
     return batch, read

@@ -95,6 +95,7 @@ def _on_host(arrangement: Arrangement, name: str, given: Tensor | Array, what: s
         if not ((codes == 0) | (codes == 1) | (codes < 0)).all():
             raise InputError(f"the {what} of {name} must be 0 or 1, or negative where there is no label")
         codes = np.where(codes < 0, UNLABELLED, codes).astype(np.int64)
+    codes = arrangement.batch.skips.closed(name, codes) if arrangement.batch.skips else codes
     return codes.reshape(len(codes), -1 if codes.size else 0)
 
 

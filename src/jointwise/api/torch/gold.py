@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...analysis.learning.gold import TrainingGold, require_valid
+from ...analysis.learning.gold import TrainingGold, against_the_rules, require_valid
 from ...base.arrays import Bools, Ints
 from ...base.errors import InputError
 from ...decoding.inputs.spelling import UNLABELLED
@@ -17,6 +17,7 @@ from ...engines.scores import PROBABILITY_FLOOR, pinned
 from .arrangement import SPARE, Arrangement
 from .codes import by_variable, split_codes
 
+_ADVICE = '; to leave such rows out, make the layer with invalid_gold="skip"'
 _ON_THE_FLOOR = math.log(PROBABILITY_FLOOR) + 1e-5  # with room for float32's rounding
 
 
@@ -75,4 +76,16 @@ def refuse_invalid(arrangement: Arrangement, gold: list[Ints], suspects: Bools) 
     """Raise if the hard rules are to blame for any of these examples."""
     for part, codes in zip(arrangement.parts, gold, strict=True) if np.count_nonzero(suspects) else ():
         if len(members := np.flatnonzero(suspects[part.rows] & (codes >= 0).any(axis=1))):
-            require_valid(arrangement.runtime, part.solver, part.rows[members], codes[members])
+            require_valid(
+                arrangement.runtime, part.solver, part.rows[members], codes[members], _ADVICE, arrangement.batch.skips
+            )
+
+
+def unlabel_invalid(arrangement: Arrangement, gold: list[Ints]) -> int:
+    """Take the gold from the examples where it is against the hard rules, so that they teach nothing. Count them."""
+    count = 0
+    for task, part, codes in zip(arrangement.tasks, arrangement.parts, gold, strict=True):
+        if len(members := np.flatnonzero(against_the_rules(arrangement.runtime, part.solver, codes))):
+            codes[members] = task.fixed[members] if isinstance(task, PaddedTask) else UNLABELLED
+            count += len(members)
+    return count

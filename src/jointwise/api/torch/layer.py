@@ -9,11 +9,13 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
 import torch
 from torch import Tensor, nn
 
-from ...analysis.learning.variants import with_input
+from ...analysis.learning.variants import for_layer
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...decoding.across.batches import warn_of_across
 from ...decoding.inputs.arrays import Extras
+from ...decoding.inputs.batch import check_names
 from ...decoding.inputs.factors import in_column_order
+from ...decoding.inputs.unscored import unscored_zeros
 from ...decoding.task import Task
 from ...engines.interface import Solver
 from ...engines.scores import PROBABILITY_FLOOR
@@ -25,9 +27,10 @@ from . import gradients
 from .arrangement import Arrangement, Prepare
 from .codes import are_codes, pins_as_labels
 from .factors import trainable_tables
-from .gold import floored_gold, read_gold
+from .gold import floored_gold, read_gold, unlabel_invalid
 from .hierarchy import with_absent_columns
 from .losses import Total, against_gold, against_hard_rules
+from .skips import take_along, without_skipped
 from .table import build_table, check_table, decision_cells, with_log_softmax
 from .totals import best_of_answers, sum_of_answers
 
@@ -42,6 +45,7 @@ class Keywords(TypedDict, total=False):
 
     labels: Mapping[str, Any] | None
     lengths: Mapping[str, Any] | None
+    skip: Mapping[str, Any] | None
     missing: Mapping[str, Any] | None
     given: Mapping[str, Any] | None
 
@@ -58,14 +62,15 @@ class JointLayer(nn.Module):
 
     input: what the scores of every decision are, in place of the schema's own `input`. Train on "logits".
     trainable: the factors whose tables the layer holds, as parameters in `factors`. They start at 0.
+    invalid_gold: what becomes of an example whose gold breaks a hard rule. With "skip" it has no loss, and `skipped`
+        counts it.
     engine, threads: as for `Decoder`. They serve `decode`, `perceptron_loss` and `hinge_loss`; the rest needs a plan.
 
     Every method takes `scores`: by decision, a tensor [batch, *axes, label], with any other factors beside them. It
-    also takes `labels`, `lengths`, `missing` and `given`, as `Decoder.decode` does.
+    also takes `labels`, `lengths`, `skip`, `missing` and `given`, as `Decoder.decode` does.
 
     `gold` is by decision: a tensor or an integer array like `Result.codes`, negative where there is no label, or else
-    labels like `Result.labels`. Or it is a data frame with the columns of the output. Decisions may be left out. Gold
-    that breaks a hard rule raises InputError.
+    labels like `Result.labels`. Or it is a data frame with the columns of the output. Decisions may be left out.
 
     `reduction` is over the examples: "mean", "sum" or "none".
     """
@@ -76,6 +81,7 @@ class JointLayer(nn.Module):
         *,
         input: Literal["probabilities", "logits", "scores"] | None = None,
         trainable: Sequence[str] = (),
+        invalid_gold: Literal["raise", "skip"] = "raise",
         engine: Literal["auto", "compiled", "ilp"] = "auto",
         threads: int | None = None,
     ) -> None:
@@ -84,14 +90,17 @@ class JointLayer(nn.Module):
             raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
         if input is not None and input not in INPUTS:
             raise InputError(unknown("input", input, INPUTS))
-        self._schema, self._input = schema, input
-        as_read = schema if input is None else Schema._of(with_input(schema._model, input))
+        if invalid_gold not in ("raise", "skip"):
+            raise InputError(unknown("invalid_gold", invalid_gold, ("raise", "skip")))
+        self._schema, self._input, self._skips_invalid = schema, input, invalid_gold == "skip"
+        self.skipped = 0
+        self.factors = trainable_tables(schema._model, trainable)
+        as_read = Schema._of(for_layer(schema._model, input, self.factors.keys()))
         self._decoder = Decoder(as_read, engine=engine, threads=threads)
         self._runtime = self._decoder._runtime
         warn_of_across(self._runtime.model, "the layer's losses and marginals")
         self._last: tuple[object, Arrangement] | None = None
         self._watches_floor = any(spec.input == "probabilities" for spec in self._runtime.model.decisions.values())
-        self.factors = trainable_tables(schema._model, trainable)
 
     @property
     def schema(self) -> Schema:
@@ -162,6 +171,8 @@ class JointLayer(nn.Module):
         specs = arrangement.model.decisions
         cells = {name: decision_cells(arrangement, shares, name) for name in specs}
         cells |= {name: cells[name][:, : scores[name].shape[1]] for name, spec in specs.items() if spec.partial}
+        if skips := arrangement.batch.skips:
+            cells = {name: skips.opened(name, each, take_along) for name, each in cells.items()}
         return {name: (each[..., 1] if specs[name].multi_label else each).contiguous() for name, each in cells.items()}
 
     @_untraced
@@ -172,7 +183,7 @@ class JointLayer(nn.Module):
         scores, pins = self._with_factors(scores, extras.get("labels")), extras.get("pins")
         if isinstance(pins, Mapping) and any(map(are_codes, pins.values())):
             shapes = {name: each.shape for name, each in scores.items()}
-            arrangement = Arrangement(self._runtime, shapes, {**extras, "pins": None}, None)
+            arrangement = Arrangement(self._runtime, shapes, {**extras, "pins": None, "skip": None}, None)
             extras["pins"] = pins_as_labels(arrangement, pins)
         return self._decoder.decode(scores, probability=probability, margin=margin, **extras)
 
@@ -202,8 +213,13 @@ class JointLayer(nn.Module):
         cost: float = 0,
     ) -> Tensor:
         arrangement, table = self._read(scores, keywords, prepare)
-        weight = _weight(reduction, arrangement.size)
         codes = read_gold(arrangement, gold)
+        skipped = unlabel_invalid(arrangement, codes) if self._skips_invalid else 0
+        weight = _weight(reduction, arrangement.size - skipped or skipped)
+        if skipped and not self.skipped:
+            message = "examples whose gold breaks a hard rule are being skipped; the layer's `skipped` counts them"
+            warnings.warn(message, JointwiseWarning, 4)
+        self.skipped += skipped
         loss = against_gold(arrangement, table.detach(), codes, total, cost)
         if self._watches_floor and (name := floored_gold(arrangement, table.detach(), codes)):
             self._watches_floor = False
@@ -221,7 +237,9 @@ class JointLayer(nn.Module):
         scores = self._with_factors(scores, extras.get("labels"))
         if self._runtime.model.hierarchy:
             scores, extras = with_absent_columns(self._runtime.model, scores, extras)
+        scores, extras, skips = without_skipped(self._runtime.model, scores, extras)
         arrangement = self._arrange({name: each.shape for name, each in scores.items()}, extras, prepare)
+        arrangement.batch.skips = skips
         table = build_table(arrangement, scores)
         check_table(arrangement, table, scores, extras)
         return arrangement, table
@@ -252,7 +270,16 @@ class JointLayer(nn.Module):
             if name in scores:
                 raise InputError(f"the layer holds the table of {name}, so the scores cannot have one too")
             own[name] = in_column_order(self._runtime.model, name, table, labels)
-        return {**scores, **own}
+        return {**scores, **own, **self._zeros(scores, own)}
+
+    def _zeros(self, scores: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """For the decisions that have no model."""
+        model = self._schema._model
+        if not model.without_model:
+            return {}
+        check_names(model, {**scores, **own})
+        first, zeros = next(iter(scores.values())), unscored_zeros(model, {n: each.shape for n, each in scores.items()})
+        return {name: first.new_zeros(each.shape) for name, each in zeros.items()}
 
 
 def _weight(reduction: str, examples: int) -> float | None:

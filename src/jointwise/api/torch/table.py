@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...decoding.inputs.arrays import Extras
+from ...decoding.inputs.validation import ABOVE_ONE
 from ...engines.scores import PROBABILITY_FLOOR, SUM_TOLERANCE
 from ...schema.language.vocabulary import DecisionSpec
 from .arrangement import SPARE, SPARE_SCORES, Arrangement
@@ -31,7 +32,9 @@ def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tenso
         if spec := arrangement.model.decisions.get(name):
             by_group = spec.siblings and spec.input == "logits"
             values = sibling_log_softmax(arrangement, spec, values) if by_group else _additive(spec, values)
-        elif arrangement.is_shared(name, values.shape):
+        elif name != SPARE and arrangement.model.factors[name].input == "probabilities":
+            values = _logs(values)
+        if arrangement.is_shared(name, values.shape):
             values = values.reshape(-1).expand(shape)
         pieces.append(values if values.shape == shape else values.reshape(shape))
     table = torch.cat(pieces, dim=1)
@@ -46,6 +49,12 @@ def _additive(spec: DecisionSpec, values: Tensor) -> Tensor:
         values = torch.stack([1 - values if probabilities else torch.zeros_like(values), values], dim=-1)
     # The clamp passes no gradient to NaN, so padding may hold anything.
     return values.clamp_min(PROBABILITY_FLOOR).log() if probabilities else values
+
+
+def _logs(table: Tensor) -> Tensor:
+    """Of a factor's probabilities. A zero forbids, and what is no probability is NaN, for `check_table` to find."""
+    inside = (table > 0) & (table <= 1 + ABOVE_ONE)
+    return table.where(inside, 1).log().masked_fill(~inside, math.nan).masked_fill(table == 0, -math.inf)
 
 
 def decision_cells(arrangement: Arrangement, table: Tensor, name: str) -> Tensor:

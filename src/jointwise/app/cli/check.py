@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ...analysis.diagnosis import check as diagnosis
-from ...base.errors import InputError, listing, printable
+from ...base.errors import InputError, printable
 from ..report.tables import TextTable
 from . import options
 from .inputs import Inputs, reading
@@ -39,7 +39,6 @@ def check(
     with inputs.scores(scores, with_gold=True) if scores else nullcontext() as source, progress_bar("Checking", None):
         batches = inputs.batches(source) if source else ()
         found = diagnosis.check(inputs.runtime, batches, {axis: int(number) for axis, number in sizes.items()})
-    found["warnings"] = list(_warnings(found, {rule.name for rule in inputs.model.rules}))
     if as_json:
         print_json(found)
     else:
@@ -82,32 +81,3 @@ def _rule_table(found: Mapping[str, Any]) -> TextTable:
     ]
     rows = [[rule["rule"], *(f"{rule[key]:,}" for key in keys)] for rule in found["rules"]]
     return TextTable(["rule", "instances", "left out", "by models", "by gold"][: 1 + len(keys)], rows)
-
-
-def _warnings(found: Mapping[str, Any], written: set[str]) -> Iterator[str]:
-    used = {rule["rule"] for rule in found.get("rules", ()) if rule["instances"]}
-    for decision, labels in found["impossible_labels"].items():
-        yield f"no valid answer gives {decision} the label {listing(labels)}"
-    for idle in found["idle_rules"]:
-        if idle["rule"] not in used or "instance" not in idle["why"]:
-            yield f"{idle['rule']!r} can never fire: {idle['why']}"
-    if not found["minimal"]:
-        yield "the time limit stopped the search, so the conflict may name more rules than it needs"
-    if "across" in found:
-        yield f"{listing(found['across'])} hold across rows, so only decoding checks them"
-    if found["unchecked"]:
-        yield f"{listing(found['unchecked'])} depend on an example's facts or labels: only checked with scores"
-
-    def share(count: int) -> str:
-        return f"{count:,} of {found['examples_with_gold']:,} examples ({count / found['examples_with_gold']:.1%})"
-
-    if stops := found.get("gold_stops_early"):
-        yield f"gold stops under a label that has children in {share(stops)}; allow that with `stop: anywhere`"
-    for rule in found.get("rules", ()):
-        if rule["hard"] and (count := rule["examples_broken_by_gold"]) and not (stops and rule["rule"] not in written):
-            advice = (
-                "correct the hierarchy or the gold"
-                if rule["rule"] not in written
-                else "correct it, or soften it with `penalty`"
-            )
-            yield f"gold breaks the hard rule {rule['rule']!r} in {share(count)}; {advice}"

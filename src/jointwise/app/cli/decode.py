@@ -13,10 +13,10 @@ from ...base.errors import InputError, needs_extra, unknown
 from ...base.tabular.sheet import MOST_COLUMNS
 from ...base.text_input import STANDARD_INPUT, format_of
 from ...decoding.impossible import warn_of_impossible
+from ...decoding.output.fields import ADDITIONS, has_fixed_columns
 from ...decoding.runner import warn_of_idle
 from ...schema.model import Model
 from ..files.destination import Destination
-from ..files.fields import ADDITIONS, has_fixed_columns
 from ..streaming.job import Outcome, Request, decode_chunks
 from ..streaming.summary import Summary
 from ..streaming.tied import decode_tied

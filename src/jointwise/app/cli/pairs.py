@@ -14,13 +14,13 @@ from ...analysis.pairs.table import columns_to_read, read_pairs
 from ...analysis.pairs.threshold import gold_columns
 from ...base.arrays import Ints
 from ...base.errors import InputError
+from ...base.ids import ArrowIds
 from ...base.tabular.opening import SUFFIXES, open_sheet
 from ...base.tabular.sheet import Sheet, as_numpy
 from ...base.text_input import STANDARD_INPUT, format_of
+from ...decoding.output.columns import Column, Columns
 from ...decoding.runner import Options
 from ..files.answers import writing
-from ..files.chunks import ArrowIds
-from ..files.columns import Column, Columns
 from ..files.destination import Destination, check_destination
 from . import options
 from .inputs import reading

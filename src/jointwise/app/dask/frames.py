@@ -18,13 +18,13 @@ from ...decoding.alternatives import answer
 from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_scores, refuse
 from ...decoding.inputs.factors import in_column_order
+from ...decoding.inputs.headers import Columns, own_table, wide_table
+from ...decoding.output.columns import Coded
+from ...decoding.output.fields import Fields
 from ...decoding.runner import Runtime
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from ..files.chunks import ArrayChunk
-from ..files.columns import Coded
-from ..files.fields import Fields
-from ..files.headers import Columns, own_table, wide_table
 from ..streaming.job import Request
 from .shipping import packed, unpacked
 

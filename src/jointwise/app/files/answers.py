@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from ...base.safe_write import copy_to, nameless, naming_failure, replacing
 from ...base.text_input import is_gzipped
-from .columns import Column, Columns
+from ...decoding.output.columns import Column, Columns
 from .csv_output import as_csv
 from .destination import Destination
 from .parquet_output import ParquetOutput

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ...base.errors import InputError
 from ...base.text_input import format_of
+from ...decoding.output.columns import Column
 from .answers import Output, as_lines
 from .chunks import BadRow
-from .columns import Column
 from .destination import Destination
 
 _ROWS_A_PIECE = 1000

@@ -2,23 +2,19 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
+from ...base.arrays import Array, Floats, Ints
 from ...base.errors import InputError
-from ...base.tabular.sheet import arrow_take
 from ...decoding.inputs.arrays import Extras, read_arrays
 from ...decoding.inputs.batch import Batch, OnFault
 from ...decoding.inputs.labels import LabelKeys
 from ...decoding.inputs.records import read_records
 from ...schema.model import Model
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 SCORES_A_CHUNK = 1 << 21
 _TERMS_A_RECORD = 2048  # with the ancestors that they imply
@@ -52,30 +48,6 @@ def records_a_chunk(model: Model) -> int:
     return rows_a_chunk(sum(_TERMS_A_RECORD if spec.terms else len(spec.codes) for spec in model.decisions.values()))
 
 
-class ArrowIds(Sequence[Any]):
-    """Ids that stay in Arrow from input to output, as making Python objects of them costs more than decoding."""
-
-    def __init__(self, array: "pa.Array") -> None:
-        self.array = array
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def __getitem__(self, at: Any) -> Any:
-        return ArrowIds(self.array[at]) if isinstance(at, slice) else self.array[at].as_py()
-
-    def __iter__(self) -> Iterator[Any]:
-        yield from self.array.to_pylist()
-
-    def take(self, rows: Ints) -> "ArrowIds":
-        return ArrowIds(arrow_take(self.array, rows))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import pyarrow as pa
-
-        return ArrowIds, (pa.concat_arrays([self.array]),)  # a pickled slice would carry the whole array
-
-
 @dataclass(kw_only=True)
 class Chunk(ABC):
     ids: Sequence[Any]
@@ -92,7 +64,8 @@ class Chunk(ABC):
         if (batch.pins and self.pins) or (batch.gold and self.gold):
             what = "pins" if batch.pins and self.pins else "gold"
             raise InputError(f'give {what} either as a table or in the records\' "{what}", not both')
-        return replace(batch, ids=self.ids, gold=batch.gold or self.gold, pins=batch.pins or self.pins, partial=True)
+        gold, pins = (batch.skips.closed_labels(each) if batch.skips else each for each in (self.gold, self.pins))
+        return replace(batch, ids=self.ids, gold=batch.gold or gold, pins=batch.pins or pins, partial=True)
 
     @abstractmethod
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
@@ -110,6 +83,7 @@ class ArrayChunk(Chunk):
     labels: Mapping[str, tuple[str, ...]]
     shared: Mapping[str, Floats] = field(default_factory=dict)  # the factors that all examples share
     lengths: Mapping[str, Ints] = field(default_factory=dict)
+    skip: Mapping[str, Array] = field(default_factory=dict)
 
     def part(self, rows: slice) -> Self:
         return replace(
@@ -117,6 +91,7 @@ class ArrayChunk(Chunk):
             scores=_sliced(self.scores, rows),
             origins={name: (file, numbers[rows]) for name, (file, numbers) in self.origins.items()},
             lengths=_sliced(self.lengths, rows),
+            skip=_sliced(self.skip, rows),
         )
 
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
@@ -124,7 +99,7 @@ class ArrayChunk(Chunk):
             file, numbers = self.origins[decision or next(iter(model.scored))]
             return f"{file}, row {numbers[row] + 1} (id {self.ids[row]!r})"
 
-        extras = Extras(labels=self.labels, lengths=self.lengths, given=self.given)
+        extras = Extras(labels=self.labels, lengths=self.lengths, skip=self.skip, given=self.given)
         return read_arrays(model, keys, {**self.scores, **self.shared}, extras, locate)
 
     def input(self, row: int) -> str:
@@ -160,10 +135,6 @@ class RecordChunk(Chunk):
             if self.lines
             else json.dumps(self.records[row]["scores"], default=np.ndarray.tolist, ensure_ascii=False)
         )
-
-
-def ids_at(ids: Sequence[Any], rows: Ints) -> Sequence[Any]:
-    return ids.take(rows) if isinstance(ids, ArrowIds) else [ids[row] for row in rows.tolist()]
 
 
 def as_json(scores: Mapping[str, Floats], labels: Mapping[str, tuple[str, ...]]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .columns import Coded, Columns
+from ...decoding.output.columns import Coded, Columns
 from .spreadsheet import guarded
 
 

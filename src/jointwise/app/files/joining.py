@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
+from ...base.ids import ArrowIds
 from .ahead import ahead, made_ahead
-from .chunks import ArrayChunk, ArrowIds, BadRow, Reject, as_json, rows_a_chunk
+from .chunks import ArrayChunk, BadRow, Reject, as_json, rows_a_chunk
 from .id_bins import hash_bins, id_codes, refuse_crowded
 from .score_table import NO_ID, ScoreTable, scores_at
 from .spool import Rows, Spool, take

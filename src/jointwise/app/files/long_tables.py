@@ -12,12 +12,12 @@ import numpy as np
 from ...base.arrays import Floats, Ints, runs
 from ...base.errors import InputError, unknown
 from ...base.tabular.sheet import POSITION, Sheet, arrow_take, as_numpy, quoted
+from ...decoding.inputs.headers import long_columns
 from ...decoding.inputs.known import respelt_column
 from ...ground.frame import MOST_TERMS
 from ...ground.problem import cell_name
 from ...schema.model import Model
 from .chunks import BadRow, RecordChunk, Reject, records_a_chunk
-from .headers import long_columns
 from .id_bins import hash_bins, id_codes, refuse_crowded
 from .score_table import NO_ID, KeyedTable, ScoreTable
 from .spool import Rows, Spool, take

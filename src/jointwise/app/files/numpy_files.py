@@ -23,8 +23,12 @@ SUFFIXES = (".npy", ".npz")
 
 
 def array_names(model: Model) -> list[str]:
-    """What may come beside the scores: ids, the labels of the columns, and each example's length along an axis."""
-    return ["id", *(f"{name}_labels" for name in model.scored), *(f"{axis}_lengths" for axis in model.axes.names)]
+    """What may come beside the scores: ids, the labels of the columns, and an axis's lengths and skip mask."""
+    return [
+        "id",
+        *(f"{name}_labels" for name in model.scored),
+        *(f"{axis}_{what}" for axis in model.axes.names for what in ("lengths", "skip")),
+    ]
 
 
 class Stored(NamedTuple):
@@ -131,6 +135,7 @@ class Arrays:
             labels=self.labels,
             shared=self.shared,
             lengths={axis: arrays[f"{axis}_lengths"] for axis in model.axes.names if f"{axis}_lengths" in arrays},
+            skip={axis: arrays[f"{axis}_skip"] for axis in model.axes.names if f"{axis}_skip" in arrays},
         )
 
 

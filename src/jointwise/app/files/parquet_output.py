@@ -3,31 +3,10 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any
 
-import numpy as np
-
 from ...base.errors import InputError, first_repeat
-from .chunks import ArrowIds
-from .columns import Coded, Columns
+from ...decoding.output.columns import Columns, as_arrow
 
 _CELLS_A_GROUP = 1 << 18
-
-
-def as_arrow(values: Any) -> Any:
-    import pyarrow as pa
-
-    if isinstance(values, ArrowIds):
-        return values.array
-    if isinstance(values, Coded):
-        codes = pa.array(values.codes.astype(np.int32), mask=values.codes < 0)
-        return pa.DictionaryArray.from_arrays(codes, pa.array(values.names, pa.string()), safe=False)
-    kind = values.dtype.kind if isinstance(values, np.ndarray) else "O"
-    if kind == "f":
-        return pa.array(values, pa.float64(), from_pandas=True)
-    if kind == "i":
-        return pa.array(values.astype(np.int32), mask=values < 0)
-    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
-    texts = [value if value is None else str(value).encode(errors="backslashreplace") for value in values]
-    return pa.array(texts, pa.string())
 
 
 class ParquetOutput:

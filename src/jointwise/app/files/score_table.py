@@ -7,7 +7,7 @@ import numpy as np
 
 from ...base.arrays import Floats
 from ...base.tabular.sheet import Sheet, as_numpy
-from .headers import Columns
+from ...decoding.inputs.headers import Columns
 from .spool import Rows
 
 NO_ID = -1  # as a row's fault; a ragged row's is its number of fields

@@ -12,10 +12,10 @@ from ...base.errors import InputError, JointwiseWarning
 from ...base.names import folded, respelt
 from ...base.tabular.sheet import Sheet
 from ...decoding.inputs.frames import join_order
+from ...decoding.inputs.headers import long_columns, own_table, wide_table
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .finding import Found
-from .headers import long_columns, own_table, wide_table
 from .long_tables import LongTable
 from .reading import Reading
 from .score_table import ScoreTable

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from ...base.errors import InputError, unknown
 from ...decoding.alternatives import Ranking, answer
 from ...decoding.inputs.batch import Batch
+from ...decoding.output.columns import Columns
+from ...decoding.output.fields import ADDITIONS, Fields
 from ...decoding.runner import Progress, Runtime
 from ..files.answers import as_lines
 from ..files.chunks import BadRow, Chunk
-from ..files.columns import Columns
-from ..files.fields import ADDITIONS, Fields
 from .screening import read_chunk
 from .summary import CONFLICTS_SHOWN, Summary
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ...base.errors import InputError, TooLargeError
+from ...base.ids import ids_at
 from ...decoding.inputs.batch import Batch, Group, OnFault, refuse
 from ...decoding.inputs.validation import validate
 from ...decoding.runner import Runtime
-from ..files.chunks import BadRow, Chunk, ids_at
+from ..files.chunks import BadRow, Chunk
 
 
 def read_chunk(runtime: Runtime, chunk: Chunk, tolerant: bool, with_gold: bool = False) -> tuple[Batch, list[BadRow]]:

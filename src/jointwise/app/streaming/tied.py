@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...base.arrays import Ints, equal_groups
+from ...base.ids import ids_at
 from ...base.safe_write import naming_failure
 from ...decoding.across.batches import refuse_too_many, regrouped, scores_in, shared_facts
 from ...decoding.across.facts import group_numbers, require_facts
@@ -26,7 +27,7 @@ from ...decoding.alternatives import Ranking, answer
 from ...decoding.decoded import Decoded
 from ...decoding.inputs.batch import Batch, joined
 from ...decoding.runner import Progress, Runtime
-from ..files.chunks import Chunk, Reject, ids_at
+from ..files.chunks import Chunk, Reject
 from .job import Outcome, Request, piece_of
 from .screening import read_chunk
 from .summary import Summary

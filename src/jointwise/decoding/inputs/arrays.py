@@ -20,17 +20,20 @@ from .batch import (
     Ragged,
     as_array,
     as_scores,
+    candidate_flags,
     check_names,
     fact_column,
     factor_tables,
     facts_of,
     readings_of,
 )
+from .candidates import pooled
 from .frames import frame_columns, read_frames, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
+from .skips import Skips
 from .sparse import by_row, term_column, terms_by_id
-from .unscored import fill_arrays, fill_masks
+from .unscored import fill_arrays, fill_masks, unscored_zeros
 
 
 class Extras(TypedDict, total=False):
@@ -38,6 +41,7 @@ class Extras(TypedDict, total=False):
 
     labels: Mapping[str, Any] | None
     lengths: Mapping[str, Any] | None
+    skip: Mapping[str, Any] | None
     missing: Mapping[str, Any] | None
     given: Mapping[str, Any] | None
     pins: Mapping[str, Any] | None
@@ -114,7 +118,33 @@ def _known_from_frame(model: Model, frame: Any, what: str, batch: Batch) -> dict
 
 
 def _one_each(known: Mapping[str, Any], what: str, batch: Batch) -> Iterable[tuple[str, Sequence[Any]]]:
-    return ((name, one_an_example(labels, f"the {what} of {name}", batch.size)) for name, labels in known.items())
+    each = {name: one_an_example(labels, f"the {what} of {name}", batch.size) for name, labels in known.items()}
+    return (batch.skips.closed_labels(each) if batch.skips else each).items()
+
+
+def read_lengths(extras: Extras, size: int, padded: Mapping[str, int], locate: Locate) -> dict[str, Ints]:
+    lengths = {}
+    for axis, given in by_name(extras.get("lengths"), "lengths", "axis", padded).items():
+        sizes = as_array(given, f"the lengths of {axis}")
+        if sizes.shape != (size,) or (sizes.size and sizes.dtype.kind not in "iu"):
+            raise InputError(f"the lengths of {axis} must be {size} whole numbers, one an example")
+        for row in np.flatnonzero((sizes < 0) | (sizes > padded[axis]))[:1]:
+            raise InputError(f"{locate('', row)}: the length {sizes[row]} of {axis} is not from 0 to {padded[axis]}")
+        lengths[axis] = sizes.astype(np.int64)
+    return lengths
+
+
+def read_skips(
+    model: Model, extras: Extras, size: int, padded: Mapping[str, int], lengths: Mapping[str, Ints]
+) -> Skips | None:
+    masks = {}
+    for axis, given in by_name(extras.get("skip"), "skip", "axis", padded).items():
+        mask, wanted = as_array(given, f"the skip mask of {axis}"), (size, padded[axis])
+        # Positions, or labels with -100 among them, would pass for a mask that skips nearly everything.
+        if mask.shape not in (wanted, wanted[1:]) or (mask.dtype != bool and not np.isin(mask, (0, 1)).all()):
+            raise InputError(f"the skip mask of {axis} must be shaped {list(wanted)}, and be true where it skips")
+        masks[axis] = np.broadcast_to(mask.astype(bool), wanted)
+    return Skips.of(model, masks, lengths) if masks else None
 
 
 class _ArrayReader:
@@ -125,6 +155,7 @@ class _ArrayReader:
         labels = dict(by_name(extras.get("labels"), "labels", "decision", model.decisions))
         frames, self._ids = read_frames(model, scores)
         self._index = next(iter(frames.values())).row_index if frames else None
+        self._library = type(scores[next(iter(frames))]).__module__.partition(".")[0] if frames else None
         self._values: dict[str, Floats] = {}
         self._columns: dict[str, Columns] = {}
         self.size = -1
@@ -133,6 +164,8 @@ class _ArrayReader:
             name: frames[name].values if name in frames else as_scores(scores[name], name) for name in model.scored
         }
         self._as_given, self._terms = {name: each.shape for name, each in values.items()}, model.terms
+        if model.without_model:
+            values |= unscored_zeros(model, self._as_given)
         if model.hierarchy:
             model = self._model = fill_arrays(model, values, labels)
         for name, spec in model.decisions.items():
@@ -145,9 +178,19 @@ class _ArrayReader:
             for name, spec in model.decisions.items()
             for axis, size in zip(spec.axes, self._values[name].shape[1:], strict=False)
         )
-        self._lengths = self._read_lengths()
+        self._lengths = read_lengths(extras, self.size, self._padded, locate)
+        self._skips = read_skips(model, extras, self.size, self._padded, self._lengths)
+        if self._skips:
+            self._values = {name: self._skips.closed(name, own) for name, own in self._values.items()}
+            self._lengths |= self._skips.lengths
+        self._differences += self._lengths.values()
         self._missing = self._read_missing()
+        places = {name: self._pool(spec, labels) for name, spec in model.decisions.items() if spec.per_cell}
         self._own = self._read_own_labels(keys, labels)
+        for name, by_example in places.items():
+            for row, cells in enumerate(by_example):
+                key, own = self._own[row][name]
+                self._own[row] = {**self._own[row], name: (key, own._replace(cells=cells))}
         self._given = self._read_given()
 
     def _add(self, spec: DecisionSpec, values: Floats, labels: object) -> None:
@@ -166,20 +209,6 @@ class _ArrayReader:
         if values.shape[-1] != len(names):
             raise InputError(f"{spec.name} has {len(names)} labels, but its scores have {values.shape[-1]} columns")
 
-    def _read_lengths(self) -> dict[str, Ints]:
-        lengths = {}
-        for axis, given in by_name(self._extras.get("lengths"), "lengths", "axis", self._padded).items():
-            sizes = as_array(given, f"the lengths of {axis}")
-            if sizes.shape != (self.size,) or (sizes.size and sizes.dtype.kind not in "iu"):
-                raise InputError(f"the lengths of {axis} must be {self.size} whole numbers, one an example")
-            for row in np.flatnonzero((sizes < 0) | (sizes > self._padded[axis]))[:1]:
-                raise InputError(
-                    f"{self._locate('', row)}: the length {sizes[row]} of {axis} is not from 0 to {self._padded[axis]}"
-                )
-            lengths[axis] = sizes.astype(np.int64)
-        self._differences += lengths.values()
-        return lengths
-
     def _read_missing(self) -> dict[str, Bools]:
         masks = {}
         for name, given in by_name(self._extras.get("missing"), "missing", "decision", self._values).items():
@@ -195,11 +224,41 @@ class _ArrayReader:
                 raise InputError(f"the mask of {name} must broadcast to its cells, {list(shape[:-1])}{by_label}")
             mask = np.broadcast_to(mask, cells)
             masks[name] = np.broadcast_to(mask[..., None], shape) if multi_label and cells != shape else mask
+            masks[name] = self._skips.closed(name, masks[name]) if self._skips else masks[name]
             if masks[name].strides[0]:
                 self._distinguish(row.tobytes() for row in masks[name])
         if masks:
             fill_masks(self._model, masks)
         return masks
+
+    def _pool(self, spec: DecisionSpec, labels: dict[str, Any]) -> list[Ints]:
+        """Turn a decision's per-cell labels and scores into per-example ones. Return each example's places."""
+        name, values = spec.name, self._values[spec.name]
+        try:
+            names = np.broadcast_to(np.array(labels[name], object), values.shape)
+        except ValueError:
+            raise InputError(f"the labels of {name} must be shaped like its scores, with None for padding") from None
+        names, pools = self._skips.closed(name, names) if self._skips else names, []
+        for row in range(self.size):
+            there = np.zeros(values.shape[1:-1], bool)
+            axes = self._axes(row)
+            there[tuple([slice(axes[axis]) for axis in spec.axes])] = True
+            there &= ~self._missing[name][row] if name in self._missing else True
+            rows = zip(values[row].reshape(there.size, values.shape[-1]).tolist(), there.flat, strict=True)
+            cells = [cell if is_there else None for cell, is_there in rows]
+            try:
+                pools.append(
+                    pooled(spec, there.shape, cells, names[row].reshape(there.size, values.shape[-1]).tolist())
+                )
+            except InputError as error:
+                raise InputError(f"{self._locate(name, row)}: {error}") from None
+        wide = np.full((*values.shape[:-1], max([1, *(len(pool.names) for pool in pools)])), -np.inf)
+        for own, pool in zip(wide, pools, strict=True):
+            own.reshape(-1, wide.shape[-1])[:, : len(pool.names)] = pool.values
+        self._values[name], labels[name] = wide, [pool.names for pool in pools]
+        if name in self._model.read_by_cell:
+            self._distinguish(row.tobytes() for row in wide != -np.inf)
+        return [pool.places for pool in pools]
 
     def _read_own_labels(
         self, keys: LabelKeys, labels: Mapping[str, Any]
@@ -253,7 +312,12 @@ class _ArrayReader:
 
     def batch(self) -> Batch:
         groups: Sequence[Group]
-        if self.size and len(self._differences) == 1 and list(self._lengths) == list(self._model.axes.free) != []:
+        if (
+            self.size
+            and len(self._differences) == 1
+            and not self._own
+            and list(self._lengths) == list(self._model.axes.free) != []
+        ):
             groups = Ragged(self._group(np.arange(self.size), whole=True), self._differences[0], self._groups)
         else:
             groups = self._groups()
@@ -262,11 +326,11 @@ class _ArrayReader:
             for name, values in self._values.items()
         }
         batch = Batch(self.size, groups, self._locate, grids, self._ids)
-        batch.index, batch.facts = self._index, self._across
+        batch.index, batch.facts, batch.library, batch.skips = self._index, self._across, self._library, self._skips
         for name in self._model.facts + self._model.across_facts:
             if (given := self._extras.get("given")) is not None and name in (self._across | self._given):
                 require_same_index(given if is_frame(given) else given[name], "given", batch)
-        batch.shapes = {name: values.shape for name, values in self._values.items()}
+        batch.shapes = {name: self._as_given.get(name, own.shape) for name, own in self._values.items()}
         batch.columns = {name: codes for name, (_, codes) in self._columns.items() if codes is not None}
         if self._model.hierarchy:
             self._as_the_columns_were_given(batch, grids)
@@ -276,9 +340,9 @@ class _ArrayReader:
 
     def _as_the_columns_were_given(self, batch: Batch, grids: dict[str, tuple[int, ...]]) -> None:
         """Marginals have only the columns that the scores had. Labels have every term, as any may be implied."""
-        batch.shapes, columns = {**batch.shapes, **self._as_given}, dict(batch.columns)
+        columns = dict(batch.columns)
         for name, shape in self._as_given.items():
-            if shape[-1] < self._values[name].shape[-1]:
+            if name in self._columns and shape[-1] < self._values[name].shape[-1]:
                 columns[name] = columns.get(name, np.arange(shape[-1]))[: shape[-1]]
         if (terms := self._terms) and terms.name not in self._columns:
             grids[terms.name] = (len(terms.codes),)
@@ -292,18 +356,20 @@ class _ArrayReader:
             parts = equal_groups(row_keys(np.stack(self._differences, axis=1)))
         return [self._group(rows) for rows in parts]
 
+    def _axes(self, row: int) -> dict[str, int]:
+        if not self._lengths:
+            return self._padded
+        seen = [(axis, int(sizes[row]), "`lengths`") for axis, sizes in self._lengths.items()]
+        try:
+            return self._model.axes.fit(seen, self._padded)
+        except InputError as error:
+            raise InputError(f"{self._locate('', row)}: {error}") from None
+
     def _group(self, rows: Ints, whole: bool = False) -> Group:
         """If `whole`, with its padding."""
         model, first = self._model, int(rows[0])
         picked = slice(None) if len(rows) == self.size else rows  # the usual whole batch is not copied
-        axes = self._padded
-        if self._lengths and not whole:
-            try:
-                axes = model.axes.fit(
-                    [(axis, int(sizes[first]), "`lengths`") for axis, sizes in self._lengths.items()], axes
-                )
-            except InputError as error:
-                raise InputError(f"{self._locate('', first)}: {error}") from None
+        axes = self._padded if whole else self._axes(first)
         blocks, own_labels, shape_labels, present, sizes = {}, {}, [], [], {}
         for name, spec in model.decisions.items():
             labels, codes = self._columns.get(name) or (self._own[first][name][0], None)
@@ -322,7 +388,8 @@ class _ArrayReader:
         factors = {name: self._factor(name, picked, sizes) for name in model.factors}
         shared = tuple([self._factors[name].ndim == len(spec.cells) for name, spec in model.factors.items()])
         given = facts_of(model, {name: values[first] for name, values in self._given.items()})
-        shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), shared, given)
+        flags = candidate_flags(model, {name: blocks[name].values[0] for name in sorted(model.read_by_cell)})
+        shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), shared, given, candidates=flags)
         return Group(shape, rows, blocks, factors, own_labels)
 
     def _cells(

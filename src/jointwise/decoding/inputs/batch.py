@@ -19,6 +19,7 @@ from ...ground.facts import FactReader
 from ...ground.problem import Facts, Shape
 from ...schema.model import Model
 from .labels import OwnLabels
+from .skips import Skips
 
 # Says where an example's scores came from, given the decision (or "") and the example's place in the batch.
 Locate: TypeAlias = Callable[[str, int], str]
@@ -82,6 +83,8 @@ class Batch:
     pins: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     gold: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     facts: Mapping[str, Array] = field(default_factory=dict)  # by row, those that rules across rows need
+    skips: Skips | None = None
+    library: str | None = None  # that the scores' data frames are from
     partial: bool = False  # it is one chunk of a run, so what none of its examples has may yet come
 
     def take(self, rows: Ints) -> "Batch":
@@ -99,6 +102,7 @@ class Batch:
             groups=[replace(group, rows=places[group.rows]) for group in kept if len(group.rows)],
             locate=lambda decision, row: self.locate(decision, int(rows[row])),
             ids=None,
+            skips=self.skips and self.skips.take(rows),
             pins={name: picked(entries) for name, entries in self.pins.items()},
             gold={name: picked(entries) for name, entries in self.gold.items()},
             facts={name: values[rows] for name, values in self.facts.items()},
@@ -131,6 +135,7 @@ def joined(chunks: Sequence[Batch]) -> Batch:
         pins=known([chunk.pins for chunk in chunks]),
         gold=known([chunk.gold for chunk in chunks]),
         facts={name: _end_to_end([chunk.facts[name] for chunk in chunks]) for name in chunks[0].facts},
+        skips=None,  # they have been applied to the scores and the gold
         partial=False,
     )
 
@@ -156,10 +161,15 @@ def check_names(model: Model, scores: Mapping[str, object]) -> None:
     for name in scores:
         if name not in model.scored and name not in model.factors:
             if name in model.decisions:
-                raise InputError(f"{name} has no model, by the hierarchy's `scored`, so it takes no scores")
+                raise InputError(f"{name} has no model, so it takes no scores")
             raise InputError(unknown("decision", name, expected))
     if len(scores) < len(expected):
         raise InputError(f"there are no scores for {listing(name for name in expected if name not in scores)}")
+
+
+def candidate_flags(model: Model, values: Mapping[str, Floats]) -> tuple[tuple[str, bytes], ...]:
+    """For a shape, from one example's scores [cell, label] by decision."""
+    return tuple([(name, (own != -np.inf).tobytes()) for name, own in values.items() if name in model.read_by_cell])
 
 
 def as_array(value: Any, what: str) -> Array:

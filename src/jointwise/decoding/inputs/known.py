@@ -131,7 +131,7 @@ def _padded(name: str, cell: Any, size: int) -> list[Any]:
 
 def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None, is_gold: bool) -> list[int]:
     """A name that is no label is an error, unless `strays` is there to collect such names."""
-    lookup, names = labels.codes, names_in(cell, labels.codes, len(labels.codes))
+    lookup, names = labels.codes, names_in(cell, labels.codes, len(labels.codes) if is_gold else 0)
     if names is not None:  # in gold, the others are no
         cell = dict.fromkeys(lookup if is_gold else (), False) | dict.fromkeys(map(labels.spelt, names), True)
     if isinstance(cell, Mapping):

@@ -26,6 +26,7 @@ class OwnLabels(NamedTuple):
 
     names: tuple[str, ...]  # in the order of their codes
     columns: tuple[int, ...] | None  # where each stands in the example's own order; None if that is the same
+    cells: Ints | None = None  # for per-cell labels, [*grid, a cell's own label]: its place in that order, or -1
 
     def as_given(self) -> tuple[str, ...]:
         return (

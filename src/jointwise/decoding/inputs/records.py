@@ -14,7 +14,7 @@ from ...base.errors import InputError
 from ...engines.scores import Block
 from ...ground.frame import MOST_TERMS
 from ...ground.problem import Shape
-from ...schema.language.vocabulary import DecisionSpec
+from ...schema.language.vocabulary import UNSCORED, DecisionSpec
 from ...schema.model import Model
 from . import ranked
 from .arrays import Extras, by_name, read_known_labels
@@ -25,11 +25,13 @@ from .batch import (
     OnFault,
     as_array,
     as_scores,
+    candidate_flags,
     check_names,
     factor_tables,
     facts_of,
     refuse,
 )
+from .candidates import pooled
 from .known import named_truths
 from .labels import LabelKeys, OwnLabels, label_names, match_columns, narrowed
 from .sparse import as_records
@@ -50,6 +52,7 @@ class _Cells(NamedTuple):
     names: tuple[str, ...]  # of the columns
     values: Floats  # [cell, column]
     present: Any  # [cell], or [cell, column] for a multi-label decision
+    places: Ints | None = None  # of each cell's own labels
 
 
 def read_records(
@@ -135,15 +138,15 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
         scores, listed = fill_record(model, scores, listed, pins)
         model = with_listed_terms(model) if model.terms else model
     seen: list[tuple[str, int, str]] = []
-    nested = {name: _measure(spec, scores[name], seen) for name, spec in model.decisions.items()}
+    nested = {name: _measure(spec, scores[name], seen) for name, spec in model.decisions.items() if name in scores}
     axes = model.axes.fit(seen)
-    cells = {name: _cells(spec, nested[name], axes, listed.get(name)) for name, spec in model.decisions.items()}
+    cells = {name: _cells(spec, nested.get(name), axes, listed.get(name)) for name, spec in model.decisions.items()}
     own = keys.of({name: cells[name].names for name, spec in model.decisions.items() if spec.labels is None})
 
     values, shape_labels, present, sizes = {}, [], [], {}
     orders: dict[str, Ints | None] = {}
     for name, spec in model.decisions.items():
-        names, numbers, there = cells[name]
+        names, numbers, there, _ = cells[name]
         if spec.labels is None:
             labels: tuple[str, ...] | None = own[name][0]
             numbers = numbers if own[name][1].columns is None else numbers[:, own[name][1].columns]
@@ -173,8 +176,17 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
             )
     given = by_name(record.get("given"), "given", "fact", None) if model.facts else {}
     facts = facts_of(model, {name: given[name] for name in model.facts if name in given})
-    shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), tuple(shared), facts)
-    return _Example(shape, values, factors, {name: labels for name, (_, labels) in own.items()})
+    shape = Shape(
+        tuple(axes.values()),
+        tuple(shape_labels),
+        tuple(present),
+        tuple(shared),
+        facts,
+        candidates=candidate_flags(model, values),
+    )
+    return _Example(
+        shape, values, factors, {name: labels._replace(cells=cells[name].places) for name, (_, labels) in own.items()}
+    )
 
 
 def _spread(columns: Any, codes: Ints, width: int) -> Any:
@@ -197,13 +209,30 @@ def _measure(spec: DecisionSpec, nested: Any, seen: list[tuple[str, int, str]]) 
     return nested
 
 
-def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: object) -> _Cells:
-    grid = [axes[axis] for axis in spec.axes]
-    if math.prod(grid) > MOST_TERMS:
-        raise InputError(f"{spec.name} has more than {MOST_TERMS:,} cells")
+def _flat(nested: Any, grid: Sequence[int]) -> list[Any]:
     cells = [nested]
     for size in grid:
         cells = list(chain.from_iterable([None] * size if entry is None else entry for entry in cells))
+    return cells
+
+
+def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: Any) -> _Cells:
+    grid = [axes[axis] for axis in spec.axes]
+    if math.prod(grid) > MOST_TERMS:
+        raise InputError(f"{spec.name} has more than {MOST_TERMS:,} cells")
+    if spec.input == UNSCORED and not spec.nodes:
+        zeros = np.zeros((math.prod(grid), len(spec.codes)))
+        return _Cells(spec.labels or (), zeros, np.ones(zeros.shape if spec.multi_label else len(zeros), bool))
+    cells = _flat(nested, grid)
+    ranked.require_every_token(spec.name, cells)
+    if spec.per_cell:
+        if listed is not None:
+            own: list[tuple[str, int, str]] = []
+            listed = _flat(_measure(spec, listed, own), grid)
+            if any(size != axes[axis] for axis, size, _ in own):
+                raise InputError(f"the labels of {spec.name} must be nested as its scores are")
+        pool = pooled(spec, grid, cells, listed)
+        return _Cells(pool.names, pool.values, np.array([cell is not None for cell in cells], bool), pool.places)
     objects = (labels for cell in cells if (labels := _labels_in(cell)) is not None)
     if listed is not None:
         names = label_names(listed, spec.name)

@@ -64,7 +64,7 @@ def lists_names(entries: Iterable[object]) -> bool:
 
 
 def names_in(cell: Any, labels: Container[str], count: int) -> list[Any] | None:
-    """The labels that hold, if that is what a multi-label decision's cell lists. It has `count` labels."""
+    """The labels that hold, if that is what a multi-label decision's cell lists. Truths would be `count`."""
     if isinstance(cell, str):
         return None if is_blank(cell) else [cell] if cell in labels else split_names(cell, labels)
     if not isinstance(cell, list | tuple | set | frozenset | np.ndarray):

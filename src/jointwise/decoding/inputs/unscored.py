@@ -5,6 +5,7 @@ that it lists, so that nothing is ever as long as the ontology.
 """
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats
 from ...base.errors import InputError
+from ...ground.frame import MOST_TERMS
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from . import ranked
@@ -40,6 +42,22 @@ def absent_columns(spec: DecisionSpec, names: object, width: int) -> tuple[tuple
     listed = set(given)
     absent = {label: score for label, score in spec.when_absent.items() if label not in listed}
     return (*given, *absent), list(absent.values())
+
+
+def unscored_zeros(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, Floats]:
+    """For the decisions with `input: none`, given the shapes of the others' scores."""
+    seen = [
+        (axis, size, name)
+        for name, spec in model.scored.items()
+        for axis, size in zip(spec.axes, shapes[name][1:], strict=False)
+    ]
+    axes, examples, zeros = model.axes.fit(seen), (*shapes[next(iter(model.scored))], 1)[0], {}
+    for name, spec in model.decisions.items():
+        if name in model.without_model:
+            if math.prod(grid := [axes[axis] for axis in spec.axes]) > MOST_TERMS:
+                raise InputError(f"{name} has more than {MOST_TERMS:,} cells")
+            zeros[name] = np.zeros((examples, *grid, len(spec.codes)), np.float32)
+    return zeros
 
 
 def fill_arrays(model: Model, values: dict[str, Floats], labels: dict[str, Any]) -> Model:
@@ -70,7 +88,7 @@ def models_below(model: Model, level: str) -> list[str]:
 
 def fill_masks(model: Model, masks: dict[str, Bools]) -> None:
     for name in model.decisions.keys() - model.scored.keys():
-        if masks.keys() >= set(below := models_below(model, name)):
+        if model.decisions[name].nodes and masks.keys() >= set(below := models_below(model, name)):
             masks[name] = np.logical_and.reduce([masks[each] for each in below])
 
 
@@ -84,7 +102,7 @@ def fill_record(model: Model, scores: Mapping[str, Any], labels: Mapping[str, An
                 if by_term.get(label := spec.label(node)) is None:
                     by_term[label] = _CERTAIN[spec.input]
             scores[name] = by_term or {spec.label(0): None}
-        elif name not in model.scored:
+        elif name not in model.scored and spec.nodes:
             is_null = all(scores[each] is None for each in models_below(model, name))
             scores[name] = None if is_null else [0.0] * len(spec.codes)
         elif spec.partial and (cell := scores[name]) is not None and ranked.entries_of(cell) is None:

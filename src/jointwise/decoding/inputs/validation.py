@@ -38,10 +38,13 @@ def validate(
         on_fault(example, f"{locate(name, example)}: {place}: {complaint}")
     for name, tables in group.factors.items():
         shared = len(tables) < len(group.rows)
-        wrong: Any = ~((tables if shared else tables[rows]) < np.inf).all(axis=2)
+        own, fault = tables if shared else tables[rows], "NaN or +inf"
+        wrong: Any = ~(own < np.inf).all(axis=2)
+        if model.factors[name].input == "probabilities":
+            wrong, fault = ~((own >= 0) & (own <= 1 + ABOVE_ONE)).all(axis=2), "a number that is not a probability"
         for row in np.flatnonzero(wrong.any(axis=1) if len(members) else ()).tolist():
             complaint, example = (
-                f"the factor {name} has NaN or +inf in table {wrong[row].argmax()}",
+                f"the factor {name} has {fault} in table {wrong[row].argmax()}",
                 int(group.rows[members[row]]),
             )
             if shared:
@@ -53,13 +56,16 @@ def _wrong(spec: DecisionSpec, values: Floats) -> Bools:
     wrong: Bools = ~(values < np.inf)
     if spec.input == "probabilities":
         wrong |= (values < 0) | (values > 1 + (ABOVE_ONE if spec.multi_label else SUM_TOLERANCE))
-    return wrong
+    return wrong & (values != -np.inf) if spec.per_cell else wrong
 
 
 def _faulty_cells(spec: DecisionSpec, values: Floats, codes: Ints | None) -> Any:
     faulty: Any = _wrong(spec, values).any(axis=2)
     if spec.input != "probabilities" or spec.multi_label:
         return faulty
+    if spec.per_cell:  # a top-k list need not hold all the mass
+        values = np.maximum(values, 0)
+        return faulty | (_unnormalised(values) & (values.sum(axis=2) > 1))
     for columns in _suspect_groups(spec, values, codes) if spec.siblings else [slice(None)]:
         faulty |= _unnormalised(values[:, :, columns])
     return faulty
@@ -81,7 +87,7 @@ def _complaint(spec: DecisionSpec, cell: Floats, codes: Ints | None) -> tuple[in
         columns = next(each for each in _suspect_groups(spec, cell, codes) if _unnormalised(cell[None, None, each]))
         return int(columns[0]), f"with its siblings it sums to {cell[columns].sum():.6g}, not 1{_LOGITS_HINT}"
     if not wrong.any():
-        return None, f"the probabilities sum to {cell.sum(dtype=np.float64):.6g}, not 1{_LOGITS_HINT}"
+        return None, f"the probabilities sum to {cell[cell > 0].sum(dtype=np.float64):.6g}, not 1{_LOGITS_HINT}"
     column = int(wrong.argmax())
     value = cell[column]
     if np.isnan(value):

@@ -21,7 +21,7 @@ class Computed:
         self._usage = usage
 
     def applied(self, function: str, *arguments: Typed, kind: Kind = Kind.COMPUTED) -> Typed:
-        self._usage.computes_labels = True
+        self._usage.computes_labels = self._usage.reads_values = True
         for argument in arguments:
             if argument.kind is Kind.GROUP:
                 raise SchemaError(

@@ -1,6 +1,7 @@
 """Resolve the names in an expression: decisions, axes, tables, facts and loop variables."""
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -180,6 +181,8 @@ class Scope:
                 raise SchemaError(f"{table} needs a column named after each decision, or exactly {len(cells)} columns")
             names = list(columns)
         self.usage.tables.add(table)
-        tuples = dict.fromkeys(tuple(row[name] for name in names) for row in rows)
+        tuples = Counter(tuple(row[name] for name in names) for row in rows)
+        if element.items and rows and (len(tuples) < len(rows) or ("id" in columns and "id" not in names)):
+            self.usage.samples[table] = sum(times == 1 for times in tuples.values()) / len(rows)  # Good and Turing's
         filled = [labels for labels in tuples if all(labels)]  # gold rows may be partly unlabelled
         return constant(tuple(filled if element.items else (labels[0] for labels in filled)))

@@ -27,6 +27,7 @@ class DecisionSpec:
     terms: Taxonomy | None = None  # of a multi-label hierarchy: its nodes are the label codes
     siblings: tuple[int, ...] | None = None  # each label's group, if the probabilities add up within each
     partial: bool = False  # its scores may leave out the labels of `when_absent`
+    per_cell: bool = False  # each cell brings its own labels
 
     @cached_property
     def codes(self) -> dict[str, int]:
@@ -94,8 +95,11 @@ class Usage:
     decisions: set[str] = field(default_factory=set)
     facts: set[str] = field(default_factory=set)
     tables: set[str] = field(default_factory=set)
+    # For tables of allowed rows that look like a sample: about how often a new row would not be among them.
+    samples: dict[str, float] = field(default_factory=dict)
     literals: set[str] = field(default_factory=set)  # labels that the text spells out
     computes_labels: bool = False  # a decision meets a label that comes from a table, a fact or a loop
+    reads_values: bool = False  # a label is read as a number or as text, or looked up
     compares_decisions: bool = False  # two different decisions are compared by label text
     lists_labels: bool = False  # `labels(...)` of a decision whose labels differ by example
     aggregates: bool = False  # some term can be left out while the instance stays

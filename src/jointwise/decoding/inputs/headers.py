@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 from ...base.errors import InputError
 from ...base.names import respelt
-from ...decoding.inputs.labels import declared_names, match_columns
-from ...decoding.inputs.sparse import SCORE_COLUMNS
-from ...decoding.inputs.unscored import absent_columns
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
+from .labels import declared_names, match_columns
+from .sparse import SCORE_COLUMNS
+from .unscored import absent_columns
 
 # What pandas and R call the row numbers that they add.
 _ROW_NUMBERS = ("index", "level_0", "X", "...1")

@@ -3,19 +3,25 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict
+from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...api.result import Result
 from ...base.arrays import Array
-from ...decoding.alternatives import Ranking
-from ...decoding.decoded import Decoded
-from ...decoding.inputs.batch import Batch
-from ...decoding.inputs.known import OWN_PREFIX
-from ...decoding.naming import (
+from ...base.ids import ids_at
+from ...ground.check import broken_instances
+from ...ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
+from ...schema.model import Model
+from ..alternatives import Ranking
+from ..decoded import Decoded
+from ..inputs.batch import Batch
+from ..inputs.known import OWN_PREFIX
+from ..naming import (
+    BrokenRule,
     as_matrix,
+    broken_rules,
     cell_codes,
     cell_labels,
     cell_marginals,
@@ -25,12 +31,11 @@ from ...decoding.naming import (
     terms_that_hold,
     variable_names,
 )
-from ...decoding.runner import Runtime
-from ...ground.check import broken_instances
-from ...ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
-from ...schema.model import Model
-from .chunks import ids_at
+from ..runner import Runtime
 from .columns import Coded, Column, Columns
+
+# The names of the columns, for each example; and marks [example, column].
+Marks: TypeAlias = tuple[Callable[[int], Sequence[str]], Array]
 
 ADDITIONS = ("changed", "broken", "margin", "probability", "marginals")
 
@@ -44,9 +49,9 @@ def has_fixed_columns(model: Model, wanted: Collection[str]) -> bool:
 class Fields:
     def __init__(self, runtime: Runtime, batch: Batch, ranking: Ranking, wanted: Collection[str], ranked: bool) -> None:
         self._runtime, self._parts, self._wanted = runtime, ranking.parts, wanted
-        self._result = Result(runtime, ranking.parts, batch)
+        self._skips, self._grids = batch.skips and batch.skips.take(ranking.examples), batch.grids
         self._size = len(ranking.examples)
-        ids = [] if batch.ids is None else batch.ids
+        ids = range(batch.size) if batch.ids is None else batch.ids
         self._ids = ids_at(ids, ranking.examples) if ranked else ids
         self._ranks = (
             {"rank": np.arange(1, self._size + 1) - np.searchsorted(ranking.examples, ranking.examples)}
@@ -55,11 +60,11 @@ class Fields:
         )
 
     def records(self) -> Iterator[dict[str, Any]]:
-        result, names = self._result, self._runtime.model.decisions
-        labels = {name: nested_labels(self._parts, name, self._size) for name in names}
+        names, statuses = self._runtime.model.decisions, self._statuses().texts()
+        labels = {name: nested_labels(self._parts, name, self._size, self._skips) for name in names}
         numbers, lists = {name: values.tolist() for name, values in self._numbers().items()}, self._lists()
         if "broken" in self._wanted:
-            lists["broken"] = [[asdict(each) for each in broken] for broken in result.broken]
+            lists["broken"] = [[asdict(each) for each in broken] for broken in self._broken()]
         marginals = {name: self._nested_marginals(name) for name in names if "marginals" in self._wanted}
         for row, example in enumerate(self._ids):
             answered = not math.isnan(numbers["objective"][row])
@@ -67,7 +72,7 @@ class Fields:
                 "id": example,
                 **{name: int(ranks[row]) for name, ranks in self._ranks.items()},
                 "decisions": {name: own[row] for name, own in labels.items()} if answered else None,
-                "status": result.status[row],
+                "status": statuses[row],
                 **{name: values[row] if math.isfinite(values[row]) else None for name, values in numbers.items()},
                 **{name: values[row] for name, values in lists.items()},
                 **(
@@ -98,9 +103,8 @@ class Fields:
     def columns(self, but: str | None = None) -> Columns:
         names, lists = self._runtime.model.decisions, self._lists()
         if "broken" in self._wanted:
-            lists["broken"] = [list(dict.fromkeys(each.rule for each in broken)) for broken in self._result.broken]
-        statuses = padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE))
-        added = {"status": Coded(statuses, STATUS_NAMES), **self._numbers()}
+            lists["broken"] = [list(dict.fromkeys(each.rule for each in broken)) for broken in self._broken()]
+        added = {"status": self._statuses(), **self._numbers()}
         added |= {name: np.array(["; ".join(entries) for entries in values], object) for name, values in lists.items()}
 
         def apart(own: dict[str, Any]) -> dict[str, Any]:
@@ -115,31 +119,70 @@ class Fields:
             columns |= {} if name == but else self._marginal_columns(name, (3, number))
         return columns
 
+    def marginal_columns(self) -> Columns:
+        decisions = enumerate(self._runtime.model.decisions)
+        return {key: own for at, name in decisions for key, own in self._marginal_columns(name, (3, at)).items()}
+
+    def _statuses(self) -> Coded:
+        return Coded(
+            padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE)), STATUS_NAMES
+        )
+
+    def _broken(self) -> list[list[BrokenRule]]:
+        return broken_rules(self._parts, self._size, self._runtime.planner.problem)
+
     def _numbers(self) -> dict[str, Array]:
-        measures = {name: getattr(self._result, name) for name in ("margin", "probability") if name in self._wanted}
-        return {"objective": self._result.objective, **measures}
+        def of(name: str) -> Array:
+            return padded(
+                self._parts,
+                lambda part: part.measures.get(name, part.answers.objective),
+                (self._size,),
+                np.array(np.nan),
+            )
+
+        return {
+            name: of(name) for name in ("objective", "margin", "probability") if name in ("objective", *self._wanted)
+        }
+
+    def _placed(self, name: str, values: Array, rows: Array, blank: Array) -> Array:
+        """Values [row, *axes, ...] in the caller's positions, and no wider than the scores were."""
+        values = values[(slice(None), *map(slice, self._grids[name]))] if self._grids else values
+        return self._skips.placed(name, values, rows, blank) if self._skips else values
 
     def _lists(self) -> dict[str, list[list[Any]]]:
         makers = {"changed": ("changed", self._changed), "broken": ("broken_before", self._broken_before)}
         return {field: self._marked(make) for name, (field, make) in makers.items() if name in self._wanted}
 
-    def _marked(self, make: Callable[[Decoded], tuple[Sequence[str], Array]]) -> list[list[Any]]:
+    def _marked(self, make: Callable[[Decoded], Marks]) -> list[list[Any]]:
         """For each row, the names that are marked in it."""
         found: list[list[Any]] = [[] for _ in range(self._size)]
         for part in self._parts:
             names, marks = make(part)
             for member, at in np.argwhere(marks).tolist():
-                if names[at] not in found[part.rows[member]]:
-                    found[part.rows[member]].append(names[at])
+                if (name := names(member)[at]) not in found[part.rows[member]]:
+                    found[part.rows[member]].append(name)
         return found
 
-    def _changed(self, part: Decoded) -> tuple[Sequence[str], Array]:
-        names, _ = variable_names(part.layouts, {name: layout.labels for name, layout in part.layouts.items()})
-        return names, (part.answers.codes != part.answers.argmax) & (part.answers.codes >= 0)
+    def _changed(self, part: Decoded) -> Marks:
+        labels = {name: layout.labels for name, layout in part.layouts.items()}
+        by_row = cache(lambda row: variable_names(part.layouts, labels, self._skips, row)[0])
 
-    def _broken_before(self, part: Decoded) -> tuple[Sequence[str], Array]:
+        def names(member: int) -> Sequence[str]:
+            return by_row(int(part.rows[member]) if self._skips else 0)
+
+        return names, (part.answers.codes != self._own_labels(part)) & (part.answers.codes >= 0)
+
+    def _broken_before(self, part: Decoded) -> Marks:
         problem = self._runtime.planner.problem(part.shape)
-        return [rule.name for rule in problem.rules], broken_instances(problem, part.answers.argmax)
+        names = [rule.name for rule in problem.rules]
+        return lambda _: names, broken_instances(problem, self._own_labels(part))
+
+    def _own_labels(self, part: Decoded) -> Array:
+        """Each model's own. A decision with no model has the answer's."""
+        own = part.answers.argmax.copy()
+        for cells in (at.cells for name, at in part.layouts.items() if name in self._runtime.model.without_model):
+            own[:, cells] = part.answers.codes[:, cells]
+        return own
 
     def _label_columns(self, name: str, place: tuple[int, ...]) -> Columns:
         """A column for each cell that any example has: `level1`, `tag[3]`, `relation[0,2]` or `topic[sport]`."""
@@ -160,7 +203,7 @@ class Fields:
         known = [] if spec.axes else [(label,) for label in spec.labels or ()] if spec.multi_label else [()]
         cells: dict[tuple[Any, ...], Array] = {index: np.full(self._size, blank) for index in known}
         for part in self._parts:
-            values = (cell_codes if spec.multi_label else cell_labels)(part, name)
+            values = self._placed(name, (cell_codes if spec.multi_label else cell_labels)(part, name), part.rows, blank)
             self._fill(cells, blank, part.rows, values, part.layouts[name].labels if spec.multi_label else None)
         return {
             cell_name(name, index): Column(cells[index], (*place, *index[: len(spec.axes)]))
@@ -204,15 +247,19 @@ class Fields:
             return
         for part in self._parts:
             values = cell_marginals(part, name, None)
+            values = self._skips.placed(name, values, part.rows, np.array(0.0)) if self._skips else values
             if name not in part.labels:
                 yield part.rows, values, part.layouts[name].labels
             for member, own in enumerate(part.labels.get(name, ())):
+                if own.cells is not None:  # a cell says nothing of the other cells' labels
+                    cells = own.cells[tuple(map(slice, values.shape[1:-1]))]
+                    values[member][~(cells[..., None] == np.arange(values.shape[-1])).any(axis=-2)] = np.nan
                 yield part.rows[member : member + 1], values[member : member + 1], own.as_given()
 
     def _nested_marginals(self, name: str) -> dict[int, Any]:
         def by_label(nested: Array, labels: Sequence[str]) -> object:
             return (
-                dict(zip(labels, nested.tolist(), strict=True))
+                {label: p for label, p in zip(labels, nested.tolist(), strict=True) if not math.isnan(p)}
                 if nested.ndim == 1
                 else [by_label(inner, labels) for inner in nested]
             )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...base.arrays import Array, Ints
-from .chunks import ids_at
+from ...base.ids import ArrowIds, ids_at
 
 
 class Coded(NamedTuple):
@@ -40,3 +40,21 @@ class Column(NamedTuple):
 
 
 Columns: TypeAlias = dict[str, Column]
+
+
+def as_arrow(values: Any) -> Any:
+    import pyarrow as pa
+
+    if isinstance(values, ArrowIds):
+        return values.array
+    if isinstance(values, Coded):
+        codes = pa.array(values.codes.astype(np.int32), mask=values.codes < 0)
+        return pa.DictionaryArray.from_arrays(codes, pa.array(values.names, pa.string()), safe=False)
+    kind = values.dtype.kind if isinstance(values, np.ndarray) else "O"
+    if kind == "f":
+        return pa.array(values, pa.float64(), from_pandas=True)
+    if kind == "i":
+        return pa.array(values.astype(np.int32), mask=values < 0)
+    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+    texts = [value if value is None else str(value).encode(errors="backslashreplace") for value in values]
+    return pa.array(texts, pa.string())

@@ -1,0 +1,260 @@
+"""Entity tagging with a Hugging Face model."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from os import PathLike
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from transformers import AutoModelForTokenClassification, AutoTokenizer
+
+from ..base.arrays import Floats, Ints
+from ..base.errors import InputError, listing
+from ..schema.fields import Decision, Rule
+from ..schema.language.tagging import scheme_of, split_tag, unreadable
+from .decoder import Decoder
+from .schema import Schema
+from .stored import current, versioned
+
+Texts = Sequence[str | Sequence[str]]
+
+_NO_LIMIT = 10**6  # a tokenizer that does not know its model's length gives more than this
+
+
+class _Text(NamedTuple):
+    text: str
+    tokens: list[int]
+    firsts: Ints  # [word]: its first token
+    bounds: Ints  # [word, (start, end)], in characters
+    given: Ints  # [word]: its place among the words that the user gave, if they did
+
+
+class EntityTagger:
+    """Texts in; out come the entities that Hugging Face's pipeline would give, but well formed and within your rules.
+
+    Each word is tagged by its first subword, so none is ever split. A text that is too long for the model is scored in
+    overlapping windows, and decoded as one sequence.
+
+    model: a name, a folder, or a loaded token classifier on any device.
+    tokenizer: by default, the model's own.
+    rules: any more rules, on `tag[i]` for `i in word`. The fact `given.words` has the words' text.
+    weights: a file from `tagger.decoder.save_weights`.
+    batch_size: how many windows the model scores at once.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any = None,
+        rules: Sequence[Rule | str] = (),
+        *,
+        weights: str | PathLike[str] | None = None,
+        batch_size: int = 16,
+    ) -> None:
+        if isinstance(model, str | PathLike):
+            model = AutoModelForTokenClassification.from_pretrained(model)
+        if tokenizer is None and not model.name_or_path:
+            raise InputError("the model was not loaded by name, so pass its `tokenizer` too")
+        if tokenizer is None or isinstance(tokenizer, str | PathLike):
+            tokenizer = AutoTokenizer.from_pretrained(tokenizer or model.name_or_path)
+        if not tokenizer.is_fast:
+            raise InputError("the tokenizer must be a fast one, as only those give the offsets of their tokens")
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise InputError(f"batch_size must be a whole number from 1 up, not {batch_size!r}")
+        self.model, self.tokenizer, self.batch_size = model, tokenizer, batch_size
+        labels = [label for _, label in sorted(model.config.id2label.items())]
+        never = unreadable(labels)
+        if not (scheme := scheme_of([label for label in labels if label not in never])):
+            raise InputError(f"the model's labels, {listing(labels)}, are not tags such as B-PER; set config.id2label")
+        well_formed = Rule(name="well formed", then=f"{scheme}(tag{f', except_for={never}' * bool(never)})")
+        schema = Schema(
+            decisions={"tag": Decision(labels=labels, over=["word"], input="logits")},
+            rules=[well_formed, *([rules] if isinstance(rules, str | Rule) else rules)],
+        )
+        self.decoder = Decoder(schema, weights=weights)
+
+    def __call__(self, texts: str | Texts) -> list[Any]:
+        """For a text, its entities; for a list of texts, a list of those.
+
+        An entity has `entity_group`, `word`, `start`, `end` and `score`: the probability, through the rules, of just
+        that span with that type. A text may be a list of words, whose offsets then count a space between each two.
+        """
+        if isinstance(texts, str):
+            entities: list[Any] = self([texts])[0]
+            return entities
+        read, logits = self._scored(texts)
+        found: list[Any] = [[] for _ in read]
+        # Padding would let one long text multiply the size of many short ones.
+        by_size = defaultdict(list)
+        for at, own in enumerate(logits):
+            by_size[len(own).bit_length() // 3].append(at)
+        for members in by_size.values():
+            scores, extras = self._padded([read[at] for at in members], [logits[at] for at in members])
+            result = self.decoder.decode(scores, **extras)
+            for at, status, spans in zip(members, result.status, result.spans("tag"), strict=True):
+                if status == "infeasible":
+                    raise InputError(f"text {at}: no tags keep all the rules; give the rule at fault a `penalty`")
+                text, bounds = read[at].text, read[at].bounds.tolist()
+                for first, after, kind, chance in spans:
+                    start, end = bounds[first][0], bounds[after - 1][1]
+                    found[at].append(
+                        {"entity_group": kind, "score": chance, "word": text[start:end], "start": start, "end": end}
+                    )
+        return found
+
+    def fit(self, texts: Texts, gold: Sequence[Sequence[Any]]) -> Self:
+        """Learn a scale and a bias for each tag on dev data, by span F1. The model itself does not change.
+
+        gold: for each text, its entities with `entity_group`, `start` and `end`; or for a list of words, their tags.
+        """
+        self.decoder.fit(self._records(texts, gold), metric="span_f1")
+        return self
+
+    def evaluate(self, texts: Texts, gold: Sequence[Sequence[Any]]) -> dict[str, Any]:
+        """The figures of `Decoder.evaluate`, with `span_f1` among them. `gold` is as for `fit`."""
+        return self.decoder.evaluate(self._records(texts, gold), none="O")
+
+    def _scored(self, texts: Texts) -> tuple[list[_Text], list[Floats]]:
+        """The texts, and their logits [word, tag]."""
+        if isinstance(texts, str | Mapping):
+            raise InputError("`texts` must be a list")
+        read = list(self._read(list(texts)))
+        probe = self.tokenizer("a", return_special_tokens_mask=True)
+        inner = np.flatnonzero(np.logical_not(probe["special_tokens_mask"]))
+        before, after = probe["input_ids"][: inner[0]], probe["input_ids"][inner[-1] + 1 :]
+        room = self._longest() - len(before) - len(after)
+        windows = [(at, *window) for at, text in enumerate(read) for window in _windows(len(text.tokens), room)]
+        windows.sort(key=lambda window: -min(len(read[window[0]].tokens), room))
+        logits = [np.zeros((len(text.firsts), self.model.config.num_labels), np.float32) for text in read]
+        for first in range(0, len(windows), self.batch_size):
+            batch = windows[first : first + self.batch_size]
+            scores = self._forward(
+                [[*before, *read[at].tokens[start : start + room], *after] for at, start, _ in batch]
+            )
+            for (at, start, own), rows in zip(batch, scores, strict=True):
+                words = slice(*np.searchsorted(read[at].firsts, own))
+                logits[at][words] = rows[read[at].firsts[words] - start + len(before)]
+        return read, logits
+
+    def _longest(self) -> int:
+        """Some models spend two positions on their padding."""
+        positions = getattr(self.model.config, "max_position_embeddings", 514)
+        stated = self.tokenizer.model_max_length
+        return int(min(stated, positions) if stated < _NO_LIMIT else positions - 2)
+
+    def _forward(self, rows: Sequence[list[int]]) -> Floats:
+        tokens = np.full((len(rows), max(map(len, rows))), self.tokenizer.pad_token_id or 0)
+        mask = np.arange(tokens.shape[1]) < np.array([len(row) for row in rows])[:, None]
+        tokens[mask] = np.concatenate(rows)
+        inputs = {"input_ids": tokens, "attention_mask": mask.astype(int)}
+        was_training = self.model.training
+        try:
+            with torch.inference_mode():
+                model = self.model.eval() if was_training else self.model
+                output = model(**{name: torch.as_tensor(own, device=model.device) for name, own in inputs.items()})
+        finally:
+            if was_training:
+                self.model.train()
+        logits: Floats = output.logits.float().cpu().numpy()
+        return logits
+
+    def _read(self, texts: list[Any]) -> Iterator[_Text]:
+        for at, text in enumerate(texts):
+            if not isinstance(text, str | list | tuple | np.ndarray) or not all(
+                isinstance(word, str) for word in text[:1]
+            ):
+                raise InputError(f"text {at} must be a string or a list of words, not {text!r:.80}")
+        joined = [text if isinstance(text, str) else " ".join(text) for text in texts]
+        if not joined:
+            return
+        encoded = self.tokenizer(joined, add_special_tokens=False, truncation=False, verbose=False)
+        for given, text, encoding in zip(texts, joined, encoded.encodings, strict=True):
+            offsets = np.array(encoding.offsets, int).reshape(-1, 2)
+            # Some tokenizers count the space before a word as part of it, or give it a token of its own.
+            marks = np.flatnonzero([not character.isspace() for character in text] + [True])
+            offsets[:, 0] = marks[np.searchsorted(marks, offsets[:, 0])]
+            kept = np.flatnonzero(offsets[:, 0] < offsets[:, 1])
+            starts = offsets[kept, 0]
+            if isinstance(given, str):
+                words = np.array(encoding.word_ids, int)[kept]
+                is_first = np.diff(words, prepend=-1) != 0
+                is_first[[at for at in np.flatnonzero(~is_first).tolist() if _parts_words(text, starts[at])]] = True
+                is_first[1:] &= starts[1:] >= offsets[kept[:-1], 1]  # not the later bytes of a character
+            else:
+                words = np.searchsorted(np.cumsum([len(word) + 1 for word in given]), starts, "right")
+                is_first = np.diff(words, prepend=-1) != 0
+            ends = offsets[kept, 1][np.roll(is_first, -1)]
+            yield _Text(text, encoding.ids, kept[is_first], np.column_stack([starts[is_first], ends]), words[is_first])
+
+    def _facts(self, text: _Text) -> dict[str, list[str]]:
+        wanted = "words" in self.decoder.schema._model.facts
+        return {"words": [text.text[start:end] for start, end in text.bounds.tolist()]} if wanted else {}
+
+    def _padded(self, texts: Sequence[_Text], logits: Sequence[Floats]) -> tuple[dict[str, Any], dict[str, Any]]:
+        lengths = np.array([len(own) for own in logits])
+        scores = np.zeros((len(logits), lengths.max(), logits[0].shape[1]), np.float32)
+        scores[np.arange(scores.shape[1]) < lengths[:, None]] = np.concatenate(logits)
+        facts = list(map(self._facts, texts))
+        return {"tag": scores}, {"lengths": {"word": lengths}, "given": {n: [f[n] for f in facts] for n in facts[0]}}
+
+    def _records(self, texts: Texts, gold: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+        if isinstance(texts, str) or len(texts) != len(gold):
+            raise InputError("give a list of texts, and the gold of each")
+        records = []
+        for at, (given, own, text, logits) in enumerate(zip(texts, gold, *self._scored(texts), strict=True)):
+            try:
+                if not any(isinstance(entry, str) for entry in own):
+                    tags = self._tags(text, own)
+                elif isinstance(given, str) or len(given) != len(own):
+                    raise InputError("tags go with a list of words, one for each")
+                else:
+                    tags = [own[word] for word in text.given.tolist()]
+            except InputError as error:
+                raise InputError(f"the gold for text {at}: {error}") from None
+            records.append({"scores": {"tag": logits}, "gold": {"tag": tags}, "given": self._facts(text)})
+        return records
+
+    def _tags(self, text: _Text, entities: Sequence[Any]) -> list[str]:
+        labels = self.decoder.schema.labels("tag")
+        readable = [label for label in labels if label not in unreadable(labels)]
+        scheme, spelt = scheme_of(readable), {split_tag("bioes", label): label for label in readable}
+        tags = ["O"] * len(text.firsts)
+        for entity in entities:
+            if not isinstance(entity, Mapping) or not entity.keys() >= {"entity_group", "start", "end"}:
+                raise InputError(f"an entity has `entity_group`, `start` and `end`, unlike {entity!r:.80}")
+            words = np.flatnonzero((text.bounds[:, 0] < entity["end"]) & (text.bounds[:, 1] > entity["start"]))
+            if not len(words) or any(tags[word] != "O" for word in words):
+                raise InputError(f"the entity at {entity['start']} covers no word, or shares one with another")
+            roles = ["I" if scheme == "iob1" else "B", *"I" * (len(words) - 1)]
+            if scheme == "bioes":
+                roles[-1] = "E" if len(words) > 1 else "S"
+            for word, role in zip(words, roles, strict=True):
+                if (role, entity["entity_group"]) not in spelt:
+                    raise InputError(f"the model has no tag {role}-{entity['entity_group']}")
+                tags[word] = spelt[role, entity["entity_group"]]
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return versioned(attributes=vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(current(state, "EntityTagger")["attributes"])
+
+
+def _parts_words(text: str, at: int) -> bool:
+    """Whether a word ends here, though a tokenizer that splits only at spaces does not say so."""
+    return any(
+        unicodedata.category(character)[0] in "PZ" or unicodedata.east_asian_width(character) == "W"
+        for character in text[at - 1 : at + 1]
+    )
+
+
+def _windows(tokens: int, room: int) -> Iterator[tuple[int, tuple[int, int]]]:
+    """Each window's start, and the tokens that take their scores from it: those that it shows the most context of."""
+    starts = [*range(0, tokens - room, max(room * 3 // 4, 1)), max(tokens - room, 0)] if tokens else []
+    cuts = [0, *((start + room + later) // 2 for start, later in pairwise(starts)), tokens]
+    for at, start in enumerate(starts):
+        yield start, (cuts[at], cuts[at + 1])

@@ -1,0 +1,82 @@
+"""A batch's answers as spans, each with its exact probability."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ..base.arrays import Floats, Ints
+from ..base.errors import InputError, TooLargeError
+from .alternatives import distributions
+from .decoded import Decoded, by_group
+from .inputs.batch import Batch, Group
+from .naming import cell_codes, cell_marginals
+from .runner import Runtime
+from .spans import Found, Span, Tags, tags_of
+
+_SCORES_AT_ONCE = 1 << 22
+
+
+def spans_of(
+    runtime: Runtime, batch: Batch, parts: Sequence[Decoded], examples: Ints | None, name: str
+) -> list[list[Span]]:
+    """`examples` gives the example of each row of the answers, unless those are the batch's own."""
+    tags, (axis,) = tags_of(runtime.model, name), runtime.model.decisions[name].axes
+    if examples is None:
+        examples, parts = np.arange(batch.size), by_group(runtime.model, batch, list(parts))
+    owners, members = np.empty((2, batch.size), int)
+    for number, group in enumerate(batch.groups):
+        owners[group.rows], members[group.rows] = number, np.arange(len(group.rows))
+    sums: list[Decoded] | None = None
+    with suppress(TooLargeError):
+        sums = None if runtime.model.across else distributions(runtime, batch) if tags.is_plain else []
+    spans: list[list[Span]] = [[] for _ in examples]
+    for part in parts:
+        codes, own, owner = cell_codes(part, name), examples[part.rows], owners[examples[part.rows[0]]]
+        if not len((found := tags.spans(codes)).starts):
+            continue
+        group, chances = batch.groups[owner].take(members[own]), None
+        if (group.blocks[name].argmax() != part.answers.argmax[:, part.layouts[name].cells]).any():
+            raise InputError("the scores have changed since they were decoded, and spans need them; ask for them first")
+        if sums:
+            chances = tags.chances(found, codes, cell_marginals(sums[owner], name, None)[members[own]])
+        elif sums is not None:
+            with suppress(TooLargeError):
+                chances = _by_pinning(runtime, batch, group, name, tags, found, codes)
+        starts, lasts = found.starts, found.ends - 1
+        if batch.skips and axis in batch.skips.orders:
+            starts, lasts = (batch.skips.orders[axis][own[found.examples], each] for each in (starts, lasts))
+        columns = part.rows[found.examples], starts, lasts + 1, found.types
+        known = [None] * len(starts) if chances is None else chances.tolist()
+        for row, start, end, kind, chance in zip(*(each.tolist() for each in columns), known, strict=True):
+            spans[row].append(Span(start, end, tags.type_names[kind], chance))
+    return spans
+
+
+def _by_pinning(
+    runtime: Runtime, batch: Batch, group: Group, name: str, tags: Tags, found: Found, codes: Ints
+) -> Floats:
+    """For each span, the sum over the answers that have it, as a share of the sum over all."""
+    task, solver = runtime.task(batch, group), runtime.planner.solver(group.shape, marginals=True)
+    layout, step = task.problem.layouts[name], max(_SCORES_AT_ONCE // task.problem.width, 1)
+    cells = np.full(codes.shape[1] + 1, -1)  # the last entry stands for either end
+    cells[slice(-1) if layout.present is None else layout.present] = np.arange(len(layout.variables))
+    ways = [
+        (number, member, way)
+        for number, (member, start, end) in enumerate(zip(*(each.tolist() for each in found[:3]), strict=True))
+        for way in tags.ways(codes[member], start, end)
+        if all(cells[position] >= 0 or allowed[-1] for position, allowed in way.items())
+    ]
+    chances = np.zeros(len(found.starts))
+    with runtime.run() as run:
+        for first in range(0, len(ways), step):
+            numbers, members, some = zip(*ways[first : first + step], strict=True)
+            distinct, owners = np.unique(members, return_inverse=True)
+            free = task.scores(distinct)
+            scores = free[owners]
+            for block, way in zip(task.problem.block_of(scores, layout), some, strict=True):
+                for position in (position for position in way if cells[position] >= 0):
+                    block[cells[position], ~way[position][:-1]] = -np.inf
+            shares = np.exp(solver.marginals(scores, run).totals - solver.marginals(free, run).totals[owners])
+            np.add.at(chances, list(numbers), np.nan_to_num(shares))
+    return np.minimum(chances, 1)

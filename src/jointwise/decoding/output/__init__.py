@@ -1,0 +1,1 @@
+"""Answers as records, columns and data frames."""
