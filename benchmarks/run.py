@@ -9,6 +9,7 @@ from importlib import import_module
 CASES = {
     "okvqa": "needs data",
     "large_tree": "",
+    "taxonomies": "needs data",
     "command": "needs data",
     "propara": "needs data",
     "conll04": "needs data",
