@@ -44,3 +44,10 @@ def test_a_chain_beside_an_entangled_part_is_still_compiled():
     assert [part.engine for part in result._parts] == ["compiled+ilp"]
     assert result.objective == pytest.approx(whole.objective)
     assert (result.codes["tag"] == whole.codes["tag"]).all()
+
+
+def test_no_plan_is_compiled_for_one_examples_own_terms():
+    schema = jw.Schema(hierarchy=jw.Hierarchy(kind="multi-label", paths=[f"a > b{i % 5} > c{i}" for i in range(40)]))
+    listed = [{f"c{i}": 0.6 for i in range(first, 40)} | {"a": 0.1} for first in range(3)]
+    result = jw.Decoder(schema).decode([{"scores": {"label": terms}} for terms in listed])
+    assert {part.engine for part in result._parts} == {"closure"}

@@ -155,6 +155,6 @@ class Planner:
 
 def _sharing_a_shape(model: Model) -> int:
     per_example = [spec for spec in model.decisions.values() if spec.labels is None]
-    if any(spec.multi_label for spec in per_example):
+    if model.terms or any(spec.multi_label for spec in per_example):  # each example lists its own
         return ONE_EXAMPLE
     return _OF_MANY_SHAPES if model.axes.free or model.facts or per_example else _OF_ONE_SHAPE
