@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import BertConfig, BertForTokenClassification, PreTrainedTokenizerFast, pipeline
 from transformers.modeling_outputs import TokenClassifierOutput
 
@@ -59,6 +59,20 @@ def test_entities_are_well_formed_and_whole(splitter):
         [place | {"start": 3, "end": 8, "score": pytest.approx(place["score"], abs=1e-3)}],
     ]
     assert tagger([]) == []
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        "Dr.| C| H| Douglas|'|s| U.S.| firm|,| AT&T| Inc.|,| left| Paris|.",
+        "O'Brien| (|anti-war|)| paid| 1,000.50| to| Amazon.com|.| Then| l|'|Italie|.|Now| e.g.| 北|京|-|上|海",
+    ],
+)
+def test_words_are_those_of_a_corpus(expected):
+    words, text = [word.strip() for word in expected.split("|")], expected.replace("|", "").replace("C H", "C. H.")
+    (model, tokenizer), rule = parts(), jw.Rule(for_="i in word", then="tag[i] == 'B-LOC'")
+    tokenizer.backend_tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
+    assert [entity["word"] for entity in EntityTagger(model, tokenizer, [rule])(text)] == words
 
 
 def test_the_dictionaries_are_the_pipelines():

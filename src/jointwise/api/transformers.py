@@ -1,8 +1,7 @@
 """Entity tagging with a Hugging Face model."""
 
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from os import PathLike
 from typing import Any, NamedTuple, Self
@@ -13,6 +12,7 @@ from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, listing
+from ..decoding.words import first_tokens, without_initials_dots
 from ..schema.fields import Decision, Rule
 from ..schema.language.tagging import scheme_of, split_tag, unreadable
 from .decoder import Decoder
@@ -119,7 +119,7 @@ class EntityTagger:
 
     def _scored(self, texts: Texts) -> tuple[list[_Text], list[Floats]]:
         """The texts, and their logits [word, tag]."""
-        if isinstance(texts, str | Mapping):
+        if isinstance(texts, str | Mapping) or not isinstance(texts, Iterable):
             raise InputError("`texts` must be a list")
         read = list(self._read(list(texts)))
         probe = self.tokenizer("a", return_special_tokens_mask=True)
@@ -163,9 +163,8 @@ class EntityTagger:
 
     def _read(self, texts: list[Any]) -> Iterator[_Text]:
         for at, text in enumerate(texts):
-            if not isinstance(text, str | list | tuple | np.ndarray) or not all(
-                isinstance(word, str) for word in text[:1]
-            ):
+            is_words = isinstance(text, list | tuple | np.ndarray) and all(isinstance(word, str) for word in text)
+            if not (is_words or isinstance(text, str)):
                 raise InputError(f"text {at} must be a string or a list of words, not {text!r:.80}")
         joined = [text if isinstance(text, str) else " ".join(text) for text in texts]
         if not joined:
@@ -180,14 +179,13 @@ class EntityTagger:
             starts = offsets[kept, 0]
             if isinstance(given, str):
                 words = np.array(encoding.word_ids, int)[kept]
-                is_first = np.diff(words, prepend=-1) != 0
-                is_first[[at for at in np.flatnonzero(~is_first).tolist() if _parts_words(text, starts[at])]] = True
-                is_first[1:] &= starts[1:] >= offsets[kept[:-1], 1]  # not the later bytes of a character
+                is_first = first_tokens(text, offsets[kept], words)
             else:
                 words = np.searchsorted(np.cumsum([len(word) + 1 for word in given]), starts, "right")
                 is_first = np.diff(words, prepend=-1) != 0
-            ends = offsets[kept, 1][np.roll(is_first, -1)]
-            yield _Text(text, encoding.ids, kept[is_first], np.column_stack([starts[is_first], ends]), words[is_first])
+            bounds = np.column_stack([starts[is_first], offsets[kept, 1][np.roll(is_first, -1)]])
+            bounds = without_initials_dots(text, bounds) if isinstance(given, str) else bounds
+            yield _Text(text, encoding.ids, kept[is_first], bounds, words[is_first])
 
     def _facts(self, text: _Text) -> dict[str, list[str]]:
         wanted = "words" in self.decoder.schema._model.facts
@@ -242,14 +240,6 @@ class EntityTagger:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(current(state, "EntityTagger")["attributes"])
-
-
-def _parts_words(text: str, at: int) -> bool:
-    """Whether a word ends here, though a tokenizer that splits only at spaces does not say so."""
-    return any(
-        unicodedata.category(character)[0] in "PZ" or unicodedata.east_asian_width(character) == "W"
-        for character in text[at - 1 : at + 1]
-    )
 
 
 def _windows(tokens: int, room: int) -> Iterator[tuple[int, tuple[int, int]]]:
