@@ -237,6 +237,8 @@ class Oracle:
         labels = self.record.get("labels", {}).get(name, spec["labels"])
         for index, cell in leaves(self.record["scores"][name], len(spec.get("over", []))):
             scores = cell if isinstance(cell, dict) else dict(zip(labels, cell, strict=True))
+            if labels == "per-cell":  # such a label is no candidate, so no weighting counts it
+                scores = {label: score for label, score in scores.items() if score > -math.inf}
             self.labels[name] = labels if isinstance(labels, list) else list(scores)
             if spec.get("kind") != "multi-label":
                 weights = weigh(list(scores.values()), kind, weighting, accuracy)

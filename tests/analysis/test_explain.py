@@ -9,7 +9,7 @@ import pytest
 from helpers import SCORES, TREE_YAML, tree_schema, write
 from hypothesis import given, settings
 from oracle import Oracle
-from worlds import WORLDS, Flat, randoms
+from worlds import WORLDS, Candidates, Flat, randoms
 
 import jointwise as jw
 from jointwise.analysis.diagnosis.check import check
@@ -47,7 +47,7 @@ class Judge:
         assert not any(holds([other for other in names if other != name]) for name in names), (self.schema, self.record)
 
 
-@pytest.mark.parametrize("kind", WORLDS)
+@pytest.mark.parametrize("kind", [*WORLDS, Candidates])
 @settings(max_examples=settings().max_examples // 2)
 @given(rng=randoms)
 def test_explanations(kind, rng):

@@ -9,7 +9,7 @@ import pytest
 from helpers import SCORES, schema_of, tree_schema, write
 from hypothesis import given, settings
 from oracle import Oracle
-from worlds import WORLDS, randoms
+from worlds import WORLDS, Candidates, randoms
 
 import jointwise as jw
 from jointwise.analysis.evaluation.truth import Truth
@@ -67,7 +67,7 @@ def tilted(schema, record, learned):
     return oracle
 
 
-@pytest.mark.parametrize("kind", WORLDS)
+@pytest.mark.parametrize("kind", [*WORLDS, Candidates])
 @settings(max_examples=settings().max_examples // 3)
 @given(rng=randoms)
 def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):

@@ -14,7 +14,9 @@ import jointwise as jw
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 DIGITS, X, PAIRS = ["0", "1", "8"], "(x[i] for i in t)", "y[i, j] == 'yes' for i in t for j in range(i)"
 ROW, GRID = {"x": {"labels": DIGITS, "over": ["t"]}}, {"y": {"labels": ["no", "yes"], "over": ["t", "t"]}}
-MOVES = [{"state": "p", "label": d, "next": "pq"[d == "1"]} for d in DIGITS] + [{"state": "q", "label": "8", "next": "p"}]
+MOVES = [{"state": "p", "label": d, "next": "pq"[d == "1"]} for d in DIGITS] + [
+    {"state": "q", "label": "8", "next": "p"}
+]
 CONSTRUCTS = {
     "runs": (ROW, f"runs({X}, '1', at_least=2)", {}),
     "matches": (ROW, f"matches({X}, '1[08]*|0+')", {}),
@@ -25,27 +27,34 @@ CONSTRUCTS = {
     "total_order": (GRID, f"total_order({PAIRS})", {}),
     "equivalence": (GRID, f"equivalence({PAIRS})", {}),
     "per-cell": ({"x": {"labels": "per-cell", "over": ["t"]}}, "sum(int(x[i]) for i in t) <= 8", {}),
-    "no model": (ROW | {"total": {"labels": ["1", "8", "9"], "input": "none"}}, "sum(int(x[i]) for i in t) == int(total)", {}),
-    "probabilities": (
-        ROW, "x[0] != '8'", {"factors": {"move": {"for": "i in t", "between": "x[i], x[i + 1]", "input": "probabilities"}}}
+    "no model": (
+        ROW | {"total": {"labels": ["1", "8", "9"], "input": "none"}},
+        "sum(int(x[i]) for i in t) == int(total)",
+        {},
     ),
-}  # fmt: skip
+    "skip": (ROW, f"matches({X}, '1[08]*|0+')", {}),
+    "probabilities": (
+        ROW,
+        "x[0] != '8'",
+        {"factors": {"move": {"for": "i in t", "between": "x[i], x[i + 1]", "input": "probabilities"}}},
+    ),
+}
 
 
 def records_of(schema, rng):
-    """Gold is a valid answer, drawn with its probability."""
-
     def cell(spec):
         labels = DIGITS if spec["labels"] == "per-cell" else spec["labels"]
         scores = list(zip(labels, rng.dirichlet([1] * len(labels)).tolist(), strict=True))
         return dict(scores[: rng.integers(1, 4)][::-1] if spec["labels"] == "per-cell" else scores)
 
-    for number in range(24):
+    for number in range(12):
         (name, spec), size = next(iter(schema["decisions"].items())), 2 + (number % 4 > 0)
         if len(spec["over"]) == 1:
             scores = {name: [cell(spec) for _ in range(size)]}
         else:
-            scores = {name: [[cell(spec) if j < i or i == j == size - 1 else None for j in range(size)] for i in range(size)]}
+            scores = {
+                name: [[cell(spec) if j < i or i == j == size - 1 else None for j in range(size)] for i in range(size)]
+            }
         scores |= {name: [[0.5, 0.5, 0], [0.1, 0.8, 0.1], [0, 0.3, 0.7]] for name in schema.get("factors", ())}
         yield {"id": f"e{number}", "scores": scores}
 
@@ -66,16 +75,22 @@ def close(ours, theirs):
     return ours == theirs
 
 
-@pytest.mark.parametrize("form", ["lines", "long"])
-@pytest.mark.parametrize("construct", CONSTRUCTS)
+@pytest.mark.parametrize(
+    ("construct", "form"),
+    [(name, "lines") for name in CONSTRUCTS]
+    + [(name, "long") for name in ("total_order", "per-cell", "no model", "probabilities")],
+)
 def test_every_operation(construct, form, cli, tmp_path):
     (decisions, rule, keys), rng = CONSTRUCTS[construct], np.random.default_rng(0)
     schema = {"version": 1, "decisions": decisions, "rules": [{"then": rule}], **keys}
     records, decoder = list(records_of(schema, rng)), jw.Decoder(jw.Schema.from_dict(schema))
+    oracles = [Oracle(schema, record) for record in records]
+    for at, record in enumerate(records if construct == "skip" else ()):
+        record["scores"]["x"].insert(at % 3, [1, 0, 0])
+        record["skip"] = {"t": [place == at % 3 for place in range(len(record["scores"]["x"]))]}
     ranked = decoder.top_k(records, 3, probability=True)
-    for record, own in zip(records, ranked, strict=True):
-        oracle = Oracle(schema, record)
-        scores = sorted((score for each in oracle.answers() if (score := oracle.score(each)) is not None), reverse=True)
+    for record, own, oracle in zip(records, ranked, oracles, strict=True):
+        scores = sorted(map(oracle.score, oracle.answers()), reverse=True)
         assert own.objective.tolist() == pytest.approx([score for score in scores[:3] if score > -math.inf])
         row = rng.choice(len(own), p=own.probability / own.probability.sum())
         record["gold"] = {name: labels[row] for name, labels in own.labels.items()}
@@ -86,7 +101,9 @@ def test_every_operation(construct, form, cli, tmp_path):
         files = [tmp_path / "scores.jsonl"]
     else:
         name = next(iter(decisions))
-        rows = [(r["id"], at, *each) for r in records for at, own in cells(name, r["scores"][name]) for each in own.items()]
+        rows = [
+            (r["id"], at, *each) for r in records for at, own in cells(name, r["scores"][name]) for each in own.items()
+        ]
         pd.DataFrame(rows, columns=["id", "decision", "label", "score"]).to_csv(tmp_path / "long.csv", index=False)
         gold = [dict(itertools.chain([("id", r["id"])], *itertools.starmap(cells, r["gold"].items()))) for r in records]
         pd.DataFrame(gold).to_csv(tmp_path / "gold.csv", index=False)

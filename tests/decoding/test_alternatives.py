@@ -7,7 +7,7 @@ import pytest
 from helpers import SCORES, decode_one, schema_of, tree_schema
 from hypothesis import given, settings
 from oracle import Oracle
-from worlds import WORLDS, randoms
+from worlds import WORLDS, Candidates, randoms
 
 import jointwise as jw
 
@@ -46,7 +46,7 @@ def test_marginals_and_probabilities(kind, rng):
                     assert marginals[name][row][place] == pytest.approx(expected, abs=1e-10, nan_ok=True)
 
 
-@pytest.mark.parametrize("kind", WORLDS)
+@pytest.mark.parametrize("kind", [*WORLDS, Candidates])
 @fewer
 @given(rng=randoms)
 def test_top_k_and_margins(kind, rng):

@@ -3,14 +3,18 @@
 import gzip
 import itertools
 import json
+import math
 import pickle
+import random
 
 import numpy as np
 import pytest
 import torch
 from helpers import schema_of, write
+from oracle import Oracle
 from seqeval.metrics import f1_score, precision_score, recall_score
 from seqeval.scheme import BILOU, IOB1, IOB2, IOBES, Tokens
+from worlds import Candidates, Graph, Places, Reading, Sequence
 
 import jointwise as jw
 from jointwise.torch import JointLayer
@@ -68,6 +72,59 @@ def test_skipping_is_leaving_out():
         assert losses[row].item() == pytest.approx(-np.log(alone.probability[0]), abs=1e-8)
 
 
+def spread(nested, mask, depth, filler):
+    if not depth or not isinstance(nested, list):
+        return nested
+    left = iter(nested)
+    return [filler if skipped else spread(next(left, None), mask, depth - 1, filler) for skipped in mask]
+
+
+@pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
+@pytest.mark.parametrize("kind", [Sequence, Graph, Places, Reading, Candidates])
+def test_records_that_skip_against_brute_force(kind):
+    for rng in map(random.Random, range(6)):
+        world = kind(rng)
+        schema, plain, records = world.schema([world.random_rule()]), world.records(4), []
+        depths = {name: len(spec.get("over", ())) for name, spec in world.decisions.items()}
+        first = next(iter(depths))
+        for record in plain:
+            mask = [False] * len(record["scores"][first]) + [True] * rng.randint(0, 3)
+            rng.shuffle(mask)
+            moved = {
+                key: {name: spread(own, mask, depths.get(name), filler) for name, own in record.get(key, {}).items()}
+                for key, filler in (("scores", "never read"), ("pins", None))
+            }
+            records.append(record | moved | ({"skip": {world.decisions[first]["over"][0]: mask}} if any(mask) else {}))
+        decoder = jw.Decoder(jw.Schema.from_dict(schema))
+        result, without = decoder.decode(records), decoder.decode(plain)
+        marginals, ranked = [decoder.marginals(each)[first] for each in (records, plain)], decoder.top_k(records, 2)
+        for row, record in enumerate(records):
+            best = Oracle(schema, plain[row]).best()
+            assert result.objective[row] == pytest.approx(best if best > -math.inf else math.nan, nan_ok=True)
+            mask = np.array(next(iter(record.get("skip", {}).values()), [False] * len(record["scores"][first])), bool)
+            assert result.labels[first][row] == spread(without.labels[first][row], mask, 1, None)
+            assert result.codes[first][row].tolist() == spread(without.codes[first][row].tolist(), mask, 1, -1)
+            assert ranked[row].objective[:1].tolist() == pytest.approx([best] * (best > -math.inf))
+            assert all(len(labels) == len(mask) for labels in ranked[row].labels[first])
+            np.testing.assert_allclose(marginals[0][row][~mask], marginals[1][row])
+            assert not marginals[0][row][mask].any()
+
+
+def test_records_and_pipelines_skip():
+    decoder, record = jw.Decoder(BIO), {"scores": {"tag": SCORES["tag"][0]}, "skip": {"token": SKIP["token"][0]}}
+    assert decoder.decode([record]).spans("tag") == [[jw.Span(0, 3, "", pytest.approx(0.21 / 0.48))]]
+    tokens = [{"entity": tag, "score": 0.5, "index": at} for at, tag in enumerate("OOI", 1)]
+    assert decoder.decode({"tag": [tokens]}, skip=SKIP, pins={"tag": [[None, None, "I"]]}).labels["tag"] == [
+        ["B", None, "I"]
+    ]
+    with pytest.raises(jw.InputError, match="has 3 positions, but tag in `gold` has 2"):
+        decoder.evaluate([record | {"gold": {"tag": ["B", "I"]}}])
+    with pytest.raises(jw.InputError, match="too few labels"):
+        decoder.evaluate([record], {"tag": [["B", "I"]]})
+    with pytest.raises(jw.InputError, match="true where it skips"):
+        decoder.decode([record | {"skip": {"token": [0, -100, 2]}}])
+
+
 def test_a_linear_model_skips():
     skip, gold = {"token": [[False, True, False], [True, False, False]]}, {"tag": [["B", None, "I"], [None, "O", "B"]]}
     features = np.eye(3)[[[1, 0, 2], [2, 0, 1]]]
@@ -92,6 +149,13 @@ def test_skips_in_files(cli, tmp_path):
     cli(*arguments, "--pins", tmp_path / "pins.csv", "--add", "changed", "-o", tmp_path / "out.jsonl")
     line = json.loads((tmp_path / "out.jsonl").read_text())
     assert (line["decisions"], line["changed"]) == ({"tag": ["O", None, "B"]}, ["tag[2]"])
+    record = {"id": 0, "scores": {"tag": [[0.6, 0.3, 0.1], None, [0.2, 0.1, 0.7]]}, "skip": {"token": [0, 1, 0]}}
+    longer = {"id": 1, "scores": {"tag": [[1, 0, 0]] * 5}}
+    write(tmp_path, scores_jsonl=f"{json.dumps(record)}\n{json.dumps(longer)}")
+    output = cli(*arguments[:2], tmp_path / "scores.jsonl", "--pins", tmp_path / "pins.csv", "--add", "marginals")[1]
+    line = json.loads(output.splitlines()[0])
+    assert line["decisions"] == {"tag": ["O", None, "B"]}
+    assert [cell["B"] for cell in line["marginals"]["tag"]] == pytest.approx([1 / 3, 0, 1])
 
 
 def test_the_layer_trains_on_hugging_faces_labels():

@@ -16,6 +16,7 @@ from ..decoding.decoded import Decoded
 from ..decoding.entities import spans_of
 from ..decoding.inputs.arrays import Extras
 from ..decoding.inputs.batch import Batch
+from ..decoding.inputs.skips import Skips
 from ..decoding.naming import (
     BrokenRule,
     as_matrix,
@@ -115,7 +116,7 @@ class Result:
         return {
             name: self._array(name, cell_labels, np.array(None))
             if name in self._grids
-            else nested_labels(self._parts, name, self._size)
+            else nested_labels(self._parts, name, self._size, self._skips)
             for name in self._runtime.model.decisions
         }
 
@@ -132,14 +133,21 @@ class Result:
             if name in self._grids
             else as_matrix(terms_that_hold(self._parts, terms), self._size, terms)
             if terms and name == terms.name
-            else unpadded(self._parts, partial(user_codes, name=name))
+            else self._listed_codes(name)
             for name in self._runtime.model.decisions
         }
 
+    @cached_property
+    def _skips(self) -> Skips | None:
+        return self._batch.skips and self._batch.skips.take(self._examples)
+
+    def _listed_codes(self, name: str) -> list[Array]:
+        codes = unpadded(self._parts, partial(user_codes, name=name))
+        return self._skips.each_placed(name, codes, _NO_CODE) if self._skips else codes
+
     def _array(self, name: str, values: Callable[[Decoded, str], Array], fill: Array) -> Array:
         whole = padded(self._parts, lambda part: values(part, name), (self._size, *self._grids[name]), fill)
-        if skips := self._batch.skips:
-            whole = skips.take(self._examples).opened(name, whole)
+        whole = self._skips.opened(name, whole) if self._skips else whole
         # The last axis of a multi-label decision follows the columns of its scores.
         spec = self._runtime.model.decisions[name]
         reordered = spec.multi_label and name in self._columns and len(self._columns[name]) == len(spec.codes)

@@ -127,10 +127,12 @@ def nested_labels(parts: Sequence[Decoded], name: str, size: int, skips: Skips |
         return _nested_terms(parts, spec, nested)
     for part in parts:
         layout = part.layouts[name]
-        cells = (
-            skips.placed(name, cell_labels(part, name), part.rows, np.array(None)) if skips else cell_labels(part, name)
-        )
-        found = zip(part.rows.tolist(), part.answers.status.tolist(), cells.tolist(), strict=True)
+        if skips and layout.grid:
+            placed = zip(part.rows, skips.placed(name, cell_labels(part, name), part.rows, np.array(None)), strict=True)
+            cells = [skips.cut(name, row, own).tolist() for row, own in placed]
+        else:
+            cells = cell_labels(part, name).tolist()
+        found = zip(part.rows.tolist(), part.answers.status.tolist(), cells, strict=True)
         for member, (row, status, labels) in enumerate(found):
             if status < INFEASIBLE:
                 names = part.labels[name][member].names if name in part.labels else layout.labels
@@ -233,7 +235,11 @@ def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) 
     multi-label hierarchy, a sparse matrix.
     """
     marginals = _unskipped_marginals(batch, parts, spec)
-    return batch.skips.opened(spec.name, marginals) if batch.skips else marginals
+    if not batch.skips or not spec.axes:
+        return marginals
+    if batch.grids is None:
+        return batch.skips.each_placed(spec.name, marginals, np.array(0.0))
+    return batch.skips.opened(spec.name, marginals)
 
 
 def _unskipped_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) -> Any:

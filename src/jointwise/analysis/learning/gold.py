@@ -113,7 +113,7 @@ def require_whole_lists(batch: Batch, task: Task, labels: Mapping[str, Sequence[
     """
     for name, entries in labels.items():
         layout = task.problem.layouts[name]
-        exempt_axes = len(layout.grid) - layout.multi_label if batch.grids is None else 0
+        exempt_axes = len(layout.grid) - layout.multi_label if batch.grids is None and not batch.skips else 0
         if exempt_axes == len(layout.grid) or (layout.spec and layout.spec.terms):
             continue
         there = _cells_there(layout)

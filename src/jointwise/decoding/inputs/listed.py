@@ -51,25 +51,29 @@ def is_listed(values: object) -> bool:
 def read_listed(model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras) -> Batch:
     """As records, a row an example."""
     check_names(model, scores)
-    for key in (key for key in ("lengths", "missing", "skip") if extras.get(key)):
+    for key in (key for key in ("lengths", "missing") if extras.get(key)):
         raise InputError(f"`{key}` goes with arrays; lists of labelled scores have their own lengths and nulls")
     columns = {name: _by_example(name, values) for name, values in scores.items() if name not in model.factors}
     size = len(next(iter(columns.values())))
     columns = {name: one_an_example(values, f"the scores of {name}", size) for name, values in columns.items()}
     given = by_name(extras.get("given"), "given", "fact", None)
     facts = {name: one_an_example(values, f"the fact {name}", size) for name, values in given.items()}
+    skip = by_name(extras.get("skip"), "skip", "axis", model.axes.names)
+    masks = {axis: one_an_example(values, f"the skip mask of {axis}", size) for axis, values in skip.items()}
     shared = {name: scores[name] for name in model.factors if name in scores}
     records = [
         {
             "scores": {name: values[row] for name, values in columns.items()} | shared,
             "labels": extras.get("labels"),
+            "skip": {axis: values[row] for axis, values in masks.items()},
             "given": {name: values[row] for name, values in facts.items()},
         }
         for row in range(size)
     ]
     outline = Batch(size, [], lambda _, row: f"row {row}", None)
     pins = {} if extras.get("pins") is None else read_known_labels(model, extras["pins"], "pins", outline)
-    return replace(read_records(model, keys, records, outline.locate, other_pins=pins), pins=pins)
+    batch = read_records(model, keys, records, outline.locate, other_pins=pins)
+    return replace(batch, pins=batch.skips.closed_labels(pins) if batch.skips else pins)
 
 
 def _by_example(name: str, values: Any) -> Sequence[Any]:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,9 +68,9 @@ def _side_by_side(labels: Any, numbers: Any) -> list[tuple[str, Any]]:
     return list(zip(map(str, labels), numbers, strict=True))
 
 
-def require_every_token(name: str, cells: Sequence[Any]) -> None:
+def require_every_token(name: str, cells: object) -> None:
     """Hugging Face's pipeline leaves out the tokens that it tags O, and then those around them would seem to meet."""
-    if cells and isinstance(cells[0], Mapping) and "entity" in cells[0]:
+    if isinstance(cells, list | tuple) and cells and isinstance(cells[0], Mapping) and "entity" in cells[0]:
         places = [cell.get("index") if isinstance(cell, Mapping) else None for cell in cells]
         if all(isinstance(place, int | np.integer) for place in places) and places[-1] > len(places):  # type: ignore[operator]
             raise InputError(f"the tokens of {name} have gaps in their `index`; run the pipeline with ignore_labels=[]")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
+from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError
 from ...engines.scores import Block
 from ...ground.frame import MOST_TERMS
@@ -34,6 +34,7 @@ from .batch import (
 from .candidates import pooled
 from .known import named_truths
 from .labels import LabelKeys, OwnLabels, label_names, match_columns, narrowed
+from .skips import Skips, closed_record
 from .sparse import as_records
 from .unscored import fill_record, with_listed_terms
 from .validation import cell_at
@@ -44,6 +45,7 @@ class _Example(NamedTuple):
     values: dict[str, Floats]  # [cell that is there, label in the order of the codes]
     factors: dict[str, Floats]
     labels: dict[str, OwnLabels]
+    skip: dict[str, Bools]
 
 
 class _Cells(NamedTuple):
@@ -90,15 +92,22 @@ def read_records(
                 extras[key][name][row] = (
                     named_truths(labels[name], len(spec.axes), label_names(order, name)) if by_order else labels[name]
                 )
+    stacked, skips = [_stack(members) for members in groups.values()], None
+    if masks := {row: own.skip for members in groups.values() for row, own in members if own.skip}:
+        sizes = np.zeros((len(records), len(model.axes.names)), int)
+        for group in stacked:
+            sizes[group.rows] = group.shape.axes
+        skips = Skips.of_records(model, masks, sizes)
     return Batch(
         len(records),
-        [_stack(members) for members in groups.values()],
+        stacked,
         locate,
         None,
         ids if None not in ids else None,
-        pins=extras["pins"],
-        gold=extras["gold"],
+        pins=skips.closed_labels(extras["pins"]) if skips else extras["pins"],
+        gold=skips.closed_labels(extras["gold"]) if skips else extras["gold"],
         facts=facts,
+        skips=skips,
     )
 
 
@@ -130,8 +139,11 @@ def _stack(members: list[tuple[int, _Example]]) -> Group:
 def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]) -> _Example:
     if not isinstance(record, Mapping) or not isinstance(record.get("scores"), Mapping):
         raise InputError('a record must be an object with "scores" by decision')
+    check_names(model, record["scores"])
+    for name, cells in record["scores"].items():
+        ranked.require_every_token(name, cells)
+    record, skip = (record, {}) if record.get("skip") is None else closed_record(model, record)
     scores = record["scores"]
-    check_names(model, scores)
     listed = by_name(record.get("labels"), "labels", "decision", model.decisions)
     if model.hierarchy:
         pins = {**pins, **by_name(record.get("pins"), "pins", "decision", model.decisions)}
@@ -184,9 +196,8 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
         facts,
         candidates=candidate_flags(model, values),
     )
-    return _Example(
-        shape, values, factors, {name: labels._replace(cells=cells[name].places) for name, (_, labels) in own.items()}
-    )
+    placed = {name: labels._replace(cells=cells[name].places) for name, (_, labels) in own.items()}
+    return _Example(shape, values, factors, placed, skip)
 
 
 def _spread(columns: Any, codes: Ints, width: int) -> Any:
@@ -224,7 +235,6 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: Any
         zeros = np.zeros((math.prod(grid), len(spec.codes)))
         return _Cells(spec.labels or (), zeros, np.ones(zeros.shape if spec.multi_label else len(zeros), bool))
     cells = _flat(nested, grid)
-    ranked.require_every_token(spec.name, cells)
     if spec.per_cell:
         if listed is not None:
             own: list[tuple[str, int, str]] = []

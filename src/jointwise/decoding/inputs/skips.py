@@ -5,12 +5,13 @@ Each example's skipped positions are moved behind its others, where they are pad
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from ...base.arrays import Array, Bools, Ints
-from ...base.errors import InputError
+from ...base.errors import InputError, unknown
 from ...schema.model import Model
 
 
@@ -19,24 +20,35 @@ class Skips:
     axes: Mapping[str, tuple[str, ...]]  # by decision
     orders: Mapping[str, Ints]  # by axis, [example, place]: the caller's position that has come to that place
     lengths: Mapping[str, Ints]  # by axis, how many positions each example keeps
+    widths: Mapping[str, Ints]  # by axis, how many it had
 
     @staticmethod
     def of(model: Model, masks: Mapping[str, Bools], lengths: Mapping[str, Ints]) -> "Skips":
         """`masks` are [example, position], and true for those that are skipped."""
-        orders, kept = {}, {}
+        orders, kept, widths = {}, {}, {}
         for axis, mask in masks.items():
-            if [name for name in model.axes.names if model.axes.base(name) == axis] != [axis]:
-                raise InputError(
-                    f"the size of {axis} is fixed or tied to another axis, so it cannot skip; use `missing`"
-                )
-            if axis in lengths:
-                mask = mask | (np.arange(mask.shape[1]) >= lengths[axis][:, None])
+            _require_free(model, axis)
+            widths[axis] = lengths.get(axis, np.full(len(mask), mask.shape[1]))
+            mask = mask | (np.arange(mask.shape[1]) >= widths[axis][:, None])
             orders[axis], kept[axis] = mask.argsort(axis=1, kind="stable"), (~mask).sum(axis=1)
-        return Skips({name: spec.axes for name, spec in model.decisions.items()}, orders, kept)
+        return Skips({name: spec.axes for name, spec in model.decisions.items()}, orders, kept, widths)
+
+    @staticmethod
+    def of_records(model: Model, masks: Mapping[int, Mapping[str, Bools]], sizes: Ints) -> "Skips":
+        """`masks` are by row, for those that have any. `sizes` is [row, axis], without the skipped positions."""
+        whole, widths = {}, {}
+        for axis in dict.fromkeys(axis for own in masks.values() for axis in own):
+            given = {row: own[axis] for row, own in masks.items() if axis in own}
+            widths[axis] = sizes[:, model.axes.names.index(axis)].copy()
+            widths[axis][list(given)] = list(map(len, given.values()))
+            whole[axis] = np.zeros((len(sizes), widths[axis].max()), bool)
+            for row, mask in given.items():
+                whole[axis][row, : len(mask)] = mask
+        return Skips.of(model, whole, widths)
 
     def take(self, examples: Ints) -> "Skips":
-        orders, lengths = ({axis: own[examples] for axis, own in each.items()} for each in (self.orders, self.lengths))
-        return Skips(self.axes, orders, lengths)
+        fields = self.orders, self.lengths, self.widths
+        return Skips(self.axes, *({axis: own[examples] for axis, own in each.items()} for each in fields))
 
     def closed(self, name: str, values: Any, take: Callable[..., Any] = np.take_along_axis) -> Any:
         """A decision's values [example, *axes, ...], with the gaps closed."""
@@ -62,6 +74,16 @@ class Skips:
         whole[tuple(map(slice, values.shape))] = values
         return self.take(rows).opened(name, whole)
 
+    def cut(self, name: str, example: int, values: Array) -> Array:
+        """One example's row of what `placed` gives, without the padding that this adds."""
+        sizes = [self.widths[axis][example] if axis in self.widths else None for axis in self.axes[name]]
+        return values[(*map(slice, sizes), ...)]
+
+    def each_placed(self, name: str, values: Sequence[Array], fill: Array) -> list[Array]:
+        """As `opened`, for a list with each example's own values."""
+        rows = np.arange(len(values))[:, None]
+        return [self.cut(name, at, self.placed(name, own[None], rows[at], fill)[0]) for at, own in enumerate(values)]
+
     def index(self, name: str, example: int, index: Sequence[Any]) -> tuple[Any, ...]:
         """A cell's index in the caller's positions."""
         axes = self.axes.get(name, ())
@@ -83,3 +105,40 @@ class Skips:
             beyond = nested[len(order) :]
             nested = [*kept, *[None] * (len(order) - len(kept)), *beyond] if len(beyond) else kept
         return [self._closed_lists(name, example, inner, depth + 1) for inner in nested]
+
+
+def _require_free(model: Model, axis: str) -> None:
+    if [name for name in model.axes.names if model.axes.base(name) == axis] != [axis]:
+        raise InputError(f"the size of {axis} is fixed or tied to another axis, so it cannot skip; use null cells")
+
+
+def closed_record(model: Model, record: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Bools]]:
+    """A record without what its `skip` marks, and the masks. Gold that has only the words would be misaligned."""
+    if not isinstance(record["skip"], Mapping):
+        raise InputError("`skip` must be a mapping by axis")
+    masks = {}
+    for axis, given in record["skip"].items():
+        if axis not in model.axes.names:
+            raise InputError(f"`skip`: {unknown('axis', axis, model.axes.names)}")
+        _require_free(model, axis)
+        marks = given.tolist() if hasattr(given, "tolist") else given
+        if not isinstance(marks, list | tuple) or not all(np.isscalar(mark) and mark in (0, 1) for mark in marks):
+            raise InputError(f"the skip mask of {axis} must be a list that is true where it skips")
+        masks[axis] = np.array(marks, bool)
+
+    def closed(what: str, nested: Any, axes: Sequence[str]) -> Any:
+        nested = nested.tolist() if hasattr(nested, "tolist") else nested
+        if not masks.keys() & axes or not isinstance(nested, list | tuple):
+            return nested
+        mask = masks.get(axes[0], np.zeros(len(nested), bool))
+        if len(mask) != len(nested):
+            raise InputError(f"the skip mask of {axes[0]} has {len(mask)} positions, but {what} has {len(nested)}")
+        return [closed(what, inner, axes[1:]) for inner in compress(nested, ~mask)]
+
+    changed = {}
+    for key in (key for key in ("scores", "labels", "gold") if isinstance(record.get(key), Mapping)):
+        axes = {name: spec.axes for name, spec in model.decisions.items() if key != "labels" or spec.per_cell}
+        changed[key] = {
+            name: closed(f"{name} in `{key}`", own, axes.get(name, ())) for name, own in record[key].items()
+        }
+    return {**record, **changed}, masks

@@ -247,13 +247,15 @@ class Fields:
             return
         for part in self._parts:
             values = cell_marginals(part, name, None)
-            values = self._skips.placed(name, values, part.rows, np.array(0.0)) if self._skips else values
-            if name not in part.labels:
-                yield part.rows, values, part.layouts[name].labels
             for member, own in enumerate(part.labels.get(name, ())):
                 if own.cells is not None:  # a cell says nothing of the other cells' labels
                     cells = own.cells[tuple(map(slice, values.shape[1:-1]))]
                     values[member][~(cells[..., None] == np.arange(values.shape[-1])).any(axis=-2)] = np.nan
+            blank = np.array(np.nan if spec.per_cell else 0.0)
+            values = self._skips.placed(name, values, part.rows, blank) if self._skips else values
+            if name not in part.labels:
+                yield part.rows, values, part.layouts[name].labels
+            for member, own in enumerate(part.labels.get(name, ())):
                 yield part.rows[member : member + 1], values[member : member + 1], own.as_given()
 
     def _nested_marginals(self, name: str) -> dict[int, Any]:
@@ -271,7 +273,7 @@ class Fields:
             return by_term
         found = self._marginals(name)
         return {
-            row: by_label(own, labels)
+            row: by_label(self._skips.cut(name, row, own) if self._skips else own, labels)
             for rows, values, labels in found
             for row, own in zip(rows.tolist(), values, strict=True)
         }
