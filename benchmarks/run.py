@@ -27,6 +27,7 @@ CASES = {
     "pairs": "needs data",
     "structures": "needs data",
     "alternatives": "needs data",
+    "acting": "needs data",
     "fitting": "needs data",
     "explaining": "needs data",
     "training": "needs data",

@@ -4,7 +4,7 @@ from .api.stored import publish
 from .base.errors import needs_extra
 
 with needs_extra("dask"):
-    from .app.dask.frames import decode
+    from .app.dask.frames import decide, decode
 
-__all__ = ["decode"]
+__all__ = ["decide", "decode"]
 publish(globals())

@@ -176,7 +176,11 @@ def test_learned_against_the_paper_s_best(cli, shared, name, folder, before, pap
     shares = {method: round(100 * figures["set_correctness"], 2) for method, figures in methods.items()}
     assert (shares["baseline"], max(shares[method] for method in PAPER)) == (before, paper)
     assert shares["learned"] >= max(at_least, paper - 0.3)
-    assert all(figures["satisfaction"] == 1 for method, figures in methods.items() if method != "baseline")
+    assert all(
+        figures["satisfaction"] == 1
+        for method, figures in methods.items()
+        if method not in ("baseline", "learned, no rules")
+    )
 
 
 def test_learned_on_beliefbank(cli, shared):

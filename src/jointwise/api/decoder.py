@@ -1,5 +1,6 @@
 """The public decoder."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -8,27 +9,31 @@ from typing import Any, Literal, Self, TypeAlias, Unpack, overload
 
 import numpy as np
 
+from ..analysis.acting import deciding
+from ..analysis.acting.costs import read_costs
+from ..analysis.acting.probabilities import reconcile, warn_if_counted_twice
 from ..analysis.diagnosis.check import check
 from ..analysis.diagnosis.explain import explain
 from ..analysis.evaluation.comparison import Comparison
 from ..analysis.learning.fit import learn, measure_accuracy
 from ..analysis.learning.gold import require_whole_lists
-from ..base.arrays import equal_groups
-from ..base.errors import InputError
+from ..base.arrays import Floats, equal_groups
+from ..base.errors import InputError, JointwiseWarning
 from ..base.frames import is_frame
 from ..decoding.alternatives import Ranking, answer, distributions, padded_distributions
-from ..decoding.decoded import count_impossible
+from ..decoding.decoded import Decoded, by_group, count_impossible
 from ..decoding.impossible import warn_of_impossible
 from ..decoding.inputs.arrays import Extras, read_known_labels
 from ..decoding.inputs.batch import Batch
 from ..decoding.naming import batch_marginals
 from ..decoding.output.fields import Fields
 from ..decoding.output.frames import arrow_table, as_native
+from ..decoding.promise import Promise, checked_threshold
 from ..decoding.repeats import signature
 from ..decoding.runner import Options, Progress, Runtime
 from ..decoding.sequential import turns_of
 from ..decoding.weighting import LOG, Weighting
-from ..decoding.weights_file import load_weights, read_weights, save_weights, weights_document
+from ..decoding.weights_file import load_weights, of_log, read_weights, save_weights, weights_document
 from ..ground.problem import INFEASIBLE
 from .explanation import Explanation
 from .result import Result
@@ -75,10 +80,12 @@ class Decoder:
         parsed = Weighting.parse(
             weighting or ("learned" if weights else "log"), model.decisions, accuracy, accuracy_exponent
         )
+        self._promise: Promise | None = None
         if weights:
             if parsed.name != "learned":
                 raise InputError(f"saved weights are the weighting 'learned', so they cannot go with {weighting!r}")
-            parsed = replace(parsed, learned=load_weights(model, Path(weights)))
+            learned, self._promise = load_weights(model, Path(weights))
+            parsed = replace(parsed, learned=learned)
         self._given_accuracy, self._learns = parsed.accuracy, weighting is None or parsed.name == "learned"
         turns = () if sequential is None else turns_of(model, sequential)
         self._runtime = Runtime(model, parsed, Options(engine, threads, time_limit, turns))
@@ -96,6 +103,15 @@ class Decoder:
     def accuracy(self) -> dict[str, float]:
         """The accuracies that were given or measured, by decision."""
         return dict(self._runtime.weighting.accuracy)
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability under which `decide` withholds a label. `calibrate` sets it, or you can."""
+        return self._promise.threshold if self._promise else None
+
+    @threshold.setter
+    def threshold(self, value: float | None) -> None:
+        self._promise = None if value is None else Promise(checked_threshold(value))
 
     def decode(
         self,
@@ -162,14 +178,79 @@ class Decoder:
         """
         runtime = self._runtime
         batch = runtime.read(scores, extras)
-        if as_frame:
-            ranking = Ranking(distributions(runtime, batch), np.arange(batch.size))
-            ids = next(list(each) for each in (batch.ids, batch.index, range(batch.size)) if each is not None)
-            return as_native(
-                arrow_table(Fields(runtime, batch, ranking, (), False).marginal_columns(), ids), None, batch
-            )
-        parts = (distributions if batch.grids is None else padded_distributions)(runtime, batch)
-        return {name: batch_marginals(batch, parts, spec) for name, spec in runtime.model.decisions.items()}
+        parts = (distributions if as_frame or batch.grids is None else padded_distributions)(runtime, batch)
+        warn_if_counted_twice(runtime, parts)
+        return self._probabilities(batch, parts, as_frame)
+
+    @overload
+    def reconcile(
+        self, scores: Scores, *, as_frame: Literal[False] = False, **extras: Unpack[Extras]
+    ) -> dict[str, Any]: ...
+
+    @overload
+    def reconcile(self, scores: Scores, *, as_frame: bool, **extras: Unpack[Extras]) -> Any: ...
+
+    def reconcile(self, scores: Scores, *, as_frame: bool = False, **extras: Unpack[Extras]) -> Any:
+        """The probabilities nearest to the models' own, in least squares, that some mixture of valid answers has.
+
+        They are shaped like `marginals`. Coherent ones come back unchanged. Factors and soft rules play no part.
+        """
+        batch = self._runtime.read(scores, extras)
+        return self._probabilities(batch, reconcile(self._runtime, batch), as_frame)
+
+    def _probabilities(self, batch: Batch, parts: list[Decoded], as_frame: bool) -> Any:
+        if not as_frame:
+            return {name: batch_marginals(batch, parts, spec) for name, spec in self._runtime.model.decisions.items()}
+        columns = Fields(self._runtime, batch, Ranking(parts, np.arange(batch.size)), (), False).marginal_columns()
+        ids = next(list(each) for each in (batch.ids, batch.index, range(batch.size)) if each is not None)
+        return as_native(arrow_table(columns, ids), None, batch)
+
+    def decide(
+        self,
+        scores: Scores,
+        threshold: float | None = None,
+        costs: Mapping[str, Any] | None = None,
+        **extras: Unpack[Extras],
+    ) -> Result:
+        """The valid answer of least expected cost, with None for each label whose probability is under the threshold.
+
+        threshold: by default `self.threshold`, or 0 if there is none.
+        costs: by decision, a table [true label, chosen label], as an array, a data frame or nested mappings. Without
+            one, a wrong label costs 1.
+        """
+        runtime = self._runtime
+        policy, batch = self._policy(threshold, costs, extras.get("labels")), runtime.read(scores, extras)
+        parts = deciding.decide(runtime, batch, policy)
+        return Result(runtime, by_group(runtime.model, batch, parts) if batch.grids is None else parts, batch)
+
+    def _policy(self, threshold: float | None, costs: object, labels: Any = None) -> deciding.Policy:
+        promise = self._promise if threshold is None else Promise(checked_threshold(threshold))
+        return deciding.policy_of(promise, read_costs(self._runtime.model, costs, labels))
+
+    def calibrate(
+        self,
+        scores: Scores,
+        gold: Mapping[str, Any] | None = None,
+        precision: float = 0.95,
+        confidence: float = 0.9,
+        *,
+        costs: Mapping[str, Any] | None = None,
+        **extras: Unpack[Extras],
+    ) -> Self:
+        """Set `threshold` to the lowest that these rows prove, and return this decoder.
+
+        With probability `confidence`, at least `precision` of the examples that `decide` answers then have no wrong
+        label, if they are drawn like these rows. The rows must not be those of `fit`.
+
+        gold: as for `fit`.
+        costs: those that `decide` will be given.
+        """
+        tables = read_costs(self._runtime.model, costs, extras.get("labels"))
+        self._calibrate(self._with_gold(scores, gold, extras, "calibrate"), precision, confidence, tables)
+        return self
+
+    def _calibrate(self, batch: Batch, precision: float, confidence: float, costs: Mapping[str, Floats]) -> None:
+        self._promise = deciding.calibrate(self._runtime, batch, precision, confidence, costs)
 
     def top_k(self, scores: Scores, k: int, *, probability: bool = False, **extras: Unpack[Extras]) -> list[Result]:
         """For each example, a Result whose rows are its k best answers in order, or as many as there are."""
@@ -200,14 +281,15 @@ class Decoder:
         scores: Scores,
         gold: Mapping[str, Any] | None = None,
         *,
-        metric: Literal["set_correctness", "accuracy", "f1", "span_f1"] = "set_correctness",
+        metric: Literal["set_correctness", "accuracy", "f1", "span_f1", "log_loss"] = "set_correctness",
         penalties: bool = False,
         **extras: Unpack[Extras],
     ) -> Self:
         """Fit the weighting on dev data, and return this decoder: learn "learned", or else measure accuracies.
 
         gold: by decision, the right labels, shaped like `Result.labels`. Records may carry their own instead.
-        metric: what cross-validation maximises when it chooses the regularisation, and whether to keep the fit.
+        metric: what cross-validation judges by when it chooses the regularisation, and whether to keep the fit.
+            "log_loss" suits `marginals` and `decide`.
         penalties: whether to learn the penalties of soft rules as well.
         """
         self._fit(self._with_gold(scores, gold, extras, "fit"), metric, penalties)
@@ -230,6 +312,9 @@ class Decoder:
             raise InputError(f"`metric` and `penalties` are for the weighting 'learned', not {self.weighting!r}")
         else:
             self._runtime = runtime.but(measure_accuracy(runtime, batch, self._given_accuracy))
+        if self._promise and self._promise.precision:
+            self._promise = None
+            warnings.warn("the threshold was for the old weights, and is gone; calibrate again", JointwiseWarning, 3)
 
     def evaluate(
         self,
@@ -276,7 +361,8 @@ class Decoder:
         """Of every method. Those that need accuracies take this decoder's, unless others are given."""
         runtime = self._runtime
         known = replace(accuracies or runtime.weighting, learned=runtime.weighting.learned)
-        return Comparison(runtime.but(LOG, replace(runtime.options, sequential=())), known, none)
+        promised = (self._promise, runtime.weighting) if self._promise and self._promise.precision else None
+        return Comparison(runtime.but(LOG, replace(runtime.options, sequential=())), known, none, promised)
 
     def _with_gold(self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str) -> Batch:
         runtime = self._runtime
@@ -291,10 +377,11 @@ class Decoder:
         return batch
 
     def save_weights(self, path: str | PathLike[str]) -> None:
-        """Write the learned weights as JSON, for the option `weights`."""
-        if self._runtime.weighting.learned is None:
+        """Write the learned weights and any threshold as JSON, for the option `weights`."""
+        model, learned = self._runtime.model, self._runtime.weighting.learned
+        if learned is None and not (self._promise and self.weighting == "log"):
             raise InputError("there are no learned weights to save; fit the weighting 'learned' first")
-        save_weights(self._runtime.model, self._runtime.weighting.learned, Path(path))
+        save_weights(model, learned or of_log(model), self._promise, Path(path))
 
     def export(self, scores: Scores, path: str | PathLike[str], *, example: int = 0, **extras: Unpack[Extras]) -> None:
         """Write the integer program of one example of the batch to an .lp or .mps file."""
@@ -303,6 +390,7 @@ class Decoder:
     def __getstate__(self) -> dict[str, Any]:
         model, learned = self._schema._model, self._runtime.weighting.learned
         state = state_of(self, accuracy=self.accuracy, weights=learned and weights_document(model, learned))
+        state["decide"] = self._promise and self._promise.document()
         state["options"].pop("weights", None)  # the numbers stand in for the file
         return state
 
@@ -312,6 +400,7 @@ class Decoder:
         if state["weights"]:
             fitted = Weighting("learned", learned=read_weights(self._schema._model, state["weights"]))
         self._runtime = self._runtime.but(fitted)
+        self._promise = Promise.read(state["decide"]) if state.get("decide") else None
 
     def __repr__(self) -> str:
         return f"Decoder({self._schema!r}, weighting={self.weighting!r}, engine={self._runtime.options.engine!r})"

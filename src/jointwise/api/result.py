@@ -12,7 +12,7 @@ import numpy as np
 from ..base.arrays import Array, Floats, Ints
 from ..base.errors import InputError
 from ..decoding.alternatives import Ranking
-from ..decoding.decoded import Decoded
+from ..decoding.decoded import COMPLETE, Decoded
 from ..decoding.entities import spans_of
 from ..decoding.inputs.arrays import Extras
 from ..decoding.inputs.batch import Batch
@@ -27,12 +27,16 @@ from ..decoding.naming import (
     terms_that_hold,
     unpadded,
     user_codes,
+    withheld_cells,
+    withheld_terms,
 )
 from ..decoding.output.fields import Fields
 from ..decoding.output.frames import arrow_table, as_native
 from ..decoding.runner import Runtime
 from ..decoding.spans import Span, tagged, tags_of
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
+from ..schema.language.vocabulary import DecisionSpec
+from ..schema.taxonomy.graph import Sparse
 from .stored import current, public_values, versioned
 
 # Scores with what came beside them, where the batch does not hold them.
@@ -41,8 +45,13 @@ Source: TypeAlias = tuple[Mapping[str, Any], Extras] | None
 _NO_CODE = np.array(-1, np.int32)
 
 
+def _as_marks(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
+    terms = withheld_terms(parts, spec)
+    return terms._replace(values=np.ones(len(terms.rows), bool))
+
+
 class Result:
-    """The answers for a batch, in its order. `Decoder.decode` makes it."""
+    """The answers for a batch, in its order. `Decoder.decode` and `Decoder.decide` make it."""
 
     def __init__(
         self,
@@ -96,7 +105,10 @@ class Result:
 
     def _table(self) -> Any:
         self._require_parts("a frame")
-        wanted = [name for name in ("margin", "probability") if self._parts and name in self._parts[0].measures]
+        wanted: list[str] = [
+            name for name in ("margin", "probability") if self._parts and name in self._parts[0].measures
+        ]
+        wanted += ["answered"] * any(COMPLETE in part.by_variable for part in self._parts)
         fields = Fields(
             self._runtime, self._batch, Ranking(list(self._parts), self._examples), wanted, self._example is not None
         )
@@ -110,8 +122,8 @@ class Result:
     def labels(self) -> dict[str, Any]:
         """By decision, each example's labels: text, or True and False for a multi-label decision, or None.
 
-        For arrays this is an object array [batch, *axes], with None for padding, for missing cells and where there is
-        no answer. For records, entry i is example i's own nested lists, as in JSON Lines output.
+        For arrays this is an object array [batch, *axes], with None for padding, for missing cells, for withheld
+        labels and where there is no answer. For records, entry i is example i's own nested lists, as in JSON Lines.
         """
         return {
             name: self._array(name, cell_labels, np.array(None))
@@ -127,13 +139,23 @@ class Result:
         A multi-label decision has 0 or 1 for each label. -1 stands for no label. For records and sparse scores, a
         multi-label hierarchy has a sparse matrix [example, term] of the terms that hold.
         """
+        return self._by_cell(user_codes, terms_that_hold, _NO_CODE)
+
+    @cached_property
+    def withheld(self) -> dict[str, Any]:
+        """Shaped like `codes`: true where `decide` left a label out because it was not likely enough."""
+        return self._by_cell(withheld_cells, _as_marks, np.array(False))
+
+    def _by_cell(
+        self, values: Callable[..., Array], of_terms: Callable[[Sequence[Decoded], DecisionSpec], Sparse], fill: Array
+    ) -> dict[str, Any]:
         terms = self._runtime.model.terms
         return {
-            name: self._array(name, user_codes, _NO_CODE)
+            name: self._array(name, values, fill)
             if name in self._grids
-            else as_matrix(terms_that_hold(self._parts, terms), self._size, terms)
+            else as_matrix(of_terms(self._parts, terms), self._size, terms)
             if terms and name == terms.name
-            else self._listed_codes(name)
+            else self._listed(name, values, fill)
             for name in self._runtime.model.decisions
         }
 
@@ -141,9 +163,9 @@ class Result:
     def _skips(self) -> Skips | None:
         return self._batch.skips and self._batch.skips.take(self._examples)
 
-    def _listed_codes(self, name: str) -> list[Array]:
-        codes = unpadded(self._parts, partial(user_codes, name=name))
-        return self._skips.each_placed(name, codes, _NO_CODE) if self._skips else codes
+    def _listed(self, name: str, values: Callable[..., Array], fill: Array) -> list[Array]:
+        codes = unpadded(self._parts, partial(values, name=name))
+        return self._skips.each_placed(name, codes, fill) if self._skips else codes
 
     def _array(self, name: str, values: Callable[[Decoded, str], Array], fill: Array) -> Array:
         whole = padded(self._parts, lambda part: values(part, name), (self._size, *self._grids[name]), fill)

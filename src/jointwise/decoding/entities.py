@@ -8,9 +8,9 @@ import numpy as np
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, TooLargeError
 from .alternatives import distributions
-from .decoded import Decoded, by_group
+from .decoded import COMPLETE, Decoded, by_group
 from .inputs.batch import Batch, Group
-from .naming import cell_codes, cell_marginals
+from .naming import cell_codes, cell_marginals, withheld_cells
 from .runner import Runtime
 from .spans import Found, Span, Tags, tags_of
 
@@ -32,8 +32,13 @@ def spans_of(
         sums = None if runtime.model.across else distributions(runtime, batch) if tags.is_plain else []
     spans: list[list[Span]] = [[] for _ in examples]
     for part in parts:
-        codes, own, owner = cell_codes(part, name), examples[part.rows], owners[examples[part.rows[0]]]
-        if not len((found := tags.spans(codes)).starts):
+        codes, own, owner = cell_codes(part.complete(), name), examples[part.rows], owners[examples[part.rows[0]]]
+        found = tags.spans(codes)
+        if COMPLETE in part.by_variable:  # a span needs all its tags, and the next one, which says that it ends
+            before = np.pad(withheld_cells(part, name), [(0, 0), (1, 1)]).cumsum(axis=1)
+            whole = before[found.examples, found.ends + 1] == before[found.examples, found.starts]
+            found = Found(*(each[whole] for each in found))
+        if not len(found.starts):
             continue
         group, chances = batch.groups[owner].take(members[own]), None
         if (group.blocks[name].argmax() != part.answers.argmax[:, part.layouts[name].cells]).any():

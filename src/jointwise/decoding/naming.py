@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..base.arrays import Array, Floats, Ints
+from ..base.arrays import Array, Bools, Floats, Ints
 from ..ground.check import breaches
 from ..ground.hierarchy import scored_terms
 from ..ground.problem import INFEASIBLE, LENGTH, Family, Layout, Problem, Shape, cell_name
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.taxonomy.graph import Sparse
-from .decoded import Decoded
+from .decoded import COMPLETE, Decoded
 from .inputs.batch import Batch
 from .inputs.candidates import as_places, by_place
 from .inputs.skips import Skips
 from .terms import IMPLIED, Scored, gathered, unscored_ancestors, with_implied
+from .withholding import as_if_withheld_were_yes
 
 _NO_YES = np.array([False, True, None], object)
+_WITHHELD = object()  # a label that is listed with None, where one that has no score is left out
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ def cell_codes(part: Decoded, name: str) -> Ints:
         )
         yes = terms_that_hold([replace(part, rows=np.arange(len(codes)))], layout.spec)
         every[yes.rows, yes.nodes] = 1
+        if COMPLETE in part.by_variable:
+            every[withheld_terms([replace(part, rows=np.arange(len(codes)))], layout.spec)[:2]] = -1
         return every
     if layout.spare > 1:
         codes = np.maximum(codes, -1)
@@ -60,6 +64,24 @@ def terms_that_hold(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
     layouts = (part.layouts[spec.name] for part in parts)
     groups = (Scored(p.rows, own, p.answers.codes[:, own.cells]) for p, own in zip(parts, layouts, strict=True))
     return with_implied(spec.terms, gathered(groups))
+
+
+def withheld_terms(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
+    """For a multi-label hierarchy, those that are withheld, and the unscored ones that rest on them alone."""
+    doubted = terms_that_hold([as_if_withheld_were_yes(part) for part in parts if COMPLETE in part.by_variable], spec)
+    if not len(doubted.rows):
+        return doubted
+    given = gathered(Scored(p.rows, own := p.layouts[spec.name], p.answers.codes[:, own.cells]) for p in parts)
+    yes, width = terms_that_hold(parts, spec), len(spec.codes)
+    settled = np.append(yes.rows * width + yes.nodes, (given.rows * width + given.nodes)[given.values >= 0])
+    kept = ~np.isin(doubted.rows * width + doubted.nodes, settled)
+    return Sparse(*(each[kept] for each in doubted))
+
+
+def withheld_cells(part: Decoded, name: str) -> Bools:
+    """As [example, *grid]."""
+    marks: Bools = (cell_codes(part, name) < 0) & (cell_codes(part.complete(), name) >= 0)
+    return marks
 
 
 def term_marginals(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
@@ -127,11 +149,14 @@ def nested_labels(parts: Sequence[Decoded], name: str, size: int, skips: Skips |
         return _nested_terms(parts, spec, nested)
     for part in parts:
         layout = part.layouts[name]
+        named = cell_labels(part, name)
+        if layout.multi_label and COMPLETE in part.by_variable:
+            named[withheld_cells(part, name)] = _WITHHELD
         if skips and layout.grid:
-            placed = zip(part.rows, skips.placed(name, cell_labels(part, name), part.rows, np.array(None)), strict=True)
+            placed = zip(part.rows, skips.placed(name, named, part.rows, np.array(None)), strict=True)
             cells = [skips.cut(name, row, own).tolist() for row, own in placed]
         else:
-            cells = cell_labels(part, name).tolist()
+            cells = named.tolist()
         found = zip(part.rows.tolist(), part.answers.status.tolist(), cells, strict=True)
         for member, (row, status, labels) in enumerate(found):
             if status < INFEASIBLE:
@@ -146,16 +171,17 @@ def _nested_terms(parts: Sequence[Decoded], spec: DecisionSpec, nested: list[Any
         scored = list(map(spec.label, scored_terms(part.layouts[spec.name]).tolist()))
         for row in part.rows[part.answers.status < INFEASIBLE].tolist():
             nested[row] = dict.fromkeys(scored, False)
-    yes = terms_that_hold(parts, spec)
-    for row, node in zip(yes.rows.tolist(), yes.nodes.tolist(), strict=True):
-        nested[row][spec.label(node)] = True
+    for truth, terms in (True, terms_that_hold(parts, spec)), (None, withheld_terms(parts, spec)):
+        for row, node in zip(terms.rows.tolist(), terms.nodes.tolist(), strict=True):
+            nested[row][spec.label(node)] = truth
     return nested
 
 
 def _by_label(truths: list[Any], names: tuple[str, ...], depth: int) -> object:
     if depth:
         return [_by_label(inner, names, depth - 1) for inner in truths]
-    scored = {name: truth for name, truth in zip(names, truths, strict=True) if truth is not None}
+    pairs = zip(names, truths, strict=True)
+    scored = {name: None if truth is _WITHHELD else truth for name, truth in pairs if truth is not None}
     return scored if scored or not names else None
 
 
@@ -200,7 +226,7 @@ def broken_at(problem: Problem, codes: Ints, variable: int | None = None) -> lis
 
 def broken_rules(parts: Sequence[Decoded], size: int, problem_of: Callable[[Shape], Problem]) -> list[list[BrokenRule]]:
     broken: list[list[BrokenRule]] = [[] for _ in range(size)]
-    for part in parts:
+    for part in map(Decoded.complete, parts):
         problem, answered = problem_of(part.shape), part.answers.status < INFEASIBLE
         rows, soft = part.rows[answered].tolist(), [each for each in problem.families if each.penalties is not None]
         for example, instance in breaches_of(problem, soft, part.answers.codes[answered] % problem.sizes):

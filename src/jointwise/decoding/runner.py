@@ -186,7 +186,7 @@ class Runtime:
         if self.model.across and wanted:
             raise InputError(
                 "rules across rows allow the best answers, `explain` and `evaluate`, but no probabilities, margins, "
-                "top k, export or sequential decoding"
+                "top k, `decide`, `reconcile`, export or sequential decoding"
             )
 
     def decode_alone(self, batch: Batch, progress: Progress = None) -> list[Decoded]:

@@ -47,6 +47,7 @@ class Learned:
     tilts: Mapping[str, Tilt]
     penalty_scales: Mapping[str, float] = field(default_factory=dict)  # by the name of a soft rule
     notes: Mapping[str, Any] = field(default_factory=dict)  # how the fit went, for people to read
+    without_rules: Mapping[str, Tilt] | None = None  # the same fit with no rules, for `evaluate` to compare
 
 
 @dataclass(frozen=True)

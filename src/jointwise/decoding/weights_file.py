@@ -1,4 +1,4 @@
-"""Learned weights as a small JSON file."""
+"""Learned weights, and the threshold for `decide`, as a small JSON file."""
 
 import json
 from collections.abc import Mapping
@@ -9,9 +9,11 @@ from ..base.errors import InputError, listing, unknown
 from ..base.safe_write import replacing
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
+from .promise import Promise
 from .weighting import Learned, Tilt
 
-VERSION = 1
+_FIRST_KEYS = ("version", "fit", "decisions", "penalty_scales")
+_KEYS = {1: _FIRST_KEYS, 2: (*_FIRST_KEYS, "without_rules", "decide")}  # by version
 _LARGEST = 1e30
 _MOST_BYTES = 100_000_000
 
@@ -21,27 +23,39 @@ def _form(spec: DecisionSpec) -> dict[str, str]:
     return {"kind": kind, "input": spec.input, "labels": labels}
 
 
-def weights_document(model: Model, learned: Learned) -> dict[str, Any]:
+def _entries(model: Model, tilts: Mapping[str, Tilt]) -> dict[str, Any]:
     decisions = {}
     for name, spec in model.decisions.items():
-        tilt = learned.tilts[name]
-        shared = {"shared_bias": tilt.shared_bias} if spec.multi_label else {}
-        decisions[name] = {**_form(spec), "scale": tilt.scale, **shared, "bias": tilt.bias}
+        shared = {"shared_bias": tilts[name].shared_bias} if spec.multi_label else {}
+        decisions[name] = {**_form(spec), "scale": tilts[name].scale, **shared, "bias": tilts[name].bias}
+    return decisions
+
+
+def of_log(model: Model) -> Learned:
+    """The weights that change nothing."""
+    return Learned({name: Tilt(bias=dict.fromkeys(spec.labels or (), 0.0)) for name, spec in model.decisions.items()})
+
+
+def weights_document(model: Model, learned: Learned, promise: Promise | None = None) -> dict[str, Any]:
+    """In the oldest version that can hold them."""
+    added = {"decide": promise.document()} if promise else {}
+    added |= {"without_rules": _entries(model, learned.without_rules)} if learned.without_rules else {}
     return {
-        "version": VERSION,
+        "version": 2 if added else 1,
         "fit": learned.notes,
-        "decisions": decisions,
+        "decisions": _entries(model, learned.tilts),
         "penalty_scales": learned.penalty_scales,
+        **added,
     }
 
 
-def save_weights(model: Model, learned: Learned, path: Path) -> None:
+def save_weights(model: Model, learned: Learned, promise: Promise | None, path: Path) -> None:
     with replacing(path) as scratch:
-        text = json.dumps(weights_document(model, learned), indent=2, ensure_ascii=False) + "\n"
+        text = json.dumps(weights_document(model, learned, promise), indent=2, ensure_ascii=False) + "\n"
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def load_weights(model: Model, path: Path) -> Learned:
+def load_weights(model: Model, path: Path) -> tuple[Learned, Promise | None]:
     try:
         with path.open("rb") as file:
             content = file.read(_MOST_BYTES + 1)
@@ -53,7 +67,8 @@ def load_weights(model: Model, path: Path) -> Learned:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a JSON file of weights: {error}") from None
     try:
-        return read_weights(model, document)
+        learned, decide = read_weights(model, document), document.get("decide")
+        return learned, None if decide is None else Promise.read(_object(decide, "`decide`", Promise._fields))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -61,20 +76,26 @@ def load_weights(model: Model, path: Path) -> Learned:
 def read_weights(model: Model, document: object) -> Learned:
     if not isinstance(document, dict) or "decisions" not in document or "version" not in document:
         raise InputError("not a file of weights; `jointwise fit` writes one")
-    if document["version"] != VERSION:
-        raise InputError(f"this release reads weights of version {VERSION}, not {document['version']!r}")
-    _object(document, "the file", ("version", "fit", "decisions", "penalty_scales"))
-    entries = _object(document["decisions"], "`decisions`")
-    if entries.keys() != model.decisions.keys():
-        raise InputError(f"the weights are for {listing(entries)}, but the schema has {listing(model.decisions)}")
+    if type(version := document["version"]) not in (int, float) or version not in _KEYS:
+        raise InputError(f"this release reads weights of version 1 or 2, not {version!r}")
+    _object(document, "the file", _KEYS[version])
+    tilts = _tilts(model, document, "decisions")
     scales = _object(document.get("penalty_scales", {}), "`penalty_scales`")
     for name in scales.keys() - {rule.name for rule in model.rules if rule.penalty}:
         raise InputError(f"the weights have a penalty for {name!r}, which is not a soft rule of the schema")
     return Learned(
-        {name: _tilt(spec, entries[name]) for name, spec in model.decisions.items()},
+        tilts,
         {name: _number(scale, f"the penalty scale of {name!r}", positive=True) for name, scale in scales.items()},
         _object(document.get("fit", {}), "`fit`"),
+        _tilts(model, document, "without_rules") if "without_rules" in document else None,
     )
+
+
+def _tilts(model: Model, document: Mapping[str, Any], key: str) -> dict[str, Tilt]:
+    entries = _object(document[key], f"`{key}`")
+    if entries.keys() != model.decisions.keys():
+        raise InputError(f"the weights are for {listing(entries)}, but the schema has {listing(model.decisions)}")
+    return {name: _tilt(spec, entries[name]) for name, spec in model.decisions.items()}
 
 
 def _tilt(spec: DecisionSpec, value: object) -> Tilt:

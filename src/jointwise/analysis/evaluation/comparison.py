@@ -7,19 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...base.arrays import Ints
 from ...base.errors import InputError
 from ...decoding.decoded import Decoded
 from ...decoding.inputs.batch import Batch
+from ...decoding.promise import Promise
 from ...decoding.runner import Runtime
 from ...decoding.sequential import turns_of
-from ...decoding.weighting import LOG, Weighting
+from ...decoding.weighting import LOG, Learned, Weighting
+from ...engines.scores import argmax
 from ...ground.problem import INFEASIBLE
 from ...schema.taxonomy.graph import Sparse
 from . import metrics
+from .confidence import Confidence
 from .ranking import Ranking
 from .truth import GoldLabels, Truth
 
-BASELINE = "baseline"
+BASELINE, NO_RULES = "baseline", "learned, no rules"
 NO_GOLD = 'evaluation needs gold: a gold.csv beside the scores, or "gold" in the records'
 # The six integer programs of the paper's tables, with the two other combinations of its factors.
 WEIGHTINGS = (
@@ -74,12 +78,36 @@ def _term_scores(truth: Truth) -> Iterator[tuple[str, Sparse]]:
     yield "highest below", terms.taxonomy.highest_below(own)
 
 
+def _without_rules(runtime: Runtime, truth: Truth) -> Iterator[Ints]:
+    """Each group's best labels under its scores and factors alone."""
+    for group in truth.groups:
+        task = runtime.task(truth.batch, group.task.group)
+        if task.problem.factors:
+            solver = runtime.planner.for_use(task.problem.with_families([]), task.size)
+            with runtime.run() as run:
+                yield solver.best(task.inputs(slice(None)), run).codes
+        else:
+            yield argmax(task.problem, task.scores(slice(None)))
+
+
 class Comparison:
-    def __init__(self, runtime: Runtime, known: Weighting, none_labels: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        known: Weighting,
+        none_labels: Sequence[str] | None = None,
+        promised: tuple[Promise, Weighting] | None = None,
+    ) -> None:
+        """`promised` is a threshold to judge, with the weighting that it was calibrated under."""
         self._runtime, self._none_labels = runtime, none_labels
         self._methods = dict(methods(runtime, known))
         self.featured = list(self._methods)[-1]
-        self._tallies = {name: metrics.Tally(runtime.model) for name in (BASELINE, *self._methods)}
+        names, tilts = [BASELINE, *self._methods], known.learned and known.learned.without_rules
+        self._no_rules = runtime.but(Weighting("learned", learned=Learned(tilts))) if tilts else None
+        names[-1:-1] = [NO_RULES] * bool(tilts)
+        self._tallies = {name: metrics.Tally(runtime.model) for name in names}
+        promise, weighting = promised or (None, self._methods[self.featured].weighting)
+        self.confidence = None if runtime.model.across else Confidence(runtime.but(weighting), promise)
         self.examples = 0
         self._unanswered, self._gold = Counter[str](), Counter[str]()
         self._gold_labels = GoldLabels()
@@ -98,6 +126,11 @@ class Comparison:
             codes = [part.answers.codes for part in parts]
             self._tallies[name].add(truth, codes, truth.count(codes), baseline)
             self._unanswered[name] += sum(int((part.answers.status >= INFEASIBLE).sum()) for part in parts)
+        if self._no_rules:
+            free = list(_without_rules(self._no_rules, truth))
+            self._tallies[NO_RULES].add(truth, free, truth.count(free), baseline)
+        if self.confidence:
+            self.confidence.add(truth)
         for name, scores in _term_scores(truth) if truth.terms else ():
             assert truth.terms
             self._rankings[name].add(truth.terms, scores)
@@ -109,11 +142,12 @@ class Comparison:
             raise InputError(NO_GOLD)
         self._gold_labels.require_some_known()
         measured = {name: tally.figures() for name, tally in self._tallies.items()}
-        for name in self._methods:
+        for name in measured.keys() - {BASELINE}:
             measured[name] |= {
                 "against_baseline": self._tallies[name].against_baseline.gains(),
                 "unanswered": self._unanswered[name],
             }
         figures = {"version": 1, "examples": self.examples, "gold": dict(self._gold), "methods": measured}
+        figures |= self.confidence.figures() if self.confidence else {}
         rankings = {name: ranking.figures() for name, ranking in self._rankings.items()}
         return figures | {"rankings": rankings} if rankings else figures

@@ -59,7 +59,7 @@ class Truth:
         self, runtime: Runtime, batch: Batch, none_labels: Sequence[str] | None = None, run: GoldLabels | None = None
     ) -> None:
         """If the batch is one chunk of a `run`, its gold is noted there, to be judged at the end."""
-        self.model, self.size = runtime.model, batch.size
+        self.model, self.batch, self.size = runtime.model, batch, batch.size
         self.strangers: dict[str, int] = {}
         self.none_labels = none_labels or ("None",)
         self.tags = tagged(self.model)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,14 +12,17 @@ from ...decoding.across.batches import warn_of_across
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Runtime
 from ...decoding.spans import tagged
-from ...decoding.weighting import LOG, Learned, Weighting
+from ...decoding.weighting import LOG, Learned, Tilt, Weighting
 from ...engines.run import Run
 from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
-from .likelihood import Exact, Pool
+from .likelihood import Exact, Independent, Pool
 from .parameters import DevGroup, Parameters
+from .seen import sketch
 from .termwise import Termwise
 
+LOG_LOSS = "log_loss"
+METRICS = (*HEADLINES, LOG_LOSS)
 FOLDS = 5
 # Precisions of the Gaussian prior on each label's bias. The first leaves little but the scales and shared biases.
 STRENGTHS = (1000.0, 30.0, 10.0, 3.0, 1.0, 0.3)
@@ -32,6 +35,9 @@ STEPS = _POOL_ROUNDS + (FOLDS + 1) * len(STRENGTHS) + 1
 _POOL_STRENGTH = 3.0
 _MOST_ITERATIONS = 60
 _LARGEST_LOGARITHM = 20
+
+# The parts of a loss, each with the examples that it is for.
+Terms: TypeAlias = list[tuple[Ints, Exact | Independent | Pool | Termwise]]
 
 
 def measure_accuracy(runtime: Runtime, batch: Batch, given: Mapping[str, float]) -> Weighting:
@@ -51,8 +57,8 @@ def learn(
     progress: Progress = None,
 ) -> Learned:
     """`progress` is told of each of the STEPS."""
-    if metric not in HEADLINES:
-        raise InputError(unknown("metric", metric, HEADLINES))
+    if metric not in METRICS:
+        raise InputError(unknown("metric", metric, METRICS))
     if metric == "span_f1" and not tagged(runtime.model):
         raise InputError("the metric span_f1 needs a decision along one axis, with labels such as O, B-PER and I-PER")
     if penalties and not any(rule.penalty for rule in runtime.model.rules):
@@ -74,7 +80,7 @@ class _Fit:
     def __init__(
         self, runtime: Runtime, truth: Truth, penalties: bool, run: Run, advance: Callable[[int], object]
     ) -> None:
-        self._truth, self._run, self._advance = truth, run, advance
+        self._runtime, self._truth, self._run, self._advance = runtime, truth, run, advance
         problems = [group.task.problem for group in truth.groups]
         refuse_large_dev(sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups))
         self._parameters = Parameters(runtime.model, problems, penalties)
@@ -92,8 +98,7 @@ class _Fit:
         ]
         self._start: Floats = np.zeros(self._parameters.size)
         values = self._parameters.values(self._start)
-        # The parts of the loss, each with the examples that it is for.
-        self._terms: list[tuple[Ints, Exact | Pool | Termwise]]
+        self._terms: Terms
         if only_terms and self._groups:
             self._terms = [(np.arange(truth.size), Termwise(self._groups, truth.size, self._parameters.size))]
         else:
@@ -129,16 +134,37 @@ class _Fit:
         best = max(range(len(tried)), key=tried.__getitem__)  # the first of equals is the most regularised
         kept = tried[best] >= plain
         free = self._optimise(everyone, STRENGTHS[best], fitted[best].mean(axis=0)) if kept else self._start
+        sign = -1 if metric == LOG_LOSS else 1
         notes: dict[str, Any] = {
             "kept": kept,
             "metric": metric,
-            "cross_validated": {"log": round(plain[0], 6), "learned": round(tried[best][0], 6)},
+            "cross_validated": {"log": round(sign * plain[0], 6), "learned": round(sign * tried[best][0], 6)},
             "regularisation": STRENGTHS[best],
             "examples": usable,
             "left_out": self._truth.size - usable,
             "from_best_answers": sum(int(term.usable.sum()) for _, term in self._terms if isinstance(term, Pool)),
+            "rows": sketch(self._truth.batch),
         }
-        return replace(self._parameters.learned(self._parameters.values(free)), notes=notes)
+        learned = self._parameters.learned(self._parameters.values(free))
+        return replace(learned, notes=notes, without_rules=self._without_rules(STRENGTHS[best], free))
+
+    def _without_rules(self, strength: float, start: Floats) -> Mapping[str, Tilt] | None:
+        """The fit at the same strength with the rules taken away, where each decision has a model to stand on."""
+        model, planner, parameters = self._runtime.model, self._runtime.planner, self._parameters
+        if len(model.scored) < len(model.decisions) or any(spec.siblings for spec in model.scored.values()):
+            return None
+        terms = self._terms
+        if not any(isinstance(term, Termwise) for _, term in terms):  # which reads no rule as it is
+            if model.factors:
+                solvers = (planner.for_use(each.problem.with_families([]), _WORTH, True) for each in self._groups)
+                groups = [DevGroup(parameters, *pair) for pair in zip(self._truth.groups, solvers, strict=True)]
+                if not all(each.solver.has_marginals for each in groups):
+                    return None
+                terms = [(each.rows, Exact(each, parameters.values(start), self._run)) for each in groups]
+            else:
+                terms = [(each.rows, Independent(each)) for each in self._groups]
+            start = self._optimise(np.ones(self._truth.size, bool), strength, self._start, terms)
+        return parameters.learned(parameters.values(start)).tilts
 
     def _fill_pools(self, everyone: Bools) -> None:
         pools, rng, free = (
@@ -154,11 +180,11 @@ class _Fit:
             self._advance(1)
         self._advance(0 if pools else _POOL_ROUNDS)
 
-    def _optimise(self, among: Bools, strength: float, start: Floats) -> Floats:
+    def _optimise(self, among: Bools, strength: float, start: Floats, terms: Terms | None = None) -> Floats:
         from scipy.optimize import Bounds, minimize
 
         parameters, precisions = self._parameters, self._parameters.precisions(strength)
-        losses = [term.loss(among[rows]) for rows, term in self._terms if (among[rows] & term.usable).any()]
+        losses = [term.loss(among[rows]) for rows, term in terms or self._terms if (among[rows] & term.usable).any()]
         steps = 1 / np.sqrt(precisions + self._curvature)
         steps[:2] = 0  # the two fixed entries
 
@@ -181,6 +207,8 @@ class _Fit:
 
     def _held_out(self, folds: Any, frees: Floats, metric: str) -> tuple[float, float]:
         """The metric, and then accuracy, with each example decoded under the fit that did not see it."""
+        if metric == LOG_LOSS:
+            return -self._held_out_loss(folds, frees), 0
         codes = [np.empty_like(group.gold) for group in self._groups]
         for group, theirs in zip(self._groups, codes, strict=True):
             for fold in np.unique(folds[group.rows]):
@@ -189,3 +217,13 @@ class _Fit:
         self._advance(1)
         figures = {name: float(np.nan_to_num(value)) for name, value in headlines(self._truth.count(codes)).items()}
         return figures[metric], figures["accuracy"]
+
+    def _held_out_loss(self, folds: Ints, frees: Floats) -> float:
+        """The mean, over examples, of minus the log of the probability of their gold."""
+        total = sum(
+            term.loss(folds[rows] == fold)(self._parameters.values(frees[fold]))[0]
+            for rows, term in self._terms
+            for fold in np.unique(folds[rows][term.usable])
+        )
+        self._advance(1)
+        return total / sum(int(term.usable.sum()) for _, term in self._terms)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints, runs
+from ...engines.interface import Marginals
 from ...engines.run import Run
 from ...engines.scores import pinned
 from ...ground.problem import INFEASIBLE
@@ -44,6 +45,33 @@ class Exact:
                 loss -= agreeing.totals.sum()
                 slope -= group.expected_features(agreeing, partial, values)
             return float(loss), slope
+
+        return evaluate
+
+
+class Independent:
+    """For a group that has no factors, as if it had no rules either: each variable is a softmax of its own."""
+
+    def __init__(self, group: DevGroup) -> None:
+        self._group = group
+        self.usable: Bools = group.gold.max(axis=1, initial=-1) >= 0
+
+    def loss(self, among: Bools) -> Loss:
+        group, problem, rows = self._group, self._group.problem, np.flatnonzero(among & self.usable)
+        starts, gold = problem.starts[: len(problem.sizes)], group.gold[rows]
+
+        def evaluate(values: Floats) -> tuple[float, Floats]:
+            scores = group.scores(values, rows)
+            of_gold = np.take_along_axis(scores, starts + np.maximum(gold, 0), axis=1)
+            counted = (gold >= 0) & (of_gold > -np.inf)
+            highest = np.where(counted, np.maximum.reduceat(scores, starts, axis=1), np.inf)
+            chances = np.exp(scores - highest.repeat(problem.sizes, axis=1))
+            totals = np.where(counted, np.add.reduceat(chances, starts, axis=1), 1)
+            chances /= totals.repeat(problem.sizes, axis=1)
+            members, variables = np.nonzero(counted)
+            chances[members, starts[variables] + gold[counted]] -= 1
+            loss = (highest[counted] + np.log(totals[counted]) - of_gold[counted]).sum()
+            return float(loss), group.expected_features(Marginals(totals, chances), rows, values)
 
         return evaluate
 

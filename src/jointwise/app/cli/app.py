@@ -17,6 +17,7 @@ import typer
 from ... import __version__
 from ...base.errors import JointwiseError, JointwiseWarning, printable
 from .check import check
+from .decide import decide, reconcile
 from .decode import decode, export
 from .demo import demo
 from .evaluate import evaluate, fit
@@ -34,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, suggest, decode, fit, evaluate, explain, check, export, link, cluster):
+for command in (demo, suggest, decode, decide, reconcile, fit, evaluate, explain, check, export, link, cluster):
     app.command()(command)
 
 

@@ -55,11 +55,12 @@ def fit(
 def _how_it_went(weighting: Weighting) -> str:
     assert weighting.learned
     notes = weighting.learned.notes
-    plain, fitted = (tables.percent(notes["cross_validated"][name]) for name in ("log", "learned"))
+    figures = (notes["cross_validated"][name] for name in ("log", "learned"))
+    plain, fitted = (f"{each:.4f}" if notes["metric"] == "log_loss" else f"{tables.percent(each)}%" for each in figures)
     lines = [
         f"fitted on {notes['examples']:,} examples"
         + f", leaving out {notes['left_out']:,} whose gold is missing or breaks a hard rule" * (notes["left_out"] > 0),
-        f"cross-validated {notes['metric'].replace('_', ' ')}: {plain}% with log, {fitted}% with learned",
+        f"cross-validated {notes['metric'].replace('_', ' ')}: {plain} with log, {fitted} with learned",
     ]
     return "\n".join(lines if notes["kept"] else [*lines, "the fit did not help, so the weights are those of log"])
 
@@ -119,7 +120,7 @@ def evaluate(
     figures = comparison.figures()
     if report:
         with replacing(report) as scratch:
-            text = page.html(figures, comparison.featured, f"Joint decoding with {schema.name}")
+            text = page.html(figures, comparison, f"Joint decoding with {schema.name}")
             scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
     if as_json:
         print_json(figures)
@@ -127,6 +128,7 @@ def evaluate(
             print(f"note: {note}", file=sys.stderr)
     else:
         _print_decisions(figures)
+        _print_probabilities(figures)
         print_overall(figures)
     if any(method.get("unanswered") for method in figures["methods"].values()):
         raise typer.Exit(options.NO_VALID_ANSWER)
@@ -160,6 +162,12 @@ def _print_decisions(figures: Mapping[str, Any]) -> None:
         print_table(tables.of_decision(figures, decision))
         print()
     print(textwrap.fill(tables.DECISION_LEGEND, 80), end="\n\n")
+
+
+def _print_probabilities(figures: Mapping[str, Any]) -> None:
+    if "probabilities" in figures:
+        print_table(tables.probabilities(figures))
+        print("", textwrap.fill(tables.PROBABILITY_LEGEND, 80), sep="\n", end="\n\n")
 
 
 def print_overall(figures: Mapping[str, Any]) -> None:

@@ -79,9 +79,9 @@ class Inputs:
         with progress_bar("Fitting", STEPS) as advance:
             self.decoder._fit(dev, **options, progress=advance)
 
-    def fitted(self, dev: Scores | None) -> Runtime:
+    def fitted(self, dev: Scores | None, **options: Any) -> Runtime:
         if dev:
-            self.fit(self.whole(dev))
+            self.fit(self.whole(dev), **options)
         self.runtime.weighting.require_fit(self.model.decisions)
         return self.runtime
 

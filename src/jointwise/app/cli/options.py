@@ -15,6 +15,16 @@ Scores = Annotated[
         help="A folder with a table a decision, NAME=FILE, a wide or long table, .npz, or JSON Lines (- for stdin).",
     ),
 ]
+Output = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="OUT", help="A .csv, .tsv, .parquet or .jsonl file; else standard output."),
+]
+Layout = Annotated[
+    str, Option(metavar="wide|long", help="For a multi-label hierarchy: a column a term, or a row a term.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Decode on a running Dask cluster, such as tcp://HOST:8786.")
+]
 Weighting = Annotated[
     str | None,
     Option(
@@ -59,7 +69,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON instead.")]
 Metric = Annotated[
     str,
     Option(
-        metavar="set_correctness|accuracy|f1|span_f1", help="What cross-validation maximises when it learns weights."
+        metavar="set_correctness|accuracy|f1|span_f1|log_loss", help="What cross-validation judges learned weights by."
     ),
 ]
 Penalties = Annotated[bool, Option("--penalties", help="Learn the penalties of soft rules as well.")]

@@ -14,13 +14,11 @@ import pandas as pd
 from ...api.decoder import Decoder
 from ...base.errors import InputError, first_repeat, listing, unknown
 from ...decoding.across.batches import shared_facts
-from ...decoding.alternatives import answer
 from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_scores, refuse
 from ...decoding.inputs.factors import in_column_order
 from ...decoding.inputs.headers import Columns, own_table, wide_table
 from ...decoding.output.columns import Coded
-from ...decoding.output.fields import Fields
 from ...decoding.runner import Runtime
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
@@ -50,9 +48,41 @@ def decode(
 
     Rules across rows shuffle the rows by the facts that they all group by, or put them in one partition.
     """
+    return _answers(_checked(decoder)._runtime, scores, factors, Request(_names(add)), id_column)
+
+
+def decide(
+    decoder: Decoder,
+    scores: Table | Mapping[str, Table],
+    threshold: float | None = None,
+    costs: Mapping[str, Any] | None = None,
+    *,
+    factors: Mapping[str, Any] | None = None,
+    add: Sequence[str] = (),
+    id_column: str = "id",
+) -> dd.DataFrame:
+    """As `decode`, with the labels of `Decoder.decide` and a column `answered`."""
+    request = Request(_names(add), policy=_checked(decoder)._policy(threshold, costs))
+    return _answers(decoder._runtime, scores, factors, request, id_column)
+
+
+def _checked(decoder: Decoder) -> Decoder:
     if not isinstance(decoder, Decoder):
         raise TypeError(f"expected a Decoder, not {type(decoder).__name__}")
-    runtime = decoder._runtime
+    return decoder
+
+
+def _names(add: Sequence[str]) -> tuple[str, ...]:
+    return (add,) if isinstance(add, str) else tuple(add)
+
+
+def _answers(
+    runtime: Runtime,
+    scores: Table | Mapping[str, Table],
+    factors: Mapping[str, Any] | None,
+    request: Request,
+    id_column: str,
+) -> dd.DataFrame:
     model = runtime.model
     facts = sorted({*model.facts, *model.across_facts})
     if isinstance(scores, Mapping):
@@ -82,19 +112,12 @@ def decode(
         name: in_column_order(model, name, as_scores(table, name), labels)
         for name, table in by_name(factors, "factors", "factor", model.factors).items()
     }
-    job = _Job(
-        columns,
-        shared,
-        Request((add,) if isinstance(add, str) else tuple(add)).wanted,
-        id_column,
-        isinstance(scores, Mapping),
-        facts,
-    )
+    job = _Job(columns, shared, request, id_column, isinstance(scores, Mapping), facts)
     # One made-up example shows the columns, and finds idle rules and bad options before any work is sent out.
     sample = frame._meta_nonempty.iloc[:1].assign(
         **{name: even for decision, own in columns.items() for name, even in _even(model.decisions[decision], own)}
     )
-    runtime.refuse_across(set(job.wanted) - {"changed", "broken"})
+    runtime.refuse_across(request.policy or set(request.wanted) - {"changed", "broken"})
     if facts:  # made-up ones could be at fault, and no column depends on them
         plain = replace(model, rules=tuple(rule for rule in model.rules if not rule.usage.facts), across=())
         runtime_for_columns = Runtime(plain, runtime.weighting, runtime.options)
@@ -153,7 +176,7 @@ def _joined(
 class _Job:
     columns: dict[str, Columns]
     factors: dict[str, Any]
-    wanted: tuple[str, ...]
+    request: Request
     id_column: str
     joined: bool
     facts: list[str]
@@ -171,7 +194,7 @@ class _Job:
             given={name: frame[name].to_numpy(object, na_value=None).tolist() for name in self.facts},
         )
         batch = replace(chunk.batch(runtime.model, runtime.keys, refuse), partial=partial)
-        fields = Fields(runtime, batch, answer(runtime, batch, self.wanted), self.wanted, ranked=False)
+        fields = self.request.fields(runtime, batch, self.request.answer(runtime, batch))
         columns = {self.id_column: frame[self.id_column].array} if self.id_column in frame.columns else {}
         columns |= {name: _series(column.values) for name, column in fields.columns().items() if name != "id"}
         return pd.DataFrame(columns, frame.index)

@@ -66,25 +66,48 @@ def bars(title: str, rows: Mapping[str, Sequence[tuple[int, str, str]]]) -> str:
     return _svg(_WIDTH, int(y), title, shapes)
 
 
+_LEFT, _TOP, _SIDE = 56, 34, 270  # of a square chart
+
+
+def _square(title: str, across: str, up: str, lowest: int = 0) -> list[str]:
+    """A grid of percentages, whose upright axis starts at `lowest`."""
+    shapes = [_text(_LEFT + _SIDE / 2, 10, title, "middle")]
+    for tick in range(0, 101, 20):
+        x, y = _LEFT + _SIDE * tick / 100, _TOP + _SIDE * (1 - tick / 100)
+        shapes += [_line(x, _TOP, x, _TOP + _SIDE, "grid"), _line(_LEFT, y, _LEFT + _SIDE, y, "grid")]
+        shapes += [
+            _text(x, _TOP + _SIDE + 14, f"{tick}%", "middle", "faint"),
+            _text(_LEFT - 6, y, f"{lowest + (100 - lowest) * tick / 100:g}%", "end", "faint"),
+        ]
+    return [
+        *shapes,
+        _text(_LEFT + _SIDE / 2, _TOP + _SIDE + 34, across, "middle", "faint"),
+        f'<g transform="translate(10 {_TOP + _SIDE / 2}) rotate(-90)">{_text(0, 0, up, "middle", "faint")}</g>',
+    ]
+
+
+def coverage(curves: Mapping[str, Sequence[Mapping[str, float]]]) -> str:
+    """Precision against the share of gold labels that are given and right, as the threshold falls."""
+    points = {
+        name: [(each["labels_given"], each["precision"]) for each in curve if each["labels_given"] > 0]
+        for name, curve in curves.items()
+    }
+    least = min((precision for own in points.values() for _, precision in own), default=0)
+    lowest = max(each for each in (0, 0.5, 0.75, 0.9) if each <= least)
+    shapes = _square("Labels given, against precision", "labels given and right", "precision", round(100 * lowest))
+    for number, (name, own) in enumerate(points.items()):
+        kind, y = ("unsure", "good")[number], _TOP + 12 + 20 * number
+        path = " ".join(f"{_LEFT + _SIDE * x:.1f},{_TOP + _SIDE * (1 - p) / (1 - lowest):.1f}" for x, p in own)
+        shapes.append(f'<polyline points="{path}" class="{kind}"/>')
+        shapes += [_line(_LEFT + _SIDE + 16, y, _LEFT + _SIDE + 36, y, kind), _text(_LEFT + _SIDE + 42, y, name)]
+    return _svg(_LEFT + _SIDE + 110, _TOP + _SIDE + 48, "labels given against precision", shapes)
+
+
 def reliability(title: str, curve: Reliability, kind: str) -> str:
     """Accuracy against confidence. A dot's area is the share of labels in its bin."""
-    left, top, side = 56, 34, 270
-    shapes = [_text(left + side / 2, 10, f"{title}: error {100 * curve.error:.1f} points", "middle")]
-    for tick in range(0, 101, 25):
-        x, y = left + side * tick / 100, top + side * (1 - tick / 100)
-        shapes += [_line(x, top, x, top + side, "grid"), _line(left, y, left + side, y, "grid")]
-        shapes += [
-            _text(x, top + side + 14, f"{tick}%", "middle", "faint"),
-            _text(left - 6, y, f"{tick}%", "end", "faint"),
-        ]
-    shapes += [
-        _line(left, top + side, left + side, top, "axis"),
-        _text(left + side / 2, top + side + 34, "stated probability", "middle", "faint"),
-    ]
-    shapes.append(
-        f'<g transform="translate(10 {top + side / 2}) rotate(-90)">{_text(0, 0, "share right", "middle", "faint")}</g>'
-    )
+    shapes = _square(f"{title}: error {100 * curve.error:.1f} points", "stated probability", "share right")
+    shapes.append(_line(_LEFT, _TOP + _SIDE, _LEFT + _SIDE, _TOP, "axis"))
     for confidence, accuracy, share in zip(*curve, strict=True):
-        centre = f'cx="{left + side * confidence:.1f}" cy="{top + side * (1 - accuracy):.1f}"'
+        centre = f'cx="{_LEFT + _SIDE * confidence:.1f}" cy="{_TOP + _SIDE * (1 - accuracy):.1f}"'
         shapes.append(f'<circle {centre} r="{2 + 12 * math.sqrt(share):.1f}" class="{kind}" opacity=".8"/>')
-    return _svg(left + side + 30, top + side + 48, title, shapes)
+    return _svg(_LEFT + _SIDE + 30, _TOP + _SIDE + 48, title, shapes)

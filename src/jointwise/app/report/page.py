@@ -9,8 +9,8 @@ import numpy as np
 
 from ...analysis.diagnosis.explain import explain
 from ...analysis.diagnosis.wording import describe
-from ...analysis.evaluation.calibration import Calibration
-from ...analysis.evaluation.comparison import BASELINE, Judged
+from ...analysis.evaluation.comparison import BASELINE, Comparison, Judged
+from ...analysis.evaluation.confidence import ALONE, JOINTLY, Confidence
 from ...analysis.evaluation.nodes import NodeCounts
 from ...analysis.evaluation.truth import BROKEN, CHANGES, FIXED
 from . import charts, tables
@@ -36,7 +36,7 @@ pre { background: var(--panel); padding: .7rem; border-radius: 6px; font-size: .
 svg { width: 100%; margin: .6rem 0; } svg text { font-size: 13px; fill: var(--ink); } svg .faint { fill: var(--faint); }
 .grid { stroke: var(--rule); } .axis { stroke: var(--faint); } .good { fill: var(--good); stroke: var(--good); }
 .bad { fill: var(--bad); stroke: var(--bad); } .unsure { fill: var(--unsure); stroke: var(--unsure); }
-line.good, line.bad, line.unsure { stroke-width: 2.5; }
+line.good, line.bad, line.unsure { stroke-width: 2.5; } svg polyline[class] { fill: none; stroke-width: 2.5; }
 """
 
 
@@ -44,13 +44,11 @@ class Page:
     """It gathers, chunk by chunk, what it shows beyond the figures."""
 
     def __init__(self) -> None:
-        self._calibration = Calibration()
         self._counts = Counter[str]()
         self._nodes: NodeCounts | None = None
         self._shown: dict[str, list[str]] = {kind: [] for kind in _KINDS.values()}
 
     def add(self, judged: Judged) -> None:
-        self._calibration.add(judged)
         codes = [part.answers.codes for part in judged.parts]
         if judged.runtime.model.hierarchy:
             self._nodes = self._nodes or NodeCounts(judged.runtime.model)
@@ -62,14 +60,15 @@ class Page:
             first = rows[: _EXAMPLES_OF_EACH_KIND - len(self._shown[kind])].tolist()
             self._shown[kind] += [describe(explain(judged.runtime, judged.batch, row)) for row in first]
 
-    def html(self, figures: Mapping[str, Any], featured: str, title: str) -> str:
+    def html(self, figures: Mapping[str, Any], comparison: Comparison, title: str) -> str:
+        featured = comparison.featured
         sections = [
             *_methods(figures, featured),
             *_decisions(figures, featured),
             *_tree(self._nodes, featured),
             *_rules(figures),
         ]
-        sections += [*_calibration(self._calibration, figures, featured), *_examples(self._counts, self._shown)]
+        sections += [*_probabilities(comparison.confidence, figures, featured), *_examples(self._counts, self._shown)]
         return (
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -139,15 +138,21 @@ def _rules(figures: Mapping[str, Any]) -> Iterator[str]:
     yield charts.bars("most-broken rules", {name: [(broken[name], "bad", "")] for name in worst})
 
 
-def _calibration(calibration: Calibration, figures: Mapping[str, Any], featured: str) -> Iterator[str]:
-    yield "<h2>Calibration</h2>"
-    if not (curves := calibration.curves()):
-        yield _paragraph("The rules are too entangled for exact marginals.")
+def _probabilities(confidence: Confidence | None, figures: Mapping[str, Any], featured: str) -> Iterator[str]:
+    if not confidence:
         return
-    partly = f" Over {calibration.examples:,} examples that have exact marginals."
-    partly *= calibration.examples < figures["examples"]
-    yield _paragraph(f"On the diagonal, labels are right as often as their probability says.{partly}")
-    yield charts.reliability("Alone", curves[0], "unsure") + charts.reliability(f"With {featured}", curves[1], "good")
+    yield "<h2>What can be accepted</h2>"
+    yield _paragraph("Precision is the share of answered examples that have no wrong label.")
+    yield charts.coverage({name: own["curve"] for name, own in figures["probabilities"].items()})
+    yield _table(tables.probabilities(figures)) + _paragraph(tables.PROBABILITY_LEGEND)
+    yield "<h2>Calibration</h2>"
+    yield _paragraph("On the diagonal, labels are right as often as their probability says.")
+    styles = {ALONE: ("Alone", "unsure"), JOINTLY: (f"With {featured}", "good")}
+    yield "".join(
+        charts.reliability(styles[n][0], curve, styles[n][1]) for n, curve in confidence.reliability().items()
+    )
+    if JOINTLY not in figures["probabilities"]:
+        yield _paragraph("Probabilities through these rules would take too long, so they are left out.")
 
 
 def _examples(counts: Mapping[str, int], shown: Mapping[str, list[str]]) -> Iterator[str]:

@@ -18,6 +18,11 @@ LEGEND = (
 )
 _OF_SPANS = {"span_precision": "span P", "span_recall": "span R", "span_f1": "span F1"}
 DECISION_LEGEND = "C counts changed labels. +C is the percentage of them that became right, and -C that became wrong."
+PROBABILITY_LEGEND = (
+    "Log loss and Brier score are means over labels. Under each precision is the percentage of gold labels that are "
+    "given and right at the best threshold for these rows; `decide --precision` proves one, which gives somewhat fewer."
+)
+_PRECISIONS = (0.8, 0.9, 0.95, 0.99)
 
 
 def percent(share: float, sign: str = "") -> str:
@@ -55,8 +60,32 @@ def rankings(figures: Mapping[str, Any]) -> TextTable:
     return TextTable(["scores", "micro AP", "F-max", "at"], rows)
 
 
+def probabilities(figures: Mapping[str, Any]) -> TextTable:
+    rows = []
+    for name, own in figures["probabilities"].items():
+        given = ([each["labels_given"] for each in own["curve"] if each["precision"] >= p] for p in _PRECISIONS)
+        losses = (f"{own[key]:.4f}" for key in ("log_loss", "brier"))
+        rows.append([name, *losses, *(percent(max(each, default=0)) for each in given)])
+    return TextTable(["probabilities", "log loss", "Brier", *(f"at {p:.0%}" for p in _PRECISIONS)], rows)
+
+
+def _verdict(promise: Mapping[str, Any]) -> str:
+    if not promise["answered"]:
+        return f"A precision of {percent(promise['promised'])}% was promised, and no example was answered."
+    if promise["held"]:
+        outcome = "The promise held."
+    elif promise["by_chance"]:
+        outcome = "That falls short, but by no more than chance explains."
+    else:
+        outcome = "The promise did not hold: these rows may differ from those of the calibration."
+    return (
+        f"A precision of {percent(promise['promised'])}% was promised. {percent(promise['answered'])}% of the examples "
+        f"were answered, and {percent(promise['precision'])}% of those have no wrong label. {outcome}"
+    )
+
+
 def notes(figures: Mapping[str, Any]) -> list[str]:
-    """What a reader should know about the gold, and about examples with no answer."""
+    """What a reader should know about the gold, about examples with no answer, and about a promised precision."""
     gold = figures["gold"]
     counted = [
         (gold["missing"], f"of {gold['cells']:,} decisions have no gold, and are not judged"),
@@ -67,4 +96,5 @@ def notes(figures: Mapping[str, Any]) -> list[str]:
             "examples got no answer, and count as wrong",
         ),
     ]
-    return [f"{count:,} {what}." for count, what in counted if count]
+    verdicts = [_verdict(figures["promise"])] if "promise" in figures else []
+    return [f"{count:,} {what}." for count, what in counted if count] + verdicts

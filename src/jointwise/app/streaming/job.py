@@ -5,8 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from ...analysis.acting.deciding import Policy, decide
+from ...analysis.acting.probabilities import reconcile, warn_if_counted_twice
 from ...base.errors import InputError, unknown
 from ...decoding.alternatives import Ranking, answer
+from ...decoding.decoded import by_group
 from ...decoding.inputs.batch import Batch
 from ...decoding.output.columns import Columns
 from ...decoding.output.fields import ADDITIONS, Fields
@@ -28,15 +33,33 @@ class Request:
     tolerant: bool = False  # bad rows are set aside
     long: bool = False  # a row a term
     columns: int = 1  # about how many an answer takes
+    policy: Policy | None = None  # for `decide`
+    reconciles: bool = False
 
     def __post_init__(self) -> None:
         for name in (name for name in self.wanted if name not in ADDITIONS):
             raise InputError(unknown("addition", name, ADDITIONS))
+        if self.policy and {"margin", "probability"} & set(self.wanted):
+            raise InputError("the margin and the probability are those of the best answer, which `decode` gives")
 
     @property
     def most_rows(self) -> int:
         """Of one piece, whose answers may be k times as many."""
         return max(min(_ANSWERS_A_PIECE, _CELLS_A_PIECE // self.columns) // max(self.top_k or 1, 1), 1)
+
+    def answer(self, runtime: Runtime, batch: Batch, progress: Progress = None) -> Ranking:
+        if self.reconciles:
+            return Ranking(reconcile(runtime, batch, progress), np.arange(batch.size))
+        if self.policy:
+            parts = decide(runtime, batch, self.policy, progress, "marginals" in self.wanted)
+            return Ranking(by_group(runtime.model, batch, parts), np.arange(batch.size))
+        ranking = answer(runtime, batch, self.wanted, self.top_k, progress)
+        warn_if_counted_twice(runtime, ranking.parts if "marginals" in self.wanted else [])
+        return ranking
+
+    def fields(self, runtime: Runtime, batch: Batch, ranking: Ranking) -> Fields:
+        wanted = (*self.wanted, "answered") if self.policy else self.wanted
+        return Fields(runtime, batch, ranking, wanted, self.top_k is not None, labelled=not self.reconciles)
 
 
 class Outcome(NamedTuple):
@@ -64,14 +87,14 @@ def decode_chunk(
 ) -> Outcome:
     start = time.perf_counter()
     batch, bad_rows = read_chunk(runtime, chunk, request.tolerant)
-    ranking = answer(runtime, batch, request.wanted, request.top_k, progress)
+    ranking = request.answer(runtime, batch, progress)
     piece = piece_of(runtime, batch, ranking, request)
-    summary = Summary.of(runtime, batch, ranking, conflicts)
+    summary = Summary.of(runtime, batch, ranking, conflicts, labelled=not request.reconciles)
     return Outcome(piece, summary, bad_rows, runtime.idle_rules(batch), time.perf_counter() - start)
 
 
 def piece_of(runtime: Runtime, batch: Batch, ranking: Ranking, request: Request) -> str | Columns:
-    fields = Fields(runtime, batch, ranking, request.wanted, ranked=request.top_k is not None)
+    fields = request.fields(runtime, batch, ranking)
     return (
         as_lines(fields.records()) if request.as_lines else fields.long_columns() if request.long else fields.columns()
     )

@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 
 from ...analysis.diagnosis.explain import conflict
+from ...base.arrays import Ints
 from ...base.errors import listing, printable
 from ...decoding.alternatives import Ranking
-from ...decoding.decoded import count_impossible
+from ...decoding.decoded import COMPLETE, Decoded, count_impossible
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
 from ...decoding.weighting import Weighting
+from ...decoding.withholding import ANSWERED, how_answered
 from ...ground.check import broken_instances
 from ...ground.problem import INFEASIBLE, STATUS_NAMES
 
@@ -29,33 +31,44 @@ class Summary:
     statuses: Counter[str] = field(default_factory=Counter)
     engines: Counter[str] = field(default_factory=Counter)
     changes: Counter[str] = field(default_factory=Counter)
+    answered: Counter[str] = field(default_factory=Counter)  # if labels may be withheld
     gap: float = 0  # the most that one set of tied rows lost to a time limit
     conflicts: list[str] = field(default_factory=list)  # why the first few examples have no answer
 
     @classmethod
-    def of(cls, runtime: Runtime, batch: Batch, ranking: Ranking, conflicts: int = CONFLICTS_SHOWN) -> Self:
+    def of(
+        cls, runtime: Runtime, batch: Batch, ranking: Ranking, conflicts: int = CONFLICTS_SHOWN, labelled: bool = True
+    ) -> Self:
         summary = cls(batch.size)
         unanswered: dict[int, int] = {}
         is_best = np.diff(ranking.examples, prepend=-1) > 0
         for part in ranking.parts:
             best = slice(None) if len(is_best) == batch.size else is_best[part.rows].nonzero()[0]
-            codes, own, _, status = part.answers.view(best)
+            status = part.answers.status[best]
             summary.statuses += Counter(dict(zip(STATUS_NAMES, np.bincount(status, minlength=4).tolist(), strict=True)))
             summary.engines[part.engine] += len(status)
-            broken = broken_instances(runtime.planner.problem(part.shape), own)
-            differs = (codes != own) & (codes >= 0)
-            if "gap" in part.measures:  # a row that a rule across rows moved counts as breaking it
-                broken = np.column_stack([broken, part.measures["moved"]])
-                summary.gap = max(summary.gap, float(np.nanmax(part.measures["gap"], initial=0)))
-            summary.broke += _rows_with_any(broken)
-            summary.changed += _rows_with_any(differs)
-            summary.changes.update({name: np.count_nonzero(differs[:, at.cells]) for name, at in part.layouts.items()})
+            if labelled:
+                summary._count_changes(runtime, part, best)
             lost = status >= INFEASIBLE
             unanswered |= zip(ranking.examples[part.rows[best][lost]].tolist(), status[lost].tolist(), strict=True)
+        if any(COMPLETE in part.by_variable for part in ranking.parts):
+            counts = np.bincount(how_answered(runtime.model, ranking.parts, batch.size), minlength=len(ANSWERED))
+            summary.answered.update(dict(zip(ANSWERED, counts.tolist(), strict=True)))
         summary.impossible = count_impossible(ranking.parts)
         summary.unanswered = len(unanswered)
         summary.conflicts = [_why(runtime, batch, row, unanswered[row]) for row in sorted(unanswered)[:conflicts]]
         return summary
+
+    def _count_changes(self, runtime: Runtime, part: Decoded, best: Ints | slice) -> None:
+        codes, own, _, _ = part.answers.view(best)
+        broken = broken_instances(runtime.planner.problem(part.shape), own)
+        differs = (codes != own) & (codes >= 0)
+        if "gap" in part.measures:  # a row that a rule across rows moved counts as breaking it
+            broken = np.column_stack([broken, part.measures["moved"]])
+            self.gap = max(self.gap, float(np.nanmax(part.measures["gap"], initial=0)))
+        self.broke += _rows_with_any(broken)
+        self.changed += _rows_with_any(differs)
+        self.changes.update({name: np.count_nonzero(differs[:, at.cells]) for name, at in part.layouts.items()})
 
     def add(self, other: "Summary") -> None:
         self.examples += other.examples
@@ -67,6 +80,7 @@ class Summary:
         self.statuses.update(other.statuses)
         self.engines.update(other.engines)
         self.changes.update(other.changes)
+        self.answered.update(other.answered)
         self.conflicts = (self.conflicts + other.conflicts)[:CONFLICTS_SHOWN]
 
     def text(self, weighting: Weighting) -> str:
@@ -74,12 +88,16 @@ class Summary:
             return "0 examples"
         engines = _counted(self.engines) if len(self.engines) > 1 else next(iter(self.engines))
         statuses = Counter({name: self.statuses[name] for name in STATUS_NAMES if self.statuses[name]})
-        lines = [
-            f"{self.examples:,} example{'s' * (self.examples != 1)}: {_counted(statuses)}",
-            f"{self.broke:,} ({self.broke / self.examples:.1%}) broke a rule before decoding; {self.changed:,} changed",
-            f"labels changed: {_counted(self.changes)}",
-            f"engine: {engines}; weighting: {weighting.name}",
-        ]
+        lines = [f"{self.examples:,} example{'s' * (self.examples != 1)}: {_counted(statuses)}"]
+        if self.answered:
+            lines.append(f"answered: {_counted(self.answered)}")
+        if self.changes:
+            lines += [
+                f"{self.broke:,} ({self.broke / self.examples:.1%}) broke a rule before decoding; "
+                f"{self.changed:,} changed",
+                f"labels changed: {_counted(self.changes)}",
+            ]
+        lines.append(f"engine: {engines}; weighting: {weighting.name}")
         if "accuracy" in weighting.name:
             lines[-1] += f" ({', '.join(f'{name} {share:.1%}' for name, share in weighting.accuracy.items())})"
         lines += [f"gap: at most {self.gap:.4g} for any set of tied rows"] * bool(self.gap) + self.conflicts

@@ -17,7 +17,17 @@ from .batch import Group, Locate
 from .spelling import UNLABELLED, Spelling, declared, is_blank, lists_names, names_in, truth_code
 from .terms import gold_terms, pinned_terms
 
-OUTPUT_COLUMNS = ("id", "status", "objective", "changed", "broken", "broken_before", "margin", "probability")
+OUTPUT_COLUMNS = (
+    "id",
+    "status",
+    "answered",
+    "objective",
+    "changed",
+    "broken",
+    "broken_before",
+    "margin",
+    "probability",
+)
 OWN_PREFIX = "jointwise_"  # for those of them whose names a decision has taken
 _MOST_BLANKS = 20_000_000  # that the index of one column may put before its labels
 

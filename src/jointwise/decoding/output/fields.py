@@ -32,6 +32,7 @@ from ..naming import (
     variable_names,
 )
 from ..runner import Runtime
+from ..withholding import ANSWERED, how_answered
 from .columns import Coded, Column, Columns
 
 # The names of the columns, for each example; and marks [example, column].
@@ -47,7 +48,17 @@ def has_fixed_columns(model: Model, wanted: Collection[str]) -> bool:
 
 
 class Fields:
-    def __init__(self, runtime: Runtime, batch: Batch, ranking: Ranking, wanted: Collection[str], ranked: bool) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        batch: Batch,
+        ranking: Ranking,
+        wanted: Collection[str],
+        ranked: bool,
+        labelled: bool = True,
+    ) -> None:
+        """Unless the answers are `labelled`, they are only probabilities."""
+        self._labelled = labelled
         self._runtime, self._parts, self._wanted = runtime, ranking.parts, wanted
         self._skips, self._grids = batch.skips and batch.skips.take(ranking.examples), batch.grids
         self._size = len(ranking.examples)
@@ -60,7 +71,17 @@ class Fields:
         )
 
     def records(self) -> Iterator[dict[str, Any]]:
-        names, statuses = self._runtime.model.decisions, self._statuses().texts()
+        return self._label_records() if self._labelled else self._probability_records()
+
+    def _probability_records(self) -> Iterator[dict[str, Any]]:
+        found = {name: self._nested_marginals(name) for name in self._runtime.model.decisions}
+        for row, (example, status) in enumerate(zip(self._ids, self._states()["status"].codes, strict=True)):
+            own = {name: by_row[row] for name, by_row in found.items()}
+            yield {"id": example, "probabilities": own if status < INFEASIBLE else None}
+
+    def _label_records(self) -> Iterator[dict[str, Any]]:
+        names = self._runtime.model.decisions
+        states = {name: own.texts() for name, own in self._states().items()}
         labels = {name: nested_labels(self._parts, name, self._size, self._skips) for name in names}
         numbers, lists = {name: values.tolist() for name, values in self._numbers().items()}, self._lists()
         if "broken" in self._wanted:
@@ -72,7 +93,7 @@ class Fields:
                 "id": example,
                 **{name: int(ranks[row]) for name, ranks in self._ranks.items()},
                 "decisions": {name: own[row] for name, own in labels.items()} if answered else None,
-                "status": statuses[row],
+                **{name: own[row] for name, own in states.items()},
                 **{name: values[row] if math.isfinite(values[row]) else None for name, values in numbers.items()},
                 **{name: values[row] for name, values in lists.items()},
                 **(
@@ -83,10 +104,10 @@ class Fields:
             }
 
     def long_columns(self) -> Columns:
-        """A row for each term of the multi-label hierarchy that holds; or one with no term, if none does."""
+        """A row for each term of the multi-label hierarchy that holds, or has a probability; else one with no term."""
         spec = self._runtime.model.terms
         assert spec
-        yes = terms_that_hold(self._parts, spec)
+        yes = (terms_that_hold if self._labelled else term_marginals)(self._parts, spec)
         bare = np.flatnonzero(np.bincount(yes.rows, minlength=self._size) == 0)
         order = np.argsort(rows := np.concatenate([yes.rows, bare]), kind="stable")
         rows, nodes = rows[order], np.concatenate([yes.nodes, np.full(len(bare), -1)])[order].astype(np.int32)
@@ -101,10 +122,12 @@ class Fields:
         return dict(sorted(columns.items(), key=lambda entry: entry[1].place))
 
     def columns(self, but: str | None = None) -> Columns:
+        if not self._labelled:
+            return {"id": Column(self._ids), **self.marginal_columns(but)}
         names, lists = self._runtime.model.decisions, self._lists()
         if "broken" in self._wanted:
             lists["broken"] = [list(dict.fromkeys(each.rule for each in broken)) for broken in self._broken()]
-        added = {"status": self._statuses(), **self._numbers()}
+        added = {**self._states(), **self._numbers()}
         added |= {name: np.array(["; ".join(entries) for entries in values], object) for name, values in lists.items()}
 
         def apart(own: dict[str, Any]) -> dict[str, Any]:
@@ -115,18 +138,18 @@ class Fields:
         for number, name in enumerate(names):
             columns |= {} if name == but else self._label_columns(name, (1, number))
         columns |= {name: Column(values, (2,)) for name, values in added.items()}
-        for number, name in enumerate(names if "marginals" in self._wanted else ()):
-            columns |= {} if name == but else self._marginal_columns(name, (3, number))
-        return columns
+        return columns | self.marginal_columns(but) if "marginals" in self._wanted else columns
 
-    def marginal_columns(self) -> Columns:
-        decisions = enumerate(self._runtime.model.decisions)
+    def marginal_columns(self, but: str | None = None) -> Columns:
+        decisions = [(at, name) for at, name in enumerate(self._runtime.model.decisions) if name != but]
         return {key: own for at, name in decisions for key, own in self._marginal_columns(name, (3, at)).items()}
 
-    def _statuses(self) -> Coded:
-        return Coded(
-            padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE)), STATUS_NAMES
-        )
+    def _states(self) -> dict[str, Coded]:
+        statuses = padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE))
+        states = {"status": Coded(statuses, STATUS_NAMES)}
+        if "answered" in self._wanted:
+            states["answered"] = Coded(how_answered(self._runtime.model, self._parts, self._size), ANSWERED)
+        return states
 
     def _broken(self) -> list[list[BrokenRule]]:
         return broken_rules(self._parts, self._size, self._runtime.planner.problem)
@@ -181,7 +204,7 @@ class Fields:
         """Each model's own. A decision with no model has the answer's."""
         own = part.answers.argmax.copy()
         for cells in (at.cells for name, at in part.layouts.items() if name in self._runtime.model.without_model):
-            own[:, cells] = part.answers.codes[:, cells]
+            own[:, cells] = part.complete().answers.codes[:, cells]
         return own
 
     def _label_columns(self, name: str, place: tuple[int, ...]) -> Columns:

@@ -1,0 +1,151 @@
+"""Take the valid answer of least expected cost, and withhold its labels that are not likely enough."""
+
+import warnings
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ...base.errors import InputError, JointwiseWarning
+from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
+from ...decoding.inputs.batch import Batch
+from ...decoding.inputs.spelling import UNLABELLED
+from ...decoding.promise import Promise, checked_share
+from ...decoding.runner import Job, Progress, Runtime
+from ...decoding.task import Task
+from ...decoding.weighting import LOG
+from ...decoding.withholding import claims
+from ...engines.interface import Solver
+from ...engines.run import Run
+from ...engines.scores import ADDITIVE, Inputs, objective_of, only_bans
+from ...ground.problem import GUARDS, INFEASIBLE, Answers, Problem
+from ...schema.model import Model
+from ..learning.seen import share_seen
+from .costs import digest
+from .guarantee import Risks, fewest_rows, lowest_threshold, rows_to_prove
+from .probabilities import Probabilities, keep_probabilities, without_penalties
+
+_ROUNDING = 1e-10  # so that a label whose probability is just the threshold is kept
+_SEEN = 0.2  # of the rows of a fit
+
+
+class Policy(NamedTuple):
+    threshold: float = 0.0
+    costs: Mapping[str, Floats] = {}
+
+
+def policy_of(promise: Promise | None, costs: Mapping[str, Floats]) -> Policy:
+    if promise and promise.precision and promise.costs != digest(costs):
+        message = "the threshold was calibrated with other costs, so its precision is not promised for these"
+        warnings.warn(message, JointwiseWarning, 3)
+    return Policy(promise.threshold if promise else 0, costs)
+
+
+def decide(
+    runtime: Runtime, batch: Batch, policy: Policy, progress: Progress = None, marginals: bool = False
+) -> list[Decoded]:
+    """The parts may be padded. If `marginals`, they keep the probabilities that were used."""
+    runtime.refuse_across()
+    if runtime.options.sequential:
+        raise InputError("sequential decoding has no probabilities to decide by")
+
+    def start(task: Task, solver: Solver, run: Run) -> tuple[tuple[Decoded, Task, Floats | None], Job]:
+        part, source, problem = Decoded.start(task, solver), Probabilities(runtime, task, solver, run), task.problem
+        chooser, starts = without_penalties(solver), problem.starts[: len(problem.sizes)]
+        complete, confidence = np.empty_like(part.answers.codes), np.empty(part.answers.codes.shape)
+        part.by_variable = {COMPLETE: complete, CONFIDENCE: confidence}
+        kept = np.empty((task.size, problem.sizes.sum())) if marginals else None
+        source.exact  # noqa: B018  # compiled before the threads start
+
+        def job(rows: slice) -> None:
+            chances = source.best_available(rows)
+            answers = least_cost(task, chooser, rows, chances, policy.costs, run)
+            complete[rows] = codes = answers.codes
+            confidence[rows] = np.take_along_axis(chances, starts + np.maximum(codes, 0), axis=1)
+            withheld = (codes >= 0) & (confidence[rows] < policy.threshold - _ROUNDING)
+            part.answers.put(rows, answers._replace(codes=np.where(withheld, -1, codes)))
+            if kept is not None:
+                kept[rows] = chances
+
+        return (part, task, kept), job
+
+    # Only an example's own problem can be reconciled.
+    padded = not marginals and all(spec.axes or not spec.multi_label for spec in runtime.model.decisions.values())
+    found = runtime.solve(batch, start, progress, padded=padded)
+    for part, task, kept in found:
+        if kept is not None:
+            keep_probabilities(runtime, part, task, kept)
+    return [part for part, _, _ in found]
+
+
+def least_cost(
+    task: Task, solver: Solver, rows: slice, chances: Floats, costs: Mapping[str, Floats], run: Run
+) -> Answers:
+    """With the objective that `decode` would give the same labels."""
+    problem, inputs = task.problem, task.inputs(rows)
+    if np.isnan(chances[:, :1]).any():  # there is no valid answer, as the solver will find too
+        chances = np.nan_to_num(chances)
+
+    def gains(banning: bool) -> Inputs:
+        blocks = list(inputs.blocks)
+        for at, (name, layout) in enumerate(problem.layouts.items()):
+            if name != GUARDS:
+                own = problem.block_of(chances, layout)[:, : blocks[at].values.shape[1]]
+                own = own @ -costs[name] if name in costs else own
+                with np.errstate(all="ignore"):
+                    own = own + only_bans(blocks[at].additive()) if banning else own
+                blocks[at] = blocks[at]._replace(values=own, codes=None, mode=ADDITIVE, bias=None)
+        for at in range(len(problem.layouts), len(blocks)):
+            blocks[at] = blocks[at]._replace(values=only_bans(blocks[at].values).astype(chances.dtype))
+        return inputs._replace(blocks=blocks, check=lambda _: None)
+
+    codes, _, _, status = solver.best(gains(banning=False), run)
+    objective = objective_of(problem, inputs, codes)
+    # A label that its score forbids has no probability, but might still link two likely ones.
+    if len(again := np.flatnonzero((objective == -np.inf) & (status < INFEASIBLE))):
+        codes[again], _, _, status[again] = solver.best(gains(banning=True).take(again), run)
+        objective = objective_of(problem, inputs, codes)
+    objective[status >= INFEASIBLE] = np.nan
+    return Answers(codes, task.argmax(rows), objective, status)
+
+
+def risks_of(model: Model, problem: Problem, codes: Ints, confidence: Floats, gold: Ints) -> Risks:
+    """Of the examples whose gold is complete."""
+    said, judged = claims(model, problem.layouts, codes), (gold != UNLABELLED).all(axis=1)
+    highest = (np.where(marks, confidence, -1).max(axis=1, initial=-1) for marks in (said, said & (codes != gold)))
+    return Risks(*(each[judged] + _ROUNDING for each in highest))
+
+
+def calibrate(
+    runtime: Runtime, batch: Batch, precision: object, confidence: object, costs: Mapping[str, Floats]
+) -> Promise:
+    precision, confidence = checked_share(precision, "the precision"), checked_share(confidence, "the confidence")
+    if (learned := runtime.weighting.learned) and share_seen(learned.notes.get("rows"), batch) > _SEEN:
+        raise InputError("rows that fitted the weights cannot also prove a precision; calibrate on other rows")
+    parts = by_group(runtime.model, batch, decide(runtime, batch, Policy(0, costs)))
+    by_part = [
+        risks_of(runtime.model, task.problem, part.answers.codes, part.by_variable[CONFIDENCE], task.gold({}))
+        for part, task in zip(parts, runtime.but(LOG).tasks(batch), strict=True)
+    ]
+    risks = Risks(*map(np.concatenate, zip(*by_part, Risks(np.zeros(0), np.zeros(0)), strict=True)))
+    if left_out := batch.size - len(risks.answered):
+        warnings.warn(f"{left_out:,} rows lack some gold, and are left out of the calibration", JointwiseWarning, 3)
+    threshold = lowest_threshold(risks, precision, confidence)
+    if threshold == np.inf:
+        warnings.warn(_why_nothing(risks, precision, confidence), JointwiseWarning, 3)
+    return Promise(threshold, precision, confidence, digest(costs))
+
+
+def _why_nothing(risks: Risks, precision: float, confidence: float) -> str:
+    fewest, rows = fewest_rows(precision, confidence), len(risks.answered)
+    if rows < fewest:
+        advice = f"it takes at least {fewest:,}, even if all are right"
+    elif needed := rows_to_prove(precision, confidence, risks):
+        advice = f"about {needed:,} like them would do"
+    else:
+        advice = "no threshold reaches it on them, so ask for less"
+    return (
+        f"{rows:,} rows cannot prove a precision of {precision:g} with confidence {confidence:g}, "
+        f"so every label is withheld; {advice}"
+    )

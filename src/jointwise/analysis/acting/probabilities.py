@@ -1,0 +1,182 @@
+"""Each label's probability under the rules: exact marginals, or the models' own probabilities made coherent."""
+
+import math
+import warnings
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats
+from ...base.errors import JointwiseWarning, TooLargeError
+from ...decoding.decoded import Decoded
+from ...decoding.inputs.batch import Batch
+from ...decoding.runner import Job, Progress, Runtime
+from ...decoding.task import Task
+from ...decoding.terms import IMPLIED
+from ...decoding.weighting import LOG, Weighting
+from ...engines.interface import Solver
+from ...engines.run import Run
+from ...engines.scores import as_vectors, only_bans, pinned
+from ...ground.hierarchy import scored_below
+from ...ground.problem import INFEASIBLE, OPTIMAL
+from .facets import Facets, counts_twice, facets_of, project, yes_or_no
+from .wolfe import nearest
+
+_WORTH = 10_000  # of marginals, in examples decoded
+_A_STEP = 1e-4  # seconds that Wolfe's algorithm takes around each best answer
+
+
+def without_penalties(solver: Solver) -> Solver:
+    soft = {each.rule.name: 0.0 for each in solver.problem.families if each.penalties is not None}
+    return solver.with_penalties(soft) if soft else solver
+
+
+class Probabilities:
+    """For the examples of one task. Its methods give the first part of the problem's vectors, that of the labels."""
+
+    def __init__(self, runtime: Runtime, task: Task, solver: Solver, run: Run, thrifty: bool = False) -> None:
+        """If `thrifty`, marginals are only taken where they are not dear to prepare."""
+        self._thrifty = thrifty
+        self._runtime, self._task, self._solver, self._run = runtime, task, solver, run
+        self._problem, model = task.problem, runtime.model
+        self._labels = int(task.problem.sizes.sum())
+        # One distribution over paths, which is coherent as it is.
+        self._of_paths = bool(model.hierarchy and model.hierarchy.flat) or any(
+            s.siblings for s in model.scored.values()
+        )
+
+    @cached_property
+    def exact(self) -> Solver | None:
+        """The solver whose marginals `best_available` gives, if it does."""
+        if self._runtime.model.terms or counts_twice(self._problem):
+            return None
+        if self._solver.has_marginals:
+            return self._solver
+        with suppress(TooLargeError):
+            planner = self._runtime.planner
+            if not self._thrifty:
+                return planner.solver(self._task.group.shape, marginals=True)
+            if (solver := planner.for_use(self._problem, _WORTH, marginals=True)).has_marginals:
+                return solver
+        return None
+
+    @cached_property
+    def _facets(self) -> Facets | None:
+        return facets_of(self._problem) if len(self._runtime.model.scored) == len(self._problem.layouts) else None
+
+    def seconds(self) -> float:
+        """Roughly, that `best_available` takes beyond a few passes over the scores."""
+        if self.exact or self._facets:
+            return 0
+        if not self._solver.has_marginals:  # it may search, and Wolfe's algorithm asks hard questions
+            return math.inf
+        return self._task.size * self._labels / 4 * (self._solver.seconds + _A_STEP)
+
+    def best_available(self, rows: slice) -> Floats:
+        if self.exact:
+            return self.exact.marginals(self._task.inputs(rows), self._run).values[:, : self._labels]
+        return self.reconciled(rows)
+
+    def own(self, rows: slice, weighting: Weighting = LOG) -> Floats:
+        """The models' probabilities, each by itself."""
+        return self._own(rows, weighting)[0]
+
+    def _own(self, rows: slice, weighting: Weighting) -> tuple[Floats, Floats]:
+        """Also the vectors that forbid what the scores and the pins do."""
+        problem, inputs = self._problem, self._task.inputs(rows, weighting)
+        scores = as_vectors(problem, inputs._replace(pins=None))
+        bans = only_bans(scores) if inputs.pins is None else pinned(problem, only_bans(scores), inputs.pins)
+        if self._of_paths:
+            solver = self._runtime.planner.solver(self._task.group.shape, marginals=True)
+            return solver.marginals(inputs, self._run).values[:, : self._labels].astype(np.float64), bans
+        logs, starts = scores[:, : self._labels], problem.starts[: len(problem.sizes)]
+        if not logs.size:
+            return logs, bans
+        with np.errstate(invalid="ignore"):
+            odds = np.exp(logs - np.maximum.reduceat(logs, starts, axis=1).repeat(problem.sizes, axis=1))
+        return np.nan_to_num(odds / np.add.reduceat(odds, starts, axis=1).repeat(problem.sizes, axis=1)), bans
+
+    def reconciled(self, rows: slice) -> Floats:
+        """The nearest to the models' own that some distribution over the valid answers has."""
+        weighting = self._runtime.weighting
+        targets, bans = self._own(rows, weighting if weighting.learned else LOG)
+        if self._of_paths:
+            return targets
+        problem, points = self._problem, np.full(targets.shape, np.nan)
+        noes = problem.starts[: len(problem.sizes)][yes_or_no(problem)]
+        left = np.ones(len(targets), bool)
+        if self._facets and not np.isinf(bans[:, self._labels :]).any():
+            high = np.exp(bans[:, : self._labels])
+            if not high.all() or not yes_or_no(problem).all():  # implications alone always leave an answer
+                left = self._solver.best(bans, self._run).status < INFEASIBLE
+            low = np.zeros(targets.shape)
+            low[:, noes + 1] = 1 - high[:, noes]
+            points[left], left[left] = project(self._facets, targets[left], low[left], high[left])
+            points[:, noes] = 1 - points[:, noes + 1]
+        if left.any():
+            counted, tied = self._counted(noes, bans[left])
+            found, short = nearest(
+                without_penalties(self._solver), targets[left], counted & tied, bans[left], self._run
+            )
+            points[left] = np.where(tied | np.isnan(found), found, targets[left])
+            if short.any():
+                message = "the time limit stopped a search, so some probabilities are coherent but not the nearest"
+                warnings.warn(message, JointwiseWarning, 2)
+        return points
+
+    def _counted(self, noes: np.ndarray, bans: Floats) -> tuple[Bools, Bools]:
+        """The labels whose distance counts, and those of the variables that anything constrains."""
+        problem, counted = self._problem, np.ones((1, self._labels), bool)
+        counted[0, noes] = False
+        for name in problem.layouts.keys() - self._runtime.model.scored.keys():
+            problem.block_of(counted, problem.layouts[name])[:] = False
+        banned = np.asarray(np.isinf(bans).any(axis=0))
+        tied = np.zeros(len(problem.sizes), bool)
+        tied[np.searchsorted(problem.starts, np.flatnonzero(banned[: self._labels]), "right") - 1] = True
+        for each in (*problem.hard_part().families, *(problem.factors if banned[self._labels :].any() else ())):
+            tied[each.variables] = True
+        return counted[0], tied.repeat(problem.sizes)
+
+
+def keep_probabilities(runtime: Runtime, part: Decoded, task: Task, values: Floats) -> None:
+    """As the part's marginals. A term with no score takes the highest probability below it."""
+    part.marginals = {name: task.problem.block_of(values, layout) for name, layout in part.layouts.items()}
+    if (terms := runtime.model.terms) and (unscored := scored_below(part.layouts[terms.name])):
+        belows = [variables for _, variables in sorted(unscored.items())]
+        of_yes = values[:, task.problem.starts[np.concatenate(belows)] + 1]
+        part.marginals[IMPLIED] = np.maximum.reduceat(of_yes, np.cumsum([0, *map(len, belows[:-1])]), axis=1)
+
+
+def reconcile(runtime: Runtime, batch: Batch, progress: Progress = None) -> list[Decoded]:
+    """A part for each group, whose `marginals` are the reconciled probabilities, and which has no labels."""
+    runtime.refuse_across()
+
+    def start(task: Task, solver: Solver, run: Run) -> tuple[tuple[Decoded, Task, Floats], Job]:
+        source, values = Probabilities(runtime, task, solver, run), np.empty((task.size, task.problem.sizes.sum()))
+
+        def job(rows: slice) -> None:
+            values[rows] = source.reconciled(rows)
+
+        return (Decoded.start(task, solver), task, values), job
+
+    parts = []
+    for part, task, values in runtime.solve(batch, start, progress):
+        keep_probabilities(runtime, part, task, values)
+        part.answers.codes[:] = part.answers.argmax[:] = -1
+        part.answers.status[:] = np.where(np.isnan(values).any(axis=1), INFEASIBLE, OPTIMAL)
+        part.answers.objective[:] = np.where(part.answers.status == OPTIMAL, 0, np.nan)
+        parts.append(part)
+    return parts
+
+
+def warn_if_counted_twice(runtime: Runtime, parts: list[Decoded]) -> None:
+    """For marginals that go to the user. A fit has made up for it, as far as it can."""
+    specs = runtime.model.scored.values()
+    exposed = any(spec.multi_label and not spec.axes and spec.input != "scores" for spec in specs)
+    if exposed and parts and not runtime.weighting.learned and counts_twice(runtime.planner.problem(parts[0].shape)):
+        message = (
+            "these marginals count the implications twice, as a model's probability for a label already includes "
+            "the labels that imply it; use `reconcile` for coherent probabilities"
+        )
+        warnings.warn(message, JointwiseWarning, 3)
