@@ -75,9 +75,11 @@ def test_importing_loads_no_heavy_library():
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format*")), ids=lambda folder: folder.name)
 def test_stored_files_open_whole_and_give_their_answers(cli, folder, engine, tmp_path):
     files = folder / "schema.yaml", folder / "scores.jsonl", "--weights", folder / "weights.json"
-    found = list(map(json.loads, cli("decode", *files, "--engine", engine)[1].splitlines()))
-    expected = list(map(json.loads, (folder / "answers.jsonl").read_text().splitlines()))
-    assert found == [line | {"objective": pytest.approx(line["objective"])} for line in expected]
+    for command, answers in ("decode", folder / "answers.jsonl"), ("decide", folder / "decided.jsonl"):
+        if command == "decode" or answers.exists():
+            found = list(map(json.loads, cli(command, *files, "--engine", engine)[1].splitlines()))
+            expected = list(map(json.loads, answers.read_text().splitlines()))
+            assert found == [line | {"objective": pytest.approx(line["objective"])} for line in expected]
     jw.Decoder(jw.Schema.load(files[0]), weights=files[3]).save_weights(tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(files[3].read_text())
 
