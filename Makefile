@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lowest bench
+.PHONY: demo test docs lowest bench
 
 demo: .venv/.demo
 	.venv/bin/jointwise demo
@@ -10,6 +10,10 @@ test: .venv/.test
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/pytest -q --numprocesses 2 --dist loadfile
+
+# The manual as a site, in build/site. The tests build it too.
+docs: .venv/.docs
+	.venv/bin/mkdocs build
 
 # The tests, on the lowest version of each library that pyproject.toml allows.
 lowest: | .venv-lowest/bin/python
@@ -27,6 +31,6 @@ bench: .venv/.bench
 	.venv/bin/python -m pip install -q -e .
 	touch $@
 
-.venv/.test .venv/.bench: .venv/.%: pyproject.toml | .venv/bin/python
+.venv/.test .venv/.bench .venv/.docs: .venv/.%: pyproject.toml | .venv/bin/python
 	.venv/bin/python -m pip install -q -e ".[$*]"
 	touch $@

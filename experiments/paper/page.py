@@ -1,4 +1,4 @@
-"""Write docs/results.md from the summaries of the runs."""
+"""Write README.md, the page of results, from the summaries of the runs."""
 
 import argparse
 import string
@@ -9,7 +9,7 @@ from . import claims, published, tables
 from .summary import RESAMPLES, RESULTS, Summary
 
 TEMPLATE = Path(__file__).with_name("page.md")
-PAGE = Path(__file__).parents[2] / "docs" / "results.md"
+PAGE = Path(__file__).with_name("README.md")
 PAPER_TABLES = {"flickr": published.TABLE_1, "news20": published.TABLE_5, "okvqa": {}, "propara": published.TABLE_3}
 
 

@@ -1,0 +1,79 @@
+site_name: jointwise
+site_description: The best consistent labels from several models' scores and your rules.
+site_dir: build/site
+use_directory_urls: false # so that the pages also open as files
+strict: true
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # the default fonts come from the network
+  icon: {logo: material/file-tree}
+  features: [content.code.copy, navigation.footer, navigation.sections]
+  palette: {primary: blue grey, accent: blue}
+extra_css: [style.css]
+
+markdown_extensions:
+  - def_list
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: null
+            extensions: [scripts/docstrings.py]
+            filters: ["!^_", "^__call__$", "!^(extra_repr|get_params|set_params)$"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Start: index.md
+  - Recipes:
+      - recipes/classifiers.md
+      - recipes/taxonomy.md
+      - recipes/ontology.md
+      - recipes/entities.md
+      - recipes/sequences.md
+      - recipes/llm.md
+      - recipes/linking.md
+      - recipes/quotas.md
+      - recipes/training.md
+      - recipes/serving.md
+  - Schemas:
+      - schema.md
+      - rules.md
+      - hierarchies.md
+      - across.md
+      - suggest.md
+  - Commands:
+      - command-line.md
+      - scores.md
+      - evaluating.md
+      - explaining.md
+      - large-data.md
+  - Python:
+      - python.md
+      - pytorch.md
+      - scikit-learn.md
+      - learning.md
+      - api.md
+  - Background:
+      - method.md
+      - results.md
+      - benchmarks.md
+      - limits.md
+      - architecture.md
