@@ -293,3 +293,9 @@ def test_terms_beside_another_decision_and_a_factor():
     assert (list(map(holding, labels["term"])), labels["size"].tolist()) == ([[*"abc"], []], ["large", "small"])
     figures = jw.Decoder(schema).evaluate(records, {"term": [["c"], []], "size": ["large", "small"]})["methods"]
     assert (figures["baseline"]["set_correctness"], figures["log"]["set_correctness"]) == (0, 1)
+
+
+def test_a_column_that_is_no_node_is_refused():
+    schema = jw.Schema(hierarchy=jw.Hierarchy(paths=["animal > cat", "plant > oak"], scored="leaves"))
+    with pytest.raises(jw.InputError, match="unknown label 'None'"):
+        jw.Decoder(schema).decode({"label": [[0.5, 0.5]]}, labels={"label": ["cat", "None"]})

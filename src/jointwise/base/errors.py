@@ -54,7 +54,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     candidates = [str(candidate) for candidate in islice(known, _MOST_CANDIDATES)]
     folded = {candidate.casefold(): candidate for candidate in candidates}
     nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
-    start = f"unknown {what} {str(name)!r}"
+    start = f"unknown {'label' if what == 'label label' else what} {str(name)!r}"  # a decision is often called label
     if nearest:
         return f"{start}; did you mean {folded[nearest[0]]!r}?"
     return f"{start}; expected one of {listing(candidates)}" if candidates else start
