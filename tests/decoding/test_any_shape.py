@@ -158,3 +158,22 @@ def test_facts_that_the_rules_cannot_tell_apart_share_a_problem_and_are_not_kept
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 300_000
+
+
+@pytest.mark.parametrize("with_lengths", [False, True])
+def test_arrays_of_a_new_length_take_the_short_path_of_their_bucket(with_lengths):
+    decisions = DECISIONS | {"gap": DECISIONS["gap"] | {"over": ["t"]}}
+    schema = jw.Schema.from_dict({"decisions": decisions, "rules": [RULES[0], RULES[3], RULES[5], RULES[14]]})
+    rng, decoder, long_paths = np.random.default_rng(0), jw.Decoder(schema, threads=1), []
+    for width in 20, 7, 64, 65, 33, 100, 3, 1:
+        scores = {"tag": rng.dirichlet([1] * 3, (2, width)), "gap": rng.normal(size=(2, width, 2))}
+        scores["topic"] = rng.normal(size=(2, 2))
+        lengths = {"t": [width, width - width % 2 * (width > 65)]} if with_lengths else None
+        with mock.patch.object(decoder._runtime, "read", wraps=decoder._runtime.read) as read:
+            result = decoder.decode(scores, lengths=lengths)
+        long_paths += [width] * read.called
+        with exactly():
+            own = jw.Decoder(schema).decode(scores, lengths=lengths)
+        np.testing.assert_allclose(result.objective, own.objective)
+        assert all(result.labels[name].tolist() == own.labels[name].tolist() for name in decisions)
+    assert long_paths == [20, 65, 3]

@@ -146,7 +146,7 @@ class Decoder:
         runtime, key = self._runtime, None
         if skip is None and missing is None and given is None and pins is None and not (probability or margin):
             key = signature(scores, labels, lengths)
-            if (route := runtime.routes.get(key)) and (part := route.decode(scores, lengths)):  # type: ignore[arg-type]
+            if (route := runtime.routes[key]) and (part := route.decode(scores, lengths)):  # type: ignore[arg-type]
                 if part.impossible is not None:
                     warn_of_impossible(count_impossible([part]))
                 return Result(runtime, [part], route.batch, (dict(scores), {"labels": labels, "lengths": lengths}))  # type: ignore[arg-type]

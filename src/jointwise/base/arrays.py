@@ -66,3 +66,10 @@ def components(nodes: int, left: Ints, right: Ints) -> Ints:
         apart = left != right
         left, right = left[apart], right[apart]
     return label
+
+
+def picked(values: Array, places: Ints) -> Array:
+    """As `np.take_along_axis` on the last axis, for places from 0 up, in half its time."""
+    if not values.flags.c_contiguous or values.shape[:-1] != places.shape[:-1] or not values.size:
+        return np.take_along_axis(values, places, axis=-1)
+    return values.take(np.arange(0, values.size, values.shape[-1]).reshape(*places.shape[:-1], 1) + places)

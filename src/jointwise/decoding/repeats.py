@@ -1,8 +1,9 @@
 """A short path for arrays like those of an earlier call: all that depends only on their form is bound once."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,8 +20,11 @@ from .weighting import Weighting
 _MOST_BYTES, _BYTES_A_ROUTE = 100_000_000, 10_000
 _FEW_SCORES = 4000
 
+# The name, shape and type of each array in turn, and then whatever else sets a call apart.
+Signature: TypeAlias = tuple[Any, ...]
 
-def signature(scores: object, labels: Any, lengths: Any) -> Hashable | None:
+
+def signature(scores: object, labels: Any, lengths: Any) -> Signature | None:
     """None for a call that has no short path."""
     if type(scores) is not dict:
         return None
@@ -64,7 +68,21 @@ class Route:
         self._logs = [at for at, block in enumerate(self._inputs.blocks) if block.mode == LOG]
         blocks = [block._replace(values=np.zeros(0)) for block in self._inputs.blocks]  # so as not to keep the scores
         self._inputs = Inputs(task.size, blocks, lambda _: None)
-        self.lengths = range(0)  # those that it takes
+        self.bucket, self.width = range(0), 0  # the lengths that its solver takes, and that of the arrays
+
+    def resized(self, names: Collection[str], width: int) -> "Route":
+        """For arrays of these decisions that have another length in its bucket."""
+        route, batch = copy(self), self.batch
+        assert batch.grids
+        route.batch = copy(batch)
+        route.batch.grids = {name: (width, *own[1:]) if name in names else own for name, own in batch.grids.items()}
+        route.batch.shapes = {n: (own[0], width, *own[2:]) if n in names else own for n, own in batch.shapes.items()}
+        route._arrays = [
+            (name, shape, cells // self.width * width if name in names else cells)
+            for name, shape, cells in self._arrays
+        ]
+        route.width, route._lengths = width, np.full(batch.size, width)
+        return route
 
     def decode(self, scores: Mapping[str, Floats], lengths: Mapping[str, Any] | None) -> Decoded | None:
         """None if there is anything to look into, which the long path then does."""
@@ -74,7 +92,9 @@ class Route:
             sizes = np.array(given) if isinstance(given, list | np.ndarray) else np.zeros(0)
             if sizes.dtype.kind != "i" or sizes.shape != (self._inputs.size,):
                 return None
-            if (sizes := sizes.astype(np.int64)).min() < self.lengths.start or sizes.max() >= self.lengths.stop:
+            if (sizes := sizes.astype(np.int64)).min() < self.bucket.start:
+                return None
+            if sizes.max() > min(self.width, self.bucket.stop - 1):
                 return None
         arrays = [scores[name].reshape(shape)[:, :cells] for name, shape, cells in self._arrays]
         for at, spec, layout, codes in self._weighed:
@@ -109,19 +129,46 @@ def reads_in_place(model: Model, task: Task, scores: Mapping[str, Floats]) -> bo
     return same and used and additive and task.pins is None and not group.labels
 
 
-class Routes(dict[Hashable, Route]):
+class Routes(dict[Signature | None, Route | None]):
     """They keep their solvers alive, so all are dropped once those hold too much."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Model, axis: str | None) -> None:
+        axes = {name: spec.axes for name, spec in model.decisions.items() if spec.axes}
+        self._along = set(axes) if all(own == (axis,) for own in axes.values()) else set()
+        self._of_any_length: dict[Signature, list[Route]] = {}
         self._solvers: set[Solver] = set()
         self._bytes = 0
 
-    def add(self, key: Hashable, route: Route, solver: Solver) -> None:
-        self._bytes += _BYTES_A_ROUTE + 12 * solver.problem.width + 16 * route.batch.size
+    def __missing__(self, key: Signature | None) -> Route | None:
+        """Arrays of a new length take the route of another length in their bucket."""
+        form, width = self._apart(key) if key and self._of_any_length else ((), 0)
+        for known in (route for route in self._of_any_length.get(form, ()) if width in route.bucket and width):
+            self._keep(key, route := known.resized(self._along, width), _BYTES_A_ROUTE + 8 * route.batch.size)
+            return route
+        return None
+
+    def _apart(self, key: Signature) -> tuple[Signature, int]:
+        """The signature without the length of its arrays, and that length; or 0, if they do not have just one."""
+        form, widths = list(key), set()
+        for at in range(1, len(key)):
+            if type(key[at]) is tuple and key[at - 1] in self._along:
+                form[at] = key[at][:1] + key[at][2:]
+                widths.add(key[at][1] if len(key[at]) > 1 else 0)
+        return tuple(form), widths.pop() if len(widths) == 1 else 0
+
+    def add(self, key: Signature, route: Route, solver: Solver) -> None:
+        size = _BYTES_A_ROUTE + 12 * solver.problem.width + 16 * route.batch.size
         if solver not in self._solvers:
             self._solvers.add(solver)
-            self._bytes += solver.problem.memory + solver.memory()
+            size += solver.problem.memory + solver.memory()
+        form, width = self._apart(key)
+        if width and width in route.bucket:
+            self._of_any_length.setdefault(form, []).append(route)
+        self._keep(key, route, size)
+
+    def _keep(self, key: Signature | None, route: Route, size: int) -> None:
         self[key] = route
+        self._bytes += size
         if self._bytes > _MOST_BYTES:
             self.clear()
-            self._solvers, self._bytes = set(), 0
+            self._of_any_length, self._solvers, self._bytes = {}, set(), 0

@@ -4,7 +4,7 @@ import functools
 import math
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
@@ -34,7 +34,7 @@ from .inputs.records import read_records, read_sparse
 from .inputs.sparse import is_sparse
 from .overflow import refuse_overflow
 from .padding import PaddedTask, gathered
-from .repeats import Route, Routes, reads_in_place
+from .repeats import Route, Routes, Signature, reads_in_place
 from .sequential import Turn, decode_in_turn
 from .task import Task
 from .weighting import Weighting
@@ -71,7 +71,7 @@ class Runtime:
         self.planner = planner or Planner(
             model, options.engine, _penalty_scales(weighting), time_limit=options.time_limit
         )
-        self.routes = Routes()
+        self.routes = Routes(model, self.planner.axis)
         self._idle_rules = {rule.origin for rule in model.rules}  # with neither an instance nor a warning so far
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -208,7 +208,7 @@ class Runtime:
 
         return self.solve(batch, start, progress, padded=not self.options.sequential)
 
-    def add_route(self, key: Hashable, scores: Mapping[str, Floats], batch: Batch) -> None:
+    def add_route(self, key: Signature, scores: Mapping[str, Floats], batch: Batch) -> None:
         """After these arrays have been decoded: give the next call with their signature a short path, if it can be."""
         if self.options.sequential or self._idle_rules or not batch.size or self.model.argmax_misleads:
             return
@@ -220,8 +220,10 @@ class Runtime:
             return
         if best := solver.bind(task.inputs(slice(None))):
             route = Route(self.model, self.weighting, task, solver, batch, best)
-            if isinstance(batch.groups, Ragged) and shape.padding:
-                route.lengths = self.planner.lengths_of(batch.groups.whole.shape, shape)
+            if shape.padding and shape.padding.axis:
+                whole = (batch.groups.whole if isinstance(batch.groups, Ragged) else batch.groups[0]).shape
+                route.bucket = self.planner.lengths_of(whole, shape)
+                route.width = whole.axes[self.model.axes.names.index(shape.padding.axis)]
             self.routes.add(key, route, solver)
 
     def example(self, batch: Batch, example: int) -> tuple[Task, Ints]:

@@ -35,6 +35,7 @@ class Marginals(NamedTuple):
     totals: Floats  # [example]: the log partition function; for max-marginals, the best objective
     values: Floats  # [example, place of the problem's vector]
     penalties: Floats | None = None  # [example, family]: the penalty that it is expected to charge, if any is soft
+    argmax: Ints | None = None  # as in `Answers`, where it comes for nothing
 
     def take(self, examples: Ints) -> "Marginals":
         penalties = None if self.penalties is None else self.penalties[examples]

@@ -100,13 +100,13 @@ class Planner:
         return None if skips is None else padded
 
     def lengths_of(self, shape: Shape, padded: Shape) -> range:
-        """The lengths up to that of `shape` which its padded shape stands for."""
+        """The lengths of `shape` that its padded shape stands for."""
         assert padded.padding
         axis = self._model.axes.names.index(self.axis or "")
         longest = padded.axes[axis] - 1
         first = self._first_bucket if self._skips(shape, padded.padding, self._first_bucket)[1] else None
         shortest = bisect_left(range(longest), longest, key=lambda length: bucket(length, first))
-        return range(shortest, min(longest, shape.axes[axis]) + 1)
+        return range(shortest, longest + 1)
 
     def _skips(self, shape: Shape, padding: Padding, longest: int) -> tuple[Shape, bool | None]:
         """A padded shape, and whether padding costs its solver next to nothing; None if it has no solver."""

@@ -80,7 +80,7 @@ def _rest_by_splitting(solver: Solver, scores: Floats, first: Answers, count: in
     problem, examples = solver.problem, np.arange(len(scores))
 
     def second(part: Floats, codes: Ints) -> tuple[Floats, Ints]:
-        totals, max_marginals, _ = solver.max_marginals(part, run)
+        totals, max_marginals, *_ = solver.max_marginals(part, run)
         gaps, places = _runner_up(problem, max_marginals, codes)
         return np.where(np.isnan(totals), -np.inf, totals + gaps), places
 

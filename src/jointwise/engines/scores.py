@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Floats, Ints
+from ..base.arrays import Floats, Ints, picked
 from ..ground.check import charges
 from ..ground.problem import Problem
 
@@ -63,7 +63,7 @@ class Block(NamedTuple):
         if self.mode in (LOGITS, ENTROPY):
             return np.take_along_axis(self.additive(), codes[..., None], axis=2)[..., 0]
         columns = codes if self.codes is None else np.argsort(self.codes)[codes]
-        own = np.take_along_axis(self.values, columns[..., None], axis=2)
+        own = picked(self.values, columns[..., None])
         x = Block(own, None, self.mode, self.scale).additive()[..., 0]
         if self.bias is None:
             return x
@@ -135,7 +135,7 @@ def argmax(problem: Problem, scores: Scores) -> Ints:
 def objective_of(problem: Problem, inputs: Inputs, codes: Ints) -> Floats:
     """The objective of answers that were not found by it. Spare labels add nothing."""
     soft = problem.with_families([family for family in problem.families if family.penalties is not None])
-    decisions, wrapped = len(problem.layouts), codes % problem.sizes
+    decisions, wrapped = len(problem.layouts), codes % problem.sizes if soft.families or problem.factors else codes
     total = -charges(soft, wrapped)[0]
     with np.errstate(all="ignore"):
         for block, layout in zip(inputs.blocks, problem.layouts.values(), strict=False):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
+from ...base.arrays import Floats, Ints, picked
 from ...base.errors import InputError, JointwiseWarning
 from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
 from ...decoding.inputs.batch import Batch
@@ -59,12 +59,12 @@ def decide(
         source.exact  # noqa: B018  # compiled before the threads start
 
         def job(rows: slice) -> None:
-            chances = source.best_available(rows)
+            chances, own = source.best_available(rows)
             answers = least_cost(task, chooser, rows, chances, policy.costs, run)
             complete[rows] = codes = answers.codes
-            confidence[rows] = np.take_along_axis(chances, starts + np.maximum(codes, 0), axis=1)
+            confidence[rows] = picked(chances, starts + np.maximum(codes, 0))
             withheld = (codes >= 0) & (confidence[rows] < policy.threshold - _ROUNDING)
-            part.answers.put(rows, answers._replace(codes=np.where(withheld, -1, codes)))
+            part.answers.put(rows, answers._replace(codes=np.where(withheld, -1, codes), argmax=own))
             if kept is not None:
                 kept[rows] = chances
 
@@ -100,14 +100,14 @@ def least_cost(
             blocks[at] = blocks[at]._replace(values=only_bans(blocks[at].values).astype(chances.dtype))
         return inputs._replace(blocks=blocks, check=lambda _: None)
 
-    codes, _, _, status = solver.best(gains(banning=False), run)
+    codes, likeliest, _, status = solver.best(gains(banning=False), run)
     objective = objective_of(problem, inputs, codes)
     # A label that its score forbids has no probability, but might still link two likely ones.
     if len(again := np.flatnonzero((objective == -np.inf) & (status < INFEASIBLE))):
         codes[again], _, _, status[again] = solver.best(gains(banning=True).take(again), run)
         objective = objective_of(problem, inputs, codes)
     objective[status >= INFEASIBLE] = np.nan
-    return Answers(codes, task.argmax(rows), objective, status)
+    return Answers(codes, likeliest, objective, status)
 
 
 def risks_of(model: Model, problem: Problem, codes: Ints, confidence: Floats, gold: Ints) -> Risks:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats
+from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import JointwiseWarning, TooLargeError
 from ...decoding.decoded import Decoded
 from ...decoding.inputs.batch import Batch
@@ -73,10 +73,13 @@ class Probabilities:
             return math.inf
         return self._task.size * self._labels / 4 * (self._solver.seconds + _A_STEP)
 
-    def best_available(self, rows: slice) -> Floats:
-        if self.exact:
-            return self.exact.marginals(self._task.inputs(rows), self._run).values[:, : self._labels]
-        return self.reconciled(rows)
+    def best_available(self, rows: slice) -> tuple[Floats, Ints]:
+        """Also the models' own labels."""
+        if not self.exact:
+            return self.reconciled(rows), self._task.argmax(rows)
+        found = self.exact.marginals(self._task.inputs(rows), self._run)
+        own = self._task.argmax(rows) if found.argmax is None else self._task.mended(found.argmax, rows)
+        return found.values[:, : self._labels], own
 
     def own(self, rows: slice, weighting: Weighting = LOG) -> Floats:
         """The models' probabilities, each by itself."""

@@ -102,7 +102,7 @@ class Confidence:
                 if seconds > _MOST_SECONDS and not self._promise:
                     self._tallies.pop(JOINTLY, None)
                 if JOINTLY in self._tallies:
-                    chances = source.best_available(slice(None))
+                    chances, _ = source.best_available(slice(None))
                     codes = least_cost(task, without_penalties(solver), slice(None), chances, {}, run).codes
                     self._tallies[JOINTLY].add(task.problem, chances, codes, group.gold)
 

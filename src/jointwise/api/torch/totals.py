@@ -68,14 +68,14 @@ def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
 def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
     with Run() as run:
         if parts and parts[0].places is None:  # the table is its vectors, so nothing is copied
-            values, shares, _ = parts[0].solver.marginals(scores, run, rough=True)
+            values, shares, *_ = parts[0].solver.marginals(scores, run, rough=True)
             return Totals(values, torch.from_numpy(shares))
         values, shares = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
         for part in parts:
             vectors: Scores = part.read(scores)
             if part.solver.skips_padding:
                 vectors = as_inputs(part.solver.problem, vectors)._replace(lengths=part.lengths)
-            values[part.rows], theirs, _ = part.solver.marginals(vectors, run, rough=True)
+            values[part.rows], theirs, *_ = part.solver.marginals(vectors, run, rough=True)
             part.write(shares, theirs)
     return Totals(values, torch.from_numpy(shares))
 

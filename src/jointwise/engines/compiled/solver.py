@@ -75,21 +75,21 @@ class PlanSolver(Solver):
 
     def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
         precise_loss = _PRECISE_LOSS if rough else _PRECISE_MARGINALS
-        totals, values, constants = self._marginals(as_inputs(self.problem, scores), True, precise_loss, out)
+        totals, values, constants, own = self._marginals(as_inputs(self.problem, scores), True, precise_loss, out)
         if not constants.shape[1]:
-            return Marginals(totals, values)
+            return Marginals(totals, values, None, own)
         families, starts = np.unique(self._plan.charged, return_index=True)
         penalties = np.zeros((len(totals), len(self.problem.families)))
         penalties[:, families] = np.add.reduceat(constants * -self._plan.constants, starts, axis=1)
-        return Marginals(totals, values, penalties)
+        return Marginals(totals, values, penalties, own)
 
     def max_marginals(self, scores: Scores, run: Run) -> Marginals:
         return Marginals(*self._marginals(as_inputs(self.problem, scores), False, _PRECISE_LOSS, None)[:2])
 
     def _marginals(
         self, inputs: Inputs, summing: bool, precise_loss: float, out: Floats | None
-    ) -> tuple[Floats, Floats, Floats]:
-        """The totals, and the marginals of the scores and of the plan's constants."""
+    ) -> tuple[Floats, Floats, Floats, Ints]:
+        """The totals, the marginals of the scores and of the plan's constants, and the argmax."""
         from .marginals_kernel import marginal_tiles
 
         plan, dtype = self._plan, inputs.float_type()
@@ -97,12 +97,12 @@ class PlanSolver(Solver):
         constants = np.empty((inputs.size, len(plan.constants)), dtype)
         answers = Answers.empty(inputs.size, plan.decisions)
         if len(again := self._run(marginal_tiles, inputs, summing, precise_loss, answers, summing, values, constants)):
-            answers.objective[again], values[again], constants[again] = self._marginals(
+            answers.objective[again], values[again], constants[again], _ = self._marginals(
                 _in_float64(inputs, again), summing, precise_loss, None
             )
         if np.count_nonzero(unanswered := np.isnan(answers.objective)):
             values[unanswered] = constants[unanswered] = np.nan
-        return answers.objective, values, constants
+        return answers.objective, values, constants, answers.argmax
 
     def _launch(self, inputs: Inputs, summing: bool) -> Launch:
         dtype, positions = inputs.float_type(), self.problem.positions
