@@ -131,6 +131,43 @@ def test_the_best_table_is_that_of_brute_force(way, monkeypatch):
             assert sum(each.cost for row in result.broken for each in row) == pytest.approx(own + charged(answers))
 
 
+AGREEING = {
+    "one of two free decisions": ([], ["team"]),
+    "one of two linked decisions": ([{}], ["team"]),
+    "both linked decisions": ([{}], ["team", "urgent"]),
+    "one, with a soft rule": ([{"penalty": 0.7}], ["urgent"]),
+    "both, with a soft rule": ([{"penalty": 0.7}], ["team", "urgent"]),
+}
+
+
+@pytest.mark.parametrize("case", AGREEING)
+@pytest.mark.parametrize("spelling", ["all({0}[r] == {0}[0] for r in rows)", "all({0}[r] == {0}[r - 1] for r in rows)"])
+def test_rows_that_only_agree_get_the_answers_of_the_rule_written_out(case, spelling):
+    own, agreed = AGREEING[case]
+    decisions = {"team": {"labels": ["a", "b", "c"]}, "urgent": {"labels": ["no", "yes"]}}
+    rules = [{"if": 'team == "c"', "then": 'urgent == "yes"'} | keys for keys in own]
+    rules += [{"across": "given.desk", "then": spelling.format(name)} for name in agreed]
+    idle = {"across": "given.desk", "then": 'team[0] != "c" or team[0] != "b"'}  # it holds, but is no agreement
+    rng = np.random.default_rng(0)
+    scores = {"team": rng.dirichlet([1] * 3, 90), "urgent": rng.dirichlet([1] * 2, 90)}
+    pins = {"team": rng.choice([None, "a", "c"], 90, p=[0.6, 0.2, 0.2])}
+    extras = {"given": {"desk": rng.geometric(0.1, 90)}, "pins": pins}
+    ours, written = (
+        jw.Decoder(schema_of(decisions, *each)).decode(scores, **extras) for each in (rules, [*rules, idle])
+    )
+    assert set(ours.status) == {"optimal", "infeasible"} or "team" not in agreed
+    assert ours.status.tolist() == written.status.tolist()
+    np.testing.assert_allclose(ours.objective, written.objective)
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_weights_may_be_decimals_and_are_exact(size):
+    rule = {"across": "all", "then": 'sum(given.cost[r] * (team[r] == "a") for r in rows) <= 0.3'}
+    scores, costs = np.array([[0.9, 0.1]] * size), [0.1, 0.2, *[0.25] * (size - 2)]
+    result = jw.Decoder(schema_of(TEAM, rule)).decode({"team": scores}, given={"cost": costs})
+    assert result.labels["team"].tolist() == ["a", "a", *"b" * (size - 2)]
+
+
 LARGER = {
     "quotas": [{"for": "l in labels(leaf)", "then": "70 <= sum(leaf[r] == l for r in rows) <= 90"}],
     "a budget": [{"then": 'sum(given.cost[r] * (leaf[r] == "cat") for r in rows) <= 150'}],

@@ -56,6 +56,19 @@ def test_a_time_limit_gives_a_valid_answer(structure):
         assert sum(three) != 2 if structure == "equivalence" else three not in ([1, 1, 0], [0, 0, 1])
 
 
+@pytest.mark.parametrize("structure", PLAIN)
+@pytest.mark.parametrize("asked", ["all", "some", "a grid"])
+def test_auto_does_not_write_out_the_cycles_of_many_nodes(structure, asked):
+    rng, (i, j) = np.random.default_rng(0), np.indices((90, 90))
+    truth = i < j if structure == "total_order" else i // 9 == j // 9
+    gains = np.where(truth, 1, -1) + 0.5 * rng.normal(size=truth.shape)
+    grid = (i - j == 5) | ((i - j == 1) & (i % 5 > 0))
+    missing = {"x": ~{"all": i > j, "some": rng.random(truth.shape) < 0.1, "a grid": grid}[asked][None]}
+    scores = {"x": np.stack([0 * gains, gains], axis=2)[None]}
+    auto, ilp = (jw.Decoder(named(structure), engine=each).decode(scores, missing=missing) for each in ("auto", "ilp"))
+    assert auto.objective == pytest.approx(ilp.objective)
+
+
 def test_a_cycle_through_unasked_pairs_loses_its_weakest_pair():
     schema = schema_of(
         {"wins": {"labels": ["yes", "no"], "over": ["n", "n"]}},

@@ -59,7 +59,7 @@ def _lowest(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver
     bids.sort()
     for turn, (_, at) in enumerate(bids, 1):
         try:
-            solver = engines[at].prepare(problem, query)
+            solver = engines[at].prepare(problem, query._replace(rival=bids[turn][0] if bids[turn:] else 0.0))
             # A plan's true size shows only now.
             if bids[turn:] and isinstance(rival := engines[bids[turn][1]], Specialists):
                 solver = solver if solver.seconds <= bids[turn][0] else rival.prepare(problem, query)

@@ -23,6 +23,7 @@ class Query(NamedTuple):
     examples: int  # about how many will share the solver, which is what repays preparing it
     marginals: bool = False
     seconds: float = math.inf  # that preparing may take, where another engine can do without it
+    rival: float = 0.0  # seconds an example, as the next engine bids
 
 
 class Declined(Exception):

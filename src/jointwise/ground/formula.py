@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias, get_args
@@ -215,6 +215,21 @@ def abstract(constraint: Constraint) -> tuple[Constraint, list[int]]:
     if isinstance(constraint, Graded):
         return Graded(rename(constraint.condition, new), _rename_count(constraint.bound, new)), list(local)
     return rename(constraint, new), list(local)
+
+
+def within(constraint: Constraint) -> Iterator[Constraint]:
+    """The constraint, and all that its junctions and counts are made of but for literals."""
+    yield constraint
+    parts: Iterable[Formula] = ()
+    if isinstance(constraint, Junction):
+        parts = constraint.parts
+    elif isinstance(constraint, Count):
+        parts = (term for _, term in constraint.terms)
+    elif isinstance(constraint, Graded):
+        parts = constraint
+    for part in parts:
+        if not isinstance(part, Is):
+            yield from within(part)
 
 
 def scope(constraint: Constraint) -> list[int]:

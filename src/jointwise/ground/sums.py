@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from fractions import Fraction
+from itertools import starmap
 from typing import Any
 
 from ..base.errors import SchemaError
@@ -21,10 +22,10 @@ class Sum:
     def __init__(self, weighted: Iterable[tuple[Any, Any]], exact: bool = False) -> None:
         """Add up pairs of a weight and a condition, a number or another sum.
 
-        A count's weights are whole. A sum of labels' values is `exact`: its numbers may be fractions.
+        A sum of labels' values, or one with a weight that is not whole, is `exact`: its numbers are fractions.
         """
         pairs = list(weighted)
-        self.exact: bool = exact or any(isinstance(value, Sum) and value.exact for _, value in pairs)
+        self.exact: bool = exact or any(starmap(_needs_fractions, pairs))
         self.terms: list[tuple[Any, Formula]] = []
         self.constant: Any = 0
         plain, checked = (_exact, _exact) if self.exact else (number, _weight)
@@ -40,6 +41,12 @@ class Sum:
     def scale(self) -> int:
         """The least factor that makes every weight whole."""
         return math.lcm(*(weight.denominator for weight, _ in self.terms)) if self.exact else 1
+
+
+def _needs_fractions(weight: object, value: object) -> bool:
+    if isinstance(value, Sum) and value.exact:
+        return True
+    return type(weight) is float and weight % 1 > 0 and (isinstance(value, Sum) or is_formula(value))
 
 
 def _exact(value: object) -> Any:
@@ -59,7 +66,9 @@ def bounded(operator: str, left: object, right: object) -> tuple[list[tuple[int,
     if difference.exact:
         terms = [(int(weight * scale), term) for weight, term in terms]
         if sum(abs(weight) for weight, _ in terms) >= _LARGEST_BOUND:
-            raise SchemaError("the values of a sum need more than 15 digits; to order long numbers, use str(...)")
+            raise SchemaError(
+                "the values of a sum need more than 15 digits; round its weights, or order long numbers by str(...)"
+            )
     limit = min(max(-difference.constant * scale, -_LARGEST_BOUND), _LARGEST_BOUND)
     low = {">": math.floor(limit) + 1, "<": -math.inf, "<=": -math.inf}.get(operator, math.ceil(limit))
     high = {"<": math.ceil(limit) - 1, ">": math.inf, ">=": math.inf}.get(operator, math.floor(limit))

@@ -12,7 +12,17 @@ from ..inputs.batch import Batch
 
 
 def numbered(values: Array) -> Ints:
-    """A number from 0 for each distinct value, in order of appearance; -1 for None and NaN."""
+    """A number from 0 for each distinct value; -1 for None and NaN."""
+    if (
+        values.dtype.kind == "i"
+        and values.ndim == 1
+        and len(values)
+        and 0 <= values.min() <= values.max() < len(values)
+    ):
+        seen = np.zeros(values.max() + 1, bool)
+        seen[values] = True
+        ranks: Ints = (np.cumsum(seen, dtype=np.int32) - 1).take(values)
+        return ranks
     import pyarrow as pa
 
     with suppress(pa.ArrowException, OverflowError):

@@ -6,6 +6,7 @@ batch. The sums over large groups then tie units together, and `quotas` solves t
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,13 +25,14 @@ from ..decoded import Decoded
 from ..inputs.batch import Batch
 from ..naming import breaches_of
 from ..task import Task
+from .agreement import agreed_variables, best_agreeing
 from .facts import group_numbers, numbered, require_facts
 from .pool import Pool, Units
 from .quotas import best_under_sums
 from .rows import Joint, Rows, with_helpers
 from .sets import Sets, linked
 from .sums import compound_terms, side_by_side, sums_of
-from .ties import Tie
+from .ties import Alike, Tie
 
 _WORTH_A_BATCH = 16  # alike units; rarer ones are solved several at a time, as one example
 _ROWS_AT_A_TIME = 500
@@ -76,14 +78,19 @@ class Table:
 
     def solve(self, run: Run, on: Sequence[Bools], scores: Floats | None = None) -> Outcome:
         """Under the groups of each tie that are on, and with other flat scores if there are any."""
-        ties, scores = list(zip(self.ties, on, strict=True)), self.rows.scores if scores is None else scores
+        ties, as_alone = list(zip(self.ties, on, strict=True)), scores is None
+        scores = self.rows.scores if scores is None else scores
         small = _distinct([(tie.groups, np.flatnonzero(own & ~tie.large)) for tie, own in ties])
         large = _distinct([(tie.groups, np.flatnonzero(own & tie.large)) for tie, own in ties])
         units = Sets(linked(self.size, small))
         tied = linked(self.size, small + large) if large else units.numbers
         found = Outcome(self.alone_codes(), self.alone_status.copy(), np.zeros(self.size), tied, set())
+        if as_alone and len(small) == 1 and not large and self._by_agreement(ties, found, run):
+            return self._with_gaps(found)
         marks, waiting = self._marks(ties), np.zeros(len(units.sizes), bool)
-        for sets, chosen in small:
+        if as_alone:
+            waiting[units.numbers[self._unsettled(ties, found.codes)]] = True
+        for sets, chosen in () if as_alone else small:
             waiting[units.numbers[sets.rows[sets.starts[chosen]]]] = True
         priced: dict[int, list[tuple[Tie, int]]] = {}
         for tie, own in ties:
@@ -113,9 +120,34 @@ class Table:
             if len(some) > 1 and found.status[joint.rows[0, 0]] != OPTIMAL:
                 several += np.array_split(some, 2)
         run.wait()
-        if (found.status == FEASIBLE).any():
-            self._bound_gaps(found, scores)
-        return found
+        return self._with_gaps(found)
+
+    def _by_agreement(self, ties: Sequence[tuple[Tie, Bools]], found: Outcome, run: Run) -> bool:
+        """Solve groups whose rows are alike and only have to agree, if all of them are such."""
+        ties = [(tie, own) for tie, own in ties if own.any()]
+        if len(self.alone) > 1 or found.status.any() or not all(own.all() for _, own in ties):
+            return False
+        if (variables := agreed_variables([tie.alike for tie, _ in ties])) is None:
+            return False
+        row, scores, groups = self.rows.problems[0], self.rows.scores_of(0), ties[0][0].groups
+        if best := best_agreeing(row, scores, variables, groups, partial(self._solver, found=found), run):
+            self.rows.codes_of(found.codes, 0)[:, best[0]], found.status[:] = best[1:]
+        return bool(best)
+
+    def _unsettled(self, ties: Sequence[tuple[Tie, Bools]], codes: Ints) -> Ints:
+        """A row of each small group for which the rows' answers alone will not do."""
+        rows, unproven = [np.zeros(0, int)], np.flatnonzero(self.alone_status)
+        for tie, on in ties:
+            rows.append(unproven[(on & ~tie.large)[tie.groups.numbers[unproven]]])
+            for alike in tie.alike:
+                penalties, invalid = charges(alike.problem, self._codes_of(alike, alike.rows, codes))
+                rows.append(alike.rows[on[alike.groups] & (invalid | (penalties > 0)), 0])
+        return np.concatenate(rows)
+
+    def _codes_of(self, alike: Alike, rows: Ints, codes: Ints) -> Ints:
+        """As [group, variable of its constraints]."""
+        own: Ints = np.maximum(codes[self.rows.first_variable[rows].take(alike.positions, axis=1) + alike.variables], 0)
+        return own
 
     def _marks(self, ties: Sequence[tuple[Tie, Bools]]) -> Ints | None:
         """Units whose rows have the same marks, in order, have the same problem. None if all the rows are alike."""
@@ -171,8 +203,10 @@ class Table:
         for joint, own in zip(joints, codes, strict=False):
             found.codes[joint.variables] = own
 
-    def _bound_gaps(self, found: Outcome, scores: Floats) -> None:
+    def _with_gaps(self, found: Outcome) -> Outcome:
         """Where nothing better is known, the rows' answers alone bound their total."""
+        if not (found.status == FEASIBLE).any():
+            return found
         best = np.empty(self.size)
         for part in self.alone:
             best[part.rows] = np.where(part.answers.status == OPTIMAL, part.answers.objective, np.inf)
@@ -181,6 +215,7 @@ class Table:
             lost[found.tied[row]] += instance["cost"]
         unknown = (found.status == FEASIBLE) & (found.gap == 0)
         found.gap[unknown] = np.maximum(lost[found.tied[unknown]], 0)
+        return found
 
     def alone_codes(self) -> Ints:
         codes = self.rows.new_codes()
@@ -212,7 +247,7 @@ class Table:
             for alike in tie.alike:
                 groups = alike.groups if group is None else alike.groups[alike.groups == group]
                 rows = alike.rows[tie.place[1, groups]]
-                own = np.maximum(codes[self.rows.first_variable[rows][:, alike.positions] + alike.variables], 0)
+                own = self._codes_of(alike, rows, codes)
                 for at, instance in breaches_of(alike.problem, alike.problem.families, own):
                     yield int(rows[at, 0]), tie.named(groups[at]) | instance
             for large in (each for each in tie.tallied if group in (None, each)):

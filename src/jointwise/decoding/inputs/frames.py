@@ -68,7 +68,7 @@ def join_frames(frames: Mapping[str, Frame], has_ids: Mapping[str, bool]) -> tup
     by_id = all(has_ids.values())
     orders = {}
     first: tuple[list[Any], str] | None = None
-    for name, frame in frames.items():
+    for name, frame in frames.items() if by_id or len(frames) > 1 else ():
         if (keys := frame.get_column("id").to_numpy() if by_id else index_of(frame)) is not None:
             these = np.asarray(keys).tolist(), f"the {'data frame' if by_id else 'index'} of {name}"
             first = first or these

@@ -3,6 +3,7 @@
 import time
 
 from ...base.cache import Cache
+from ...base.errors import TooLargeError
 from ...ground.problem import Problem
 from ..interface import Declined, Query, Solver
 from .lowering import Tabling
@@ -15,6 +16,8 @@ _A_PROBLEM, _A_VARIABLE, _A_LABEL = 1e-3, 3e-5, 5e-7
 _A_LABEL_SOLVED = 2e-9
 # How many terms a plan may sum beyond what its tables warrant, for each example that shares it.
 _HEADROOM_AN_EXAMPLE = 200
+# Against a dear rival it may go further, as long as failing is quick: each term then has to save this many seconds.
+_A_TERM, _QUICK_HEADROOM = 2e-6, 90_000
 _MOST_BYTES = 200_000_000
 
 
@@ -33,7 +36,8 @@ class Compiled:
         return compiling / query.examples + _A_LABEL_SOLVED * part.labels_read
 
     def prepare(self, part: Problem, query: Query) -> Solver:
-        headroom = _HEADROOM_AN_EXAMPLE * query.examples
+        repaid = min(int(query.rival * query.examples / _A_TERM), _QUICK_HEADROOM)
+        headroom = max(_HEADROOM_AN_EXAMPLE * query.examples, repaid)
         plan = self._plans.get(
             (part.structure, headroom, query.seconds),
             lambda: self._compile(part, headroom, query.seconds),
@@ -50,6 +54,8 @@ class Compiled:
         DEADLINE.set(time.monotonic() + seconds)
         try:
             return self._compiler.compile(problem, headroom)
+        except TooLargeError as error:  # a structure cannot be written out, which another engine need not do
+            return str(error)
         except OverBudget as error:
             if is_late():
                 return "the time limit came before a compiled plan"

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Floats, Ints
-from ...ground.formula import Accepts, Among, Constraint, Count, Graded, Junction
+from ...ground.formula import Accepts, Among, within
 from ...ground.problem import Problem, Template, per_template
 from .elimination import Elimination, Order
 from .lowering import Tabling
 from .network import Network
 from .relations import OverBudget, Relations
 from .sweep import Sweeper, Swept
-from .width import looks_wider_than
+from .width import looks_wider_than, refuse_tangles
 
 MOST_HEADROOM = 12_000_000
 _MOST_WORK = 2_000_000_000
@@ -61,6 +61,7 @@ class Compiler:
         """Raise OverBudget if the plan is more than `headroom` larger than its tables warrant."""
         if self._relations.cells > _MOST_REMEMBERED:
             self._relations = Relations()
+        refuse_tangles(problem, headroom)
         entangled = looks_wider_than(problem, min(headroom, _LOOK_FIRST))
         sweep_first = self._prefers_sweep or entangled or _overlapping(problem)
         plan = self._by_sweep(problem, headroom, _MOST_WORK) if sweep_first else None
@@ -140,19 +141,8 @@ def _moves(problem: Problem) -> int:
 
 @per_template
 def _template_moves(template: Template) -> int:
-    def moves(constraint: Constraint) -> int:
-        match constraint:
-            case Accepts():
-                return len(constraint.machine.accepting) * sum(map(len, constraint.symbols))
-            case Junction(parts):
-                return sum(map(moves, parts))
-            case Count(terms):
-                return sum(moves(term) for _, term in terms)
-            case Graded(condition, bound):
-                return moves(condition) + moves(bound)
-        return 0
-
-    return moves(template.constraint)
+    automata = (each for each in within(template.constraint) if isinstance(each, Accepts))
+    return sum(len(each.machine.accepting) * sum(map(len, each.symbols)) for each in automata)
 
 
 def _flatten(network: Network, elimination: Elimination) -> Plan:

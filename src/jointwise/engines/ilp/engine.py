@@ -8,7 +8,8 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
 from ...ground.check import breaches, charges, score
-from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem
+from ...ground.formula import Count, within
+from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem, Template, per_template
 from ..interface import Query, Solver
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
@@ -18,6 +19,7 @@ from .search import Search
 
 # Seconds: to set up a solve, for each label that a rule reads, and for each tuple of a factor.
 _A_SOLVE, _A_LABEL, _A_TUPLE = 3e-4, 1e-6, 2e-5
+_A_KNAPSACK = 1e-3  # for a count with weights, whose LP is seldom whole
 _LINEAR = 5000  # labels; past this, the simplex method takes more steps and dearer ones
 
 
@@ -36,7 +38,17 @@ class IntegerProgram:
 
 def _seconds(problem: Problem) -> float:
     tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors)
-    return _A_SOLVE + _A_LABEL * problem.labels_read * max(problem.labels_read / _LINEAR, 1) + _A_TUPLE * tuples
+    knapsacks = sum(len(family.variables) for family in problem.families if _has_weights(family.template))
+    linear = _A_LABEL * problem.labels_read * max(problem.labels_read / _LINEAR, 1)
+    return _A_SOLVE + linear + _A_TUPLE * tuples + _A_KNAPSACK * knapsacks
+
+
+@per_template
+def _has_weights(template: Template) -> bool:
+    return any(
+        isinstance(each, Count) and len({abs(weight) for weight, _ in each.terms}) > 1
+        for each in within(template.constraint)
+    )
 
 
 def _highs(run: Run) -> highs.Solver:
