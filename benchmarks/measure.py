@@ -3,8 +3,9 @@
 import gc
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,6 +63,14 @@ def costs(case: str, ours: float, peer: str, theirs: float, at_most: float) -> R
         f"at most {at_most}x",
         ratio <= at_most,
     )
+
+
+def with_one_more(decoder: Any, stricter: Any, scores: dict, **extras: object) -> Row:
+    """What a further rule costs that the best answers keep anyway. The two take turns, so that noise strikes both."""
+    turns = [[timed(partial(each.decode, scores, **extras), 1) for each in (decoder, stricter)] for _ in range(5)]
+    agree(*(result.objective for _, result in turns[-1]))
+    time, more = np.min([[seconds for seconds, _ in turn] for turn in turns], axis=0)
+    return costs("the same, with one more rule that holds", more, "without it", time, 2)
 
 
 def agree(ours: ArrayLike, theirs: ArrayLike, tolerance: float = 1e-5) -> None:

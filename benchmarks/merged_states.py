@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numba
 import numpy as np
-from measure import SHARED, Row, agree, costs, duration, faster, timed
+from measure import SHARED, Row, agree, costs, duration, faster, timed, with_one_more
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 import jointwise as jw
@@ -57,11 +57,13 @@ def duration_rows() -> Iterator[Row]:
         decoder = jw.Decoder(jw.Schema(decisions=decisions, rules=rules), threads=1)
         case = f"durations of {LEAST} to {MOST} on {FRAMES:,} frames, as {spelling}"
         first, _ = timed(lambda decoder=decoder: decoder.decode({"s": logs[:1]}), 1)
-        for batch in (logs, logs[:1]):
-            ours, result = timed(lambda decoder=decoder, batch=batch: decoder.decode({"s": batch}), 9)
-            theirs, (totals, _) = timed(lambda batch=batch: durations(batch, LEAST, MOST), 9)
-            agree(result.objective, totals)
-            yield costs(f"{case}, a batch of {len(batch)}", ours, "a Numba DP", theirs, 2)
+        for calls, batches in (("in one call", [logs]), ("one a call", np.split(logs, len(logs)))):
+            ours, results = timed(lambda d=decoder, batches=batches: [d.decode({"s": each}) for each in batches], 9)
+            theirs, found = timed(lambda batches=batches: [durations(each, LEAST, MOST) for each in batches], 9)
+            agree([result.objective for result in results], [totals for totals, _ in found])
+            yield costs(f"{case}, 64 {calls}", ours, "a Numba DP", theirs, 2)
+        alike = jw.Schema(decisions=decisions, rules=[*rules, "s[0] == s[1] or s[1] == s[2]"])
+        yield with_one_more(decoder, jw.Decoder(alike, threads=1), {"s": logs})
         yield Row(f"{case}, the first call", duration(first), "", "", "", None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
-from measure import Row, agree, faster, timed
+from measure import Row, agree, faster, timed, with_one_more
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array
 
@@ -53,6 +53,10 @@ def cases(name: str, truth: np.ndarray, spellings: dict, signs: list, low: float
         time, result = timed(lambda decoder=decoder: decoder.decode({"x": scores}, missing={"x": unasked[None]}), 2)
         agree(result.objective, objectives)
         yield faster(f"{name}, {spelling}, a row", time / EXAMPLES, "SciPy's milp", theirs / EXAMPLES, 5)
+        if len(rules) == 1 and isinstance(rules[0], str):
+            some_no = 'any(x[i, j] == "no" for i in n for j in range(i))'
+            stricter = jw.Decoder(jw.Schema(decisions={"x": decision}, rules=[*rules, some_no]), threads=1)
+            yield with_one_more(decoder, stricter, {"x": scores}, missing={"x": unasked[None]})
 
 
 def rows() -> Iterator[Row]:

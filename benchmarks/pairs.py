@@ -2,6 +2,7 @@
 
 import tracemalloc
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -92,13 +93,20 @@ def f1(groups: dict, gold: pd.DataFrame) -> float:
     return 200 * right / (found + true)
 
 
-def quality(name: str, pairs: pd.DataFrame, ours: Callable, peer: str, usual: Callable) -> Row:
+def quality(name: str, pairs: pd.DataFrame, ours: Callable, peer: str, usual: Callable) -> Iterator[Row]:
+    """One half's figure is noisy, as a few large entities have most of the pairs. So each of several takes a turn."""
     gold = pd.read_csv(SHARED / f"data/{name}/entities.csv")
-    half = gold.entity.isin(np.random.default_rng(0).permutation(gold.entity.unique())[::2])
-    threshold = max(expit(np.arange(-12, 12.1, 0.5)), key=lambda each: f1(usual(pairs, each), gold[half]))
-    figures = f1(ours(gold[half]), gold[~half]), f1(usual(pairs, threshold), gold[~half])
-    case = f"{name}, F1 on half the entities, threshold from the others"
-    return Row(case, f"{figures[0]:.1f}", f"{peer}, {figures[1]:.1f}", f"{figures[0] - figures[1]:+.1f}", "", None)
+    orders = [np.random.default_rng(seed).permutation(gold.entity.unique()) for seed in range(3)]
+    halves = [gold.entity.isin(order[side::2]) for order in orders for side in (0, 1)]
+    theirs = {odds: usual(pairs, expit(odds)) for odds in np.arange(-12, 12.1, 0.5)}
+    chosen = [(ours(gold[half]), max(theirs.values(), key=partial(f1, gold=gold[half]))) for half in halves]
+    figures = np.array([[f1(each, gold[~half]) for each in both] for both, half in zip(chosen, halves, strict=True)])
+    (own, other), gains = figures.mean(axis=0), figures @ [1, -1]
+    case = f"{name}, F1 on half the entities, threshold from the others, mean of {len(halves)}"
+    spread = f"{own - other:+.1f} ({gains.min():+.1f} to {gains.max():+.1f})"
+    yield Row(case, f"{own:.1f}", f"{peer}, {other:.1f}", spread, "", None)
+    own, other = f1(ours(None), gold), f1(theirs[0], gold)
+    yield Row(f"{name}, F1 at the threshold 0.5", f"{own:.1f}", f"{peer}, {other:.1f}", f"{own - other:+.1f}", "", None)
 
 
 def rows() -> Iterator[Row]:
@@ -128,11 +136,11 @@ def rows() -> Iterator[Row]:
     agree(odds(papers)[group[papers.left].to_numpy() == group[papers.right].to_numpy()].sum(), objective, 1e-9)
     yield faster("cluster, cora", time, "a loop of SciPy's milp", theirs, 3)
 
-    def linked(gold: pd.DataFrame) -> dict:
+    def linked(gold: pd.DataFrame | None) -> dict:
         return {record: row[0] for row in jw.link(shops, gold=gold).to_numpy() for record in row[:2]}
 
-    def clustered(gold: pd.DataFrame) -> dict:
+    def clustered(gold: pd.DataFrame | None) -> dict:
         return dict(jw.cluster(papers, gold=gold).to_numpy())
 
-    yield quality("abt_buy", shops, linked, "greedy matching", greedy)
-    yield quality("cora", papers, clustered, "connected components", joined_up)
+    yield from quality("abt_buy", shops, linked, "greedy matching", greedy)
+    yield from quality("cora", papers, clustered, "connected components", joined_up)

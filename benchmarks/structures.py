@@ -8,7 +8,7 @@ from pathlib import Path
 
 import maxflow
 import numpy as np
-from measure import SHARED, Row, agree, costs, timed
+from measure import SHARED, Row, agree, costs, timed, with_one_more
 from scipy.optimize import linear_sum_assignment
 from ufal.chu_liu_edmonds import chu_liu_edmonds
 
@@ -29,10 +29,8 @@ def assignments() -> Iterator[Row]:
         agree(result.objective, [each[cells].sum() for each, cells in zip(scores, found, strict=True)])
         yield costs(f"all_different, {size}, a row", time / count, "SciPy", theirs / count, 1.5)
         if size == 100:
-            decoder = decoder_of(decision, "all_different(x)", "sum(x[i] == i for i in item) <= 20")
-            more, result_with = timed(lambda decoder=decoder, scores=scores: decoder.decode({"x": scores}))
-            agree(result_with.objective, result.objective)
-            yield costs("the same, with one more rule that holds", more / count, "without it", time / count, 2)
+            stricter = decoder_of(decision, "all_different(x)", "sum(x[i] == i for i in item) <= 20")
+            yield with_one_more(decoder, stricter, {"x": scores})
 
 
 def trees() -> Iterator[Row]:
@@ -45,7 +43,8 @@ def trees() -> Iterator[Row]:
         np.fill_diagonal(matrices[-1], np.nan)
     theirs, found = timed(lambda: [chu_liu_edmonds(matrix) for matrix in matrices], 3)
     decision = jw.Decision(labels=range(60), over=["word"], input="scores")
-    decoder = decoder_of(decision, 'dependency_tree((x[d] == h for h in word for d in word), roots="any")')
+    tree = 'dependency_tree((x[d] == h for h in word for d in word), roots="any")'
+    decoder = decoder_of(decision, tree)
     first, _ = timed(lambda: decoder.decode({"x": scores}, lengths={"word": lengths}), 1)
     time, result = timed(lambda: decoder.decode({"x": scores}, lengths={"word": lengths}), 3)
     agree(result.objective, [objective for _, objective in found])
@@ -53,6 +52,8 @@ def trees() -> Iterator[Row]:
     yield costs("the same, grounding its 56 lengths", first, "ufal.chu_liu_edmonds", theirs, 1.5)._replace(
         target="", met=None
     )
+    stricter = decoder_of(decision, tree, "sum(x[d] == 0 for d in word) <= 9")
+    yield with_one_more(decoder, stricter, {"x": scores}, lengths={"word": lengths})
 
 
 def spans() -> Iterator[Row]:
@@ -72,10 +73,13 @@ def spans() -> Iterator[Row]:
         ("no_overlap", 'no_overlap((x[s, w] == "yes", s, s + w + 1) for s in start for w in width)'),
         ("a count a token", jw.Rule(for_="t in start", then=covering)),
     ):
-        decoder = decoder_of(jw.Decision(labels=["no", "yes"], over=["start", "width"], input="scores"), rule)
+        decision = jw.Decision(labels=["no", "yes"], over=["start", "width"], input="scores")
+        decoder = decoder_of(decision, rule)
         time, result = timed(lambda decoder=decoder: decoder.decode({"x": scores}), 3)
         agree(result.objective, objectives)
         yield costs(f"400 spans, {spelling}, a row", time / 500, "a Python DP", theirs / 500, 2)
+        stricter = decoder_of(decision, rule, 'sum(x[s, 3] == "yes" for s in start) <= 20')
+        yield with_one_more(decoder, stricter, {"x": scores})
 
 
 def gene_ontology() -> Iterator[Row]:
@@ -104,10 +108,12 @@ def gene_ontology() -> Iterator[Row]:
         rule = jw.Rule(for_="e in edges", if_="x[e.child]", then="x[e.parent]")
         first, _ = timed(lambda: decoder_of(decision, rule, tables={"edges": path}).decode({"x": yes}), 2)
         decoder = decoder_of(decision, rule, tables={"edges": path})
+        stricter = decoder_of(decision, rule, "sum(x) <= 1000", tables={"edges": path})
     time, result = timed(lambda: decoder.decode({"x": yes}))
     agree(result.objective, objectives, 1e-8)
     yield costs("Gene Ontology as a plain rule, a row", time / 10, "PyMaxflow", theirs / 10, 0.5)
     yield costs("the same, from the schema to ten answers", first, "PyMaxflow's ten", theirs, 15)
+    yield with_one_more(decoder, stricter, {"x": yes})
 
 
 def rows() -> Iterator[Row]:

@@ -169,3 +169,25 @@ class Judgements(Structured):
         return {
             "scores": {"pair": [[self.cell("pair") if (i, j) in scored else None for j in range(5)] for i in range(5)]}
         }
+
+
+class Durations(Structured):
+    def build(self):
+        self.decisions = {"s": {"labels": list("abc"[: self.pick(2, 2, 3)]), "over": ["t"]}}
+
+    def atoms(self):
+        least, most = self.pick(1, 2, 3), self.pick(3, 4, 9)
+        return [
+            f"runs((s[i] for i in t), at_least={least}, at_most={most}, open_ends={self.pick(True, False)})",
+            f'runs((s[i] for i in t), "b", at_least={least}, at_most={most})',
+            f"in_every_window((s[i] != s[i + 1] for i in t), size={most}, at_least=1)",
+            'matches((s[i] for i in t), "(aa+b{1,3}c?)*a*")',
+            f'sum(s[i] == "a" for i in t) <= {most}',
+        ]
+
+    def rules(self):
+        return [{"then": each} for each in self.rng.sample(self.atoms(), self.pick(1, 1, 2))]
+
+    def record(self):
+        longest = 8 if len(self.decisions["s"]["labels"]) == 2 else 5
+        return {"scores": {"s": [self.cell("s") for _ in range(self.rng.randint(1, longest))]}}

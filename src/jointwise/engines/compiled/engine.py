@@ -26,6 +26,7 @@ class Compiled:
 
     def __init__(self, tabling: Tabling | None = None, prefers_sweep: bool = False) -> None:
         """If it `prefers_sweep`, the hard rules become one diagram wherever they can, even if tables are leaner."""
+        self._prefers_sweep = prefers_sweep
         self._compiler = Compiler(tabling or Tabling(), prefers_sweep)
         self._plans: Cache[Plan | str] = Cache(_MOST_BYTES)
 
@@ -47,7 +48,7 @@ class Compiled:
             raise Declined(plan)
         if part.positions is not None and not plan.feasible:
             raise Declined("no length has a valid answer")
-        return PlanSolver(part, plan)
+        return PlanSolver(part, plan, self._prefers_sweep)
 
     def _compile(self, problem: Problem, headroom: int, seconds: float) -> Plan | str:
         """The plan, or why there is none."""

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Floats, Ints
+from ...ground.diagrams import Diagram
 from ...ground.formula import Accepts, Among, within
 from ...ground.problem import Problem, Template, per_template
 from .elimination import Elimination, Order
 from .lowering import Tabling
 from .network import Network
 from .relations import OverBudget, Relations
+from .segments import is_one_sequence
 from .sweep import Sweeper, Swept
 from .width import looks_wider_than, refuse_tangles
 
@@ -23,6 +25,7 @@ _LOOK_FIRST = 100_000  # with less headroom than this, failing is common enough 
 _WORTH_A_SWEEP = 1_000  # headroom
 _LEAN = 32  # terms for each score; no sweep is tried on a plan with fewer
 _MOST_SPARE_STATES = 20_000
+_MANY_STATES = 64  # terms for each score; a sequence with more may be quicker to read a run at a time
 _FEW_ANSWERS = 1 << 16
 
 # The columns of Plan.steps.
@@ -49,6 +52,7 @@ class Plan(NamedTuple):
     slots: int
     work: int
     feasible: bool
+    diagram: Diagram | None = None  # of all the rules, if they were swept whole and in the order of the variables
 
 
 class Compiler:
@@ -59,6 +63,15 @@ class Compiler:
 
     def compile(self, problem: Problem, headroom: int) -> Plan:
         """Raise OverBudget if the plan is more than `headroom` larger than its tables warrant."""
+        plan = self._smallest(problem, headroom)
+        if not is_one_sequence(problem) or (plan.work < _MANY_STATES * problem.width and not self._prefers_sweep):
+            return plan._replace(diagram=None)
+        if plan.diagram is None and _moves(problem):
+            with suppress(OverBudget):
+                return plan._replace(diagram=_whole(problem, self._sweep(problem, headroom, plan.work)))
+        return plan
+
+    def _smallest(self, problem: Problem, headroom: int) -> Plan:
         if self._relations.cells > _MOST_REMEMBERED:
             self._relations = Relations()
         refuse_tangles(problem, headroom)
@@ -84,12 +97,14 @@ class Compiler:
         """With all the hard rules as one diagram."""
         with suppress(OverBudget):
             if headroom >= _WORTH_A_SWEEP:
-                budget = min(most_work, 4 * headroom + 8 * problem.labels_read + _moves(problem))
-                swept = Sweeper(budget, min(headroom // 20, _MOST_SPARE_STATES), self._tabling.in_a_sweep).sweep(
-                    problem
-                )
-                return self._compile(problem, headroom, most_work, self._tabling, swept)
+                swept = self._sweep(problem, headroom, most_work)
+                plan = self._compile(problem, headroom, most_work, self._tabling, swept)
+                return plan._replace(diagram=_whole(problem, swept))
         return None
+
+    def _sweep(self, problem: Problem, headroom: int, most_work: int) -> Swept:
+        budget = min(most_work, 4 * headroom + 8 * problem.labels_read + _moves(problem))
+        return Sweeper(budget, min(headroom // 20, _MOST_SPARE_STATES), self._tabling.in_a_sweep).sweep(problem)
 
     def _by_tables(self, problem: Problem, headroom: int, most_work: int) -> Plan:
         sizes, whole = problem.sizes.tolist(), self._tabling._replace(of_any=_FEW_ANSWERS)
@@ -124,6 +139,11 @@ class Compiler:
         if best is None:
             raise failure or OverBudget()
         return _flatten(network, best)
+
+
+def _whole(problem: Problem, swept: Swept) -> Diagram | None:
+    in_order = swept.variables == list(range(len(problem.sizes)))
+    return swept.diagram if in_order and not any(len(family.variables) for family in swept.rest) else None
 
 
 def _overlapping(problem: Problem) -> bool:
