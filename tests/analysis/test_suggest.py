@@ -175,7 +175,39 @@ def test_labels_stay_text(noise, suggested):
     assert any("if" in rule for rule in keys["rules"])
 
 
+def test_a_wide_table_is_its_own_gold_and_scores(cli, tmp_path):
+    frame = pd.DataFrame(tree_gold()).assign(**{f"leaf.{leaf}": 0.1 for leaf in PARENTS}, leaf_flint=[0.5, 0.25] * 100)
+    frame = frame.assign(stars=["2.5", "4"] * 100)
+    frame.to_csv(tmp_path / "all.csv", index_label="id")
+    assert cli("suggest", tmp_path / "all.csv", "-o", tmp_path / "out.yaml")[2].startswith("wrote")
+    for schema in (jw.suggest(frame), jw.Schema.load(tmp_path / "out.yaml")):
+        assert sorted(schema.decisions) == ["leaf", "stars", "top"]
+        assert sorted(schema.labels("leaf")) == sorted([*PARENTS, "flint"])
+
+
+def test_corrected_answers_are_gold():
+    answers = tree_gold() | {"status": ["optimal"] * 200, "objective": [-0.5] * 200, "P(top=gas)": [0.5] * 200}
+    assert jw.suggest(answers).decisions == ["top", "leaf"]
+    assert "status" in jw.suggest(answers | {"status": ["paid", "due"] * 100}).decisions
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (["sport; art", "art", "world news", "art; world news"], ["art", "sport", "world news"]),
+        (["a|b", "[]", "c", None], ["a", "b", "c"]),
+        (["pet|cat", "pet|dog", "pet", "tree|oak"], ["pet", "pet|cat", "pet|dog", "tree|oak"]),
+    ],
+)
+def test_names_in_one_column(cells, labels):
+    assert jw.suggest({"topic": cells * 10}).labels("topic") == labels
+
+
 def test_messages():
+    with pytest.raises(jw.InputError, match="the id 7 is in several rows"):
+        jw.suggest(tree_gold() | {"id": [7, 8] * 100})
+    with pytest.raises(jw.InputError, match="do not name their labels"):
+        jw.suggest(tree_gold(), {"top": np.ones((200, 3)) / 3})
     with pytest.raises(jw.InputError, match="12 rows of gold are too few"):
         jw.suggest(tree_gold(12))
     notes = [f"note {at}" for at in range(200)]

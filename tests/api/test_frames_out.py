@@ -55,6 +55,8 @@ def test_a_frame_keeps_the_index_of_its_scores():
     result = jw.Decoder(tree_schema()).decode(frame)
     assert result.ids == ["a", "b"]
     assert frame.join(result.to_frame())["leaf"].tolist() == ["oak", "dog"]
+    answers = jw.Decoder(tree_schema()).decode(pd.DataFrame(WIDE).set_index("id")).to_frame()
+    assert answers.merge(pd.DataFrame(WIDE), on="id")["text"].tolist() == ["a", "b"]
     assert jw.Decoder(tree_schema()).decode(SCORES).ids is None
 
 

@@ -49,6 +49,27 @@ def test_per_cell_labels_in_arrays_follow_the_scores():
     np.testing.assert_allclose(decoder.marginals(scores, **extras)["line"], [[[0.2, 0.8], [1, 0]], [[0, 1], [0, 0]]])
 
 
+def test_stored_arrays_with_labels_of_their_own(cli, tmp_path):
+    decisions = RECEIPT["decisions"] | {"total": {"labels": "per-example"}}
+    arrays = {
+        "line": [[[0.6, 0.3], [0.9, 0]], [[0.5, 0.4], [7, 7]]],
+        "line_labels": [[["12.50", "72.50"], ["5.00", ""]], [["1", "2"], ["", ""]]],
+        "total": [[0.8, 0.2], [1, 7]],
+        "total_labels": [["77.50", "17.50"], ["2", ""]],
+    }
+    files = (
+        write(tmp_path, schema_json=json.dumps(RECEIPT | {"decisions": decisions})) / "schema.json",
+        tmp_path / "a.npz",
+    )
+    np.savez(files[1], item_lengths=[2, 1], **arrays)
+    assert table(cli("decode", *files)[1]) == [
+        ["0", "72.50", "5.00", "77.50", "optimal"],
+        ["1", "2", "", "2", "optimal"],
+    ]
+    np.savez(files[1], **arrays | {"line_labels": arrays["total_labels"]})
+    assert "or shaped [2, 2, 2]" in cli("decode", *files)[2]
+
+
 def test_a_cell_answers_only_for_its_own_labels(cli, tmp_path):
     decisions = {"field": {"labels": "per-cell", "over": ["at"]}}
     schema = {"version": 1, "decisions": decisions, "rules": ["int(field[1]) > 5"]}

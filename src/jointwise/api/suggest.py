@@ -32,6 +32,9 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
         own = {name: found for name, found in decisions.items() if not isinstance(scores, Mapping) or name in scores}
         if not own:
             raise InputError("the scores have none of the gold's decisions")
+        for name in own if isinstance(scores, Mapping) else ():
+            if hasattr(scores[name], "ndim") and not is_frame(scores[name]):  # type: ignore[call-overload,index]
+                raise InputError(f"the scores of {name} do not name their labels; pass a data frame, or no scores")
         return labels_in([Decoder(open_schema(own))._runtime.read(scores, {})])
 
     text, schema = suggestion(cells_in(gold), None if scores is None else scored_labels)
@@ -80,8 +83,7 @@ def cells_in(gold: Any) -> dict[str, Cells]:
     for name, cells in columns:
         if isinstance(cells, str | Mapping) or not isinstance(cells, Iterable):
             raise InputError(f"the gold of {name} needs one entry for each example")
-        if name != "id":
-            found[str(name)] = Cells().add(list(cells))
+        found[str(name)] = Cells().add(list(cells))
     return found
 
 

@@ -96,4 +96,7 @@ def from_arrow(table: Any, library: str, index: Any) -> Any:
     import narwhals.stable.v2 as nw
 
     frame: Any = nw.from_arrow(table, backend=library).to_native()  # type: ignore[arg-type]
-    return frame.set_axis(index) if index is not None and library == "pandas" else frame
+    if index is None or library != "pandas":
+        return frame
+    # pandas will not merge or group by a name that is both a column's and the index's.
+    return frame.set_axis(index).rename_axis([None if name in frame.columns else name for name in index.names])

@@ -13,13 +13,17 @@ import numpy as np
 from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
 from ...base.names import respelt
+from ...decoding.inputs.headers import prefixed
+from ...decoding.inputs.known import OUTPUT_COLUMNS
 from ...decoding.inputs.spelling import UNLABELLED, is_blank, split_names, truth_code
+from ...ground.problem import STATUS_NAMES
 
 FEWEST_ROWS = 30
 MOST_LABELS = 5000  # of one decision
 _MOST_SEEN_ONCE = 0.3  # as a share of the cells; it is also about how often the next row would bring a new label
 _LONGEST_LABEL = 500
 _CELL = re.compile(r"(.+?)\[(.+)\]", re.DOTALL)
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _NO_YES = ("no", "yes")
 
 
@@ -95,6 +99,11 @@ def decisions_in(gold: Mapping[str, Cells]) -> tuple[dict[str, Found], int]:
         raise InputError("the columns of the gold differ in length")
     if (size := max(rows, default=0)) < FEWEST_ROWS:
         raise InputError(f"{size} rows of gold are too few to tell a rule from chance; it takes {FEWEST_ROWS} at least")
+    if "id" in coded:
+        _require_a_row_an_example(*coded.pop("id"))
+    if "status" in coded and "objective" in coded and set(coded["status"][0]) <= {*STATUS_NAMES}:  # our own output
+        coded = {name: own for name, own in coded.items() if name not in OUTPUT_COLUMNS and not name.startswith("P(")}
+    scored = _take_scores(coded)
     indexed: dict[str, dict[str, tuple[list[Any], Ints]]] = defaultdict(dict)
     for name, column in coded.items():
         cell = _CELL.fullmatch(name)
@@ -106,6 +115,8 @@ def decisions_in(gold: Mapping[str, Cells]) -> tuple[dict[str, Found], int]:
             found[name] = _plain(name, *columns[""]) if "" in columns else _indexed(name, columns)
         except _NoDecision as reason:
             _warn(f"the column {name!r} is left out, as {reason}")
+    for name in (name for name in scored if name in found and len(scored[name]) > 1):
+        found[name] = with_scored_labels(name, found[name], scored[name])
     if not found:
         raise InputError(f"none of the columns {listing(gold)} holds labels")
     return found, size
@@ -115,9 +126,58 @@ class _NoDecision(Exception):
     pass
 
 
-def _is_list(text: Any) -> bool:
-    """Brackets alone may be part of a label, as in [PAD]."""
-    return isinstance(text, str) and (text == "[]" or "," in text)
+def _require_a_row_an_example(ids: list[Any], codes: Ints) -> None:
+    for code in np.flatnonzero(np.bincount(codes) > 1).tolist():
+        if not is_blank(ids[code]):
+            raise InputError(
+                f"the id {ids[code]!r} is in several rows of the gold; give each example one row, with a multi-label "
+                "decision as names such as `sport; art`"
+            )
+
+
+def _take_scores(coded: dict[str, tuple[list[Any], Ints]]) -> dict[str, list[str]]:
+    """Remove a wide table's columns of scores, such as `item.coat` beside `item`. Return their labels by decision."""
+    fractional = [name for name, (values, _) in coded.items() if _are_fractions(values)]
+    terms: dict[str, set[str]] = defaultdict(set)
+    for name in (name for name in coded if name not in fractional):
+        cell = _CELL.fullmatch(name)
+        terms[cell[1] if cell else name] |= {cell[2]} if cell else set()
+    scored = {}
+    for name in sorted(terms, key=len, reverse=True) if fractional else ():
+        own = {column: label for column, label in prefixed(name, coded).items() if _are_numbers(coded[column][0])}
+        own = {column: label for column, label in own.items() if not (terms[name] and _CELL.fullmatch(column))}
+        texts = filter(None, map(_text, coded[name][0])) if name in coded else ()
+        gold = terms[name] or {part for text in texts for part in (text, *split_names(text))}
+        if own.keys() & fractional and not set(own.values()).isdisjoint(respelt(list(gold), set(own.values()))):
+            scored[name] = list(own.values())
+            for column in own:
+                del coded[column]
+    return scored
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return all(is_blank(value) or _NUMBER.fullmatch(str(value)) for value in values)
+
+
+def _are_fractions(values: Sequence[Any]) -> bool:
+    return _are_numbers(values) and not all(is_blank(value) or float(value).is_integer() for value in values)
+
+
+def _are_lists(values: Sequence[Any]) -> bool:
+    """Whether a column's text lists names. Brackets alone may be part of a label, as in [PAD]; and so may a mark
+    between names, unless some name stands at different places, as it would not in a path."""
+    texts = [value for value in values if not is_blank(value)]
+    if not all(isinstance(text, str) for text in texts):
+        return False
+    if all(text[0] + text[-1] == "[]" for text in texts):
+        return any(text == "[]" or "," in text for text in texts)
+    lists = list(map(_names, texts))
+    first, later = {names[0] for names in lists if names}, {name for names in lists for name in names[1:]}
+    return bool(later) and ("[]" in texts or 2 * len(first & later) > len(later))
+
+
+def _names(text: str) -> list[str]:
+    return split_names(text) if ";" in text or "|" in text or text[0] + text[-1] == "[]" else [text]
 
 
 def _plain(name: str, values: list[Any], codes: Ints) -> Found:
@@ -125,8 +185,8 @@ def _plain(name: str, values: list[Any], codes: Ints) -> Found:
         truths = [dict(value) if isinstance(value, frozenset) else {} for value in values]
         terms = sorted(set(chain.from_iterable(truths)))
         return _indexed(name, {term: ([each.get(term) for each in truths], codes) for term in terms})
-    if all(is_blank(v) or (isinstance(v, str) and v[0] + v[-1] == "[]") for v in values) and any(map(_is_list, values)):
-        values = [None if is_blank(value) else tuple(split_names(value)) for value in values]
+    if _are_lists(values):
+        values = [None if is_blank(value) else tuple(_names(value)) for value in values]
     if not any(isinstance(value, tuple) for value in values):
         labels, (own,) = _labelled(name, [(values, codes)])
         return Found(labels, [Column(name, labels, own)])

@@ -79,10 +79,14 @@ def _summary(schema: Schema) -> str:
 def _read(path: Path, how: Reading) -> dict[str, Cells]:
     if format_of(path) in jsonl.SUFFIXES:
         chunks = jsonl.chunks([path], how.id_keys, how.encodings, rows_a_chunk(0), stop_at)
-        return cells_in([{"gold": record.get("gold") or {}} for chunk in chunks for record in chunk.records])
+        gold = [{"gold": record.get("gold") or {}} for chunk in chunks for record in chunk.records]
+        if not any(record["gold"] for record in gold):
+            raise InputError(f'{path}: no line has "gold"')
+        return cells_in(gold)
     with opening.open_sheet(path, how.id_keys, how.encodings, how.headers) as sheet:
-        names = [name for name in sheet.columns if name != sheet.find(how.id_keys)]
-        columns = {unguarded(name): Cells(unguarded) for name in names}
+        key = sheet.find(how.id_keys)
+        names = [name for name in sheet.columns if name == key or name != "id"]
+        columns = {"id" if name == key else unguarded(name): Cells(unguarded) for name in names}
         for texts in sheet.texts(names, rows_a_chunk(4 * len(names))):
             for cells, chunk in zip(columns.values(), texts, strict=True):
                 cells.add(chunk)

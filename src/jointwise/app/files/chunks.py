@@ -81,6 +81,7 @@ class ArrayChunk(Chunk):
     scores: dict[str, Floats]
     origins: dict[str, tuple[str, Ints]]  # by decision: the file, and each example's row in it
     labels: Mapping[str, tuple[str, ...]]
+    own_labels: Known = field(default_factory=dict)  # where they differ by example
     shared: Mapping[str, Floats] = field(default_factory=dict)  # the factors that all examples share
     lengths: Mapping[str, Ints] = field(default_factory=dict)
     skip: Mapping[str, Array] = field(default_factory=dict)
@@ -90,6 +91,7 @@ class ArrayChunk(Chunk):
             super().part(rows),
             scores=_sliced(self.scores, rows),
             origins={name: (file, numbers[rows]) for name, (file, numbers) in self.origins.items()},
+            own_labels=_sliced(self.own_labels, rows),
             lengths=_sliced(self.lengths, rows),
             skip=_sliced(self.skip, rows),
         )
@@ -99,7 +101,8 @@ class ArrayChunk(Chunk):
             file, numbers = self.origins[decision or next(iter(model.scored))]
             return f"{file}, row {numbers[row] + 1} (id {self.ids[row]!r})"
 
-        extras = Extras(labels=self.labels, lengths=self.lengths, skip=self.skip, given=self.given)
+        labels = {**self.labels, **self.own_labels}
+        extras = Extras(labels=labels, lengths=self.lengths, skip=self.skip, given=self.given)
         return read_arrays(model, keys, {**self.scores, **self.shared}, extras, locate)
 
     def input(self, row: int) -> str:

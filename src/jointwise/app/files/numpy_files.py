@@ -4,9 +4,9 @@ import shutil
 import warnings
 import zipfile
 import zlib
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ...base.errors import InputError, JointwiseWarning, TooLargeError, unknown
 from ...base.names import respelt
 from ...decoding.inputs.batch import as_scores
 from ...decoding.inputs.labels import label_names
+from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .chunks import ArrayChunk, BadRow, Reject, declared_a_chunk, rows_a_chunk
 from .id_store import IdStore
@@ -79,10 +80,17 @@ class Arrays:
         self._model, self._reject = model, reject
         shapes = {name: own.mapped().shape for name, own in stored.items()}
         given = {name: stored[f"{name}_labels"] for name in model.scored if f"{name}_labels" in stored}
+        self._by_row = [name for name in given if len(shapes[f"{name}_labels"]) > 1]
+        for name in self._by_row:
+            spec, own = model.scored[name], given.pop(name)
+            wanted = shapes[name] if spec.per_cell else (shapes[name][0], shapes[name][-1])
+            if spec.labels or shapes[f"{name}_labels"] != wanted:
+                each = "" if spec.labels else f", or shaped {list(wanted)}"
+                raise InputError(f"{own.origin} must be a list with the label of each column{each}")
         self.labels = {name: spec.labels for name, spec in model.scored.items() if spec.labels}
         self.labels |= {name: label_names(_texts(own.read(slice(None))), name) for name, own in given.items()}
         for name in model.scored:
-            if name not in self.labels:
+            if name not in self.labels and name not in self._by_row:
                 raise InputError(f"{name} has per-example labels, so its array needs another, called {name}_labels")
         self.shared: dict[str, Floats] = {
             name: as_scores(stored[name].read(slice(None)), stored[name].origin)
@@ -133,10 +141,20 @@ class Arrays:
             scores={name: as_scores(arrays[name], self._stored[name].origin) for name in scored},
             origins={name: (self._stored[name].origin, numbers) for name in model.scored},
             labels=self.labels,
+            own_labels={name: _without_padding(model.scored[name], arrays[f"{name}_labels"]) for name in self._by_row},
             shared=self.shared,
             lengths={axis: arrays[f"{axis}_lengths"] for axis in model.axes.names if f"{axis}_lengths" in arrays},
             skip={axis: arrays[f"{axis}_skip"] for axis in model.axes.names if f"{axis}_skip" in arrays},
         )
+
+
+def _without_padding(spec: DecisionSpec, labels: Array) -> Sequence[Any]:
+    """An array of text cannot hold None, so empty text fills the ends of the shorter lists."""
+    texts = _texts(labels).astype(str)
+    there = np.logical_or.accumulate(texts[..., ::-1] != "", axis=-1)[..., ::-1]
+    if spec.per_cell:
+        return list(np.where(there, texts.astype(object), np.array(None)))
+    return [row[kept].tolist() for row, kept in zip(texts, there, strict=True)]
 
 
 def _texts(array: Array) -> Array:

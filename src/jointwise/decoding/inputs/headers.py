@@ -1,7 +1,7 @@
 """Tell from a table's header which column holds which label's scores."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ...base.errors import InputError
@@ -56,8 +56,7 @@ def wide_table(model: Model, header: Sequence[str], holds_numbers: HoldsNumbers)
     left = dict.fromkeys(header)
     # The longest name first, so that `topic_fine.cat` is not the label `fine.cat` of `topic`.
     for spec in sorted(model.scored.values(), key=lambda spec: -len(spec.name)):
-        pattern = re.compile("|".join(_PREFIXED).replace("{}", re.escape(spec.name)), re.IGNORECASE | re.DOTALL)
-        labels = {column: match[match.lastindex or 0] for column in left if (match := pattern.fullmatch(column))}
+        labels = prefixed(spec.name, left)
         for (column, label), spelt in zip(labels.items(), spec.spelt(labels.values()), strict=True):
             if spelt in spec.codes or (holds_numbers(column, not spec.labels) and not _is_label(model, column)):
                 found[spec.name][column] = label
@@ -76,6 +75,12 @@ def wide_table(model: Model, header: Sequence[str], holds_numbers: HoldsNumbers)
         for name, labels in found.items()
         if labels
     }
+
+
+def prefixed(decision: str, header: Iterable[str]) -> dict[str, str]:
+    """The label that follows the decision's name, in each column that starts with it."""
+    pattern = re.compile("|".join(_PREFIXED).replace("{}", re.escape(decision)), re.IGNORECASE | re.DOTALL)
+    return {column: match[match.lastindex or 0] for column in header if (match := pattern.fullmatch(column))}
 
 
 def _is_label(model: Model, column: str) -> bool:
