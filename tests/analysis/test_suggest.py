@@ -79,7 +79,7 @@ def test_real_implications(shared, suggested):
         assert ("penalty" in keys["rules"][0]) == (own is not gold)
     # With names that give nothing away, it finds those that have enough rows.
     _, keys = suggested(gold.rename(columns=lambda name: name.replace("/", "x")))
-    found = {(rule["then"], rule["if"]) for rule in keys["rules"] if "penalty" not in rule}
+    found = {(rule["then"], rule["if"]) for rule in keys["rules"]}
     written = {tuple(f'topic["{term.replace("/", "x")}"]' for term in edge) for edge in true}
     assert len(found & written) >= 6
     assert len(found - written) <= 1
@@ -93,17 +93,28 @@ def test_independent_columns_have_no_rule(rows, suggested):
     assert suggested(gold)[1].keys() == {"version", "decisions"}
 
 
+@pytest.mark.parametrize(("rows", "signal"), [(100, 4), (500, 3)])
 @pytest.mark.parametrize("tie", [0.3, 0.7, 0.9, 0.97])
-def test_loose_ties_never_do_worse_than_no_rules(tie):
+def test_loose_ties_never_do_worse_than_no_rules(tie, rows, signal):
     rng = np.random.default_rng(0)
     hidden = rng.integers(0, 4, 4500)
     truth = np.where(rng.random((8, 4500)) < tie, hidden, rng.integers(0, 4, (8, 4500)))
-    logits = 3 * (3 * np.eye(4)[truth[:, 500:]] + rng.normal(size=(8, 4000, 4)))
+    logits = signal * (signal * np.eye(4)[truth[:, 500:]] + rng.normal(size=(8, 4000, 4)))
     chances = np.exp(logits) / np.exp(logits).sum(axis=2, keepdims=True)
-    schema = jw.suggest({f"c{at}": own[:500] for at, own in enumerate(truth)})
+    schema = jw.suggest({f"c{at}": own[:rows] for at, own in enumerate(truth)})
     labels = jw.Decoder(schema).decode({f"c{at}": own for at, own in enumerate(chances)}).labels
     ours = np.all([labels[f"c{at}"].astype(int) == own[500:] for at, own in enumerate(truth)], axis=0).mean()
     assert ours >= (chances.argmax(axis=2) == truth[:, 500:]).all(axis=0).mean()
+
+
+def test_a_rule_is_hard_only_with_enough_rows(suggested):
+    def rule(times):
+        gold = {"m": [["a", "b"], ["a"], [], [], []] * times}
+        (found,) = suggested(gold)[1]["rules"]
+        return found
+
+    assert rule(100) == {"if": 'm["b"]', "then": 'm["a"]'}
+    assert 1 < rule(40)["penalty"] < 5
 
 
 def test_implications_and_exclusions_with_none_redundant(suggested):

@@ -24,7 +24,8 @@ _MARKS = re.compile(
 
 def first_tokens(text: str, offsets: Ints, words: Ints) -> Bools:
     """Which tokens begin a word. `offsets` is [token, (start, end)], and `words` numbers the tokenizer's own."""
-    starts, is_first = offsets[:, 0], np.diff(words, prepend=-1) != 0
+    starts = offsets[:, 0]
+    is_first: Bools = np.diff(words, prepend=-1) != 0
     is_first[[at for at in np.flatnonzero(~is_first).tolist() if _parts_words(text, starts[at])]] = True
     inside = np.zeros(len(text) + 1, bool)
     for mark in _MARKS.finditer(text):

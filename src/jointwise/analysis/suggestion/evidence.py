@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, pdtrc
+from scipy.special import bdtr, betaincinv, pdtrc
 
 from ...base.arrays import Bools, Floats, Ints
 from .gold import Column
@@ -18,6 +18,7 @@ MOST_BROKEN = 0.1  # a rule is broken at most this share as often as chance woul
 _LEAST_EXPECTED = 1.5  # rows in each half that chance would put in a pair, for it to be ruled out by name
 _MOST_PARENTS = 1.3  # of a row's label, on average
 _MOST_NOISE = 0.05
+_ROWS_FOR_HARD = math.log(LEVEL) / math.log(1 - _MOST_NOISE)  # fewer may have no exception by luck
 _NONE_LIKE = {"none", "null", "na", "n/a", "nan", "nil", "-", "o", "other", "unknown"}
 
 
@@ -25,13 +26,21 @@ class Support(NamedTuple):
     rows: int  # that the rule speaks of
     exceptions: int
     expected: float  # exceptions, by chance
+    share: float = 1.0  # of its log odds that other rules do not already account for
+
+    def log_odds(self, exceptions: float | None = None) -> float:
+        """Of keeping the rule, less those by chance."""
+        exceptions = self.exceptions if exceptions is None else exceptions
+        kept = (self.rows - exceptions + 1) / (self.rows - self.expected + 1)
+        return math.log(kept * (self.expected + 1) / (exceptions + 1))
 
     @property
     def penalty(self) -> float | None:
-        """The log odds of keeping the rule, less those by chance. None for a rule with no exception."""
-        kept = (self.rows - self.exceptions + 1) / (self.rows - self.expected + 1)
-        odds = math.log(kept * (self.expected + 1) / (self.exceptions + 1))
-        return max(round(odds, 1), 0.1) if self.exceptions else None
+        """None for a hard rule. A rule is chosen for having few exceptions, so this allows for as many as may be."""
+        if not self.exceptions and self.rows >= _ROWS_FOR_HARD:
+            return None
+        most = self.rows * float(betaincinv(self.exceptions + 1, max(self.rows - self.exceptions, 1), 1 - LEVEL))
+        return max(round(self.share * self.log_odds(most), 1), 0.1)
 
     def chance(self) -> float:
         return float(bdtr(self.exceptions, self.rows, min(self.expected / max(self.rows, 1), 1)))

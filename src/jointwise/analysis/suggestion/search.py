@@ -13,8 +13,10 @@ from ...base.errors import SchemaError
 from ...schema.language.tagging import tagging
 from .evidence import LEVEL, MOST_BROKEN, Ban, Link, Support, counted, information, link_of, trials
 from .gold import Column, Found, columns_of
+from .penalties import Soft, shares_of
 
 _SEPARATOR = re.compile(r"\s*(?:/|>|::|[.:|])\s*")
+_LEAST_SHARE = 0.05
 _ROWS_AT_ONCE = 1 << 22  # times columns
 
 
@@ -93,7 +95,23 @@ def find_rules(decisions: Mapping[str, Found], rows: int) -> Rules:
             bans += new
             known.add(first, second, ~np.logical_or.reduce([_cells(ban, first) for ban in new]))
     schemes = [scheme for name, own in decisions.items() if own.sequences and (scheme := _scheme(name, own))]
-    return Rules(links, bans, paths, schemes)
+    return Rules(*_sharing_penalties(links, bans), paths, schemes)
+
+
+def _sharing_penalties(links: list[Link], bans: list[Ban]) -> tuple[list[Link], list[Ban]]:
+    """Without the soft rules that have nothing left to tell."""
+    rules = [Soft(link.parent, link.child, ~link.allowed, link.support) for link in links]
+    rules += [Soft(ban.first, ban.second, _cells(ban, ban.first), ban.support) for ban in bans]
+    soft = [at for at, rule in enumerate(rules) if rule.support.penalty]
+    shares = dict(zip(soft, shares_of([rules[at] for at in soft]).tolist(), strict=True))
+    supports = [rule.support._replace(share=shares.get(at, 1.0)) for at, rule in enumerate(rules)]
+    links = [link._replace(support=own) for link, own in zip(links, supports, strict=False)]
+    bans = [ban._replace(support=own) for ban, own in zip(bans, supports[len(links) :], strict=True)]
+    return [link for link in links if _tells(link.support)], [ban for ban in bans if _tells(ban.support)]
+
+
+def _tells(support: Support) -> bool:
+    return support.share > _LEAST_SHARE
 
 
 def _seen(column: Column) -> Bools:

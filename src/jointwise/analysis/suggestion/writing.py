@@ -59,7 +59,9 @@ def _comment(support: Support, unit: str = "rows") -> str:
 
 
 def _rule(support: Support, keys: Mapping[str, str], unit: str = "rows") -> Iterator[str]:
-    yield "  " + _comment(support, unit)
+    yield (
+        "  " + _comment(support, unit) + " (too few for a hard rule)" * bool(support.penalty and not support.exceptions)
+    )
     for at, (key, text) in enumerate(keys.items()):
         yield f"  {' ' if at else '-'} {key}: {_expression(text)}"
     if support.penalty:

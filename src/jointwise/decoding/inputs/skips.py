@@ -77,7 +77,8 @@ class Skips:
     def cut(self, name: str, example: int, values: Array) -> Array:
         """One example's row of what `placed` gives, without the padding that this adds."""
         sizes = [self.widths[axis][example] if axis in self.widths else None for axis in self.axes[name]]
-        return values[(*map(slice, sizes), ...)]
+        index: tuple[Any, ...] = *map(slice, sizes), ...
+        return values[index]
 
     def each_placed(self, name: str, values: Sequence[Array], fill: Array) -> list[Array]:
         """As `opened`, for a list with each example's own values."""
