@@ -74,6 +74,10 @@ class PaddedTask(Task):
     def allowed(self) -> Bools:
         """[example, place]: whether an answer may use it."""
         problem, allowed = self.problem, np.ones((self.size, self.problem.width), bool)
+        if self.pins is None and (lengths := self.group.lengths) is not None and problem.positions is not None:
+            inside = (lengths[:, None] > problem.positions).repeat(problem.sizes, axis=1)
+            np.not_equal(inside, problem.spare, out=allowed[:, : len(problem.spare)])
+            return allowed
         allowed[:, : len(problem.spare)] = ~problem.spare & (self.fixed < 0).repeat(problem.sizes, axis=1)
         members, variables = np.nonzero(self.fixed >= 0)
         allowed[members, problem.starts[variables] + self.fixed[members, variables]] = True

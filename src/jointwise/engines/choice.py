@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..base.collector import collector_paused
 from ..ground.problem import Problem
 from .closure.reading import read_closure
 from .compiled.engine import Compiled
@@ -40,6 +41,7 @@ def specialists(readers: Sequence[Reader]) -> Engine:
     return Specialists(readers, prepare)
 
 
+@collector_paused()
 def choose(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver:
     """Raises Declined if no engine can take some component."""
     try:

@@ -64,7 +64,8 @@ def charges(problem: Problem, codes: Ints) -> tuple[Floats, Bools]:
     penalties, invalid = np.zeros(len(codes)), np.zeros(len(codes), bool)
     for family in problem.families if len(codes) else ():
         if family.penalties is None:
-            invalid |= breaches(family, codes).any(axis=1)
+            if (broken := breaches(family, codes)).any():  # which is rare, and quicker to ask than where
+                invalid |= broken.any(axis=1)
         else:
             penalties += (breaches(family, codes) * family.penalties).sum(axis=1)
     return penalties, invalid

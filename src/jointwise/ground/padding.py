@@ -96,9 +96,11 @@ def _padding_goes_on(rule: GroundRule, problem: Problem, positions: Ints, along:
     """No label follows padding. Inputs see to that anyway, but saying so spares a plan those rows."""
     scopes = [each.variables for each in (*problem.families, *problem.factors) if 1 < each.variables.shape[1] < 5]  # type: ignore[attr-defined]
     pairs = [scope[:, [a, b]] for scope in scopes for a in range(scope.shape[1]) for b in range(scope.shape[1])]
-    links = np.unique(np.concatenate([np.zeros((0, 2), int), *pairs]), axis=0)
-    first, second = links.T
-    links = links[along[first] & along[second] & (first != second) & (positions[first] <= positions[second])]
+    keys = np.unique(np.concatenate([np.zeros((0, 2), int), *pairs]) @ [len(positions), 1])
+    first, second = np.divmod(keys, len(positions))
+    links = np.column_stack([first, second])[
+        along[first] & along[second] & (first != second) & (positions[first] <= positions[second])
+    ]
     families = []
     for sizes in sorted(set(map(tuple, problem.sizes[links].tolist()))):
         members = links[(problem.sizes[links] == sizes).all(axis=1)]

@@ -58,8 +58,9 @@ def _contains(element: Any, container: Any) -> bool:
 
 
 def _add(*terms: Any) -> object:
-    if not all(isinstance(term, str) for term in terms):
-        return sum(map(number, terms))
+    for term in terms:
+        if not isinstance(term, str):
+            return sum(map(number, terms))
     if sum(map(len, terms)) > _LONGEST_TEXT:
         raise TooLargeError(f"it makes a text of more than {_LONGEST_TEXT:,} characters")
     return "".join(terms)

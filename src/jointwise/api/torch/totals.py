@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...base.arrays import Bools, Floats, Ints
+from ...base.arrays import Bools, Floats, Ints, picked
 from ...engines.dispatch import in_chunks
 from ...engines.run import Run
 from ...engines.scores import Scores, as_inputs
@@ -117,11 +117,10 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
     """Add the objectives of these answers and their gradients, or with a sign of -1 take them away."""
     if not answers:
         return
-    width, charged, used = table.shape[1], np.zeros(len(table)), []
-    for (solver, rows, places, _), codes, penalties in answers:
+    width, used = table.shape[1], []
+    for (solver, rows, places, _), codes, _ in answers:
         own = solver.problem.places(codes)
-        used.append(rows[:, None] * width + own if places is None else places[np.arange(len(own))[:, None], own])
-        charged[rows] = penalties
+        used.append(rows[:, None] * width + own if places is None else picked(places, own))
     flat = np.concatenate(used, axis=None)
     if _on_host(table):  # where NumPy has much less overhead
         terms = table.numpy().take(flat)
@@ -131,4 +130,7 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
         terms = table.take(cells).cpu().numpy()
         totals.shares.view(-1).index_add_(0, cells, table.new_full(cells.shape, sign))
     with np.errstate(invalid="ignore"):
-        totals.values[:] += sign * (np.bincount(flat // max(width, 1), terms, len(table)) - charged)
+        for chosen, each in zip(answers, used, strict=True):
+            theirs, terms = terms[: each.size], terms[each.size :]
+            total = theirs.reshape(each.shape).sum(axis=1, dtype=np.float64)
+            totals.values[chosen.part.rows] += sign * (total - chosen.penalties)

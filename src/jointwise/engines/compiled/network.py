@@ -97,9 +97,9 @@ class Network:
                         self.charged += [number] * len(lowering.breaches)
                     self._place(lowering, variables, rule.origin, bases[penalty])
             elif is_table(constraint) or self._tabling.is_narrow(template.sizes):
-                for variables in members.tolist():
-                    scope = tuple(sorted(variables))
-                    together[scope].append((template, tuple(map(scope.index, variables))))
+                scopes, places = np.sort(members, axis=1), members.argsort(axis=1).argsort(axis=1)
+                for scope, own in zip(map(tuple, scopes.tolist()), map(tuple, places.tolist()), strict=True):
+                    together[scope].append((template, own))
                     origins.setdefault(scope, rule.origin)
             else:
                 assert not isinstance(constraint, Graded)
