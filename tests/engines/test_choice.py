@@ -51,3 +51,5 @@ def test_no_plan_is_compiled_for_one_examples_own_terms():
     listed = [{f"c{i}": 0.6 for i in range(first, 40)} | {"a": 0.1} for first in range(3)]
     result = jw.Decoder(schema).decode([{"scores": {"label": terms}} for terms in listed])
     assert {part.engine for part in result._parts} == {"closure"}
+    every_term = jw.Decoder(schema).decode({"label": np.full((3, 46), 0.6)})
+    assert [part.engine for part in every_term._parts] == ["compiled"]

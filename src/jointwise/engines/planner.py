@@ -126,9 +126,16 @@ class Planner:
             return padded, self._pads.get(padded, find, lambda _: padded.memory)
 
     def for_best(self, problem: Problem) -> Solver:
+        examples = ONE_EXAMPLE if self._engine == "auto" and self._lists_terms(problem) else self._examples
         return self._choose(
-            self._allowed, problem, Query(self._examples, False, self._seconds), "use the engine 'auto' or 'ilp'"
+            self._allowed, problem, Query(examples, False, self._seconds), "use the engine 'auto' or 'ilp'"
         )
+
+    def _lists_terms(self, problem: Problem) -> bool:
+        """Whether it scores only some of a hierarchy's terms, which the next example is unlikely to repeat."""
+        terms = self._model.terms
+        layout = problem.layouts.get(terms.name) if terms else None
+        return bool(terms and layout and len(layout.variables) < len(terms.codes))
 
     def for_joint(self, problem: Problem, examples: int) -> Solver:
         """By the decoder's `engine`, for a problem that is made of several rows."""
@@ -155,6 +162,6 @@ class Planner:
 
 def _sharing_a_shape(model: Model) -> int:
     per_example = [spec for spec in model.decisions.values() if spec.labels is None]
-    if model.terms or any(spec.multi_label for spec in per_example):  # each example lists its own
+    if any(spec.multi_label for spec in per_example):
         return ONE_EXAMPLE
     return _OF_MANY_SHAPES if model.axes.free or model.facts or per_example else _OF_ONE_SHAPE
