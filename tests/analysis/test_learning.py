@@ -56,14 +56,14 @@ def tilted(schema, record, learned):
     ]
     oracle = Oracle(schema | {"rules": rules}, record)
     for (name, *index), options in oracle.options.items():
-        tilt = learned.tilts[name]
+        fitted = learned.by_decision[name]
         for label in options:
             bias = (
-                label * (tilt.shared_bias + tilt.bias.get(index[-1], 0))
+                label * (fitted.shared_bias + fitted.bias.get(index[-1], 0))
                 if isinstance(label, bool)
-                else tilt.bias.get(label, 0)
+                else fitted.bias.get(label, 0)
             )
-            options[label] = tilt.scale * options[label] + bias
+            options[label] = fitted.scale * options[label] + bias
     return oracle
 
 
@@ -86,7 +86,7 @@ def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):
         return
     for engine in ("compiled", "ilp"):
         decoder = jw.Decoder(jw.Schema.from_dict(schema), engine=engine)
-        decoder._runtime = decoder._runtime.but(Weighting("learned", learned=learned))
+        decoder._runtime = decoder._runtime.with_weighting(Weighting("learned", learned=learned))
         result = decoder.decode([record])
         assert [result.objective[0], oracle.score(oracle.answer_of(result, 0))] == pytest.approx([oracle.best()] * 2)
 

@@ -113,9 +113,9 @@ def test_a_fit_adds_nothing_to_a_decision_with_no_model():
     decoder = jw.Decoder(jw.Schema.from_dict(WITH_A_GROUP)).fit(
         dict(zip("ab", chances, strict=True)), {"group": ["pet"] * 50}
     )
-    tilts = pickle.loads(pickle.dumps(decoder))._runtime.weighting.learned.tilts
-    assert set(tilts["group"].bias.values()) == {0}
-    assert tilts["a"].bias["cat"] > 0
+    by_decision = pickle.loads(pickle.dumps(decoder))._runtime.weighting.learned.by_decision
+    assert set(by_decision["group"].bias.values()) == {0}
+    assert by_decision["a"].bias["cat"] > 0
 
 
 def test_an_axis_needs_some_scores_to_size_it():

@@ -305,13 +305,13 @@ class Decoder:
     ) -> None:
         runtime = self._runtime
         if self._learns:
-            self._runtime = runtime.but(
+            self._runtime = runtime.with_weighting(
                 Weighting("learned", learned=learn(runtime, batch, metric, penalties, none, progress))
             )
         elif penalties or metric != "set_correctness":
             raise InputError(f"`metric` and `penalties` are for the weighting 'learned', not {self.weighting!r}")
         else:
-            self._runtime = runtime.but(measure_accuracy(runtime, batch, self._given_accuracy))
+            self._runtime = runtime.with_weighting(measure_accuracy(runtime, batch, self._given_accuracy))
         if self._promise and self._promise.precision:
             self._promise = None
             warnings.warn("the threshold was for the old weights, and is gone; calibrate again", JointwiseWarning, 3)
@@ -362,7 +362,7 @@ class Decoder:
         runtime = self._runtime
         known = replace(accuracies or runtime.weighting, learned=runtime.weighting.learned)
         promised = (self._promise, runtime.weighting) if self._promise and self._promise.precision else None
-        return Comparison(runtime.but(LOG, replace(runtime.options, sequential=())), known, none, promised)
+        return Comparison(runtime.with_weighting(LOG, replace(runtime.options, sequential=())), known, none, promised)
 
     def _with_gold(self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str) -> Batch:
         runtime = self._runtime
@@ -399,7 +399,7 @@ class Decoder:
         fitted = replace(self._runtime.weighting, accuracy=state["accuracy"])
         if state["weights"]:
             fitted = Weighting("learned", learned=read_weights(self._schema._model, state["weights"]))
-        self._runtime = self._runtime.but(fitted)
+        self._runtime = self._runtime.with_weighting(fitted)
         self._promise = Promise.read(state["decide"]) if state.get("decide") else None
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from ..ground.frame import lay_out
 from ..ground.problem import Answers, Layout, Shape
 from ..schema.model import Model
 from .inputs.batch import Batch
-from .inputs.labels import OwnLabels
+from .inputs.labels import ExampleLabels
 from .task import Task
 
 # Of an answer in which labels may be withheld: its codes before that, and the probability of each.
@@ -25,7 +25,7 @@ class Decoded:
     shape: Shape
     rows: Ints
     layouts: dict[str, Layout]
-    labels: dict[str, list[OwnLabels]]
+    labels: dict[str, list[ExampleLabels]]
     engine: str
     answers: Answers
     measures: dict[str, Floats] = field(default_factory=dict)  # more about each answer, such as its probability

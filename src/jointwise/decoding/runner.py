@@ -63,7 +63,7 @@ class Options:
 
 
 class Runtime:
-    """Its weighting and options never change: `but` makes another that shares its caches."""
+    """Its weighting and options never change: `with_weighting` makes another that shares its caches."""
 
     def __init__(self, model: Model, weighting: Weighting, options: Options, planner: Planner | None = None) -> None:
         self.model, self.weighting, self.options = model, weighting, options
@@ -77,7 +77,7 @@ class Runtime:
     def __reduce__(self) -> tuple[Any, ...]:
         return Runtime, (self.model, self.weighting, self.options)
 
-    def but(self, weighting: Weighting, options: Options | None = None) -> "Runtime":
+    def with_weighting(self, weighting: Weighting, options: Options | None = None) -> "Runtime":
         same_problems = _penalty_scales(weighting) == _penalty_scales(self.weighting)
         return Runtime(self.model, weighting, options or self.options, self.planner if same_problems else None)
 

@@ -27,7 +27,7 @@ _LOG_MODES = {
 
 
 @dataclass(frozen=True)
-class Tilt:
+class ScaleAndBias:
     """What the `learned` weighting does to one decision's log scores."""
 
     scale: float = 1.0
@@ -44,10 +44,10 @@ class Tilt:
 
 @dataclass(frozen=True)
 class Learned:
-    tilts: Mapping[str, Tilt]
+    by_decision: Mapping[str, ScaleAndBias]
     penalty_scales: Mapping[str, float] = field(default_factory=dict)  # by the name of a soft rule
     notes: Mapping[str, Any] = field(default_factory=dict)  # how the fit went, for people to read
-    without_rules: Mapping[str, Tilt] | None = None  # the same fit with no rules, for `evaluate` to compare
+    without_rules: Mapping[str, ScaleAndBias] | None = None  # the same fit with no rules, for `evaluate` to compare
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,8 @@ class Weighting:
         if spec.per_cell and spec.input != "scores":
             return self._of_candidates(spec, layout, values)
         if self.learned:
-            tilt = self.learned.tilts[spec.name]
-            return Block(values, codes, _LOG_MODES[spec.input], tilt.scale, tilt.biases(layout))
+            fitted = self.learned.by_decision[spec.name]
+            return Block(values, codes, _LOG_MODES[spec.input], fitted.scale, fitted.biases(layout))
         if self.name == "log" or spec.input not in _WEIGHABLE:
             return Block(values, codes, _LOG_MODES[spec.input])
         mode, scale = scores.ENTROPY if "entropy" in self.name else scores.LINEAR, self._scale(spec, values.shape[2])

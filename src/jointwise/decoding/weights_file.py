@@ -10,7 +10,7 @@ from ..base.safe_write import replacing
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .promise import Promise
-from .weighting import Learned, Tilt
+from .weighting import Learned, ScaleAndBias
 
 _FIRST_KEYS = ("version", "fit", "decisions", "penalty_scales")
 _KEYS = {1: _FIRST_KEYS, 2: (*_FIRST_KEYS, "without_rules", "decide")}  # by version
@@ -23,17 +23,19 @@ def _form(spec: DecisionSpec) -> dict[str, str]:
     return {"kind": kind, "input": spec.input, "labels": labels}
 
 
-def _entries(model: Model, tilts: Mapping[str, Tilt]) -> dict[str, Any]:
+def _entries(model: Model, by_decision: Mapping[str, ScaleAndBias]) -> dict[str, Any]:
     decisions = {}
     for name, spec in model.decisions.items():
-        shared = {"shared_bias": tilts[name].shared_bias} if spec.multi_label else {}
-        decisions[name] = {**_form(spec), "scale": tilts[name].scale, **shared, "bias": tilts[name].bias}
+        shared = {"shared_bias": by_decision[name].shared_bias} if spec.multi_label else {}
+        decisions[name] = {**_form(spec), "scale": by_decision[name].scale, **shared, "bias": by_decision[name].bias}
     return decisions
 
 
 def of_log(model: Model) -> Learned:
     """The weights that change nothing."""
-    return Learned({name: Tilt(bias=dict.fromkeys(spec.labels or (), 0.0)) for name, spec in model.decisions.items()})
+    return Learned(
+        {name: ScaleAndBias(bias=dict.fromkeys(spec.labels or (), 0.0)) for name, spec in model.decisions.items()}
+    )
 
 
 def weights_document(model: Model, learned: Learned, promise: Promise | None = None) -> dict[str, Any]:
@@ -43,7 +45,7 @@ def weights_document(model: Model, learned: Learned, promise: Promise | None = N
     return {
         "version": 2 if added else 1,
         "fit": learned.notes,
-        "decisions": _entries(model, learned.tilts),
+        "decisions": _entries(model, learned.by_decision),
         "penalty_scales": learned.penalty_scales,
         **added,
     }
@@ -79,26 +81,26 @@ def read_weights(model: Model, document: object) -> Learned:
     if type(version := document["version"]) not in (int, float) or version not in _KEYS:
         raise InputError(f"this release reads weights of version 1 or 2, not {version!r}")
     _object(document, "the file", _KEYS[version])
-    tilts = _tilts(model, document, "decisions")
+    by_decision = _by_decision(model, document, "decisions")
     scales = _object(document.get("penalty_scales", {}), "`penalty_scales`")
     for name in scales.keys() - {rule.name for rule in model.rules if rule.penalty}:
         raise InputError(f"the weights have a penalty for {name!r}, which is not a soft rule of the schema")
     return Learned(
-        tilts,
+        by_decision,
         {name: _number(scale, f"the penalty scale of {name!r}", positive=True) for name, scale in scales.items()},
         _object(document.get("fit", {}), "`fit`"),
-        _tilts(model, document, "without_rules") if "without_rules" in document else None,
+        _by_decision(model, document, "without_rules") if "without_rules" in document else None,
     )
 
 
-def _tilts(model: Model, document: Mapping[str, Any], key: str) -> dict[str, Tilt]:
+def _by_decision(model: Model, document: Mapping[str, Any], key: str) -> dict[str, ScaleAndBias]:
     entries = _object(document[key], f"`{key}`")
     if entries.keys() != model.decisions.keys():
         raise InputError(f"the weights are for {listing(entries)}, but the schema has {listing(model.decisions)}")
-    return {name: _tilt(spec, entries[name]) for name, spec in model.decisions.items()}
+    return {name: _scale_and_bias(spec, entries[name]) for name, spec in model.decisions.items()}
 
 
-def _tilt(spec: DecisionSpec, value: object) -> Tilt:
+def _scale_and_bias(spec: DecisionSpec, value: object) -> ScaleAndBias:
     keys = (*_form(spec), "scale", "bias", "shared_bias")
     entry = _object(value, spec.name, keys)
     for key, wanted in _form(spec).items():
@@ -111,7 +113,7 @@ def _tilt(spec: DecisionSpec, value: object) -> Tilt:
         raise InputError(
             f"the weights are for other labels of {spec.name}: they differ in {listing(sorted(differing))}"
         )
-    return Tilt(
+    return ScaleAndBias(
         _number(entry.get("scale"), f"the scale of {spec.name}", positive=True),
         {label: _number(shift, f"the bias of {label!r}") for label, shift in bias.items()},
         _number(entry.get("shared_bias", 0), f"the shared bias of {spec.name}"),

@@ -126,7 +126,7 @@ def calibrate(
     parts = by_group(runtime.model, batch, decide(runtime, batch, Policy(0, costs)))
     by_part = [
         risks_of(runtime.model, task.problem, part.answers.codes, part.by_variable[CONFIDENCE], task.gold({}))
-        for part, task in zip(parts, runtime.but(LOG).tasks(batch), strict=True)
+        for part, task in zip(parts, runtime.with_weighting(LOG).tasks(batch), strict=True)
     ]
     risks = Risks(*map(np.concatenate, zip(*by_part, Risks(np.zeros(0), np.zeros(0)), strict=True)))
     if left_out := batch.size - len(risks.answered):

@@ -81,11 +81,11 @@ class Probabilities:
         own = self._task.argmax(rows) if found.argmax is None else self._task.mended(found.argmax, rows)
         return found.values[:, : self._labels], own
 
-    def own(self, rows: slice, weighting: Weighting = LOG) -> Floats:
+    def alone(self, rows: slice, weighting: Weighting = LOG) -> Floats:
         """The models' probabilities, each by itself."""
-        return self._own(rows, weighting)[0]
+        return self._alone(rows, weighting)[0]
 
-    def _own(self, rows: slice, weighting: Weighting) -> tuple[Floats, Floats]:
+    def _alone(self, rows: slice, weighting: Weighting) -> tuple[Floats, Floats]:
         """Also the vectors that forbid what the scores and the pins do."""
         problem, inputs = self._problem, self._task.inputs(rows, weighting)
         scores = as_vectors(problem, inputs._replace(pins=None))
@@ -103,7 +103,7 @@ class Probabilities:
     def reconciled(self, rows: slice) -> Floats:
         """The nearest to the models' own that some distribution over the valid answers has."""
         weighting = self._runtime.weighting
-        targets, bans = self._own(rows, weighting if weighting.learned else LOG)
+        targets, bans = self._alone(rows, weighting if weighting.learned else LOG)
         if self._of_paths:
             return targets
         problem, points = self._problem, np.full(targets.shape, np.nan)

@@ -56,14 +56,14 @@ def methods(runtime: Runtime, known: Weighting) -> Iterator[tuple[str, Runtime]]
     if any(spec.none in spec.codes for spec in levels):
         sequential.append("two-stage")
     for name in () if model.across else sequential:
-        yield name, runtime.but(LOG, replace(runtime.options, sequential=turns_of(model, name)))
+        yield name, runtime.with_weighting(LOG, replace(runtime.options, sequential=turns_of(model, name)))
     weighable = any(spec.input != "scores" for spec in model.scored.values())
     for name in WEIGHTINGS if weighable else ["log"]:
         weighting = Weighting(name, known.accuracy, known.exponent)
         if not weighting.unmeasured(model.decisions):
-            yield name, runtime.but(weighting)
+            yield name, runtime.with_weighting(weighting)
     if known.learned:
-        yield "learned", runtime.but(Weighting("learned", learned=known.learned))
+        yield "learned", runtime.with_weighting(Weighting("learned", learned=known.learned))
 
 
 def _term_scores(truth: Truth) -> Iterator[tuple[str, Sparse]]:
@@ -102,12 +102,12 @@ class Comparison:
         self._runtime, self._none_labels = runtime, none_labels
         self._methods = dict(methods(runtime, known))
         self.featured = list(self._methods)[-1]
-        names, tilts = [BASELINE, *self._methods], known.learned and known.learned.without_rules
-        self._no_rules = runtime.but(Weighting("learned", learned=Learned(tilts))) if tilts else None
-        names[-1:-1] = [NO_RULES] * bool(tilts)
+        names, unruled = [BASELINE, *self._methods], known.learned and known.learned.without_rules
+        self._no_rules = runtime.with_weighting(Weighting("learned", learned=Learned(unruled))) if unruled else None
+        names[-1:-1] = [NO_RULES] * bool(unruled)
         self._tallies = {name: metrics.Tally(runtime.model) for name in names}
         promise, weighting = promised or (None, self._methods[self.featured].weighting)
-        self.confidence = None if runtime.model.across else Confidence(runtime.but(weighting), promise)
+        self.confidence = None if runtime.model.across else Confidence(runtime.with_weighting(weighting), promise)
         self.examples = 0
         self._unanswered, self._gold = Counter[str](), Counter[str]()
         self._gold_labels = GoldLabels()

@@ -97,7 +97,7 @@ class Confidence:
                 task = runtime.task(truth.batch, group.task.group)
                 solver = runtime.planner.solver(task.group.shape)
                 source = Probabilities(runtime, task, solver, run, thrifty=not self._promise)
-                self._tallies[ALONE].add(task.problem, source.own(slice(None)), group.argmax, group.gold)
+                self._tallies[ALONE].add(task.problem, source.alone(slice(None)), group.argmax, group.gold)
                 seconds += source.seconds() if JOINTLY in self._tallies else 0
                 if seconds > _MOST_SECONDS and not self._promise:
                     self._tallies.pop(JOINTLY, None)

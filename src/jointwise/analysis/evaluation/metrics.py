@@ -149,7 +149,7 @@ class Tally:
             seen, right = np.concatenate([terms.gold, keys[terms.is_judged(keys)]]), np.intersect1d(terms.gold, keys)
             self._add_times(name, list(terms.spec.codes), seen % terms.width, right % terms.width)
             return
-        numbers = dict(truth.strangers)
+        numbers = dict(truth.unknown_labels)
         golds: list[Ints] = []
         choices: list[Ints] = []
         for (task, gold, _, none), chosen in zip(truth.groups, codes, strict=True):

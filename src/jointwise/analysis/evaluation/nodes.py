@@ -21,7 +21,7 @@ class NodeCounts:
 
     def add(self, truth: Truth, codes: Sequence[Ints]) -> None:
         if terms := truth.terms:
-            chosen = terms.own.keys, terms.chosen(codes).keys
+            chosen = terms.argmax.keys, terms.chosen(codes).keys
             gold, (before, after) = terms.gold, (keys[terms.is_judged(keys)] for keys in chosen)
         else:
             golds, owns = [group.gold for group in truth.groups], [group.argmax for group in truth.groups]

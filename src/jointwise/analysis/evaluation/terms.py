@@ -37,7 +37,7 @@ class TermTruth:
         self.blank = np.setdiff1d(np.array(blank, int), self.gold)
         keys = [task.group.rows[:, None] * self.width + scored_terms(task.problem.layouts[spec.name]) for task in tasks]
         self.scored = np.concatenate([np.zeros(0, int), *(each.ravel() for each in keys)])
-        self.own = self.chosen(argmax)
+        self.argmax = self.chosen(argmax)
 
     def keys(self, entries: Sparse) -> Ints:
         keys: Ints = entries.rows * self.width + entries.nodes
@@ -68,7 +68,7 @@ class TermTruth:
 
         yes = chosen.keys[self.is_judged(chosen.keys)]
         wrong = np.setxor1d(yes, self.gold, assume_unique=True)
-        changed = np.setxor1d(chosen.keys, self.own.keys, assume_unique=True)
+        changed = np.setxor1d(chosen.keys, self.argmax.keys, assume_unique=True)
         changed = changed[chosen.answered[changed // self.width]]
         judged = changed[self.is_judged(changed)]
         broken = np.isin(judged, wrong)

@@ -60,13 +60,13 @@ class Truth:
     ) -> None:
         """If the batch is one chunk of a `run`, its gold is noted there, to be judged at the end."""
         self.model, self.batch, self.size = runtime.model, batch, batch.size
-        self.strangers: dict[str, int] = {}
+        self.unknown_labels: dict[str, int] = {}
         self.none_labels = none_labels or ("None",)
         self.tags = tagged(self.model)
         self.groups = []
         for task in runtime.tasks(batch):
             task.validate(slice(None))
-            gold = task.gold(self.strangers)
+            gold = task.gold(self.unknown_labels)
             self.groups.append(GroupTruth(task, gold, task.argmax(slice(None)), self._is_none(task)))
         tasks, own = [group.task for group in self.groups], [group.argmax for group in self.groups]
         self.terms = TermTruth(self.model.terms, batch, tasks, own) if self.model.terms else None
@@ -88,7 +88,7 @@ class Truth:
 
     def _none_code(self, labels: tuple[str, ...], nones: Sequence[str]) -> int:
         offered = (labels.index(none) for none in nones if none in labels)
-        return next(offered, -2 - self.strangers.setdefault(nones[0], len(self.strangers)))
+        return next(offered, -2 - self.unknown_labels.setdefault(nones[0], len(self.unknown_labels)))
 
     def by_decision(self, arrays: Sequence[Array]) -> dict[str, Array]:
         """Each group's values [example, variable], as one flat array a decision."""
@@ -129,7 +129,7 @@ class Truth:
             counts[:, list(self.model.decisions).index(terms.spec.name), :GOLD_SPANS] = terms.count(terms.chosen(codes))
         return counts
 
-    def own_accuracy(self) -> Mapping[str, float]:
+    def argmax_accuracy(self) -> Mapping[str, float]:
         """The share of each decision's labelled cells that its model gets right alone."""
         totals = self.count([group.argmax for group in self.groups]).sum(axis=0)
         named = zip(self.model.decisions, totals.tolist(), strict=True)

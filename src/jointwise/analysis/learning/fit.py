@@ -12,7 +12,7 @@ from ...decoding.across.batches import warn_of_across
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Runtime
 from ...decoding.spans import tagged
-from ...decoding.weighting import LOG, Learned, Tilt, Weighting
+from ...decoding.weighting import LOG, Learned, ScaleAndBias, Weighting
 from ...engines.run import Run
 from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
@@ -42,7 +42,7 @@ Terms: TypeAlias = list[tuple[Ints, Exact | Independent | Pool | Termwise]]
 
 def measure_accuracy(runtime: Runtime, batch: Batch, given: Mapping[str, float]) -> Weighting:
     """The runtime's weighting with each model's accuracy on the batch. Those that the user gave stand."""
-    measured = replace(runtime.weighting, accuracy={**Truth(runtime, batch).own_accuracy(), **given})
+    measured = replace(runtime.weighting, accuracy={**Truth(runtime, batch).argmax_accuracy(), **given})
     for name in measured.unmeasured(runtime.model.decisions):
         raise InputError(f"the dev data has no gold for {name}, so its accuracy cannot be measured")
     return measured
@@ -63,7 +63,7 @@ def learn(
         raise InputError("the metric span_f1 needs a decision along one axis, with labels such as O, B-PER and I-PER")
     if penalties and not any(rule.penalty for rule in runtime.model.rules):
         raise InputError("the schema has no soft rule whose penalty could be learned")
-    runtime = runtime.but(LOG)
+    runtime = runtime.with_weighting(LOG)
     warn_of_across(runtime.model, "the fitted weights")
     with runtime.run() as run:
         run.time_limit = run.time_limit and run.time_limit / _SOLVES
@@ -148,7 +148,7 @@ class _Fit:
         learned = self._parameters.learned(self._parameters.values(free))
         return replace(learned, notes=notes, without_rules=self._without_rules(STRENGTHS[best], free))
 
-    def _without_rules(self, strength: float, start: Floats) -> Mapping[str, Tilt] | None:
+    def _without_rules(self, strength: float, start: Floats) -> Mapping[str, ScaleAndBias] | None:
         """The fit at the same strength with the rules taken away, where each decision has a model to stand on."""
         model, planner, parameters = self._runtime.model, self._runtime.planner, self._parameters
         if len(model.scored) < len(model.decisions) or any(spec.siblings for spec in model.scored.values()):
@@ -164,7 +164,7 @@ class _Fit:
             else:
                 terms = [(each.rows, Independent(each)) for each in self._groups]
             start = self._optimise(np.ones(self._truth.size, bool), strength, self._start, terms)
-        return parameters.learned(parameters.values(start)).tilts
+        return parameters.learned(parameters.values(start)).by_decision
 
     def _fill_pools(self, everyone: Bools) -> None:
         pools, rng, free = (

@@ -36,11 +36,13 @@ class TrainingGold:
     def codes(self, task: Task) -> Ints:
         """As [example, variable], with UNLABELLED where there is no label."""
         batch = self._batch
-        strangers: dict[str, int] = {}
-        codes = code_known(task.problem, task.group, self.labels, batch.locate, strangers, batch.grids, training=True)
+        unknown_labels: dict[str, int] = {}
+        codes = code_known(
+            task.problem, task.group, self.labels, batch.locate, unknown_labels, batch.grids, training=True
+        )
         for member, variable in np.argwhere(codes < UNLABELLED)[:1]:
             cells, options = variable_names(task.problem.layouts, task.label_names(member))
-            label = list(strangers)[UNLABELLED - 1 - codes[member, variable]]
+            label = list(unknown_labels)[UNLABELLED - 1 - codes[member, variable]]
             complaint = unknown(f"{cells[variable]} label", label, options[variable])
             raise InputError(f"the gold for {batch.locate('', int(task.group.rows[member]))}: {complaint}")
         if not self._from_frame:  # which leaves out the columns that it has no gold for

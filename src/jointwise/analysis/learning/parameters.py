@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...base.arrays import Floats, Ints
-from ...decoding.weighting import Learned, Tilt
+from ...decoding.weighting import Learned, ScaleAndBias
 from ...engines.interface import Marginals, Solver
 from ...ground.check import breaches
 from ...ground.problem import Problem
@@ -71,15 +71,15 @@ class Parameters:
         def rounded(at: int) -> float:
             return float(f"{values[at]:.6g}")
 
-        tilts = {
-            name: Tilt(
+        by_decision = {
+            name: ScaleAndBias(
                 rounded(at),
                 {label: rounded(b) for label, b in self.bias[name].items()},
                 rounded(self.shared.get(name, ZERO)),
             )
             for name, at in self.scale.items()
         }
-        return Learned(tilts, {name: rounded(at) for name, at in self.penalty.items()})
+        return Learned(by_decision, {name: rounded(at) for name, at in self.penalty.items()})
 
 
 class DevGroup:

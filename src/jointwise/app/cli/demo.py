@@ -44,7 +44,7 @@ def demo(
     with progress_bar("Decoding (the first run compiles its kernels)", None):
         unfitted = inputs.runtime
         ranking = answer(unfitted, batch, ())
-        accuracies = Weighting("accuracy", Truth(inputs.runtime, dev).own_accuracy())
+        accuracies = Weighting("accuracy", Truth(inputs.runtime, dev).argmax_accuracy())
         inputs.decoder._fit(dev)
         comparison = inputs.decoder._comparison(accuracies=accuracies)
         judged = comparison.add(batch)

@@ -107,7 +107,7 @@ def evaluate(
             raise InputError(NO_GOLD)
         if held_out:
             batch = inputs.whole(held_out)
-            known = replace(known, accuracy={**Truth(unfitted, batch).own_accuracy(), **known.accuracy})
+            known = replace(known, accuracy={**Truth(unfitted, batch).argmax_accuracy(), **known.accuracy})
             if not weights:
                 inputs.fit(batch, metric=metric, penalties=penalties, none=none)
         comparison, page = inputs.decoder._comparison(none, known), Page()

@@ -17,7 +17,7 @@ from ...decoding.across.batches import shared_facts
 from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_scores, refuse
 from ...decoding.inputs.factors import in_column_order
-from ...decoding.inputs.headers import Columns, own_table, wide_table
+from ...decoding.inputs.headers import Columns, decision_table, wide_table
 from ...decoding.output.columns import Coded
 from ...decoding.runner import Runtime
 from ...schema.language.vocabulary import DecisionSpec
@@ -163,7 +163,7 @@ def _joined(
         if name == "given":
             frame = frame[[id_column, *(each for each in facts if each in frame.columns and each != id_column)]]
         else:
-            own = own_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
+            own = decision_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
             columns[name] = own._replace(names=tuple(f"{number}:{column}" for column in own.names))
             frame = frame[[id_column, *own.names]].rename(
                 columns=dict(zip(own.names, columns[name].names, strict=True))

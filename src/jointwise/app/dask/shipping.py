@@ -12,7 +12,9 @@ _LOCK = threading.Lock()
 
 def packed(runtime: Runtime) -> bytes:
     """Dask already runs a task a thread, so by default a task starts no more."""
-    return pickle.dumps(runtime.but(runtime.weighting, replace(runtime.options, threads=runtime.options.threads or 1)))
+    return pickle.dumps(
+        runtime.with_weighting(runtime.weighting, replace(runtime.options, threads=runtime.options.threads or 1))
+    )
 
 
 def unpacked(package: bytes) -> Runtime:

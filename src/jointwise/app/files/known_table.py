@@ -106,17 +106,17 @@ class KnownTable:
 
     def finish(self) -> None:
         """Once all the scores have been seen, complain of ids that were not among them."""
-        strangers = self._store.some_left()
-        if self._by_position and (strangers or self._lacking) and not self._nameless:
+        unmatched = self._store.some_left()
+        if self._by_position and (unmatched or self._lacking) and not self._nameless:
             raise InputError(
-                f"{self._path} goes by position, but has {'more' if strangers else 'fewer'} rows than the scores"
+                f"{self._path} goes by position, but has {'more' if unmatched else 'fewer'} rows than the scores"
             )
-        if strangers and (self._strict or not self._found) and not self._nameless:
-            row, name = min((marshal.loads(self._store.get(name))[0], name) for name in strangers)
+        if unmatched and (self._strict or not self._found) and not self._nameless:
+            row, name = min((marshal.loads(self._store.get(name))[0], name) for name in unmatched)
             raise InputError(f"{self._path}, row {row}: the scores have no id {name!r}")
-        if strangers and (self._lacking or self._strict):
+        if unmatched and (self._lacking or self._strict):
             doubt = "unless they were bad rows" if self._nameless else "and some of their ids have no gold"
-            _warn(f"{self._path}: the scores have no id {listing(strangers)}, {doubt}")
+            _warn(f"{self._path}: the scores have no id {listing(unmatched)}, {doubt}")
 
 
 def _is_a_note(model: Model, column: str) -> bool:

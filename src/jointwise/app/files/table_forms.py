@@ -12,7 +12,7 @@ from ...base.errors import InputError, JointwiseWarning
 from ...base.names import folded, respelt
 from ...base.tabular.sheet import Sheet
 from ...decoding.inputs.frames import join_order
-from ...decoding.inputs.headers import long_columns, own_table, wide_table
+from ...decoding.inputs.headers import decision_table, long_columns, wide_table
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .finding import Found
@@ -96,7 +96,7 @@ class TableForms:
 
 def _one_decision(sheet: Sheet, key: str, spec: DecisionSpec) -> ScoreTable:
     try:
-        columns = own_table(spec, sheet.columns, key, sheet.holds_numbers)
+        columns = decision_table(spec, sheet.columns, key, sheet.holds_numbers)
     except InputError as error:
         raise InputError(f"{sheet.path}, header: {error}") from None
     return ScoreTable(sheet, key, {spec.name: columns})

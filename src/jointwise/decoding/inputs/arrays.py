@@ -30,7 +30,7 @@ from .batch import (
 from .candidates import pooled
 from .frames import frame_columns, read_frames, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
-from .labels import Columns, LabelKeys, OwnLabels, label_names, match_columns
+from .labels import Columns, ExampleLabels, LabelKeys, label_names, match_columns
 from .skips import Skips
 from .sparse import by_row, term_column, terms_by_id
 from .unscored import fill_arrays, fill_masks, unscored_zeros
@@ -262,7 +262,7 @@ class _ArrayReader:
 
     def _read_own_labels(
         self, keys: LabelKeys, labels: Mapping[str, Any]
-    ) -> list[dict[str, tuple[tuple[str, ...], OwnLabels]]]:
+    ) -> list[dict[str, tuple[tuple[str, ...], ExampleLabels]]]:
         decisions = [name for name in self._values if name not in self._columns]
         if not decisions:
             return []
@@ -273,7 +273,7 @@ class _ArrayReader:
                 isinstance(entry, list | tuple | np.ndarray) for entry in given[:1]
             )
             lists.append(one_an_example(given, f"labels of {name}", self.size) if nested else [given] * self.size)
-        known: dict[tuple[int, ...], dict[str, tuple[tuple[str, ...], OwnLabels]]] = {}
+        known: dict[tuple[int, ...], dict[str, tuple[tuple[str, ...], ExampleLabels]]] = {}
         own = []
         for row, entries in enumerate(zip(*lists, strict=True)):
             if (identity := tuple(map(id, entries))) not in known:
@@ -393,7 +393,7 @@ class _ArrayReader:
         return Group(shape, rows, blocks, factors, own_labels)
 
     def _cells(
-        self, spec: DecisionSpec, index: tuple[Any, ...], first: int, own: list[OwnLabels]
+        self, spec: DecisionSpec, index: tuple[Any, ...], first: int, own: list[ExampleLabels]
     ) -> tuple[Block, bytes | None]:
         """The indexed scores without the missing cells, and the flags of those that are there."""
         values = _in_code_order(self._values[spec.name][index], own)
@@ -428,7 +428,7 @@ def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
     return len(shape) <= len(to) and all(size in (1, full) for size, full in zip(shape[::-1], to[::-1], strict=False))
 
 
-def _in_code_order(values: Floats, labels: list[OwnLabels]) -> Floats:
+def _in_code_order(values: Floats, labels: list[ExampleLabels]) -> Floats:
     if all(own.columns is None for own in labels):
         return values
     columns = np.array([own.columns or range(values.shape[-1]) for own in labels])

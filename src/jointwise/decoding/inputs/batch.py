@@ -18,7 +18,7 @@ from ...engines.scores import Block
 from ...ground.facts import FactReader
 from ...ground.problem import Facts, Shape
 from ...schema.model import Model
-from .labels import OwnLabels
+from .labels import ExampleLabels
 from .skips import Skips
 
 # Says where an example's scores came from, given the decision (or "") and the example's place in the batch.
@@ -40,7 +40,7 @@ class Group:
     rows: Ints  # the examples' places in the batch
     blocks: dict[str, Block]  # of the cells that are there; a multi-label decision has one number a cell
     factors: dict[str, Floats] = field(default_factory=dict)  # [example or 1, instance or 1, tuple of labels]
-    labels: dict[str, list[OwnLabels]] = field(default_factory=dict)  # by example, for per-example labels
+    labels: dict[str, list[ExampleLabels]] = field(default_factory=dict)  # by example, for per-example labels
     # Of a padded shape: each example's length, and its pins as [example, variable].
     lengths: Ints | None = None
     pins: Ints | None = None

@@ -32,7 +32,7 @@ def long_columns(decision: str | None) -> tuple[tuple[str, ...], ...]:
     return ("decision",), ("label", "variable", *([decision, "term"] if decision else [])), SCORE_COLUMNS
 
 
-def own_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_numbers: HoldsNumbers) -> Columns:
+def decision_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_numbers: HoldsNumbers) -> Columns:
     """Every column is a label of this decision, but for the ids, row numbers and text such as a note."""
     # Where any name could be a label, row numbers are known by their place too.
     numbering = (

@@ -28,7 +28,7 @@ OUTPUT_COLUMNS = (
     "margin",
     "probability",
 )
-OWN_PREFIX = "jointwise_"  # for those of them whose names a decision has taken
+OUTPUT_PREFIX = "jointwise_"  # for those of them whose names a decision has taken
 _MOST_BLANKS = 20_000_000  # that the index of one column may put before its labels
 
 
@@ -37,12 +37,12 @@ def code_known(
     group: Group,
     known: Mapping[str, Sequence[Any]],
     locate: Locate,
-    strangers: dict[str, int] | None,
+    unknown_labels: dict[str, int] | None,
     grids: Mapping[str, tuple[int, ...]] | None = None,
     training: bool = False,
 ) -> Ints:
-    """Codes as [example, variable]. A label that an example lacks is an error, unless `strangers` is there to number
-    such labels; the code of the n-th is -2 - n.
+    """Codes as [example, variable]. A label that an example lacks is an error, unless `unknown_labels` is there to
+    number such labels; the code of the n-th is -2 - n.
 
     A name that a multi-label decision does not declare has no cell to be numbered in. In gold it gets a warning, or if
     the gold is for `training`, an error.
@@ -54,7 +54,7 @@ def code_known(
         spec, is_terms = layout.spec, bool(layout.spec and layout.spec.terms)
         own_labels = name in group.labels and not is_terms
         lookup = {label: code for code, label in enumerate(layout.labels)}
-        refuses_strays = strangers is None or (training and not own_labels)
+        refuses_strays = unknown_labels is None or (training and not own_labels)
         strays: set[str] | None = None if refuses_strays else set()
         members: Iterable[int] = range(len(group.rows))
         if not layout.grid and layout.variables and name not in group.labels:  # one cell, and usually plain text
@@ -67,14 +67,14 @@ def code_known(
                 lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
             try:
                 if is_terms:
-                    cells = pinned_terms(layout, entry) if strangers is None else gold_terms(layout, entry, strays)
+                    cells = pinned_terms(layout, entry) if unknown_labels is None else gold_terms(layout, entry, strays)
                 else:
                     _check_lengths(name, entry, layout.grid if grids is None else grids[name], layout.multi_label)
                     spelling = Spelling(lookup, None if own_labels else spec or declared(name, layout.labels))
-                    cells = _cells(name, layout, entry, spelling, strangers, strays)
+                    cells = _cells(name, layout, entry, spelling, unknown_labels, strays)
             except InputError as error:
                 raise InputError(
-                    f"the {'pins' if strangers is None else 'gold'} for {locate('', row)}: {error}"
+                    f"the {'pins' if unknown_labels is None else 'gold'} for {locate('', row)}: {error}"
                 ) from None
             codes[member, layout.cells] = (
                 cells if layout.present is None or is_terms else np.array(cells)[layout.present]
@@ -96,13 +96,18 @@ def named_truths(nested: Any, depth: int, names: Sequence[str]) -> Any:
 
 
 def _cells(
-    name: str, layout: Layout, entry: Any, labels: Spelling, strangers: dict[str, int] | None, strays: set[str] | None
+    name: str,
+    layout: Layout,
+    entry: Any,
+    labels: Spelling,
+    unknown_labels: dict[str, int] | None,
+    strays: set[str] | None,
 ) -> list[int]:
     cells, lookup = [entry], labels.codes
     for size in layout.grid[: -1 if layout.multi_label else None]:
         cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
     if layout.multi_label:
-        return [code for cell in cells for code in _truths(name, cell, labels, strays, strangers is not None)]
+        return [code for cell in cells for code in _truths(name, cell, labels, strays, unknown_labels is not None)]
     codes = []
     for cell in cells:
         if isinstance(cell, list | tuple | dict):
@@ -111,10 +116,10 @@ def _cells(
             codes.append(UNLABELLED)
         elif (text := labels.spelt(cell)) in lookup:
             codes.append(lookup[text])
-        elif strangers is None:
+        elif unknown_labels is None:
             raise InputError(unknown(f"{name} label", cell, lookup))
         else:
-            codes.append(-2 - strangers.setdefault(str(cell), len(strangers)))
+            codes.append(-2 - unknown_labels.setdefault(str(cell), len(unknown_labels)))
     return codes
 
 
@@ -161,7 +166,7 @@ def _truths(name: str, cell: Any, labels: Spelling, strays: set[str] | None, is_
 
 def is_added_to_output(column: str) -> bool:
     """Whether a table of answers has this column beside its labels."""
-    return column.removeprefix(OWN_PREFIX) in OUTPUT_COLUMNS or column.startswith("P(")
+    return column.removeprefix(OUTPUT_PREFIX) in OUTPUT_COLUMNS or column.startswith("P(")
 
 
 def respelt_column(model: Model, column: str) -> str:

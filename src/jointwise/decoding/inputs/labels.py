@@ -21,7 +21,7 @@ class Columns(NamedTuple):
 _AS_DECLARED = Columns(None, None)
 
 
-class OwnLabels(NamedTuple):
+class ExampleLabels(NamedTuple):
     """One example's labels for one decision."""
 
     names: tuple[str, ...]  # in the order of their codes
@@ -106,19 +106,19 @@ class LabelKeys:
             self._verbatim |= compared
         self._in_factors = {cell.decision for factor in model.factors.values() for cell in factor.cells}
 
-    def of(self, labels: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[tuple[str, ...], OwnLabels]]:
+    def of(self, labels: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[tuple[str, ...], ExampleLabels]]:
         """For each decision of one example: the labels that grounding sees, and the real ones behind them."""
         keys = {}
         shared: dict[str, str] = {}
         for decision, names in labels.items():
-            own = OwnLabels(names, None)
+            own = ExampleLabels(names, None)
             if decision in self._verbatim:
                 keys[decision] = names, own
                 continue
             named = sorted(self.named.intersection(names))
             if decision not in self._in_factors and list(names[: len(named)]) != named:
                 columns = (*map(names.index, named), *(at for at, name in enumerate(names) if name not in named))
-                own = OwnLabels(tuple([names[at] for at in columns]), columns)
+                own = ExampleLabels(tuple([names[at] for at in columns]), columns)
             if decision in self._compared or decision in self._in_factors:
                 stand_ins = shared if decision in self._compared else {}
                 key = tuple(n if n in named else stand_ins.setdefault(n, f"\0{len(stand_ins)}") for n in own.names)

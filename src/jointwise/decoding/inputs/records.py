@@ -33,7 +33,7 @@ from .batch import (
 )
 from .candidates import pooled
 from .known import named_truths
-from .labels import LabelKeys, OwnLabels, label_names, match_columns, narrowed
+from .labels import ExampleLabels, LabelKeys, label_names, match_columns, narrowed
 from .skips import Skips, closed_record
 from .sparse import as_records
 from .unscored import fill_record, with_listed_terms
@@ -44,7 +44,7 @@ class _Example(NamedTuple):
     shape: Shape
     values: dict[str, Floats]  # [cell that is there, label in the order of the codes]
     factors: dict[str, Floats]
-    labels: dict[str, OwnLabels]
+    labels: dict[str, ExampleLabels]
     skip: dict[str, Bools]
 
 

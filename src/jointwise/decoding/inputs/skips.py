@@ -78,7 +78,8 @@ class Skips:
         """One example's row of what `placed` gives, without the padding that this adds."""
         sizes = [self.widths[axis][example] if axis in self.widths else None for axis in self.axes[name]]
         index: tuple[Any, ...] = *map(slice, sizes), ...
-        return values[index]
+        inside: Array = values[index]
+        return inside
 
     def each_placed(self, name: str, values: Sequence[Array], fill: Array) -> list[Array]:
         """As `opened`, for a list with each example's own values."""

@@ -17,7 +17,7 @@ from ...schema.model import Model
 from ..alternatives import Ranking
 from ..decoded import Decoded
 from ..inputs.batch import Batch
-from ..inputs.known import OWN_PREFIX
+from ..inputs.known import OUTPUT_PREFIX
 from ..naming import (
     BrokenRule,
     as_matrix,
@@ -111,7 +111,7 @@ class Fields:
         bare = np.flatnonzero(np.bincount(yes.rows, minlength=self._size) == 0)
         order = np.argsort(rows := np.concatenate([yes.rows, bare]), kind="stable")
         rows, nodes = rows[order], np.concatenate([yes.nodes, np.full(len(bare), -1)])[order].astype(np.int32)
-        columns = {name: column.take(rows) for name, column in self.columns(but=spec.name).items()}
+        columns = {name: column.take(rows) for name, column in self.columns(omit=spec.name).items()}
         columns[spec.name] = Column(
             Coded(nodes, spec.labels or ()), (1, list(self._runtime.model.decisions).index(spec.name))
         )
@@ -121,9 +121,9 @@ class Fields:
             columns[f"P({spec.name})"] = Column(shares, (3,))
         return dict(sorted(columns.items(), key=lambda entry: entry[1].place))
 
-    def columns(self, but: str | None = None) -> Columns:
+    def columns(self, omit: str | None = None) -> Columns:
         if not self._labelled:
-            return {"id": Column(self._ids), **self.marginal_columns(but)}
+            return {"id": Column(self._ids), **self.marginal_columns(omit)}
         names, lists = self._runtime.model.decisions, self._lists()
         if "broken" in self._wanted:
             lists["broken"] = [list(dict.fromkeys(each.rule for each in broken)) for broken in self._broken()]
@@ -131,17 +131,17 @@ class Fields:
         added |= {name: np.array(["; ".join(entries) for entries in values], object) for name, values in lists.items()}
 
         def apart(own: dict[str, Any]) -> dict[str, Any]:
-            return {OWN_PREFIX * (name in names) + name: values for name, values in own.items()}
+            return {OUTPUT_PREFIX * (name in names) + name: values for name, values in own.items()}
 
         added = apart(added)
         columns = {name: Column(values) for name, values in {"id": self._ids, **apart(self._ranks)}.items()}
         for number, name in enumerate(names):
-            columns |= {} if name == but else self._label_columns(name, (1, number))
+            columns |= {} if name == omit else self._label_columns(name, (1, number))
         columns |= {name: Column(values, (2,)) for name, values in added.items()}
-        return columns | self.marginal_columns(but) if "marginals" in self._wanted else columns
+        return columns | self.marginal_columns(omit) if "marginals" in self._wanted else columns
 
-    def marginal_columns(self, but: str | None = None) -> Columns:
-        decisions = [(at, name) for at, name in enumerate(self._runtime.model.decisions) if name != but]
+    def marginal_columns(self, omit: str | None = None) -> Columns:
+        decisions = [(at, name) for at, name in enumerate(self._runtime.model.decisions) if name != omit]
         return {key: own for at, name in decisions for key, own in self._marginal_columns(name, (3, at)).items()}
 
     def _states(self) -> dict[str, Coded]:

@@ -6,7 +6,7 @@ from ...base.arrays import Array
 from ..jit import kernel, part
 from .lanes import add, element, lanes_of, maximum, prefetch, repeat, store, where_greater
 from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
-from .sources import ADDRESS, BLOCKS, LABELS, OWN, SIZE, SLOT_BYTES, STRIDE
+from .sources import ADDRESS, BLOCKS, ITSELF, LABELS, SIZE, SLOT_BYTES, STRIDE
 from .tiles import aligned, by_length, length_of, read_tile, report_tile, row_sum, sleeps, start_tiles
 
 _MOST_PREFETCHED = 255  # a mask: the lines that one step fetches ahead
@@ -160,13 +160,13 @@ def best_tiles(
             ahead = min(ahead + step[SLOTS] * SLOT_BYTES, later + lanes * widest[STRIDE])
 
         for at in range(len(steps) - 1, -1, -1):
-            if not len(wakes) or wakes[at, OWN] < longest:
+            if not len(wakes) or wakes[at, ITSELF] < longest:
                 _trace(work, to_back, steps[at], terms, starts, indexes, chosen, decisions + at, len(rows))
 
         for lane, row in enumerate(rows):
             _write_codes(sources, positions, chosen, lanes, lane, length_of(lengths, row), codes[row])
             for at in range(len(steps) if len(margins) else 0):
-                if not len(wakes) or wakes[at, OWN] < longest:
+                if not len(wakes) or wakes[at, ITSELF] < longest:
                     slot = element(chosen, (decisions + at) * lanes + lane)
                     margins[row] = min(margins[row], _lead(work, steps[at], terms, starts, indexes, slot, lane))
         raised |= report_tile(work, suspect, gain, steps, roots, least_change, rows, objective, flags)

@@ -24,7 +24,7 @@ from .lanes import (
     where_greater,
 )
 from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
-from .sources import BLOCKS, OWN, SIZE
+from .sources import BLOCKS, ITSELF, SIZE
 from .tiles import aligned, by_length, length_of, read_tile, report_tile, row_sum, sleeps, start_tiles
 
 _LEAST_MARGINAL = 2e-35  # just above the least that `exp` gives, so that what is forbidden gets exactly 0
@@ -135,7 +135,7 @@ def marginal_tiles(
         for root in roots:
             store(work, steps[root, BASE] + to_marginal, 1 if summing else 0)
         for at in range(len(steps) - 1, -1, -1):
-            if len(wakes) and wakes[at, OWN] >= longest:
+            if len(wakes) and wakes[at, ITSELF] >= longest:
                 continue
             if steps[at, WIDTH] == 2:
                 _backward(work, to_marginal, steps[at], terms, starts, indexes, 2, summing)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...base.arrays import Array, Floats, Ints
 from .plan import TERMS_AT, WIDTH, Plan
-from .sources import OWN, READERS
+from .sources import ITSELF, READERS
 
 _ALWAYS, _NEVER = -2, 1 << 40
 
@@ -20,7 +20,7 @@ def waking(plan: Plan, positions: Ints) -> Ints:
         for block in read:
             if block >= plan.decisions:
                 wakes[block - plan.decisions, READERS] = of_blocks[-1]
-    wakes[:, OWN] = of_blocks[plan.decisions :]
+    wakes[:, ITSELF] = of_blocks[plan.decisions :]
     return wakes
 
 

@@ -15,7 +15,7 @@ from .launch import NOTHING, Launch
 from .plan import BASE, Plan
 from .segments import Segments, segments_of
 from .sleep import evaluate, idle_values, waking
-from .sources import EXCLUDED, IMPRECISE, OWN, SUSPECT
+from .sources import EXCLUDED, IMPRECISE, ITSELF, SUSPECT
 
 _SECONDS_A_TERM = 5e-10
 _TERMS_A_SEGMENT = 12  # the terms that a tile sums for each example, in the time that one segment or edge takes
@@ -41,7 +41,7 @@ class PlanSolver(Solver):
         self._idle: dict[tuple[bool, type], Floats] = {}
         if problem.positions is not None:
             half = problem.positions.max(initial=0) // 2
-            self.skips_padding = 3 * int((self._wakes[:, OWN] >= half).sum()) >= len(plan.steps)
+            self.skips_padding = 3 * int((self._wakes[:, ITSELF] >= half).sum()) >= len(plan.steps)
 
     @cached_property
     def _wakes(self) -> Ints:

@@ -12,7 +12,7 @@ UNSHIFTED = -1  # the mode of a padded problem's factor, whose spare tuples have
 
 # The columns of the table of when steps wake. A step runs if a tile has an example that is longer than its own entry;
 # if only its reader does, its slots take the values that they have in padding.
-OWN, READERS = range(2)
+ITSELF, READERS = range(2)
 
 # What the kernel flags about an example.
 SUSPECT = 1  # its input may be invalid

@@ -34,9 +34,9 @@ from .sources import (
     EXCLUDED,
     GIVEN,
     IMPRECISE,
+    ITSELF,
     LABELS,
     MODE,
-    OWN,
     READERS,
     REPEATS,
     SIZE,
@@ -92,7 +92,7 @@ def length_of(lengths: Array, example: int) -> int:
 @part
 def sleeps(work: Array, steps: Array, at: int, wakes: Array, idle: Array, longest: int) -> bool:
     """Whether a step reads nothing but padding in this tile. If so, it is done."""
-    if not len(wakes) or wakes[at, OWN] < longest:
+    if not len(wakes) or wakes[at, ITSELF] < longest:
         return False
     for slot in range(steps[at, BASE], steps[at, BASE] + steps[at, SLOTS] * (wakes[at, READERS] < longest)):
         store(work, slot, idle[slot])
