@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from jointwise.app.cli.app import main
 
-# For a long search with fresh seeds: JOINTWISE_EXAMPLES=300 pytest tests/test_exactness.py
+# For a long search with fresh seeds: JOINTWISE_EXAMPLES=300 pytest tests/engines/test_exactness.py
 EXAMPLES = int(os.environ.get("JOINTWISE_EXAMPLES", 0))
 settings.register_profile(
     "seeded",

@@ -254,3 +254,26 @@ def test_the_layer_against_brute_force(kind, rng):
     check_perceptron_and_hinge_losses(case, on_ilp, known)
     check_refusal(case, rng.choice([layer, on_ilp]), case.draw_gold(valid=False))
     check_gradients(case, rng.choice([layer, layer, on_ilp]), known)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("kind", WORLDS)
+@fewer
+@given(randoms)
+def test_cuda_agrees_with_the_cpu(kind, rng):
+    case = Case(kind, rng)
+    layer, gold = JointLayer(case.schema), case.as_gold(case.draw_gold())
+
+    def outputs(device):
+        def moved(values):
+            return {name: each.to(device) if torch.is_tensor(each) else each for name, each in values.items()}
+
+        scores, keywords = moved(case.scores), case.keywords | {"lengths": moved(case.keywords["lengths"])}
+        found = [loss(scores, moved(gold), **keywords) for loss in (layer, layer.hinge_loss, layer.perceptron_loss)]
+        found += [layer.semantic_loss(scores, **keywords), *layer.marginals(scores, **keywords).values()]
+        assert {each.device.type for each in found} == {device}
+        total = sum(each.nan_to_num(posinf=0).square().sum() for each in (found[0], *found[3:]))
+        gradients = torch.autograd.grad(total, list(case.scores.values()))
+        return [*found, *gradients, torch.tensor(layer.decode(scores, **keywords).objective)]
+
+    torch.testing.assert_close(outputs("cuda"), outputs("cpu"), check_device=False, equal_nan=True)
