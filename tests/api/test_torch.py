@@ -190,7 +190,7 @@ def test_plans_run_on_a_device_that_cannot_be_read(summing):
     arrangement = layer._arrange(shapes, {"lengths": LENGTHS}, layer._summing)
     table = with_log_softmax(arrangement, build_table(arrangement, scores)).detach()
     sweep = Sweep(table, arrangement.parts, summing)
-    for found in (sweep.shares(), sweep.change_of_shares(table)):
+    for found in (sweep.marginals(), sweep.change_of_marginals(table)):
         assert (found.device.type, found.shape) == ("meta", table.shape)
 
 

@@ -261,9 +261,9 @@ class Decoder:
         for part in parts:
             for members in equal_groups(examples[part.rows]):
                 valid = members[part.answers.status[members] != INFEASIBLE]
-                own = [part.take(valid, np.arange(len(valid)))] if len(valid) else []
+                ranked = [part.take(valid, np.arange(len(valid)))] if len(valid) else []
                 example = int(examples[part.rows[members[0]]])
-                results[example] = Result(runtime, own, batch, example=example)
+                results[example] = Result(runtime, ranked, batch, example=example)
         return [results[example] for example in range(batch.size)]
 
     def explain(

@@ -29,13 +29,13 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
     """
 
     def scored_labels(decisions: Mapping[str, Found]) -> dict[str, list[str]]:
-        own = {name: found for name, found in decisions.items() if not isinstance(scores, Mapping) or name in scores}
-        if not own:
+        scored = {name: found for name, found in decisions.items() if not isinstance(scores, Mapping) or name in scores}
+        if not scored:
             raise InputError("the scores have none of the gold's decisions")
-        for name in own if isinstance(scores, Mapping) else ():
+        for name in scored if isinstance(scores, Mapping) else ():
             if hasattr(scores[name], "ndim") and not is_frame(scores[name]):  # type: ignore[call-overload,index]
                 raise InputError(f"the scores of {name} do not name their labels; pass a data frame, or no scores")
-        return labels_in([Decoder(open_schema(own))._runtime.read(scores, {})])
+        return labels_in([Decoder(open_schema(scored))._runtime.read(scores, {})])
 
     text, schema = suggestion(cells_in(gold), None if scores is None else scored_labels)
     if output is not None:
@@ -52,7 +52,7 @@ def suggestion(gold: Mapping[str, Cells], scored_labels: ScoredLabels | None) ->
         for name in (name for name in decisions if name not in scored):
             warnings.warn(f"the column {name!r} is left out, as it has no scores", JointwiseWarning, 3)
         decisions = {
-            name: with_scored_labels(name, own, scored[name]) for name, own in decisions.items() if name in scored
+            name: with_scored_labels(name, found, scored[name]) for name, found in decisions.items() if name in scored
         }
     text = schema_text(decisions, find_rules(decisions, rows), rows)
     return text, Schema.from_dict(yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
@@ -68,10 +68,10 @@ def cells_in(gold: Any) -> dict[str, Cells]:
         frame = as_frame(gold, "`gold`")
         columns: Iterable[tuple[Any, Any]] = ((name, cells_of(frame, name)) for name in frame.columns)
     elif isinstance(gold, Mapping):
-        columns = ((name, own.tolist() if hasattr(own, "tolist") else own) for name, own in gold.items())
+        columns = ((name, column.tolist() if hasattr(column, "tolist") else column) for name, column in gold.items())
     elif isinstance(gold, Sequence) and all(isinstance(record, Mapping) for record in gold):
         rows = [
-            own if isinstance(own := record.get("gold"), Mapping) else {} if "scores" in record else record
+            labels if isinstance(labels := record.get("gold"), Mapping) else {} if "scores" in record else record
             for record in gold
         ]
         columns = (
@@ -103,6 +103,6 @@ def open_schema(decisions: Mapping[str, Found], declared: bool = False) -> Schem
 def labels_in(batches: Iterable[Batch]) -> dict[str, list[str]]:
     found: dict[str, dict[str, None]] = {}
     for name, lists in (pair for batch in batches for group in batch.groups for pair in group.labels.items()):
-        for own in {id(own): own for own in lists}.values():
-            found.setdefault(name, {}).update(dict.fromkeys(own.as_given()))
+        for example_labels in {id(example_labels): example_labels for example_labels in lists}.values():
+            found.setdefault(name, {}).update(dict.fromkeys(example_labels.as_given()))
     return {name: list(labels) for name, labels in found.items()}

@@ -89,8 +89,8 @@ class EntityTagger:
         found: list[Any] = [[] for _ in read]
         # Padding would let one long text multiply the size of many short ones.
         by_size = defaultdict(list)
-        for at, own in enumerate(logits):
-            by_size[len(own).bit_length() // 3].append(at)
+        for at, text_logits in enumerate(logits):
+            by_size[len(text_logits).bit_length() // 3].append(at)
         for members in by_size.values():
             scores, extras = self._padded([read[at] for at in members], [logits[at] for at in members])
             result = self.decoder.decode(scores, **extras)
@@ -134,8 +134,8 @@ class EntityTagger:
             scores = self._forward(
                 [[*before, *read[at].tokens[start : start + room], *after] for at, start, _ in batch]
             )
-            for (at, start, own), rows in zip(batch, scores, strict=True):
-                words = slice(*np.searchsorted(read[at].firsts, own))
+            for (at, start, token_range), rows in zip(batch, scores, strict=True):
+                words = slice(*np.searchsorted(read[at].firsts, token_range))
                 logits[at][words] = rows[read[at].firsts[words] - start + len(before)]
         return read, logits
 
@@ -154,7 +154,7 @@ class EntityTagger:
         try:
             with torch.inference_mode():
                 model = self.model.eval() if was_training else self.model
-                output = model(**{name: torch.as_tensor(own, device=model.device) for name, own in inputs.items()})
+                output = model(**{name: torch.as_tensor(array, device=model.device) for name, array in inputs.items()})
         finally:
             if was_training:
                 self.model.train()
@@ -192,7 +192,7 @@ class EntityTagger:
         return {"words": [text.text[start:end] for start, end in text.bounds.tolist()]} if wanted else {}
 
     def _padded(self, texts: Sequence[_Text], logits: Sequence[Floats]) -> tuple[dict[str, Any], dict[str, Any]]:
-        lengths = np.array([len(own) for own in logits])
+        lengths = np.array([len(text_logits) for text_logits in logits])
         scores = np.zeros((len(logits), lengths.max(), logits[0].shape[1]), np.float32)
         scores[np.arange(scores.shape[1]) < lengths[:, None]] = np.concatenate(logits)
         facts = list(map(self._facts, texts))
@@ -202,14 +202,14 @@ class EntityTagger:
         if isinstance(texts, str) or len(texts) != len(gold):
             raise InputError("give a list of texts, and the gold of each")
         records = []
-        for at, (given, own, text, logits) in enumerate(zip(texts, gold, *self._scored(texts), strict=True)):
+        for at, (given, text_gold, text, logits) in enumerate(zip(texts, gold, *self._scored(texts), strict=True)):
             try:
-                if not any(isinstance(entry, str) for entry in own):
-                    tags = self._tags(text, own)
-                elif isinstance(given, str) or len(given) != len(own):
+                if not any(isinstance(entry, str) for entry in text_gold):
+                    tags = self._tags(text, text_gold)
+                elif isinstance(given, str) or len(given) != len(text_gold):
                     raise InputError("tags go with a list of words, one for each")
                 else:
-                    tags = [own[word] for word in text.given.tolist()]
+                    tags = [text_gold[word] for word in text.given.tolist()]
             except InputError as error:
                 raise InputError(f"the gold for text {at}: {error}") from None
             records.append({"scores": {"tag": logits}, "gold": {"tag": tags}, "given": self._facts(text)})

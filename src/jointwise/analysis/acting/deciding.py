@@ -59,12 +59,12 @@ def decide(
         source.exact  # noqa: B018  # compiled before the threads start
 
         def job(rows: slice) -> None:
-            chances, own = source.best_available(rows)
+            chances, argmax = source.best_available(rows)
             answers = least_cost(task, chooser, rows, chances, policy.costs, run)
             complete[rows] = codes = answers.codes
             confidence[rows] = picked(chances, starts + np.maximum(codes, 0))
             withheld = (codes >= 0) & (confidence[rows] < policy.threshold - _ROUNDING)
-            part.answers.put(rows, answers._replace(codes=np.where(withheld, -1, codes), argmax=own))
+            part.answers.put(rows, answers._replace(codes=np.where(withheld, -1, codes), argmax=argmax))
             if kept is not None:
                 kept[rows] = chances
 
@@ -91,11 +91,11 @@ def least_cost(
         blocks = list(inputs.blocks)
         for at, (name, layout) in enumerate(problem.layouts.items()):
             if name != GUARDS:
-                own = problem.block_of(chances, layout)[:, : blocks[at].values.shape[1]]
-                own = own @ -costs[name] if name in costs else own
+                label_gains = problem.block_of(chances, layout)[:, : blocks[at].values.shape[1]]
+                label_gains = label_gains @ -costs[name] if name in costs else label_gains
                 with np.errstate(all="ignore"):
-                    own = own + only_bans(blocks[at].additive()) if banning else own
-                blocks[at] = blocks[at]._replace(values=own, codes=None, mode=ADDITIVE, bias=None)
+                    label_gains = label_gains + only_bans(blocks[at].additive()) if banning else label_gains
+                blocks[at] = blocks[at]._replace(values=label_gains, codes=None, mode=ADDITIVE, bias=None)
         for at in range(len(problem.layouts), len(blocks)):
             blocks[at] = blocks[at]._replace(values=only_bans(blocks[at].values).astype(chances.dtype))
         return inputs._replace(blocks=blocks, check=lambda _: None)

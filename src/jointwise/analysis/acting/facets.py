@@ -44,8 +44,10 @@ def counts_twice(problem: Problem) -> bool:
     """Whether a label of a multi-label decision must imply another, whose probability thus already includes its own."""
     for _, template, variables, _, penalties in problem.families:
         if penalties is None and len(variables) and _implying(template) >= 0:
-            own = (layout for layout in problem.layouts.values() if layout.multi_label and len(layout.grid) == 1)
-            if any(all(each in layout.variables for each in variables[0].tolist()) for layout in own):
+            multi_labels = (
+                layout for layout in problem.layouts.values() if layout.multi_label and len(layout.grid) == 1
+            )
+            if any(all(each in layout.variables for each in variables[0].tolist()) for layout in multi_labels):
                 return True
     return False
 
@@ -58,16 +60,16 @@ def facets_of(problem: Problem) -> Facets | None:
         if binary[variables].all() and (first := _implying(template)) >= 0:
             implications.append(starts[variables[:, :: 1 - 2 * first]] + 1)
         elif isinstance(table := template.constraint, Among) and table.positive and variables.shape[1] == 2:
-            links += [(own[list(table.variables)], table.rows) for own in variables]
+            links += [(pair[list(table.variables)], table.rows) for pair in variables]
         else:
             return None
-    ends = np.array([own for own, _ in links], int).reshape(-1, 2)
+    ends = np.array([pair for pair, _ in links], int).reshape(-1, 2)
     trees = len(np.unique(components(len(binary), ends[:, 0], ends[:, 1])))
     if binary[ends].any() or trees + len(links) != len(binary):  # only without cycles is agreeing in pairs enough
         return None
     rows = [([*range(starts[each], starts[each + 1]), -1], True) for each in np.flatnonzero(~binary).tolist()]
-    for own, pairs in links:
-        either_way = (_under(problem, own[::way], pairs[:, ::way]) for way in (1, -1))
+    for linked, pairs in links:
+        either_way = (_under(problem, linked[::way], pairs[:, ::way]) for way in (1, -1))
         if (found := next(filter(None, either_way), None)) is None:
             return None
         rows += found
@@ -92,7 +94,7 @@ def _under(problem: Problem, variables: Ints, pairs: Ints) -> list[tuple[list[in
             children[parent].append(lower + child)
         else:
             tight[parent] = False
-    return [([*own, upper + parent], tight[parent]) for parent, own in enumerate(children)]
+    return [([*child_places, upper + parent], tight[parent]) for parent, child_places in enumerate(children)]
 
 
 def project(facets: Facets, targets: Floats, low: Floats, high: Floats) -> tuple[Floats, Bools]:

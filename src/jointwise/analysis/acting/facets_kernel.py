@@ -48,15 +48,15 @@ def ascend(starts: Array, places: Array, tight: Array, points: Array, low: Array
         for _ in range(_MOST_SWEEPS):
             moved = False
             for at in range(len(tight)):
-                own = places[starts[at] : starts[at + 1]]
-                step = _best_step(own, free, low[row], high[row], -np.inf if tight[at] else -prices[at])
+                facet = places[starts[at] : starts[at + 1]]
+                step = _best_step(facet, free, low[row], high[row], -np.inf if tight[at] else -prices[at])
                 if step:
                     prices[at] += step
                     moved = True
-                    for place in own[:-1]:
+                    for place in facet[:-1]:
                         free[place] -= step
-                    if own[-1] >= 0:
-                        free[own[-1]] += step
+                    if facet[-1] >= 0:
+                        free[facet[-1]] += step
             if not moved:
                 settled[row] = True
                 break

@@ -78,8 +78,8 @@ class Probabilities:
         if not self.exact:
             return self.reconciled(rows), self._task.argmax(rows)
         found = self.exact.marginals(self._task.inputs(rows), self._run)
-        own = self._task.argmax(rows) if found.argmax is None else self._task.mended(found.argmax, rows)
-        return found.values[:, : self._labels], own
+        argmax = self._task.argmax(rows) if found.argmax is None else self._task.mended(found.argmax, rows)
+        return found.values[:, : self._labels], argmax
 
     def alone(self, rows: slice, weighting: Weighting = LOG) -> Floats:
         """The models' probabilities, each by itself."""

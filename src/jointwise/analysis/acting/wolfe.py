@@ -80,9 +80,11 @@ def nearest(solver: Solver, targets: Floats, counted: Bools, bans: Floats, run: 
         codes, _, _, status = solver.best(scores, run)
         short[rows] |= (status != OPTIMAL) & (status != INFEASIBLE)
         going = []
-        for row, slope, own in zip(*(each[status < INFEASIBLE] for each in (rows, slopes, codes)), strict=True):
+        for row, slope, answer_codes in zip(
+            *(each[status < INFEASIBLE] for each in (rows, slopes, codes)), strict=True
+        ):
             answer = np.zeros(labels)
-            answer[problem.starts[: len(own)] + own] = 1
+            answer[problem.starts[: len(answer_codes)] + answer_codes] = 1
             if row not in corrals:
                 corrals[row] = _Corral(targets[row], counted, answer)
             elif slope @ (answer - points[row]) <= _GAP or not corrals[row].add(answer):

@@ -31,9 +31,9 @@ class Tied:
         self._found = table.solve(run, table.everything())
         self._rows = self._found.tied == self._found.tied[row]
         self._on = [self._rows[tie.groups.rows[tie.groups.starts[:-1]]] for tie in table.ties]
-        self.best, self._total = self._own(self._found)
+        self.best, self._total = self._answer_and_total(self._found)
 
-    def _own(self, found: Outcome) -> tuple[Answers, float]:
+    def _answer_and_total(self, found: Outcome) -> tuple[Answers, float]:
         """This row's answer, and the total of all those that are tied to it."""
         table, status = self._table, found.status[self._row : self._row + 1]
         if status[0] >= INFEASIBLE:
@@ -41,22 +41,22 @@ class Tied:
         codes = table.rows.codes_of(found.codes, self._kind)[self._member, : self.alone.codes.shape[1]]
         objectives = table.objectives(found.codes)
         paid = sum(each["cost"] for row, each in table.broken(found.codes, soft=True) if self._rows[row])
-        own = Answers(codes, self.alone.argmax, objectives[self._row : self._row + 1], status)
-        return own, float(objectives[self._rows].sum() - paid)
+        answer = Answers(codes, self.alone.argmax, objectives[self._row : self._row + 1], status)
+        return answer, float(objectives[self._rows].sum() - paid)
 
     def _pinned(self, pins: Ints) -> Floats:
         rows = self._table.rows
         problem, scores, first = rows.problems[self._kind], rows.scores.copy(), rows.first_place[self._row]
-        own = scores[None, first : first + problem.width]
-        own[:] = pinned(
-            problem, own, np.pad(pins, ((0, 0), (0, len(problem.sizes) - pins.shape[1])), constant_values=-1)
+        row_scores = scores[None, first : first + problem.width]
+        row_scores[:] = pinned(
+            problem, row_scores, np.pad(pins, ((0, 0), (0, len(problem.sizes) - pins.shape[1])), constant_values=-1)
         )
         return scores
 
     def insisting(self, pins: Ints) -> tuple[Answers, float]:
         """The row's best answer with these labels, and what all the rows together lose by it."""
-        own, total = self._own(self._table.solve(self._run, self._on, self._pinned(pins)))
-        return own, max(self._total - total, 0.0) if total > -np.inf else np.inf
+        answer, total = self._answer_and_total(self._table.solve(self._run, self._on, self._pinned(pins)))
+        return answer, max(self._total - total, 0.0) if total > -np.inf else np.inf
 
     def describe(self) -> dict[str, Any]:
         table, status = self._table, self.best.status[0]
@@ -82,7 +82,7 @@ class Tied:
             return bool((table.solve(self._run, on, scores).status[self._rows] == INFEASIBLE).any())
 
         def of_rules(rules: tuple[int, ...]) -> list[Bools]:
-            return [own & (at in rules) for at, own in enumerate(self._on)]
+            return [tied_groups & (at in rules) for at, tied_groups in enumerate(self._on)]
 
         def of_groups(groups: tuple[tuple[int, int], ...]) -> list[Bools]:
             on = of_rules(())

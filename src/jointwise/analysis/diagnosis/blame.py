@@ -57,15 +57,15 @@ class Subsets:
         hard = tuple(dict.fromkeys(family.rule.name for family in self._problem.hard_part().families))
         return minimal(hard, lambda rules: self.best(rules, allowed).status[0] == INFEASIBLE)
 
-    def forcing(self, scores: Floats, variable: int, own: int, suspects: Sequence[str]) -> Rules | None:
-        """Rules under which, alone, every best answer changes the variable from `own`. None if it is only a tie."""
+    def forcing(self, scores: Floats, variable: int, argmax: int, suspects: Sequence[str]) -> Rules | None:
+        """Rules under which, alone, every best answer changes the variable from `argmax`. None if it is only a tie."""
         keeping = np.full((1, len(self._problem.sizes)), -1)
-        keeping[0, variable] = own
+        keeping[0, variable] = argmax
         kept_scores = pinned(self._problem, scores, keeping)
 
         def forces(rules: Rules) -> bool:
             free = self.best(rules, scores)
-            if free.status[0] != OPTIMAL or free.codes[0, variable] == own:
+            if free.status[0] != OPTIMAL or free.codes[0, variable] == argmax:
                 return False
             kept = self.best(rules, kept_scores)
             lost = free.objective[0] - kept.objective[0]

@@ -65,8 +65,8 @@ def check(runtime: Runtime, batches: Iterable[Batch], sizes: Mapping[str, int]) 
 
 def _needs_data(model: Model, usage: Usage) -> bool:
     """Whether a made-up example could lack what the rule needs: a fact, or per-example labels that it computes."""
-    own_labels = any(model.decisions[name].labels is None for name in usage.decisions)
-    return bool(usage.facts) or (usage.computes_labels and own_labels)
+    has_example_labels = any(model.decisions[name].labels is None for name in usage.decisions)
+    return bool(usage.facts) or (usage.computes_labels and has_example_labels)
 
 
 def _trial_shapes(model: Model, sizes: Mapping[str, int]) -> Iterator[Shape]:
@@ -143,12 +143,12 @@ def _impossible_labels(model: Model, problem: Problem, reach: Reach) -> dict[str
         taken = cells[:, 1] if layout.multi_label else cells.any(axis=0)
         never = [layout.labels[code] for code in np.setdiff1d(labels, labels[taken])] if len(cells) else []
         literals = {label for rule in model.rules if name in rule.usage.decisions for label in rule.usage.literals}
-        if own := [
+        if reported := [
             label
             for label in never
             if label in spec.codes or (not spec.labels and (spec.multi_label or label in literals))
         ]:
-            impossible[name] = own
+            impossible[name] = reported
     return impossible
 
 
@@ -156,8 +156,8 @@ def _idle_rules(model: Model, shape: Shape, problem: Problem, reach: Reach) -> I
     # With `then` false, an instance is broken exactly where its `if` holds.
     firing = tuple(replace(rule, parts=(Constant(False),), penalty=None, per_unit=False) for rule in model.rules)
     premises = Grounder(replace(model, rules=firing)).ground(shape)
-    own = slice(len(problem.rules) - len(model.rules), None)  # after the hierarchy's
-    for spec, rule, premise in zip(model.rules, problem.rules[own], premises.rules[own], strict=True):
+    declared = slice(len(problem.rules) - len(model.rules), None)  # after the hierarchy's
+    for spec, rule, premise in zip(model.rules, problem.rules[declared], premises.rules[declared], strict=True):
         if not rule.instances:
             yield {"rule": rule.name, "why": "it has no instance"}
         elif spec.condition and not reach.can_break([each for each in premises.families if each.rule is premise]):
@@ -170,11 +170,11 @@ def _against_data(runtime: Runtime, batches: Iterable[Batch]) -> dict[str, Any]:
     model, gold_labels = runtime.model, GoldLabels()
     rules: dict[str, Counter[str]] = {}
     examples = with_gold = early_stops = 0
-    for task, gold, own, none in (
+    for task, gold, argmax, none in (
         group for batch in batches for group in Truth(runtime, batch, None, gold_labels).groups
     ):
         examples, with_gold = examples + task.size, with_gold + int((gold != UNLABELLED).any(axis=1).sum())
-        by_models, by_gold = broken_instances(task.problem, own), broken_instances(task.problem, gold)
+        by_models, by_gold = broken_instances(task.problem, argmax), broken_instances(task.problem, gold)
         for rule, models, golds in zip(task.problem.rules, by_models.T, by_gold.T, strict=True):
             rules.setdefault(rule.name, Counter()).update(
                 instances=rule.instances * task.size,

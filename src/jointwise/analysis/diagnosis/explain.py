@@ -58,7 +58,9 @@ def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mappi
     )
     known = batch.skips.take(task.group.rows[rows]).closed_labels(known) if batch.skips else known
     alone = replace(
-        task.group, rows=np.zeros(1, int), labels={name: [own[rows[0]]] for name, own in task.group.labels.items()}
+        task.group,
+        rows=np.zeros(1, int),
+        labels={name: [example_labels[rows[0]]] for name, example_labels in task.group.labels.items()},
     )
     wish = code_known(task.problem, alone, known, lambda *_: "the wish", None)
     if (wish >= 0).sum() < len(why_not):
@@ -85,19 +87,21 @@ class _Explainer:
             self._best = runtime.decode(replace(batch.take(task.group.rows[rows]), partial=True))[0].answers
         else:
             self._best = self._solver.best(task.inputs(rows), run)
-        self._own = self._named(self._argmax)
+        self._argmax_labels = self._named(self._argmax)
         # A decision with no model has no label of its own to lose, so it takes the answer's.
-        for layout in (own for name, own in self._problem.layouts.items() if name in runtime.model.without_model):
+        for layout in (
+            unscored for name, unscored in self._problem.layouts.items() if name in runtime.model.without_model
+        ):
             self._argmax[layout.cells] = np.maximum(self._best.codes[0, layout.cells], 0)
             for name in self._names[layout.cells]:
-                del self._own[name]
+                del self._argmax_labels[name]
 
     def answer(self) -> dict[str, Any]:
         best = self._best
         found: dict[str, Any] = {
             "status": STATUS_NAMES[best.status[0]],
             "objective": _number(best.objective[0]),
-            "own": self._own,
+            "own": self._argmax_labels,
             "broken": broken_at(self._problem, self._argmax),
             "pinned": {self._names[at]: self._labels[at][self._pins[at]] for at in np.flatnonzero(self._pins >= 0)},
             "decisions": None,
@@ -160,19 +164,19 @@ class _Explainer:
         }
 
     def _change(self, variable: int) -> dict[str, Any]:
-        codes, own, start = self._best.codes[0], int(self._argmax[variable]), self._problem.starts[variable]
+        codes, original, start = self._best.codes[0], int(self._argmax[variable]), self._problem.starts[variable]
         undone = codes.copy()
-        undone[variable] = own
+        undone[variable] = original
         blocking = broken_at(self._problem, undone, variable)
         near = [family.rule.name for family in self._problem.families if (family.variables == variable).any()]
-        rules = self.subsets.forcing(self._scores, variable, own, near)
+        rules = self.subsets.forcing(self._scores, variable, original, near)
         if rules is None or rules:
             cause = "rules" if rules else "tie"
         else:
-            preferred = argmax(self._problem, self._unpinned[None])[0, variable] != own
+            preferred = argmax(self._problem, self._unpinned[None])[0, variable] != original
             cause = "pin" if self._pins[variable] >= 0 else "weights" if preferred else "factors"
-        return self._step(variable, own, codes[variable]) | {
-            "cost": _number(self._unpinned[start + own] - self._unpinned[start + codes[variable]]),
+        return self._step(variable, original, codes[variable]) | {
+            "cost": _number(self._unpinned[start + original] - self._unpinned[start + codes[variable]]),
             "cause": cause,
             "forced_by": list(rules or ()),
             "undoing_breaks": blocking,

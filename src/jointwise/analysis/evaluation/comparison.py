@@ -74,8 +74,8 @@ def _term_scores(truth: Truth) -> Iterator[tuple[str, Sparse]]:
     values = np.concatenate([block.values.ravel() for block in blocks], dtype=np.float64)
     if terms.spec.input != "probabilities":
         values = np.exp(-np.logaddexp(0, -values))
-    yield BASELINE, (own := Sparse(*terms.split(terms.scored), values))
-    yield "highest below", terms.taxonomy.highest_below(own)
+    yield BASELINE, (term_scores := Sparse(*terms.split(terms.scored), values))
+    yield "highest below", terms.taxonomy.highest_below(term_scores)
 
 
 def _without_rules(runtime: Runtime, truth: Truth) -> Iterator[Ints]:
@@ -118,9 +118,9 @@ class Comparison:
         truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
         self.examples += batch.size
         self._gold.update(metrics.gold_summary(truth))
-        own = [group.argmax for group in truth.groups]
-        baseline = truth.count(own)
-        self._tallies[BASELINE].add(truth, own, baseline, baseline)
+        argmaxes = [group.argmax for group in truth.groups]
+        baseline = truth.count(argmaxes)
+        self._tallies[BASELINE].add(truth, argmaxes, baseline, baseline)
         for name, method in self._methods.items():
             parts = method.decode(batch)
             codes = [part.answers.codes for part in parts]

@@ -154,7 +154,7 @@ class Tally:
         choices: list[Ints] = []
         for (task, gold, _, none), chosen in zip(truth.groups, codes, strict=True):
             layout = task.problem.layouts[name]
-            lists = [own.names for own in task.group.labels.get(name, ())] or [layout.labels]
+            lists = [example_labels.names for example_labels in task.group.labels.get(name, ())] or [layout.labels]
             ids = np.array([[numbers.setdefault(label, len(numbers)) for label in labels] + [-1] for labels in lists])
             labelled = gold[:, layout.cells] != UNLABELLED
             for into, cells in ((golds, gold[:, layout.cells]), (choices, chosen[:, layout.cells])):

@@ -24,11 +24,11 @@ class NodeCounts:
             chosen = terms.argmax.keys, terms.chosen(codes).keys
             gold, (before, after) = terms.gold, (keys[terms.is_judged(keys)] for keys in chosen)
         else:
-            golds, owns = [group.gold for group in truth.groups], [group.argmax for group in truth.groups]
-            gold, before, after = (self._keys(truth, each) for each in (golds, owns, codes))
+            golds, argmaxes = [group.gold for group in truth.groups], [group.argmax for group in truth.groups]
+            gold, before, after = (self._keys(truth, each) for each in (golds, argmaxes, codes))
         missed, wrong = (
-            [np.setdiff1d(gold, own) for own in (before, after)],
-            [np.setdiff1d(own, gold) for own in (before, after)],
+            [np.setdiff1d(gold, predicted) for predicted in (before, after)],
+            [np.setdiff1d(predicted, gold) for predicted in (before, after)],
         )
         for column, keys in enumerate([gold, *missed, *wrong, np.setxor1d(before, after)]):
             self.counts[:, column] += np.bincount(keys % len(self.taxonomy), minlength=len(self.taxonomy))
@@ -36,10 +36,10 @@ class NodeCounts:
     def _keys(self, truth: Truth, codes: Sequence[Ints]) -> Ints:
         """The example times the number of nodes, plus the node, on each level that has gold."""
         hierarchy, keys = self._hierarchy, [np.zeros(0, int)]
-        for name, layer, own_codes in zip(hierarchy.levels, hierarchy.layers, hierarchy.codes, strict=True):
+        for name, layer, level_codes in zip(hierarchy.levels, hierarchy.layers, hierarchy.codes, strict=True):
             # Namesakes that share a label count as the first of them. Two spare entries are for codes that name none.
             nodes = np.full(len(self._model.decisions[name].codes) + 2, -1)
-            nodes[own_codes[::-1]] = layer.nodes[::-1]
+            nodes[level_codes[::-1]] = layer.nodes[::-1]
             for group, chosen in zip(truth.groups, codes, strict=True):
                 for variable in group.task.problem.layouts[name].variables:
                     found = nodes[np.maximum(chosen[:, variable], -1)]

@@ -49,10 +49,10 @@ class TermTruth:
     def chosen(self, codes: Sequence[Ints]) -> Chosen:
         """From each group's codes [example, variable]."""
         answered, values = np.ones(len(self.labelled), bool), [np.zeros(0, int)]
-        for task, own in zip(self._tasks, codes, strict=True):
-            values.append(own[:, task.problem.layouts[self.spec.name].cells].ravel())
-            if own.size:
-                answered[task.group.rows] = own[:, 0] >= 0
+        for task, group_codes in zip(self._tasks, codes, strict=True):
+            values.append(group_codes[:, task.problem.layouts[self.spec.name].cells].ravel())
+            if group_codes.size:
+                answered[task.group.rows] = group_codes[:, 0] >= 0
         yes = with_implied(self.taxonomy, Sparse(*self.split(self.scored), np.concatenate(values)))
         return Chosen(self.keys(yes), answered)
 

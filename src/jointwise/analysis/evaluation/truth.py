@@ -68,8 +68,8 @@ class Truth:
             task.validate(slice(None))
             gold = task.gold(self.unknown_labels)
             self.groups.append(GroupTruth(task, gold, task.argmax(slice(None)), self._is_none(task)))
-        tasks, own = [group.task for group in self.groups], [group.argmax for group in self.groups]
-        self.terms = TermTruth(self.model.terms, batch, tasks, own) if self.model.terms else None
+        tasks, argmaxes = [group.task for group in self.groups], [group.argmax for group in self.groups]
+        self.terms = TermTruth(self.model.terms, batch, tasks, argmaxes) if self.model.terms else None
         seen, golds = run or GoldLabels(), self.by_decision([group.gold for group in self.groups])
         seen.inside |= {name for name, gold in golds.items() if (gold >= 0).any()}
         seen.outside |= {name for name, gold in golds.items() if (gold < UNLABELLED).any()}
@@ -81,7 +81,7 @@ class Truth:
         for name, layout in task.problem.layouts.items():
             if not layout.multi_label:
                 spec = self.model.decisions[name]
-                lists = [own.names for own in task.group.labels.get(name, ())] or [layout.labels]
+                lists = [example_labels.names for example_labels in task.group.labels.get(name, ())] or [layout.labels]
                 found = [self._none_code(labels, [spec.none] if spec.none else self.none_labels) for labels in lists]
                 codes[:, layout.cells] = np.array(found)[:, None]
         return codes
@@ -104,9 +104,9 @@ class Truth:
         """Counts as [example, decision, what], for each group's codes. A code of -1, for no answer, is wrong."""
         counts = np.zeros((self.size, len(self.model.decisions), count_kinds(self.model)), np.int32)
         by_cells = not self.terms or len(self.model.decisions) > 1
-        for (task, gold, own, none), chosen in zip(self.groups, codes, strict=True) if by_cells else ():
+        for (task, gold, argmax, none), chosen in zip(self.groups, codes, strict=True) if by_cells else ():
             labelled, answered = gold != UNLABELLED, chosen >= 0
-            right, changed, positive = (chosen == gold) & answered, (chosen != own) & answered, chosen != none
+            right, changed, positive = (chosen == gold) & answered, (chosen != argmax) & answered, chosen != none
             cells = np.stack(
                 [
                     labelled,
@@ -116,15 +116,15 @@ class Truth:
                     right & positive,
                     changed,
                     changed & right,
-                    changed & (own == gold),
+                    changed & (argmax == gold),
                 ],
                 axis=2,
             )
             for number, (name, layout) in enumerate(task.problem.layouts.items()):
                 counts[task.group.rows, number, :GOLD_SPANS] = cells[:, layout.cells].sum(axis=1)
                 if name in self.tags:
-                    own_counts = _span_counts(self.tags[name], on_axis(layout, gold), on_axis(layout, chosen))
-                    counts[task.group.rows, number, GOLD_SPANS:] = own_counts
+                    span_counts = _span_counts(self.tags[name], on_axis(layout, gold), on_axis(layout, chosen))
+                    counts[task.group.rows, number, GOLD_SPANS:] = span_counts
         if terms := self.terms:
             counts[:, list(self.model.decisions).index(terms.spec.name), :GOLD_SPANS] = terms.count(terms.chosen(codes))
         return counts

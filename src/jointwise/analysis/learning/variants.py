@@ -25,7 +25,8 @@ def for_layer(model: Model, kind: str | None, trainable: Collection[str]) -> Mod
     inputs |= dict.fromkeys(model.without_model, "scores")
     return replace(
         model,
-        decisions=model.decisions | {name: replace(model.decisions[name], input=own) for name, own in inputs.items()},
+        decisions=model.decisions
+        | {name: replace(model.decisions[name], input=input_kind) for name, input_kind in inputs.items()},
         factors=model.factors | {name: replace(model.factors[name], input="scores") for name in trainable},
     )
 

@@ -43,8 +43,8 @@ def best_clusters(pairs: Pairs, gains: Floats, run: Run) -> tuple[Ints, bool]:
     doubtful[tangle[left[inside & (gains < 0)]]] = True
     open_pairs, statuses = np.flatnonzero(inside & doubtful[tangle[left]]), [OPTIMAL]
 
-    def solve(own: Ints) -> None:
-        kept[own], status = _partition(left[own], right[own], gains[own], run)
+    def solve(tangled: Ints) -> None:
+        kept[tangled], status = _partition(left[tangled], right[tangled], gains[tangled], run)
         statuses.append(status)
 
     for members in equal_groups(tangle[left[open_pairs]]):

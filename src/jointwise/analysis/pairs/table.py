@@ -32,8 +32,8 @@ class Pairs(NamedTuple):
 def columns_to_read(columns: Sequence[str], asked: Sequence[str]) -> list[str]:
     """Left, right and score; and then both sources, if Splink wrote them."""
     names = [
-        own if own in columns or own != usual or splink not in columns else splink
-        for own, usual, splink in zip(asked, _USUAL, _SPLINK, strict=True)
+        wanted if wanted in columns or wanted != usual or splink not in columns else splink
+        for wanted, usual, splink in zip(asked, _USUAL, _SPLINK, strict=True)
     ]
     for name in (name for name in names if name not in columns):
         raise InputError(f"the pairs: {unknown('column', name, columns)}; name theirs with left, right and score")
@@ -77,8 +77,8 @@ def read_pairs(table: "pa.Table", linking: bool, locate: Callable[[int], str]) -
     numbers, ids = encoded(*table.columns[:2])
     records = {"record": ids}
     sources, names = encoded(*table.columns[3:]) if table.num_columns > 3 else (numbers[:0], None)
-    for first, own in ((0, numbers), (3, sources)):
-        for at in np.flatnonzero(own < 0)[:1].tolist():
+    for first, codes in ((0, numbers), (3, sources)):
+        for at in np.flatnonzero(codes < 0)[:1].tolist():
             raise InputError(f"{locate(at % size)}: {table.column_names[first + at // size]} is empty")
     if names is not None:
         keys, numbers = np.unique(sources.astype(np.int64) * len(ids) + numbers, return_inverse=True)

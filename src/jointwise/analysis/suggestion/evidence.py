@@ -157,8 +157,8 @@ def trials(first: Column, second: Column, halves: Ints) -> Iterator[Trial]:
     """The bans that either half of the rows suggests, tried on the other. `halves` is as from `counted`."""
     counts, expected = halves.sum(axis=0), [by_chance(each) for each in (*halves, halves.sum(axis=0))]
     stays_rare = counts <= 1.5 * MOST_BROKEN * expected[2]
-    for own, other in ((0, 1), (1, 0)):
-        seen, chance = halves[own], expected[own]
+    for half, other in ((0, 1), (1, 0)):
+        seen, chance = halves[half], expected[half]
         rare = (seen <= MOST_BROKEN * chance) & (chance >= _LEAST_EXPECTED) & stays_rare
         # If one label all but always follows, even those too rare to be missed singly are ruled out.
         rest = (np.arange(counts.shape[1]) != seen.argmax(axis=1)[:, None]) & (counts.sum(axis=0) > 0)

@@ -102,7 +102,9 @@ def decisions_in(gold: Mapping[str, Cells]) -> tuple[dict[str, Found], int]:
     if "id" in coded:
         _require_a_row_an_example(*coded.pop("id"))
     if "status" in coded and "objective" in coded and set(coded["status"][0]) <= {*STATUS_NAMES}:  # our own output
-        coded = {name: own for name, own in coded.items() if name not in OUTPUT_COLUMNS and not name.startswith("P(")}
+        coded = {
+            name: cells for name, cells in coded.items() if name not in OUTPUT_COLUMNS and not name.startswith("P(")
+        }
     scored = _take_scores(coded)
     indexed: dict[str, dict[str, tuple[list[Any], Ints]]] = defaultdict(dict)
     for name, column in coded.items():
@@ -144,13 +146,19 @@ def _take_scores(coded: dict[str, tuple[list[Any], Ints]]) -> dict[str, list[str
         terms[cell[1] if cell else name] |= {cell[2]} if cell else set()
     scored = {}
     for name in sorted(terms, key=len, reverse=True) if fractional else ():
-        own = {column: label for column, label in prefixed(name, coded).items() if _are_numbers(coded[column][0])}
-        own = {column: label for column, label in own.items() if not (terms[name] and _CELL.fullmatch(column))}
+        score_labels = {
+            column: label for column, label in prefixed(name, coded).items() if _are_numbers(coded[column][0])
+        }
+        score_labels = {
+            column: label for column, label in score_labels.items() if not (terms[name] and _CELL.fullmatch(column))
+        }
         texts = filter(None, map(_text, coded[name][0])) if name in coded else ()
         gold = terms[name] or {part for text in texts for part in (text, *split_names(text))}
-        if own.keys() & fractional and not set(own.values()).isdisjoint(respelt(list(gold), set(own.values()))):
-            scored[name] = list(own.values())
-            for column in own:
+        if score_labels.keys() & fractional and not set(score_labels.values()).isdisjoint(
+            respelt(list(gold), set(score_labels.values()))
+        ):
+            scored[name] = list(score_labels.values())
+            for column in score_labels:
                 del coded[column]
     return scored
 
@@ -188,8 +196,8 @@ def _plain(name: str, values: list[Any], codes: Ints) -> Found:
     if _are_lists(values):
         values = [None if is_blank(value) else tuple(_names(value)) for value in values]
     if not any(isinstance(value, tuple) for value in values):
-        labels, (own,) = _labelled(name, [(values, codes)])
-        return Found(labels, [Column(name, labels, own)])
+        labels, (label_codes,) = _labelled(name, [(values, codes)])
+        return Found(labels, [Column(name, labels, label_codes)])
     lists = [None if is_blank(v) else [_text(each) for each in (v if isinstance(v, tuple) else [v])] for v in values]
     if any(each and len(set(each)) < len(each) for each in lists):
         labels, recoded = _labelled(name, [(lists[at] or [], np.arange(len(lists[at] or []))) for at in codes.tolist()])
@@ -216,10 +224,11 @@ def _indexed(name: str, columns: Mapping[str, tuple[list[Any], Ints]]) -> Found:
 
 def _labelled(name: str, parts: Sequence[tuple[list[Any], Ints]]) -> tuple[tuple[str, ...], list[Ints]]:
     texts = [list(map(_text, values)) for values, _ in parts]
-    labels = tuple(sorted({text for own in texts for text in own if text is not None}))
+    labels = tuple(sorted({text for part_texts in texts for text in part_texts if text is not None}))
     numbers: dict[str | None, int] = {label: code for code, label in enumerate(labels)} | {None: UNLABELLED}
     recoded = [
-        np.array([numbers[text] for text in own], np.int32)[codes] for own, (_, codes) in zip(texts, parts, strict=True)
+        np.array([numbers[text] for text in part_texts], np.int32)[codes]
+        for part_texts, (_, codes) in zip(texts, parts, strict=True)
     ]
     counts = np.bincount(np.concatenate(recoded) + 1)[1:]
     if (counts == 1).sum() > _MOST_SEEN_ONCE * counts.sum() or max(map(len, labels), default=0) > _LONGEST_LABEL:
@@ -247,11 +256,15 @@ def with_scored_labels(name: str, found: Found, scored: Sequence[str]) -> Found:
             raise InputError(f"the gold of {name} has {listing(lacking)}, but its scores have {listing(labels)}")
         _warn(f"{name} has no scores for {listing(lacking)}, so that gold is left out")
     if found.multi_label:
-        terms = [replace(own, term=term) for own, term in zip(found.columns, spelt, strict=True) if term in numbers]
+        terms = [
+            replace(column, term=term) for column, term in zip(found.columns, spelt, strict=True) if term in numbers
+        ]
         return Found(labels, terms, from_scores=True)
     codes = np.array([*(numbers.get(label, UNLABELLED) for label in spelt), UNLABELLED], np.int32)
-    columns = [Column(name, labels, codes[own.codes]) for own in found.columns]
-    return Found(labels, columns, found.sequences and [codes[own] for own in found.sequences], from_scores=True)
+    columns = [Column(name, labels, codes[column.codes]) for column in found.columns]
+    return Found(
+        labels, columns, found.sequences and [codes[sequence] for sequence in found.sequences], from_scores=True
+    )
 
 
 def columns_of(decisions: Mapping[str, Found]) -> Iterator[Column]:

@@ -50,12 +50,12 @@ def shares_of(rules: Sequence[Soft]) -> Floats:
 
     def loss(penalties: Floats) -> tuple[float, Floats]:
         total, slopes = 0.0, np.zeros(len(rules))
-        for column, own in sides.items():
-            paid = sum(marks[other] @ (penalties[at] * broken) for at, other, broken in own)
+        for column, column_rules in sides.items():
+            paid = sum(marks[other] @ (penalties[at] * broken) for at, other, broken in column_rules)
             logs, gold = log_softmax(priors[column] - paid, axis=1), marks[column].toarray()
             total -= float((logs * gold).sum())
             surprise = gold - np.exp(logs) * gold.sum(axis=1, keepdims=True)
-            for at, other, broken in own:
+            for at, other, broken in column_rules:
                 slopes[at] += (marks[other].T @ surprise)[broken].sum()
         return total, slopes
 

@@ -66,7 +66,9 @@ class _Known:
 
 def find_rules(decisions: Mapping[str, Found], rows: int) -> Rules:
     columns, known = list(columns_of(decisions)), _Known()
-    paths = list(filter(None, (_paths(name, own.columns) for name, own in decisions.items() if own.multi_label)))
+    paths = list(
+        filter(None, (_paths(name, decision.columns) for name, decision in decisions.items() if decision.multi_label))
+    )
     for parent, child in (pair for each in paths for pair in each.pairs):
         known.add(parent, child, np.array([[True, False], [True, True]]))
 
@@ -87,14 +89,16 @@ def find_rules(decisions: Mapping[str, Found], rows: int) -> Rules:
     for _, first, second, link, found in sorted(pairs, key=lambda pair: (not pair[3], -round(pair[0], 9))):
         allowed = known.between(first, second)
         if link:
-            own = link.allowed if link.parent is first else link.allowed.T
-            if (allowed & ~own & np.outer(_seen(first), _seen(second))).any() and not _share_a_chain(links, link):
+            by_link = link.allowed if link.parent is first else link.allowed.T
+            if (allowed & ~by_link & np.outer(_seen(first), _seen(second))).any() and not _share_a_chain(links, link):
                 links.append(link)
-                known.add(first, second, own)
+                known.add(first, second, by_link)
         elif new := _cover([each.ban for each in found if each.chance < LEVEL / tried], first, allowed):
             bans += new
             known.add(first, second, ~np.logical_or.reduce([_cells(ban, first) for ban in new]))
-    schemes = [scheme for name, own in decisions.items() if own.sequences and (scheme := _scheme(name, own))]
+    schemes = [
+        scheme for name, decision in decisions.items() if decision.sequences and (scheme := _scheme(name, decision))
+    ]
     return Rules(*_sharing_penalties(links, bans), paths, schemes)
 
 
@@ -105,8 +109,8 @@ def _sharing_penalties(links: list[Link], bans: list[Ban]) -> tuple[list[Link], 
     soft = [at for at, rule in enumerate(rules) if rule.support.penalty]
     shares = dict(zip(soft, shares_of([rules[at] for at in soft]).tolist(), strict=True))
     supports = [rule.support._replace(share=shares.get(at, 1.0)) for at, rule in enumerate(rules)]
-    links = [link._replace(support=own) for link, own in zip(links, supports, strict=False)]
-    bans = [ban._replace(support=own) for ban, own in zip(bans, supports[len(links) :], strict=True)]
+    links = [link._replace(support=support) for link, support in zip(links, supports, strict=False)]
+    bans = [ban._replace(support=support) for ban, support in zip(bans, supports[len(links) :], strict=True)]
     return [link for link in links if _tells(link.support)], [ban for ban in bans if _tells(ban.support)]
 
 

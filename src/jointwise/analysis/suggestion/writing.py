@@ -219,5 +219,5 @@ def schema_text(decisions: Mapping[str, Found], rules: Rules, rows: int) -> str:
     )
     sections = {"decisions": declared, "tables": tables.lines, "rules": lines}
     parts = [*(f"# {line}" for line in textwrap.wrap(note, _WIDTH)), "version: 1", *hierarchy]
-    parts += [line for key, own in sections.items() if own for line in (f"{key}:", *own)]
+    parts += [line for key, section in sections.items() if section for line in (f"{key}:", *section)]
     return "\n".join([*parts, *["# The gold bears out no rule."] * (not lines and not hierarchy)]) + "\n"

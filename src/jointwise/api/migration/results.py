@@ -33,8 +33,12 @@ def values_of(result: dict[str, Any]) -> dict[str, Any]:
     return values | {"broken": result["broken"] if "broken" in result else _broken(result)}
 
 
-def _own_labels(part: Any, name: str) -> list[tuple[str, ...]]:
-    return [own.names for own in part.labels[name]] if name in part.labels else [part.layouts[name][0]] * len(part.rows)
+def _example_labels(part: Any, name: str) -> list[tuple[str, ...]]:
+    return (
+        [example_labels.names for example_labels in part.labels[name]]
+        if name in part.labels
+        else [part.layouts[name][0]] * len(part.rows)
+    )
 
 
 def _cells(part: Any, name: str) -> tuple[Array, Array]:
@@ -42,11 +46,11 @@ def _cells(part: Any, name: str) -> tuple[Array, Array]:
     _, grid, present, variables, multi_label, *_ = part.layouts[name]
     codes = np.full((len(part.rows), math.prod(grid)), -1, np.int32)
     codes[:, slice(None) if present is None else present] = part.answers[0][:, variables.start : variables.stop]
-    names = [(False, True)] * len(codes) if multi_label else _own_labels(part, name)
-    labels = np.take_along_axis(np.array([(*own, None) for own in names], object), codes, axis=1)
-    for member, own in enumerate(part.labels.get(name, ())):
-        if own.columns is not None:
-            codes[member] = np.array([*own.columns, -1])[codes[member]]
+    names = [(False, True)] * len(codes) if multi_label else _example_labels(part, name)
+    labels = np.take_along_axis(np.array([(*example_names, None) for example_names in names], object), codes, axis=1)
+    for member, example_labels in enumerate(part.labels.get(name, ())):
+        if example_labels.columns is not None:
+            codes[member] = np.array([*example_labels.columns, -1])[codes[member]]
     return labels.reshape(len(codes), *grid), codes.reshape(len(codes), *grid)
 
 
@@ -64,12 +68,12 @@ def _decision(result: dict[str, Any], name: str) -> tuple[Any, Any]:
     for part in result["_parts"]:
         _, grid, _, _, multi_label, *_ = part.layouts[name]
         found, coded = _cells(part, name)
-        for member, (row, own, names) in enumerate(
-            zip(part.rows, found.tolist(), _own_labels(part, name), strict=True)
+        for member, (row, chosen, names) in enumerate(
+            zip(part.rows, found.tolist(), _example_labels(part, name), strict=True)
         ):
             codes[row] = coded[member]
             if part.answers[3][member] < _ANSWERED:
-                labels[row] = _by_label(own, names, len(grid) - 1) if multi_label else own
+                labels[row] = _by_label(chosen, names, len(grid) - 1) if multi_label else chosen
     return labels, codes
 
 
@@ -111,7 +115,7 @@ def _pinned(model: dict[str, Any], part: Any, members: Array) -> dict[str, Any]:
     }
     for name, spec in model["decisions"].items():
         labels, codes = (each[members] for each in _cells(part, name))
-        names = _own_labels(part, name)
+        names = _example_labels(part, name)
         shape = codes.shape if spec.multi_label else (*codes.shape, len(names[0]))
         arguments["scores"][name] = np.full(shape, 1 / max(len(names[0]), 1))
         arguments["labels"][name] = names[0] if spec.labels else [names[member] for member in members]

@@ -65,8 +65,8 @@ def narrowed(objects: Array, dtype: np.dtype[Any]) -> Array:
     if any(texts):
         return objects.astype(str) if all(texts) and dtype.kind == "U" else objects
     plain = np.array(objects.tolist())
-    own = plain.astype(dtype) if dtype.kind in "biuf" else plain
-    return own if (own == plain).all() else plain
+    cast = plain.astype(dtype) if dtype.kind in "biuf" else plain
+    return cast if (cast == plain).all() else plain
 
 
 def _converted(spec: DecisionSpec, label: str, kind: type) -> object:

@@ -183,8 +183,8 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         nested: dict[str, Any] = {}
         for name, classifier in self._named().items() if deep else ():
-            own = classifier.get_params() if hasattr(classifier, "get_params") else {}
-            nested |= {name: classifier} | {f"{name}__{key}": value for key, value in own.items()}
+            params = classifier.get_params() if hasattr(classifier, "get_params") else {}
+            nested |= {name: classifier} | {f"{name}__{key}": value for key, value in params.items()}
         return {**nested, **super().get_params(deep)}  # a decision called "engine" does not hide the option
 
     def set_params(self, **params: Any) -> Self:
@@ -194,13 +194,13 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         if replaced := {name: params.pop(name) for name in named if name in params}:
             self.classifiers = named = named | replaced
         for name in sorted(named, key=len, reverse=True):  # the longest first, as one name may start another
-            own = {
+            nested = {
                 key.removeprefix(f"{name}__"): params.pop(key) for key in list(params) if key.startswith(f"{name}__")
             }
-            if own:
+            if nested:
                 if sum(each is named[name] for each in named.values()) > 1:  # or the others would change too
                     self.classifiers = named = named | {name: deepcopy(named[name])}
-                named[name].set_params(**own)
+                named[name].set_params(**nested)
         super().set_params(**params)
         return self
 

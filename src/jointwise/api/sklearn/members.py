@@ -137,7 +137,7 @@ def probabilities(spec: DecisionSpec, classifier: Any, X: Any) -> Floats:
     """
     source = f"the classifier of {spec.name}"
     by_label = spec.multi_label and len(spec.codes) > 1
-    found = _own_probabilities(classifier, X, source, by_label)
+    found = _classifier_probabilities(classifier, X, source, by_label)
     if not spec.multi_label:
         found = _aligned(_with_spare_none(spec, classifier.classes_), found, classifier.classes_, source)
         if spec.siblings:  # given the parent; a group that the classifier rules out is shared evenly
@@ -167,7 +167,7 @@ def _with_spare_none(spec: DecisionSpec, classes: Any) -> DecisionSpec:
     return wider if spec.none in map(Spelling.of(wider).spelt, classes) else spec
 
 
-def _own_probabilities(classifier: Any, X: Any, source: str, by_label: bool) -> Any:
+def _classifier_probabilities(classifier: Any, X: Any, source: str, by_label: bool) -> Any:
     if hasattr(classifier, "predict_proba"):
         return classifier.predict_proba(X)
     if not hasattr(classifier, "decision_function"):

@@ -83,8 +83,8 @@ class Arrangement:
         return shape if self.is_shared(name, shape) else shape[1:]
 
     def _positions(self, name: str, shape: Sequence[int]) -> Floats:
-        own = self._of_one_example(name, shape)
-        return np.broadcast_to(np.arange(math.prod(own), dtype=float).reshape(own), shape)
+        example_shape = self._of_one_example(name, shape)
+        return np.broadcast_to(np.arange(math.prod(example_shape), dtype=float).reshape(example_shape), shape)
 
     def _part(self, task: Task, solver: Solver) -> Part:
         group = task.group
@@ -123,10 +123,10 @@ class Arrangement:
         problem = task.problem
         columns = np.full((1, problem.width), self.columns[SPARE].start)
         for name in self.model.decisions:
-            own, codes = problem.block_of(columns, problem.layouts[name])[0], task.group.blocks[name].codes
-            cells, labels = self.cells(name)[: len(own)], own.shape[1]
+            block, codes = problem.block_of(columns, problem.layouts[name])[0], task.group.blocks[name].codes
+            cells, labels = self.cells(name)[: len(block)], block.shape[1]
             order = np.arange(labels) if codes is None else np.argsort(codes)
-            own[: len(cells)] = self.columns[name].start + cells[:, None] * labels + order
+            block[: len(cells)] = self.columns[name].start + cells[:, None] * labels + order
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
             if factor.blocks:
                 positions = task.group.factors[factor.name][0, 0] + self.columns[factor.name].start

@@ -39,8 +39,8 @@ def by_variable(
     """One task's codes as [example, variable], with those of the `others` for the remaining decisions."""
     codes = np.full((task.size, len(task.problem.sizes)), UNLABELLED) if others is None else others.astype(np.int64)
     for name, cells in coded.items():
-        own = _of_group(arrangement, task, name, cells)
-        codes[:, task.problem.layouts[name].cells][:, : own.shape[1]] = own
+        group_codes = _of_group(arrangement, task, name, cells)
+        codes[:, task.problem.layouts[name].cells][:, : group_codes.shape[1]] = group_codes
     sizes, fixed = task.problem.sizes, None
     if isinstance(task, PaddedTask):
         fixed = task.fixed
@@ -75,7 +75,9 @@ def _options(task: Task, name: str) -> Iterator[tuple[Ints, Sequence[Any]]]:
     if layout.multi_label or name not in task.group.labels:
         yield rows, (False, True) if layout.multi_label else layout.labels
     else:
-        yield from ((rows[at : at + 1], own.as_given()) for at, own in enumerate(task.group.labels[name]))
+        yield from (
+            (rows[at : at + 1], example_labels.as_given()) for at, example_labels in enumerate(task.group.labels[name])
+        )
 
 
 def _on_host(arrangement: Arrangement, name: str, given: Tensor | Array, what: str) -> Array:
@@ -122,8 +124,8 @@ def _of_group(arrangement: Arrangement, task: Task, name: str, cells: Array) -> 
         cells = cells[:, group.blocks[name].values[0, :, 0].astype(np.int64) // labels]
     if name in group.labels and not spec.multi_label:
         cells = cells.astype(np.int64)
-        for own, row in zip(group.labels[name], cells, strict=True):
-            if own.columns is not None:
-                inside = (row >= 0) & (row < len(own.columns))
-                row[inside] = np.argsort(own.columns)[row[inside]]
+        for example_labels, row in zip(group.labels[name], cells, strict=True):
+            if example_labels.columns is not None:
+                inside = (row >= 0) & (row < len(example_labels.columns))
+                row[inside] = np.argsort(example_labels.columns)[row[inside]]
     return cells

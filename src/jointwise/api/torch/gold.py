@@ -41,9 +41,9 @@ def _codes(arrangement: Arrangement, texts: TrainingGold, task: Task) -> Ints:
         return texts.codes(task)
     codes, rows = np.full((task.size, len(task.problem.sizes)), UNLABELLED), task.group.rows
     for group in (group for group in arrangement.batch.groups if group.rows[0] in rows):
-        own = arrangement.runtime.task(arrangement.batch, group)
-        variables = [layout.among(task.problem.layouts[name]) for name, layout in own.problem.layouts.items()]
-        codes[np.searchsorted(rows, group.rows)[:, None], np.concatenate(variables)] = texts.codes(own)
+        unpadded = arrangement.runtime.task(arrangement.batch, group)
+        variables = [layout.among(task.problem.layouts[name]) for name, layout in unpadded.problem.layouts.items()]
+        codes[np.searchsorted(rows, group.rows)[:, None], np.concatenate(variables)] = texts.codes(unpadded)
     return codes
 
 
@@ -65,8 +65,10 @@ def floored_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints]) -> s
             problem = part.solver.problem
             cells = problem.layouts[name].cells
             members, variables = np.nonzero(codes[:, cells] >= 0)
-            own = problem.starts[cells][variables] + codes[:, cells][members, variables]
-            places.append(members * arrangement.width + own if part.places is None else part.places[members, own])
+            gold_places = problem.starts[cells][variables] + codes[:, cells][members, variables]
+            places.append(
+                members * arrangement.width + gold_places if part.places is None else part.places[members, gold_places]
+            )
         if places and (table.take(torch.as_tensor(np.concatenate(places), device=table.device)) < _ON_THE_FLOOR).any():
             return name
     return None

@@ -18,8 +18,8 @@ def attached(table: Tensor, totals: Totals, weight: float | None = None) -> Tens
 
 
 def marginals(table: Tensor, parts: Sequence[Part]) -> Tensor:
-    shares: Tensor = _Marginals.apply(table, parts)  # type: ignore[no-untyped-call]
-    return shares
+    probabilities: Tensor = _Marginals.apply(table, parts)  # type: ignore[no-untyped-call]
+    return probabilities
 
 
 def _refuse_second_derivatives() -> None:
@@ -31,7 +31,7 @@ def _refuse_second_derivatives() -> None:
 class _Attached(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, totals: Totals, weight: float | None) -> Tensor:
-        ctx.save_for_backward(totals.shares)
+        ctx.save_for_backward(totals.marginals)
         ctx.weight = weight
         if weight is None:
             return table.new_tensor(totals.values)
@@ -40,17 +40,17 @@ class _Attached(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         _refuse_second_derivatives()
-        (shares,) = ctx.saved_tensors
-        return shares * (upstream[:, None] if ctx.weight is None else upstream * ctx.weight), None, None
+        (gradient,) = ctx.saved_tensors
+        return gradient * (upstream[:, None] if ctx.weight is None else upstream * ctx.weight), None, None
 
 
 class _Marginals(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, parts: Sequence[Part]) -> Tensor:
-        shares = sum_of_answers(table.detach(), parts).shares
-        ctx.save_for_backward(table, shares == 0)
+        probabilities = sum_of_answers(table.detach(), parts).marginals
+        ctx.save_for_backward(table, probabilities == 0)
         ctx.parts = parts
-        return shares
+        return probabilities
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
@@ -59,7 +59,7 @@ class _Marginals(torch.autograd.Function):
         # A marginal of 0 cannot move, and a further loss, such as its log, may have no finite slope there.
         direction = upstream.masked_fill(impossible, 0)
         if all(part.solver.circuit for part in ctx.parts):
-            return Sweep(table, ctx.parts, summing=True).change_of_shares(direction), None
+            return Sweep(table, ctx.parts, summing=True).change_of_marginals(direction), None
         return _central_difference(table, ctx.parts, direction), None
 
 
@@ -67,5 +67,5 @@ def _central_difference(table: Tensor, parts: Sequence[Part], direction: Tensor)
     """How the marginals change in a direction, for solvers with no circuit. In float64, it is good to about 1e-10."""
     scores, along = table.detach().cpu().double(), direction.cpu().double()
     step = 1e-5 / along.abs().amax(dim=1, keepdim=True).clamp_min(1e-300)
-    ahead, behind = (sum_of_answers(scores + side * step * along, parts).shares for side in (1, -1))
+    ahead, behind = (sum_of_answers(scores + side * step * along, parts).marginals for side in (1, -1))
     return ((ahead - behind) / (2 * step)).to(table.dtype).to(table.device)

@@ -167,9 +167,9 @@ class JointLayer(nn.Module):
         They are 0 for padding, for missing cells and for an example with no valid answer.
         """
         arrangement, table = self._read(scores, keywords, self._summing)
-        shares = gradients.marginals(table, arrangement.parts)
+        marginals = gradients.marginals(table, arrangement.parts)
         specs = arrangement.model.decisions
-        cells = {name: decision_cells(arrangement, shares, name) for name in specs}
+        cells = {name: decision_cells(arrangement, marginals, name) for name in specs}
         cells |= {name: cells[name][:, : scores[name].shape[1]] for name, spec in specs.items() if spec.partial}
         if skips := arrangement.batch.skips:
             cells = {name: skips.opened(name, each, take_along) for name, each in cells.items()}
@@ -265,19 +265,19 @@ class JointLayer(nn.Module):
                 "JointLayer cannot run under torch.func (grad, vmap, jacrev), as it reads the scores' values; "
                 'use backward() or torch.autograd.grad, with reduction="none" for a loss an example'
             )
-        own = {}
+        learned = {}
         for name, table in self.factors.items():
             if name in scores:
                 raise InputError(f"the layer holds the table of {name}, so the scores cannot have one too")
-            own[name] = in_column_order(self._runtime.model, name, table, labels)
-        return {**scores, **own, **self._zeros(scores, own)}
+            learned[name] = in_column_order(self._runtime.model, name, table, labels)
+        return {**scores, **learned, **self._zeros(scores, learned)}
 
-    def _zeros(self, scores: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _zeros(self, scores: Mapping[str, Tensor], learned: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """For the decisions that have no model."""
         model = self._schema._model
         if not model.without_model:
             return {}
-        check_names(model, {**scores, **own})
+        check_names(model, {**scores, **learned})
         first, zeros = next(iter(scores.values())), unscored_zeros(model, {n: each.shape for n, each in scores.items()})
         return {name: first.new_zeros(each.shape) for name, each in zeros.items()}
 

@@ -91,9 +91,9 @@ class Schedule:
             plan = solver.circuit
             assert plan is not None
             outline, scores, members = _outline(plan), len(plan.columns), np.arange(len(rows))[:, None]
-            own = np.full((len(rows), plan.slots), cells)
-            own[:, :scores] = np.arange(cells).reshape(shape) if places is None else places
-            own[:, scores:][:, : len(plan.constants)] += len(self.constants) + np.arange(len(plan.constants))
+            slot_sources = np.full((len(rows), plan.slots), cells)
+            slot_sources[:, :scores] = np.arange(cells).reshape(shape) if places is None else places
+            slot_sources[:, scores:][:, : len(plan.constants)] += len(self.constants) + np.arange(len(plan.constants))
             self.constants += plan.constants.tolist()
             firsts = slots + plan.slots * members
             fields = np.empty((5, len(rows), len(plan.steps)), int)
@@ -102,10 +102,10 @@ class Schedule:
             fields[_FIRST_TERM] = terms + len(plan.terms) * members + plan.steps[:, TERMS_AT]
             fields[_OUTPUT] = firsts + plan.steps[:, BASE]
             steps.append(fields.reshape(5, -1))
-            sources.append(own.ravel())
+            sources.append(slot_sources.ravel())
             roots.append(fields[_OUTPUT][:, plan.roots].ravel())
             bases.append((firsts + plan.terms[:, 0]).ravel())
-            slots, terms = slots + own.size, terms + bases[-1].size
+            slots, terms = slots + slot_sources.size, terms + bases[-1].size
         # What each slot starts as: an element of the flat table or, past its end, one of the constants.
         self.sources = self._moved(np.concatenate(sources))
         self.roots = self._moved(np.concatenate(roots))

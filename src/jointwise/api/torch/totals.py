@@ -22,19 +22,19 @@ class Totals(NamedTuple):
     """Both are 0 for the examples that were not asked about."""
 
     values: Floats  # [example], on the host: they need float64 to differ precisely, which not every device has
-    shares: Tensor  # [example, column], contiguous
+    marginals: Tensor  # [example, column], contiguous
 
     def subtract(self, other: "Totals") -> None:
         with np.errstate(invalid="ignore"):
             self.values[:] -= other.values
-        self.shares.sub_(other.shares)
+        self.marginals.sub_(other.marginals)
 
     def settle(self, value: float) -> Bools:
         """Give this value, and no gradient, to the examples whose total is not finite, and mark them."""
         hopeless: Bools = ~np.isfinite(self.values)
         if np.count_nonzero(hopeless):
             self.values[hopeless] = value
-            self.shares.masked_fill_(torch.as_tensor(hopeless[:, None], device=self.shares.device), 0)
+            self.marginals.masked_fill_(torch.as_tensor(hopeless[:, None], device=self.marginals.device), 0)
         return hopeless
 
 
@@ -56,11 +56,11 @@ def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
     if _on_host(table):
         totals = _sum_with_kernel(table.numpy(), parts)
     elif not all(part.solver.circuit for part in parts):
-        values, shares = _sum_with_kernel(table.cpu().numpy(), parts)
-        totals = Totals(values, shares.to(table.device))
+        values, marginals = _sum_with_kernel(table.cpu().numpy(), parts)
+        totals = Totals(values, marginals.to(table.device))
     else:
         sweep = Sweep(table, parts, summing=True)
-        totals = Totals(sweep.totals(), sweep.shares())
+        totals = Totals(sweep.totals(), sweep.marginals())
     totals.settle(-np.inf)
     return totals
 
@@ -68,16 +68,16 @@ def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
 def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
     with Run() as run:
         if parts and parts[0].places is None:  # the table is its vectors, so nothing is copied
-            values, shares, *_ = parts[0].solver.marginals(scores, run, rough=True)
-            return Totals(values, torch.from_numpy(shares))
-        values, shares = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
+            values, marginals, *_ = parts[0].solver.marginals(scores, run, rough=True)
+            return Totals(values, torch.from_numpy(marginals))
+        values, marginals = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
         for part in parts:
             vectors: Scores = part.read(scores)
             if part.solver.skips_padding:
                 vectors = as_inputs(part.solver.problem, vectors)._replace(lengths=part.lengths)
-            values[part.rows], theirs, *_ = part.solver.marginals(vectors, run, rough=True)
-            part.write(shares, theirs)
-    return Totals(values, torch.from_numpy(shares))
+            values[part.rows], part_marginals, *_ = part.solver.marginals(vectors, run, rough=True)
+            part.write(marginals, part_marginals)
+    return Totals(values, torch.from_numpy(marginals))
 
 
 def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -> Totals:
@@ -86,7 +86,7 @@ def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -
         totals = Totals(np.zeros(len(table)), table.new_zeros(table.shape))
     else:
         sweep = Sweep(table, [part for part in parts if part.solver.circuit], summing=False)
-        totals, parts = Totals(sweep.totals(), sweep.shares()), [part for part in parts if not part.solver.circuit]
+        totals, parts = Totals(sweep.totals(), sweep.marginals()), [part for part in parts if not part.solver.circuit]
     if parts:
         chosen, unanswered = _decode(table.cpu().numpy(), parts, threads)
         add_answers(totals, table, chosen, sign=1)
@@ -119,18 +119,18 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
         return
     width, used = table.shape[1], []
     for (solver, rows, places, _), codes, _ in answers:
-        own = solver.problem.places(codes)
-        used.append(rows[:, None] * width + own if places is None else picked(places, own))
+        answer_places = solver.problem.places(codes)
+        used.append(rows[:, None] * width + answer_places if places is None else picked(places, answer_places))
     flat = np.concatenate(used, axis=None)
     if _on_host(table):  # where NumPy has much less overhead
         terms = table.numpy().take(flat)
-        np.add.at(totals.shares.numpy().reshape(-1), flat, terms.dtype.type(sign))
+        np.add.at(totals.marginals.numpy().reshape(-1), flat, terms.dtype.type(sign))
     else:
         cells = torch.as_tensor(flat, device=table.device)
         terms = table.take(cells).cpu().numpy()
-        totals.shares.view(-1).index_add_(0, cells, table.new_full(cells.shape, sign))
+        totals.marginals.view(-1).index_add_(0, cells, table.new_full(cells.shape, sign))
     with np.errstate(invalid="ignore"):
         for chosen, each in zip(answers, used, strict=True):
-            theirs, terms = terms[: each.size], terms[each.size :]
-            total = theirs.reshape(each.shape).sum(axis=1, dtype=np.float64)
+            part_marginals, terms = terms[: each.size], terms[each.size :]
+            total = part_marginals.reshape(each.shape).sum(axis=1, dtype=np.float64)
             totals.values[chosen.part.rows] += sign * (total - chosen.penalties)

@@ -40,30 +40,30 @@ class Sweep:
         """Each example's log partition function, or its best objective; -inf if it has no valid answer."""
         return self._bans + np.bincount(self._schedule.examples, self._peaks.cpu().numpy(), len(self._bans))
 
-    def shares(self) -> Tensor:
+    def marginals(self) -> Tensor:
         """The gradient of each example's total in its row of the table: marginals, or the best answer's counts."""
-        return self._to_table(self._slot_shares())
+        return self._to_table(self._slot_marginals())
 
-    def change_of_shares(self, direction: Tensor) -> Tensor:
-        """The derivative of summed shares as the table moves in a direction.
+    def change_of_marginals(self, direction: Tensor) -> Tensor:
+        """The derivative of summed marginals as the table moves in a direction.
 
         They are a gradient, so their Jacobian is symmetric, and this is also their backward pass.
         """
-        waves, shares = self._schedule.waves, self._slot_shares()
+        waves, marginals = self._schedule.waves, self._slot_marginals()
         moves = self._to_slots(direction, direction.new_zeros(len(self._schedule.constants)))
         for wave, weights in zip(waves, self._weights, strict=True):
             moves[wave.outputs] = _slot_sums(wave, weights * _row_sums(moves, wave))
-        changes = torch.zeros_like(shares)
+        changes = torch.zeros_like(marginals)
         for wave, weights in zip(waves[::-1], self._weights[::-1], strict=True):
             lead = _row_sums(moves, wave) - _of_slot(moves, wave)
-            _add_to_terms(changes, wave, weights * (_of_slot(changes, wave) + _of_slot(shares, wave) * lead))
+            _add_to_terms(changes, wave, weights * (_of_slot(changes, wave) + _of_slot(marginals, wave) * lead))
         return self._to_table(changes)
 
-    def _slot_shares(self) -> Tensor:
-        shares = self._table.new_zeros(len(self._schedule.sources)).index_fill_(0, self._schedule.roots, 1)
+    def _slot_marginals(self) -> Tensor:
+        marginals = self._table.new_zeros(len(self._schedule.sources)).index_fill_(0, self._schedule.roots, 1)
         for wave, weights in zip(self._schedule.waves[::-1], self._weights[::-1], strict=True):
-            _add_to_terms(shares, wave, weights * _of_slot(shares, wave))
-        return shares
+            _add_to_terms(marginals, wave, weights * _of_slot(marginals, wave))
+        return marginals
 
     def _to_slots(self, table: Tensor, constants: Tensor) -> Tensor:
         return torch.cat([table.reshape(-1), constants]).index_select(0, self._schedule.sources)

@@ -117,7 +117,7 @@ def _pieces(sheet: Sheet, columns: Sequence[str], numbers: Sequence[str | None])
             raise InputError(f"{sheet.path}, row {done + row + 1}: {sheet.misfit(ragged[row].as_py())}")
         done += len(batch)
         cells = zip(columns, values, strict=True)
-        yield pa.table({name: sheet.as_matrix([own])[:, 0] if name in numbers else own for name, own in cells})
+        yield pa.table({name: sheet.as_matrix([column])[:, 0] if name in numbers else column for name, column in cells})
     if not done:
         yield pa.table({name: pa.array([], pa.string()) for name in columns})
 

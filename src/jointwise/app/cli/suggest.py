@@ -98,7 +98,7 @@ def _scored_labels(
 ) -> Mapping[str, Sequence[str]]:
     found = find(open_schema(decisions)._model, arguments)
     if not found.unnamed:
-        scored = {name: own for name, own in decisions.items() if name in found.named}
+        scored = {name: decision for name, decision in decisions.items() if name in found.named}
         if not scored and not required:
             return {}
         decisions = scored or decisions
@@ -108,7 +108,7 @@ def _scored_labels(
         # Bare columns of a wide table, and arrays, are known only by the labels that the gold has.
         with suppress(InputError):
             list(_batches(open_schema(decisions, declared=True), arguments, how))
-            return {name: own.labels for name, own in decisions.items()}
+            return {name: decision.labels for name, decision in decisions.items()}
         raise
 
 

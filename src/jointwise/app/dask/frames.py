@@ -96,7 +96,7 @@ def _answers(
             [
                 name
                 for name in frame.columns
-                if name in (id_column, *facts) or any(name in own.names for own in columns.values())
+                if name in (id_column, *facts) or any(name in score_columns.names for score_columns in columns.values())
             ]
         ]
     if lacking := [name for name in model.scored if name not in columns]:
@@ -107,7 +107,7 @@ def _answers(
         raise InputError(f"there is no column for the fact {name!r}")
     if model.across:
         frame = frame.shuffle(list(by)) if (by := shared_facts(model)) else frame.repartition(npartitions=1)
-    labels = {name: own.labels for name, own in columns.items()}
+    labels = {name: score_columns.labels for name, score_columns in columns.items()}
     shared = {
         name: in_column_order(model, name, as_scores(table, name), labels)
         for name, table in by_name(factors, "factors", "factor", model.factors).items()
@@ -115,7 +115,11 @@ def _answers(
     job = _Job(columns, shared, request, id_column, isinstance(scores, Mapping), facts)
     # One made-up example shows the columns, and finds idle rules and bad options before any work is sent out.
     sample = frame._meta_nonempty.iloc[:1].assign(
-        **{name: even for decision, own in columns.items() for name, even in _even(model.decisions[decision], own)}
+        **{
+            name: even
+            for decision, score_columns in columns.items()
+            for name, even in _even(model.decisions[decision], score_columns)
+        }
     )
     runtime.refuse_across(request.policy or set(request.wanted) - {"changed", "broken"})
     if facts:  # made-up ones could be at fault, and no column depends on them
@@ -128,12 +132,12 @@ def _answers(
     return answers
 
 
-def _even(spec: DecisionSpec, own: Columns) -> Iterable[tuple[str, float]]:
+def _even(spec: DecisionSpec, columns: Columns) -> Iterable[tuple[str, float]]:
     """For each column, a probability that adds up with the others."""
     siblings = dict(zip(spec.codes, spec.siblings or (), strict=False))
-    groups = [siblings.get(label) for label in spec.spelt(own.labels)]
+    groups = [siblings.get(label) for label in spec.spelt(columns.labels)]
     sizes = Counter(groups)
-    return zip(own.names, (1 / sizes[group] for group in groups), strict=True)
+    return zip(columns.names, (1 / sizes[group] for group in groups), strict=True)
 
 
 def _opened(table: Table) -> Any:
@@ -163,10 +167,10 @@ def _joined(
         if name == "given":
             frame = frame[[id_column, *(each for each in facts if each in frame.columns and each != id_column)]]
         else:
-            own = decision_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
-            columns[name] = own._replace(names=tuple(f"{number}:{column}" for column in own.names))
-            frame = frame[[id_column, *own.names]].rename(
-                columns=dict(zip(own.names, columns[name].names, strict=True))
+            score_columns = decision_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
+            columns[name] = score_columns._replace(names=tuple(f"{number}:{column}" for column in score_columns.names))
+            frame = frame[[id_column, *score_columns.names]].rename(
+                columns=dict(zip(score_columns.names, columns[name].names, strict=True))
             )
         joined = frame if joined is None else joined.merge(frame, on=id_column, how="outer")
     return joined, columns
@@ -187,9 +191,11 @@ class _Job:
             self._check_join(frame, ids)
         chunk = ArrayChunk(
             ids=ids,
-            scores={name: _numbers(name, frame[list(own.names)]) for name, own in self.columns.items()},
+            scores={
+                name: _numbers(name, frame[list(score_columns.names)]) for name, score_columns in self.columns.items()
+            },
             origins=dict.fromkeys(self.columns, ("a partition", np.arange(len(frame)))),
-            labels={name: own.labels for name, own in self.columns.items()},
+            labels={name: score_columns.labels for name, score_columns in self.columns.items()},
             shared=self.factors,
             given={name: frame[name].to_numpy(object, na_value=None).tolist() for name in self.facts},
         )
@@ -204,8 +210,8 @@ class _Job:
             raise InputError("a row of a table has no id")
         if (repeated := first_repeat(ids)) is not None:
             raise InputError(f"the id {repeated!r} is on more than one row of a table")
-        for name, own in self.columns.items():
-            for row in np.flatnonzero(frame[list(own.names)].isna().all(axis=1))[:1]:
+        for name, columns in self.columns.items():
+            for row in np.flatnonzero(frame[list(columns.names)].isna().all(axis=1))[:1]:
                 raise InputError(f"the table of {name} has no scores for the id {ids[row]!r}")
 
 

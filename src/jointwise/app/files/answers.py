@@ -55,7 +55,7 @@ class Output:
             elif self._waiting:
                 pickle.dump(piece, self._waiting, pickle.HIGHEST_PROTOCOL)
                 self._pieces += 1
-                self._blanks |= {name: own.emptied() for name, own in piece.items() if name not in self._blanks}
+                self._blanks |= {name: column.emptied() for name, column in piece.items() if name not in self._blanks}
             else:
                 self._write_table(piece)
 

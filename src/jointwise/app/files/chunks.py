@@ -81,7 +81,7 @@ class ArrayChunk(Chunk):
     scores: dict[str, Floats]
     origins: dict[str, tuple[str, Ints]]  # by decision: the file, and each example's row in it
     labels: Mapping[str, tuple[str, ...]]
-    own_labels: Known = field(default_factory=dict)  # where they differ by example
+    example_labels: Known = field(default_factory=dict)  # where they differ by example
     shared: Mapping[str, Floats] = field(default_factory=dict)  # the factors that all examples share
     lengths: Mapping[str, Ints] = field(default_factory=dict)
     skip: Mapping[str, Array] = field(default_factory=dict)
@@ -91,7 +91,7 @@ class ArrayChunk(Chunk):
             super().part(rows),
             scores=_sliced(self.scores, rows),
             origins={name: (file, numbers[rows]) for name, (file, numbers) in self.origins.items()},
-            own_labels=_sliced(self.own_labels, rows),
+            example_labels=_sliced(self.example_labels, rows),
             lengths=_sliced(self.lengths, rows),
             skip=_sliced(self.skip, rows),
         )
@@ -101,7 +101,7 @@ class ArrayChunk(Chunk):
             file, numbers = self.origins[decision or next(iter(model.scored))]
             return f"{file}, row {numbers[row] + 1} (id {self.ids[row]!r})"
 
-        labels = {**self.labels, **self.own_labels}
+        labels = {**self.labels, **self.example_labels}
         extras = Extras(labels=labels, lengths=self.lengths, skip=self.skip, given=self.given)
         return read_arrays(model, keys, {**self.scores, **self.shared}, extras, locate)
 
@@ -126,11 +126,11 @@ class RecordChunk(Chunk):
 
     def _with_facts(self, row: int) -> Any:
         record = self.records[row]
-        if not isinstance(record, dict) or not isinstance(own := record.get("given") or {}, dict):
+        if not isinstance(record, dict) or not isinstance(facts := record.get("given") or {}, dict):
             return record  # its reader says what is wrong
-        for name in own.keys() & self.given.keys():
+        for name in facts.keys() & self.given.keys():
             raise InputError(f"{self.places[row]}: give the fact {name!r} either in a table or in the record, not both")
-        return record | {"given": own | {name: values[row] for name, values in self.given.items()}}
+        return record | {"given": facts | {name: values[row] for name, values in self.given.items()}}
 
     def input(self, row: int) -> str:
         return (

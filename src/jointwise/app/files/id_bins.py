@@ -25,7 +25,7 @@ def id_codes(ids: Sequence[Any]) -> tuple[list[Ints], int]:
     import pyarrow as pa
 
     encoded = pa.concat_arrays(ids).dictionary_encode()
-    return np.split(as_numpy(encoded.indices), np.cumsum([len(own) for own in ids])[:-1]), len(encoded.dictionary)
+    return np.split(as_numpy(encoded.indices), np.cumsum([len(array) for array in ids])[:-1]), len(encoded.dictionary)
 
 
 def refuse_crowded(spool: Spool, share: int, source: object) -> None:

@@ -93,7 +93,9 @@ class Join:
             for parts, codes, matched in filter(None, stack.enter_context(closing(coded))):
                 unmatched.note(parts, codes, matched)
                 if matched.any():
-                    rows = _side_by_side([_by_code(*own, matched) for own in zip(parts, codes, strict=True)])
+                    rows = _side_by_side(
+                        [_by_code(*coded_part, matched) for coded_part in zip(parts, codes, strict=True)]
+                    )
                     by_position.add(rows, rows["row", 0] // share)
             unmatched.reject(self._reject, self._whole_ids)
 
@@ -129,19 +131,21 @@ def _coded(parts: list[Rows]) -> _Bin | None:
         if len(nameless := np.flatnonzero(rows.get("fault", np.zeros(0)) == NO_ID)):  # each stands alone
             codes[number] = codes[number].copy()
             codes[number][nameless] = np.arange(distinct, distinct := distinct + len(nameless))
-    return _Bin(parts, codes, np.logical_and.reduce([np.bincount(own, minlength=distinct) == 1 for own in codes]))
+    return _Bin(
+        parts, codes, np.logical_and.reduce([np.bincount(part_codes, minlength=distinct) == 1 for part_codes in codes])
+    )
 
 
 def _by_code(rows: Rows, codes: Ints, matched: Bools) -> Rows:
     places = np.empty(len(matched), int)
     places[codes] = np.arange(len(codes))
-    return take({name: own for name, own in rows.items() if name != "id"}, places[matched])
+    return take({name: column for name, column in rows.items() if name != "id"}, places[matched])
 
 
 def _side_by_side(parts: Sequence[Rows]) -> Rows:
     """The same examples' scores from each table as one, with "row" and "fault" under (name, the table's number)."""
     rows: Rows = {}
-    for number, own in enumerate(parts):
-        rows |= {name: values for name, values in own.items() if isinstance(name, tuple)}
-        rows |= {(name, number): own[name] for name in ("row", "fault")}
+    for number, part in enumerate(parts):
+        rows |= {name: values for name, values in part.items() if isinstance(name, tuple)}
+        rows |= {(name, number): part[name] for name in ("row", "fault")}
     return rows

@@ -64,7 +64,9 @@ class KnownTable:
         for texts in sheet.texts(columns, rows_a_chunk(16 * len(columns))):
             rows = list(zip(*([unguarded(cell) for cell in column] for column in texts), strict=True))
             ids = list(dict.fromkeys(row[0] for row in rows))
-            merged = {name: marshal.loads(own) for name, own in zip(ids, self._store.pop(ids), strict=True) if own}
+            merged = {
+                name: marshal.loads(stored) for name, stored in zip(ids, self._store.pop(ids), strict=True) if stored
+            }
             for number, row in enumerate(rows, done + 1):
                 if (labels := merged.get(row[0])) is None:
                     labels = merged[row[0]] = [number, *row[1:term], [], *row[term + 1 :]]

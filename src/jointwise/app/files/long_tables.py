@@ -80,12 +80,14 @@ class Pivot:
             held: list[tuple[Any, Any, str]] = []
             cells = 0
             for name, start, stop in zip(ids, starts.tolist(), starts[1:].tolist(), strict=False):
-                tables, numbers, faults, *own = (column[start:stop] for column in columns)
+                tables, numbers, faults, *entries = (column[start:stop] for column in columns)
                 try:
-                    scores, size = self._scores(tables, numbers, faults, *own)
+                    scores, size = self._scores(tables, numbers, faults, *entries)
                 except InputError as error:
                     self._reject(
-                        BadRow(name or None, str(error), json.dumps(list(zip(*own, strict=True)), ensure_ascii=False))
+                        BadRow(
+                            name or None, str(error), json.dumps(list(zip(*entries, strict=True)), ensure_ascii=False)
+                        )
                     )
                     continue
                 place = f"{self._tables[tables[0]].path}, from row {numbers[0] + 1}"
@@ -142,18 +144,20 @@ class Pivot:
         for cell, label, score in zip(cells, labels, scores, strict=True):
             entries.setdefault(cell, []).append((label, score))
         by_index: dict[str, dict[tuple[int, ...], list[tuple[str, float]]]] = {}
-        for cell, own in entries.items():
+        for cell, label_scores in entries.items():
             try:
                 name, index = self._cell(cell)
             except InputError as error:
                 at = cells.index(cell)
                 raise InputError(f"{self._tables[tables[at]].path}, row {rows[at] + 1}: {error}") from None
-            by_index.setdefault(name, {}).setdefault(index, []).extend(own)
+            by_index.setdefault(name, {}).setdefault(index, []).extend(label_scores)
         try:
-            grids = {name: _grid(name, own) for name, own in by_index.items()}
+            grids = {name: _grid(name, by_cell) for name, by_cell in by_index.items()}
         except InputError as error:
             raise InputError(f"{self._tables[tables[0]].path}, from row {rows[0] + 1}: {error}") from None
-        nested = {name: own[()] if () in own else _nested(grids[name], own) for name, own in by_index.items()}
+        nested = {
+            name: by_cell[()] if () in by_cell else _nested(grids[name], by_cell) for name, by_cell in by_index.items()
+        }
         if self._model.terms:
             nested.setdefault(self._model.terms.name, None)
         return nested, sum(map(math.prod, grids.values()))

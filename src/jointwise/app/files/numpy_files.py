@@ -78,17 +78,17 @@ class Arrays:
 
     def __init__(self, model: Model, stored: Mapping[str, Stored], reject: Reject) -> None:
         self._model, self._reject = model, reject
-        shapes = {name: own.mapped().shape for name, own in stored.items()}
+        shapes = {name: array.mapped().shape for name, array in stored.items()}
         given = {name: stored[f"{name}_labels"] for name in model.scored if f"{name}_labels" in stored}
         self._by_row = [name for name in given if len(shapes[f"{name}_labels"]) > 1]
         for name in self._by_row:
-            spec, own = model.scored[name], given.pop(name)
+            spec, array = model.scored[name], given.pop(name)
             wanted = shapes[name] if spec.per_cell else (shapes[name][0], shapes[name][-1])
             if spec.labels or shapes[f"{name}_labels"] != wanted:
                 each = "" if spec.labels else f", or shaped {list(wanted)}"
-                raise InputError(f"{own.origin} must be a list with the label of each column{each}")
+                raise InputError(f"{array.origin} must be a list with the label of each column{each}")
         self.labels = {name: spec.labels for name, spec in model.scored.items() if spec.labels}
-        self.labels |= {name: label_names(_texts(own.read(slice(None))), name) for name, own in given.items()}
+        self.labels |= {name: label_names(_texts(array.read(slice(None))), name) for name, array in given.items()}
         for name in model.scored:
             if name not in self.labels and name not in self._by_row:
                 raise InputError(f"{name} has per-example labels, so its array needs another, called {name}_labels")
@@ -98,15 +98,17 @@ class Arrays:
             if name in stored and len(shapes[name]) == len(factor.cells)
         }
         self._stored = {
-            name: own for name, own in stored.items() if name not in self.shared and own not in given.values()
+            name: array for name, array in stored.items() if name not in self.shared and array not in given.values()
         }
         first = next(iter(model.scored))
         self.size = shapes[first][0]
-        for name, own in self._stored.items():
+        for name, array in self._stored.items():
             if shapes[name][0] != self.size:
-                raise InputError(f"{own.origin} has {shapes[name][0]} rows, but {stored[first].origin} has {self.size}")
-            if name == "id" and (len(shapes[name]) > 1 or own.mapped().dtype.kind not in "iuUS"):
-                raise InputError(f"{own.origin} must be a list of whole numbers or of text")
+                raise InputError(
+                    f"{array.origin} has {shapes[name][0]} rows, but {stored[first].origin} has {self.size}"
+                )
+            if name == "id" and (len(shapes[name]) > 1 or array.mapped().dtype.kind not in "iuUS"):
+                raise InputError(f"{array.origin} must be a list of whole numbers or of text")
         self._step = min(
             rows_a_chunk(sum(int(np.prod(shapes[name][1:])) for name in self._stored)), declared_a_chunk(model)
         )
@@ -134,14 +136,16 @@ class Arrays:
 
     def _chunk(self, rows: slice) -> ArrayChunk:
         model, numbers = self._model, np.arange(rows.start, rows.stop)
-        arrays = {name: own.read(rows) for name, own in self._stored.items()}
+        arrays = {name: array.read(rows) for name, array in self._stored.items()}
         scored = [name for name in (*model.scored, *model.factors) if name in arrays]
         return ArrayChunk(
             ids=_texts(arrays.get("id", numbers)).tolist(),
             scores={name: as_scores(arrays[name], self._stored[name].origin) for name in scored},
             origins={name: (self._stored[name].origin, numbers) for name in model.scored},
             labels=self.labels,
-            own_labels={name: _without_padding(model.scored[name], arrays[f"{name}_labels"]) for name in self._by_row},
+            example_labels={
+                name: _without_padding(model.scored[name], arrays[f"{name}_labels"]) for name in self._by_row
+            },
             shared=self.shared,
             lengths={axis: arrays[f"{axis}_lengths"] for axis in model.axes.names if f"{axis}_lengths" in arrays},
             skip={axis: arrays[f"{axis}_skip"] for axis in model.axes.names if f"{axis}_skip" in arrays},

@@ -36,9 +36,9 @@ class KeyedTable:
         fault = f"CASE WHEN {lacking} THEN {NO_ID} ELSE {self.sheet.ragged} END"
         done = 0
         for batch in self.sheet.stream([ids, f"(hash({ids}) >> 1)::BIGINT", fault, *expressions], rows):
-            own, hashes, faults, *values = batch.columns
+            id_values, hashes, faults, *values = batch.columns
             numbers = np.arange(done, done := done + len(batch))
-            yield {"id": own, "hash": as_numpy(hashes), "row": numbers, "fault": as_numpy(faults)}, values
+            yield {"id": id_values, "hash": as_numpy(hashes), "row": numbers, "fault": as_numpy(faults)}, values
 
     def keys(self, rows: int, whole_ids: bool) -> Iterator[Rows]:
         return (keys for keys, _ in self.keyed([], rows, whole_ids))
@@ -51,12 +51,12 @@ class ScoreTable(KeyedTable):
     def __init__(self, sheet: Sheet, key: str, columns: dict[str, Columns]) -> None:
         super().__init__(sheet, key)
         self.columns = columns
-        self.labels = {name: own.labels for name, own in columns.items()}
+        self.labels = {name: score_columns.labels for name, score_columns in columns.items()}
         self.width = sum(map(len, self.labels.values()))
 
     def rows(self, rows: int, whole_ids: bool = False) -> Iterator[Rows]:
         """Each decision's scores are under the key (name,), which no other column can have."""
-        numbers = {name: self.sheet.as_numbers(own.names) for name, own in self.columns.items()}
-        for keys, values in self.keyed([each for own in numbers.values() for each in own], rows, whole_ids):
+        numbers = {name: self.sheet.as_numbers(columns.names) for name, columns in self.columns.items()}
+        for keys, values in self.keyed([each for sql in numbers.values() for each in sql], rows, whole_ids):
             left = iter(values)
-            yield keys | {(name,): self.sheet.as_matrix([next(left) for _ in own]) for name, own in numbers.items()}
+            yield keys | {(name,): self.sheet.as_matrix([next(left) for _ in sql]) for name, sql in numbers.items()}

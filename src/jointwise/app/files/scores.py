@@ -139,7 +139,7 @@ class Scores:
                 model, tables, {name: forms.factor(name, {}) for name in model.factors}, self._rejected
             ).chunks()
         self.most_rows = by_row[0].sheet.most_rows
-        labels = {name: own for table in by_row for name, own in table.labels.items()}
+        labels = {name: names for table in by_row for name, names in table.labels.items()}
         shared = {name: forms.factor(name, labels) for name in model.factors}
         return Join(by_row, shared, self._rejected, declared_a_chunk(model)).chunks()
 
@@ -151,9 +151,9 @@ class Scores:
         stored: dict[str, numpy_files.Stored] = {}
         for archive in found.unnamed:
             scratch = stack.enter_context(scratch_folder())
-            for name, own in numpy_files.unpacked(model, archive, scratch).items():
-                if stored.setdefault(name, own) is not own:
-                    raise InputError(f"both {stored[name].origin} and {own.origin} hold {name}")
+            for name, array in numpy_files.unpacked(model, archive, scratch).items():
+                if stored.setdefault(name, array) is not array:
+                    raise InputError(f"both {stored[name].origin} and {array.origin} hold {name}")
         stored |= {name: numpy_files.Stored(p, str(p)) for name, p in found.named.items() if format_of(p) == ".npy"}
         for name in (name for name in model.scored if name not in stored):
             raise InputError(f"{found.asked}: there is no array called {name}")

@@ -18,8 +18,8 @@ Rows: TypeAlias = dict[Any, Any]
 
 def take(rows: Rows, members: Ints) -> Rows:
     return {
-        name: own.take(members, 0) if isinstance(own, np.ndarray) else arrow_take(own, members)
-        for name, own in rows.items()
+        name: column.take(members, 0) if isinstance(column, np.ndarray) else arrow_take(column, members)
+        for name, column in rows.items()
     }
 
 
@@ -73,7 +73,7 @@ class Spool:
         """The bin's rows; no columns at all if it has none."""
         self.flush()
         if not self._pieces[number]:
-            return {name: own for name, own in concatenate(self._waiting).items() if name is not None}
+            return {name: column for name, column in concatenate(self._waiting).items() if name is not None}
         path = self._folder / str(number)
         with path.open("rb") as file:
             parts = [pickle.load(file) for _ in range(self._pieces[number])]

@@ -29,27 +29,27 @@ class TableForms:
     def decisions(self) -> list[ScoreTable | LongTable]:
         """With the first decision's table first."""
         model, named = self._model, self._found.named
-        own = [self._own(named[name], spec) for name, spec in model.scored.items() if name in named]
+        dedicated = [self._dedicated(named[name], spec) for name, spec in model.scored.items() if name in named]
         shared = [self._shared(path) for path in self._found.unnamed]
         wanted = self._reading.id_column
-        if wanted is not None and all(table.sheet.find([wanted]) is None for table in (*own, *shared)):
+        if wanted is not None and all(table.sheet.find([wanted]) is None for table in (*dedicated, *shared)):
             warnings.warn(
                 f"{self._found.asked}: no table has the column {wanted!r}, so ids are `id`", JointwiseWarning, 2
             )
         holders: dict[str, ScoreTable | LongTable] = {}
-        for table in (*own, *shared):
+        for table in (*dedicated, *shared):
             for name in table.labels if isinstance(table, ScoreTable) else ():
                 if holders.setdefault(name, table) is not table:
                     raise InputError(f"both {holders[name].path} and {table.path} hold {name}")
         if not any(isinstance(table, LongTable) for table in shared):
             for name in (name for name in model.scored if name not in holders and name not in named):
                 raise self._lacking(name, f", and no columns such as {name}.LABEL" * bool(shared))
-        return sorted([*own, *shared], key=lambda table: table is not holders.get(next(iter(model.scored))))
+        return sorted([*dedicated, *shared], key=lambda table: table is not holders.get(next(iter(model.scored))))
 
     def _lacking(self, name: str, more: str = "") -> InputError:
         return InputError(f"{self._found.asked}: there is no table for {name} ({name}.csv, .tsv or .parquet){more}")
 
-    def _own(self, path: Path, spec: DecisionSpec) -> ScoreTable | LongTable:
+    def _dedicated(self, path: Path, spec: DecisionSpec) -> ScoreTable | LongTable:
         sheet, key = self._reading.open(path, self._stack)
         # A full table may also have columns called `label` and `score`, for its gold or its best label.
         long = [sheet.find(names) for names in long_columns(spec.name)[1:]]
@@ -67,7 +67,7 @@ class TableForms:
             raise InputError(f"{path}, header: {error}") from None
         if not columns and all(map(sheet.find, long_columns(only)[only is not None :])):
             return LongTable(sheet, key, only)
-        if columns := {name: own for name, own in columns.items() if name not in self._found.named}:
+        if columns := {name: score_columns for name, score_columns in columns.items() if name not in self._found.named}:
             return ScoreTable(sheet, key, columns)
         raise InputError(
             f"{path}: it has no columns such as DECISION.LABEL for a decision that needs them, and is not a long "

@@ -53,11 +53,11 @@ def intervals(title: str, rows: Mapping[str, tuple[float, float, float]]) -> str
 
 def bars(title: str, rows: Mapping[str, Sequence[tuple[int, str, str]]]) -> str:
     """For each name, bars of a count, its style and a word for it."""
-    most = max([1, *(count for own in rows.values() for count, _, _ in own)])
+    most = max([1, *(count for row_bars in rows.values() for count, _, _ in row_bars)])
     shapes, y = [], 4.0
-    for name, own in rows.items():
-        shapes.append(_row_label(y + 9 * len(own), name))
-        for count, kind, word in own:
+    for name, row_bars in rows.items():
+        shapes.append(_row_label(y + 9 * len(row_bars), name))
+        for count, kind, word in row_bars:
             length = count / most * (_WIDTH - _LABELS - 2 * _MARGIN)
             shapes.append(f'<rect x="{_LABELS}" y="{y + 1:.1f}" width="{length:.1f}" height="16" class="{kind}"/>')
             shapes.append(_text(_LABELS + length + 6, y + 9, f"{count:,} {word}"))
@@ -92,12 +92,12 @@ def coverage(curves: Mapping[str, Sequence[Mapping[str, float]]]) -> str:
         name: [(each["labels_given"], each["precision"]) for each in curve if each["labels_given"] > 0]
         for name, curve in curves.items()
     }
-    least = min((precision for own in points.values() for _, precision in own), default=0)
+    least = min((precision for line in points.values() for _, precision in line), default=0)
     lowest = max(each for each in (0, 0.5, 0.75, 0.9) if each <= least)
     shapes = _square("Labels given, against precision", "labels given and right", "precision", round(100 * lowest))
-    for number, (name, own) in enumerate(points.items()):
+    for number, (name, line) in enumerate(points.items()):
         kind, y = ("unsure", "good")[number], _TOP + 12 + 20 * number
-        path = " ".join(f"{_LEFT + _SIDE * x:.1f},{_TOP + _SIDE * (1 - p) / (1 - lowest):.1f}" for x, p in own)
+        path = " ".join(f"{_LEFT + _SIDE * x:.1f},{_TOP + _SIDE * (1 - p) / (1 - lowest):.1f}" for x, p in line)
         shapes.append(f'<polyline points="{path}" class="{kind}"/>')
         shapes += [_line(_LEFT + _SIDE + 16, y, _LEFT + _SIDE + 36, y, kind), _text(_LEFT + _SIDE + 42, y, name)]
     return _svg(_LEFT + _SIDE + 110, _TOP + _SIDE + 48, "labels given against precision", shapes)

@@ -103,7 +103,9 @@ def _methods(figures: Mapping[str, Any], featured: str) -> Iterator[str]:
     yield from map(_paragraph, tables.notes(figures))
     yield "<h2>Methods compared</h2>"
     for key, name in (("set_correctness", "set correctness"), ("accuracy", "accuracy over decisions")):
-        gains = {method: own["against_baseline"][key] for method, own in methods.items() if method != BASELINE}
+        gains = {
+            method: measures["against_baseline"][key] for method, measures in methods.items() if method != BASELINE
+        }
         yield _paragraph(f"Gain in {name} over the baseline, in points, with 95% intervals. Grey ones may be noise.")
         yield charts.intervals(name, {m: (100 * g["gain"], 100 * g["low"], 100 * g["high"]) for m, g in gains.items()})
     yield _table(tables.overall(figures)) + _paragraph(tables.LEGEND)
@@ -122,7 +124,8 @@ def _decisions(figures: Mapping[str, Any], featured: str) -> Iterator[str]:
     decisions = figures["methods"][featured]["decisions"]
     yield "<h2>Fixed and broken</h2>" + _paragraph(f"Labels that {featured} made right, and made wrong.")
     counts = {
-        name: [(own["fixed"], "good", "fixed"), (own["broken"], "bad", "broken")] for name, own in decisions.items()
+        name: [(measures["fixed"], "good", "fixed"), (measures["broken"], "bad", "broken")]
+        for name, measures in decisions.items()
     }
     yield charts.bars("fixed and broken", counts)
     for name in decisions:
@@ -143,7 +146,7 @@ def _probabilities(confidence: Confidence | None, figures: Mapping[str, Any], fe
         return
     yield "<h2>What can be accepted</h2>"
     yield _paragraph("Precision is the share of answered examples that have no wrong label.")
-    yield charts.coverage({name: own["curve"] for name, own in figures["probabilities"].items()})
+    yield charts.coverage({name: measures["curve"] for name, measures in figures["probabilities"].items()})
     yield _table(tables.probabilities(figures)) + _paragraph(tables.PROBABILITY_LEGEND)
     yield "<h2>Calibration</h2>"
     yield _paragraph("On the diagonal, labels are right as often as their probability says.")

@@ -45,26 +45,35 @@ def overall(figures: Mapping[str, Any]) -> TextTable:
 def of_decision(figures: Mapping[str, Any], decision: str) -> TextTable:
     rows = []
     for name, method in figures["methods"].items():
-        own = method["decisions"][decision]
-        changes = [percent(own[key] / own["changes"] if own["changes"] else math.nan) for key in ("fixed", "broken")]
-        measures = _OF_SPANS if "span_f1" in own else {"f1": "F1", "macro_f1": "macro F1"}
-        rows.append([name, *(percent(own[key]) for key in ("accuracy", *measures)), f"{own['changes']:,}", *changes])
+        results = method["decisions"][decision]
+        changes = [
+            percent(results[key] / results["changes"] if results["changes"] else math.nan)
+            for key in ("fixed", "broken")
+        ]
+        measures = _OF_SPANS if "span_f1" in results else {"f1": "F1", "macro_f1": "macro F1"}
+        rows.append(
+            [name, *(percent(results[key]) for key in ("accuracy", *measures)), f"{results['changes']:,}", *changes]
+        )
     return TextTable([decision, "acc", *measures.values(), "C", "+C", "-C"], rows)
 
 
 def rankings(figures: Mapping[str, Any]) -> TextTable:
     rows = [
-        [name, *(f"{own[key]:.4f}" for key in ("average_precision", "f_max")), f"{own['f_max_threshold']:.2f}"]
-        for name, own in figures["rankings"].items()
+        [
+            name,
+            *(f"{measures[key]:.4f}" for key in ("average_precision", "f_max")),
+            f"{measures['f_max_threshold']:.2f}",
+        ]
+        for name, measures in figures["rankings"].items()
     ]
     return TextTable(["scores", "micro AP", "F-max", "at"], rows)
 
 
 def probabilities(figures: Mapping[str, Any]) -> TextTable:
     rows = []
-    for name, own in figures["probabilities"].items():
-        given = ([each["labels_given"] for each in own["curve"] if each["precision"] >= p] for p in _PRECISIONS)
-        losses = (f"{own[key]:.4f}" for key in ("log_loss", "brier"))
+    for name, measures in figures["probabilities"].items():
+        given = ([each["labels_given"] for each in measures["curve"] if each["precision"] >= p] for p in _PRECISIONS)
+        losses = (f"{measures[key]:.4f}" for key in ("log_loss", "brier"))
         rows.append([name, *losses, *(percent(max(each, default=0)) for each in given)])
     return TextTable(["probabilities", "log loss", "Brier", *(f"at {p:.0%}" for p in _PRECISIONS)], rows)
 

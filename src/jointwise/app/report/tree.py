@@ -27,11 +27,12 @@ def tree_table(found: NodeCounts) -> TextTable:
                 heapq.heappush(waiting, (-interest[child], child, node))
 
     def rows(node: int, depth: int) -> list[list[str]]:
-        own = counts[node].tolist()
+        node_counts = counts[node].tolist()
         errors = [
-            f"{own[a]:,} \u2192 {own[b]:,}" for a, b in ((MISSED_BEFORE, MISSED_AFTER), (WRONG_BEFORE, WRONG_AFTER))
+            f"{node_counts[a]:,} \u2192 {node_counts[b]:,}"
+            for a, b in ((MISSED_BEFORE, MISSED_AFTER), (WRONG_BEFORE, WRONG_AFTER))
         ]
-        first = [_INDENT * depth + taxonomy.names[node], f"{own[0]:,}", *errors, f"{own[CHANGED]:,}"]
+        first = [_INDENT * depth + taxonomy.names[node], f"{node_counts[0]:,}", *errors, f"{node_counts[CHANGED]:,}"]
         return [first, *(row for child in below[node] for row in rows(child, depth + 1))]
 
     return TextTable(

@@ -60,9 +60,9 @@ class Summary:
         return summary
 
     def _count_changes(self, runtime: Runtime, part: Decoded, best: Ints | slice) -> None:
-        codes, own, _, _ = part.answers.view(best)
-        broken = broken_instances(runtime.planner.problem(part.shape), own)
-        differs = (codes != own) & (codes >= 0)
+        codes, argmax, _, _ = part.answers.view(best)
+        broken = broken_instances(runtime.planner.problem(part.shape), argmax)
+        differs = (codes != argmax) & (codes >= 0)
         if "gap" in part.measures:  # a row that a rule across rows moved counts as breaking it
             broken = np.column_stack([broken, part.measures["moved"]])
             self.gap = max(self.gap, float(np.nanmax(part.measures["gap"], initial=0)))

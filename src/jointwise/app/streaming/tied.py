@@ -181,8 +181,8 @@ def decode_tied(
             rows = np.concatenate([rows for _, rows in origin])
             for part in solved.parts:
                 for members in equal_groups(sources[part.rows]):
-                    own = part.rows[members]
-                    bins.shelf.add(("answers", int(sources[own[0]])), part.take(members, rows[own]))
+                    solved_rows = part.rows[members]
+                    bins.shelf.add(("answers", int(sources[solved_rows[0]])), part.take(members, rows[solved_rows]))
             summary.add(solved.summary)
             idle &= solved.idle_rules
             if progress:
