@@ -86,9 +86,9 @@ def answer(
     else:
         parts, examples = _top_k(runtime, batch, k, progress)
     for part, sums in zip(parts, summed, strict=False):
-        own = sums if k is None else sums.take(np.searchsorted(sums.rows, examples[part.rows]), part.rows)
-        part.measures["probability"] = np.exp(np.minimum(part.answers.objective - own.measures["log_partition"], 0))
-        part.marginals = own.marginals if "marginals" in wanted else {}
+        matched = sums if k is None else sums.take(np.searchsorted(sums.rows, examples[part.rows]), part.rows)
+        part.measures["probability"] = np.exp(np.minimum(part.answers.objective - matched.measures["log_partition"], 0))
+        part.marginals = matched.marginals if "marginals" in wanted else {}
     return Ranking(parts, examples)
 
 
@@ -117,12 +117,12 @@ def _top_k(runtime: Runtime, batch: Batch, k: int, progress: Progress) -> Rankin
     groups = runtime.solve(batch, start, progress, most_rows=max(_RANKED_ROWS // k, 1))
     members = [np.concatenate([chunks[first][0] for first in sorted(chunks)]) for _, chunks in groups]
     counts = np.zeros(batch.size, int)
-    for (part, _), own in zip(groups, members, strict=True):
-        counts[part.rows] = np.bincount(own)
+    for (part, _), ranked_members in zip(groups, members, strict=True):
+        counts[part.rows] = np.bincount(ranked_members)
     starts, parts = offsets(counts), []
-    for (part, chunks), own in zip(groups, members, strict=True):
+    for (part, chunks), ranked_members in zip(groups, members, strict=True):
         answers = Answers(*map(np.concatenate, zip(*(chunks[first][1] for first in sorted(chunks)), strict=True)))
-        parts.append(part.take(own, ranges(starts[part.rows], counts[part.rows]), answers))
+        parts.append(part.take(ranked_members, ranges(starts[part.rows], counts[part.rows]), answers))
     return Ranking(parts, np.repeat(np.arange(batch.size), counts))
 
 

@@ -38,7 +38,9 @@ class Decoded:
         return replace(
             self,
             rows=rows,
-            labels={name: [own[member] for member in members.tolist()] for name, own in self.labels.items()},
+            labels={
+                name: [by_example[member] for member in members.tolist()] for name, by_example in self.labels.items()
+            },
             answers=answers or self.answers.view(members),
             measures={name: values[members] for name, values in self.measures.items()},
             marginals={name: values[members] for name, values in self.marginals.items()},

@@ -32,7 +32,7 @@ def spans_of(
         sums = None if runtime.model.across else distributions(runtime, batch) if tags.is_plain else []
     spans: list[list[Span]] = [[] for _ in examples]
     for part in parts:
-        codes, own, owner = cell_codes(part.complete(), name), examples[part.rows], owners[examples[part.rows[0]]]
+        codes, rows, owner = cell_codes(part.complete(), name), examples[part.rows], owners[examples[part.rows[0]]]
         found = tags.spans(codes)
         if COMPLETE in part.by_variable:  # a span needs all its tags, and the next one, which says that it ends
             before = np.pad(withheld_cells(part, name), [(0, 0), (1, 1)]).cumsum(axis=1)
@@ -40,17 +40,17 @@ def spans_of(
             found = Found(*(each[whole] for each in found))
         if not len(found.starts):
             continue
-        group, chances = batch.groups[owner].take(members[own]), None
+        group, chances = batch.groups[owner].take(members[rows]), None
         if (group.blocks[name].argmax() != part.answers.argmax[:, part.layouts[name].cells]).any():
             raise InputError("the scores have changed since they were decoded, and spans need them; ask for them first")
         if sums:
-            chances = tags.chances(found, codes, cell_marginals(sums[owner], name, None)[members[own]])
+            chances = tags.chances(found, codes, cell_marginals(sums[owner], name, None)[members[rows]])
         elif sums is not None:
             with suppress(TooLargeError):
                 chances = _by_pinning(runtime, batch, group, name, tags, found, codes)
         starts, lasts = found.starts, found.ends - 1
         if batch.skips and axis in batch.skips.orders:
-            starts, lasts = (batch.skips.orders[axis][own[found.examples], each] for each in (starts, lasts))
+            starts, lasts = (batch.skips.orders[axis][rows[found.examples], each] for each in (starts, lasts))
         columns = part.rows[found.examples], starts, lasts + 1, found.types
         known = [None] * len(starts) if chances is None else chances.tolist()
         for row, start, end, kind, chance in zip(*(each.tolist() for each in columns), known, strict=True):
@@ -82,6 +82,6 @@ def _by_pinning(
             for block, way in zip(task.problem.block_of(scores, layout), some, strict=True):
                 for position in (position for position in way if cells[position] >= 0):
                     block[cells[position], ~way[position][:-1]] = -np.inf
-            shares = np.exp(solver.marginals(scores, run).totals - solver.marginals(free, run).totals[owners])
-            np.add.at(chances, list(numbers), np.nan_to_num(shares))
+            probabilities = np.exp(solver.marginals(scores, run).totals - solver.marginals(free, run).totals[owners])
+            np.add.at(chances, list(numbers), np.nan_to_num(probabilities))
     return np.minimum(chances, 1)

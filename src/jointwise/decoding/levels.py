@@ -51,8 +51,8 @@ def single_variables(layouts: Mapping[str, Layout]) -> dict[str, int]:
     return {name: layout.variables[0] for name, layout in layouts.items() if layout.variables}
 
 
-def mend_argmax(model: Model, layouts: Mapping[str, Layout], blocks: Mapping[str, Block], own: Ints) -> None:
-    """Make `own` the labels that a user would take from the models alone, where a level's best score is not that.
+def mend_argmax(model: Model, layouts: Mapping[str, Layout], blocks: Mapping[str, Block], argmax: Ints) -> None:
+    """Make `argmax` the labels that a user would take from the models alone, where a level's best score is not that.
 
     Sibling groups are walked from the top. A level with no model takes the parent of the label below it.
     """
@@ -61,14 +61,16 @@ def mend_argmax(model: Model, layouts: Mapping[str, Layout], blocks: Mapping[str
     levels = [name for name in hierarchy.levels if name in variables]
     if hierarchy.flat and hierarchy.paths is not None:
         for name in levels:
-            own[:, variables[name]] = hierarchy.paths[own[:, variables[hierarchy.flat]], hierarchy.levels.index(name)]
+            argmax[:, variables[name]] = hierarchy.paths[
+                argmax[:, variables[hierarchy.flat]], hierarchy.levels.index(name)
+            ]
         return
 
     def allowed(upper: str, lower: str, known: str) -> Floats:
         """[example, label of the other level]: 1 where it can go with the example's label on the `known` one."""
         (link,) = hierarchy.links(set(hierarchy.levels) - {upper, lower})
         mine, others = link.rows.T[:: 1 if known == upper else -1]
-        labels, places = np.unique(own[:, variables[known]], return_inverse=True)
+        labels, places = np.unique(argmax[:, variables[known]], return_inverse=True)
         marks = np.zeros((len(labels), len(layouts[lower if known == upper else upper].labels)), np.float32)
         used = np.isin(mine, labels)
         marks[np.searchsorted(labels, mine[used]), others[used]] = 1
@@ -77,13 +79,13 @@ def mend_argmax(model: Model, layouts: Mapping[str, Layout], blocks: Mapping[str
     for upper, name in pairwise(levels):
         if model.decisions[name].siblings:
             scores = np.nan_to_num(blocks[name].by_code()[:, 0])
-            own[:, variables[name]] = np.where(allowed(upper, name, upper), scores, -np.inf).argmax(axis=1)
+            argmax[:, variables[name]] = np.where(allowed(upper, name, upper), scores, -np.inf).argmax(axis=1)
     for at in reversed(range(len(levels) - 1)):
         if (name := levels[at]) not in model.scored:
             fits = 2 * allowed(name, levels[at + 1], levels[at + 1])
             for upper in [each for each in levels[:at] if each in model.scored][-1:]:
                 fits += allowed(upper, name, upper)
-            own[:, variables[name]] = fits.argmax(axis=1)
+            argmax[:, variables[name]] = fits.argmax(axis=1)
 
 
 def sibling_log_softmax(groups: Ints, logits: Floats) -> Floats:

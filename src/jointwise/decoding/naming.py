@@ -62,7 +62,9 @@ def terms_that_hold(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
     """For a multi-label hierarchy, those that are chosen and those that they imply, in order of row and term."""
     assert spec.terms
     layouts = (part.layouts[spec.name] for part in parts)
-    groups = (Scored(p.rows, own, p.answers.codes[:, own.cells]) for p, own in zip(parts, layouts, strict=True))
+    groups = (
+        Scored(p.rows, layout, p.answers.codes[:, layout.cells]) for p, layout in zip(parts, layouts, strict=True)
+    )
     return with_implied(spec.terms, gathered(groups))
 
 
@@ -71,7 +73,7 @@ def withheld_terms(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
     doubted = terms_that_hold([as_if_withheld_were_yes(part) for part in parts if COMPLETE in part.by_variable], spec)
     if not len(doubted.rows):
         return doubted
-    given = gathered(Scored(p.rows, own := p.layouts[spec.name], p.answers.codes[:, own.cells]) for p in parts)
+    given = gathered(Scored(p.rows, layout := p.layouts[spec.name], p.answers.codes[:, layout.cells]) for p in parts)
     yes, width = terms_that_hold(parts, spec), len(spec.codes)
     settled = np.append(yes.rows * width + yes.nodes, (given.rows * width + given.nodes)[given.values >= 0])
     kept = ~np.isin(doubted.rows * width + doubted.nodes, settled)
@@ -104,11 +106,11 @@ def as_matrix(entries: Sparse, size: int, spec: DecisionSpec) -> Any:
 def user_codes(part: Decoded, name: str) -> Ints:
     """As `cell_codes`, but counting per-example labels in each example's own order, or each cell's."""
     codes = cell_codes(part, name).copy()
-    for member, own in enumerate(part.labels.get(name, ())):
-        if own.columns is not None:
-            codes[member] = np.array([*own.columns, -1])[codes[member]]
-        if own.cells is not None:
-            codes[member] = as_places(np.asarray(codes[member]), own.cells)
+    for member, example_labels in enumerate(part.labels.get(name, ())):
+        if example_labels.columns is not None:
+            codes[member] = np.array([*example_labels.columns, -1])[codes[member]]
+        if example_labels.cells is not None:
+            codes[member] = as_places(np.asarray(codes[member]), example_labels.cells)
     return codes
 
 
@@ -119,7 +121,7 @@ def cell_labels(part: Decoded, name: str) -> Array:
         return _NO_YES[codes]
     if name not in part.labels:
         return np.array([*layout.labels, None], object)[codes]
-    names = np.array([(*own.names, None) for own in part.labels[name]], object)
+    names = np.array([(*labels.names, None) for labels in part.labels[name]], object)
     return np.take_along_axis(names, codes.reshape(len(codes), -1), axis=1).reshape(codes.shape)
 
 
@@ -138,7 +140,7 @@ def padded(parts: Sequence[Decoded], values: Callable[[Decoded], Array], shape: 
 
 def unpadded(parts: Sequence[Decoded], values: Callable[[Decoded], Array]) -> list[Array]:
     """Each example's own values, in the order of the batch."""
-    by_row = {row: own for part in parts for row, own in zip(part.rows.tolist(), values(part), strict=True)}
+    by_row = {row: value for part in parts for row, value in zip(part.rows.tolist(), values(part), strict=True)}
     return [by_row[row] for row in range(len(by_row))]
 
 
@@ -154,7 +156,7 @@ def nested_labels(parts: Sequence[Decoded], name: str, size: int, skips: Skips |
             named[withheld_cells(part, name)] = _WITHHELD
         if skips and layout.grid:
             placed = zip(part.rows, skips.placed(name, named, part.rows, np.array(None)), strict=True)
-            cells = [skips.cut(name, row, own).tolist() for row, own in placed]
+            cells = [skips.cut(name, row, row_labels).tolist() for row, row_labels in placed]
         else:
             cells = named.tolist()
         found = zip(part.rows.tolist(), part.answers.status.tolist(), cells, strict=True)
@@ -250,9 +252,11 @@ def cell_marginals(part: Decoded, name: str, columns: Ints | None) -> Floats:
         whole[:, layout.present] = marginals
         marginals = whole
     marginals = marginals.reshape(len(marginals), *layout.grid, *marginals.shape[2:][: not layout.multi_label])
-    if any(own.columns for own in part.labels.get(name, ())):
-        in_own_order = zip(marginals, part.labels[name], strict=True)
-        return np.array([row[..., np.argsort(own.columns or range(len(own.names)))] for row, own in in_own_order])
+    if any(labels.columns for labels in part.labels.get(name, ())):
+        with_labels = zip(marginals, part.labels[name], strict=True)
+        return np.array(
+            [row[..., np.argsort(labels.columns or range(len(labels.names)))] for row, labels in with_labels]
+        )
     return marginals if columns is None else marginals[..., columns]
 
 
@@ -269,31 +273,31 @@ def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) 
 
 
 def _unskipped_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) -> Any:
-    own = partial(cell_marginals, name=spec.name, columns=batch.columns.get(spec.name))
+    marginals_of = partial(cell_marginals, name=spec.name, columns=batch.columns.get(spec.name))
     if spec.per_cell:
         return _candidate_marginals(batch, parts, spec.name)
     if batch.grids is not None:
         dtype = parts[0].marginals[spec.name].dtype if parts else float
-        return padded(parts, own, batch.shapes[spec.name], np.zeros((), dtype))
+        return padded(parts, marginals_of, batch.shapes[spec.name], np.zeros((), dtype))
     if spec.terms:
         matrix = as_matrix(term_marginals(parts, spec), batch.size, spec)
         return matrix[:, batch.columns[spec.name]] if spec.name in batch.columns else matrix
-    rows = unpadded(parts, own)
+    rows = unpadded(parts, marginals_of)
     return np.array(rows) if spec.labels and not spec.axes and len({row.shape for row in rows}) == 1 else rows
 
 
 def _candidate_marginals(batch: Batch, parts: Sequence[Decoded], name: str) -> Floats | list[Floats]:
     by_row = {
-        row: by_place(shares, own.cells)
+        row: by_place(marginals, labels.cells)
         for part in parts
-        for row, shares, own in zip(
+        for row, marginals, labels in zip(
             part.rows.tolist(), cell_marginals(part, name, None), part.labels[name], strict=True
         )
-        if own.cells is not None
+        if labels.cells is not None
     }
     if batch.grids is None:
         return [by_row[row] for row in range(len(by_row))]
     whole = np.zeros(batch.shapes[name])
-    for row, shares in by_row.items():
-        whole[row][tuple(map(slice, shares.shape))] = shares
+    for row, marginals in by_row.items():
+        whole[row][tuple(map(slice, marginals.shape))] = marginals
     return whole

@@ -18,19 +18,19 @@ def refuse_overflow(task: Task, chunk: slice, solver: Solver, objective: Floats,
     if np.isfinite(objective).all():
         return
     rows: Ints = np.flatnonzero(~np.isfinite(objective))
-    own, huge = task.inputs(chunk).take(rows), np.zeros(len(rows), bool)
-    for block in (block for block in own.blocks if block.values.itemsize > 4):
+    inputs, huge = task.inputs(chunk).take(rows), np.zeros(len(rows), bool)
+    for block in (block for block in inputs.blocks if block.values.itemsize > 4):
         huge |= (np.isfinite(block.values) & (np.abs(block.values) > _HUGE)).any(axis=(1, 2))
     if not huge.any():
         return
-    rows, own = rows[huge], own.take(np.flatnonzero(huge))
+    rows, inputs = rows[huge], inputs.take(np.flatnonzero(huge))
     tame = [
         block._replace(values=np.where(block.values == -np.inf, -np.inf, 0.0))
         if block.mode in (ADDITIVE, LOGITS)
         else block
-        for block in own.blocks
+        for block in inputs.blocks
     ]
-    for row in rows[solver.best(own._replace(blocks=tame), run).status != INFEASIBLE][:1].tolist():
+    for row in rows[solver.best(inputs._replace(blocks=tame), run).status != INFEASIBLE][:1].tolist():
         raise InputError(
             f"{task.locate(chunk.start + row)}: scores beyond {_HUGE:g} overflow when they are added up; scale them "
             "down, and forbid a label with -inf"

@@ -75,8 +75,10 @@ class Route:
         route, batch = copy(self), self.batch
         assert batch.grids
         route.batch = copy(batch)
-        route.batch.grids = {name: (width, *own[1:]) if name in names else own for name, own in batch.grids.items()}
-        route.batch.shapes = {n: (own[0], width, *own[2:]) if n in names else own for n, own in batch.shapes.items()}
+        route.batch.grids = {name: (width, *grid[1:]) if name in names else grid for name, grid in batch.grids.items()}
+        route.batch.shapes = {
+            n: (dims[0], width, *dims[2:]) if n in names else dims for n, dims in batch.shapes.items()
+        }
         route._arrays = [
             (name, shape, cells // self.width * width if name in names else cells)
             for name, shape, cells in self._arrays
@@ -134,7 +136,7 @@ class Routes(dict[Signature | None, Route | None]):
 
     def __init__(self, model: Model, axis: str | None) -> None:
         axes = {name: spec.axes for name, spec in model.decisions.items() if spec.axes}
-        self._along = set(axes) if all(own == (axis,) for own in axes.values()) else set()
+        self._along = set(axes) if all(decision_axes == (axis,) for decision_axes in axes.values()) else set()
         self._of_any_length: dict[Signature, list[Route]] = {}
         self._solvers: set[Solver] = set()
         self._bytes = 0

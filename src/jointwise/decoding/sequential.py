@@ -47,12 +47,12 @@ def turns_of(model: Model, order: object) -> tuple[Turn, ...]:
 
 def decode_in_turn(task: Task, hard: Solver, turns: Sequence[Turn], rows: slice, run: Run) -> Answers:
     """`hard` is the task's problem without its soft rules, which count in the objective but steer nothing."""
-    problem, scores, own = task.problem, task.scores(rows), task.argmax(rows)
-    settled = np.full_like(own, -1)
+    problem, scores, input_argmax = task.problem, task.scores(rows), task.argmax(rows)
+    settled = np.full_like(input_argmax, -1)
     # A valid answer that keeps what is settled. Leaning towards the favourites spares most later searches.
     favourite = argmax(problem, scores)
     leaning = only_bans(scores)
-    np.add.at(leaning, (np.arange(len(own))[:, None], favourite + problem.starts[: own.shape[1]]), 1)
+    np.add.at(leaning, (np.arange(len(input_argmax))[:, None], favourite + problem.starts[: input_argmax.shape[1]]), 1)
     answers = hard.best(leaning, run)
     codes, status = answers.codes, answers.status
 
@@ -65,17 +65,17 @@ def decode_in_turn(task: Task, hard: Solver, turns: Sequence[Turn], rows: slice,
             if len(searching := np.flatnonzero(takes_turn & (codes[:, variable] != favourite[:, variable]))):
                 block = slice(*problem.starts[variable : variable + 2])
                 wishes = pinned(problem, leaning[searching], settled[searching])
-                wishes[:, block] += _ranks(scores[searching, block]) * (own.shape[1] + 1)
+                wishes[:, block] += _ranks(scores[searching, block]) * (input_argmax.shape[1] + 1)
                 found = hard.best(wishes, run)
                 codes[searching], status[searching] = found.codes, found.status
             if only is not None:
                 takes_turn &= codes[:, variable] == favourite[:, variable]
             settled[takes_turn, variable] = codes[takes_turn, variable]
 
-    objective, valid = np.full(len(own), np.nan), status < INFEASIBLE
+    objective, valid = np.full(len(input_argmax), np.nan), status < INFEASIBLE
     objective[valid] = score(problem, scores[valid], codes[valid]) - charges(problem, codes[valid])[0]
     status[valid] = FEASIBLE
-    return Answers(codes, own, objective, status)
+    return Answers(codes, input_argmax, objective, status)
 
 
 def _ranks(scores: Floats) -> Ints:

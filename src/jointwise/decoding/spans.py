@@ -114,9 +114,9 @@ class Tags:
 
 def on_axis(layout: Layout, values: Ints) -> Ints:
     """A decision's values [example, variable] as [example, position], with -1 at its null cells."""
-    spread = np.full((len(values), layout.grid[0]), -1)
-    spread[:, slice(None) if layout.present is None else layout.present] = values[:, layout.cells]
-    return spread
+    by_position = np.full((len(values), layout.grid[0]), -1)
+    by_position[:, slice(None) if layout.present is None else layout.present] = values[:, layout.cells]
+    return by_position
 
 
 @functools.lru_cache(maxsize=16)

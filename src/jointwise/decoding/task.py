@@ -108,11 +108,11 @@ class Task:
         batch = self._batch
         gold = code_known(self.problem, self.group, batch.gold, batch.locate, unknown_labels, batch.grids)
         for name in (name for name, spec in self._model.decisions.items() if spec.per_cell):
-            own, values = gold[:, self.problem.layouts[name].cells], self.group.blocks[name].values
-            elsewhere = np.take_along_axis(values, np.maximum(own, 0)[..., None], axis=2)[..., 0] == -np.inf
-            for member, cell in np.argwhere(elsewhere & (own >= 0)).tolist():  # a label only of other cells
-                label = self.group.labels[name][member].names[own[member, cell]]
-                own[member, cell] = -2 - unknown_labels.setdefault(label, len(unknown_labels))
+            codes, values = gold[:, self.problem.layouts[name].cells], self.group.blocks[name].values
+            elsewhere = np.take_along_axis(values, np.maximum(codes, 0)[..., None], axis=2)[..., 0] == -np.inf
+            for member, cell in np.argwhere(elsewhere & (codes >= 0)).tolist():  # a label only of other cells
+                label = self.group.labels[name][member].names[codes[member, cell]]
+                codes[member, cell] = -2 - unknown_labels.setdefault(label, len(unknown_labels))
         return gold if self._model.terms else self.completed(gold)  # terms are completed as they are read
 
     def completed(self, gold: Ints) -> Ints:

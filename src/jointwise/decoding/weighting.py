@@ -134,10 +134,10 @@ class Weighting:
     def _of_candidates(self, spec: DecisionSpec, layout: Layout, values: Floats) -> Block:
         """A cell's labels are those above -inf, and only they are counted."""
         there = values != -np.inf
-        own = np.where(there, values, 0) if spec.input == "probabilities" else values
-        additive = Block(own, None, _LOG_MODES[spec.input]).additive()
+        filled = np.where(there, values, 0) if spec.input == "probabilities" else values
+        additive = Block(filled, None, _LOG_MODES[spec.input]).additive()
         if self.name not in ("log", "learned"):
-            chances = own if spec.input == "probabilities" else np.exp(additive)
+            chances = filled if spec.input == "probabilities" else np.exp(additive)
             mode = scores.ENTROPY if "entropy" in self.name else scores.LINEAR
             additive = Block(chances, None, mode).additive() * self._scale(spec, there.sum(axis=2, keepdims=True))
         return self.weighted(replace(spec, input="scores"), layout, np.where(there, additive, -np.inf))

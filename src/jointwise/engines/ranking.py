@@ -25,10 +25,12 @@ def ranked(
         return [first, *(_rest_by_splitting(solver, scores, first, k - 1, run) if k > 1 else ())]
     ranks: list[Answers] = []
     for row in range(len(scores)):
-        own, started = scores[row : row + 1], time.monotonic()
+        vector, started = scores[row : row + 1], time.monotonic()
         # The best answer gets most of the time, and each later one what is left.
-        first = best.view(slice(row, row + 1)) if best else solver.best(own, run.after((run.time_limit or 0) / 4))
-        later = _by_branching(solver, own, first) if solver.branches else _by_exclusion(planner, solver, own, first)
+        first = best.view(slice(row, row + 1)) if best else solver.best(vector, run.after((run.time_limit or 0) / 4))
+        later = (
+            _by_branching(solver, vector, first) if solver.branches else _by_exclusion(planner, solver, vector, first)
+        )
         found = first
         for rank in range(k):
             if rank:

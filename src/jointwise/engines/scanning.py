@@ -23,9 +23,9 @@ def read(problem: Problem, scores: Scores) -> tuple[Floats, Ints, float]:
         if cells and first < len(problem.sizes):
             values = np.ascontiguousarray(block.by_code(), scores.float_type()).reshape(size, -1)
             starts, additive = problem.starts[first : first + cells + 1], block.mode in (ADDITIVE, LOGITS)
-            own = favourites if cells == len(problem.sizes) else np.empty((size, cells), np.int32)
-            found = (_scan_pairs if labels == 2 else _scan)(values, starts, int(not additive), own, suspects)
-            largest, favourites[:, first : first + cells] = max(largest, found * max(block.scale, 1)), own
+            block_argmax = favourites if cells == len(problem.sizes) else np.empty((size, cells), np.int32)
+            found = (_scan_pairs if labels == 2 else _scan)(values, starts, int(not additive), block_argmax, suspects)
+            largest, favourites[:, first : first + cells] = max(largest, found * max(block.scale, 1)), block_argmax
         first += cells
     if np.count_nonzero(suspects):
         scores.check(np.flatnonzero(suspects))

@@ -63,8 +63,8 @@ class Block(NamedTuple):
         if self.mode in (LOGITS, ENTROPY):
             return np.take_along_axis(self.additive(), codes[..., None], axis=2)[..., 0]
         columns = codes if self.codes is None else np.argsort(self.codes)[codes]
-        own = picked(self.values, columns[..., None])
-        x = Block(own, None, self.mode, self.scale).additive()[..., 0]
+        values = picked(self.values, columns[..., None])
+        x = Block(values, None, self.mode, self.scale).additive()[..., 0]
         if self.bias is None:
             return x
         biased: Floats = x * self.scale + self.bias[np.arange(codes.shape[1]) % len(self.bias), codes]
@@ -139,8 +139,8 @@ def objective_of(problem: Problem, inputs: Inputs, codes: Ints) -> Floats:
     total = -charges(soft, wrapped)[0]
     with np.errstate(all="ignore"):
         for block, layout in zip(inputs.blocks, problem.layouts.values(), strict=False):
-            own = codes[:, layout.cells][:, : block.values.shape[1]]
-            total += np.where(own >= 0, block.chosen(np.maximum(own, 0)), 0).sum(axis=1)
+            block_codes = codes[:, layout.cells][:, : block.values.shape[1]]
+            total += np.where(block_codes >= 0, block.chosen(np.maximum(block_codes, 0)), 0).sum(axis=1)
         for block, factor in zip(inputs.blocks[decisions:], problem.factors, strict=True):
             if factor.blocks:
                 tables = np.zeros((*block.values.shape[:2], math.prod(factor.sizes)))

@@ -161,14 +161,14 @@ class Specialist(Solver):
 
     def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
         vectors = np.ascontiguousarray(as_vectors(self.problem, scores), np.float64)
-        totals, shares = self._reading.marginals(vectors - self._costs if self._unary else vectors)
-        shares[totals == -np.inf] = totals[totals == -np.inf] = np.nan
+        totals, marginals = self._reading.marginals(vectors - self._costs if self._unary else vectors)
+        marginals[totals == -np.inf] = totals[totals == -np.inf] = np.nan
         penalties = np.zeros((len(totals), len(self.problem.families)))
         for at, (places, costs) in self._unary.items():
-            penalties[:, at] = shares[:, places] @ np.where(costs < np.inf, costs, 0)
+            penalties[:, at] = marginals[:, places] @ np.where(costs < np.inf, costs, 0)
         if out is None:
-            out = np.empty(shares.shape, as_inputs(self.problem, scores).float_type())
-        out[:] = shares
+            out = np.empty(marginals.shape, as_inputs(self.problem, scores).float_type())
+        out[:] = marginals
         return Marginals(totals, out, penalties)
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:

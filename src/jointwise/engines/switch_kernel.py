@@ -17,8 +17,8 @@ def best_of_each_side(
             gain, lost = gains[example], False
             labels[0, example], labels[1, example] = 0, 1
             for variable in range(len(gain)):
-                own = scores[2 * variable + 1] - scores[2 * variable]
-                gain[variable], lost = own if own == own else 0.0, lost | (own != own)
+                margin = scores[2 * variable + 1] - scores[2 * variable]
+                gain[variable], lost = margin if margin == margin else 0.0, lost | (margin != margin)
             hopeless[example] = lost
             continue
         for variable in range(len(starts) - 1):
@@ -30,7 +30,7 @@ def best_of_each_side(
                 else:
                     off_label = place - start if scores[place] > best_off else off_label
                     best_off = max(best_off, scores[place])
-            own = best_on - best_off
-            gains[example, variable] = own if own == own else 0.0
-            hopeless[example] |= own != own
+            margin = best_on - best_off
+            gains[example, variable] = margin if margin == margin else 0.0
+            hopeless[example] |= margin != margin
             labels[0, example, variable], labels[1, example, variable] = off_label, on_label

@@ -23,8 +23,8 @@ class Literals(NamedTuple):
 
     def of(self, variables: Ints) -> Ints:
         """The problem's own literals, for each member of a family."""
-        own: Ints = 2 * variables.take(self.literals >> 1, axis=1) + (self.literals & 1)
-        return own
+        literals: Ints = 2 * variables.take(self.literals >> 1, axis=1) + (self.literals & 1)
+        return literals
 
 
 def literals_of(terms: Sequence[Formula], sizes: Sequence[int]) -> Literals | None:
@@ -117,8 +117,8 @@ class Switches:
         new = kind[variables] < 0
         kind[variables[new]] = np.broadcast_to(kinds, variables.shape)[new]
         for mask in set(masks):
-            own = variables[kind[variables] == self._kinds[mask]]
-            self._on[self._starts[own][:, None] + np.arange(len(mask))] = np.frombuffer(mask, bool)
+            with_mask = variables[kind[variables] == self._kinds[mask]]
+            self._on[self._starts[with_mask][:, None] + np.arange(len(mask))] = np.frombuffer(mask, bool)
         agreeing = (kind[variables] == kinds).all(axis=1)
         if not agreeing.all():
             rest.append(family.only(~agreeing))

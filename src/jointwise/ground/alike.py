@@ -81,6 +81,6 @@ class Sorter:
             return None
         matrix = np.array(cells, np.int64).reshape(len(cells), size).T
         # A formula also depends on which of its cells are missing, and which are one and the same.
-        for at, own in enumerate(cells):
-            marks.append(((matrix[:, : at + 1] == own[:, None]).argmax(axis=1) + 1) * (own >= 0))
+        for at, cell_variables in enumerate(cells):
+            marks.append(((matrix[:, : at + 1] == cell_variables[:, None]).argmax(axis=1) + 1) * (cell_variables >= 0))
         return Classes(equal_groups(row_keys(np.array(marks).T)), matrix, costs)

@@ -133,7 +133,7 @@ def side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
     literals = [formula for formula in formulas if isinstance(formula, Is)]
     if len(literals) == len(formulas) and all(len(literal.labels) == 1 for literal in literals):
         variables, labels, signs = (
-            np.array([(v, min(own), sign) for v, own, sign in literals], np.int32).reshape(-1, 3).T
+            np.array([(v, min(codes), sign) for v, codes, sign in literals], np.int32).reshape(-1, 3).T
         )
         opposite = signs[:, None] == 0
         return lambda codes: (codes.T[variables] == labels[:, None]) ^ opposite
@@ -160,17 +160,19 @@ def _total(bound: Count, sizes: Sequence[int]) -> Test:
             rest.append((weight, term))
     weights = np.array([weight for weight, _ in rest], np.int64)
     terms = side_by_side([term for _, term in rest], sizes)
-    return lambda codes: sum((own[codes[:, variable]] for variable, own in gains.items()), weights @ terms(codes))
+    return lambda codes: sum(
+        (by_label[codes[:, variable]] for variable, by_label in gains.items()), weights @ terms(codes)
+    )
 
 
 def _accepts_test(formula: Accepts) -> Test:
-    moves, symbols = formula.machine.moves, {own: np.array(own) for own in set(formula.symbols)}
-    read = [(variable, symbols[own]) for variable, own in zip(formula.variables, formula.symbols, strict=True)]
+    moves, symbols = formula.machine.moves, {row: np.array(row) for row in set(formula.symbols)}
+    read = [(variable, symbols[row]) for variable, row in zip(formula.variables, formula.symbols, strict=True)]
 
     def accepts(codes: Ints) -> Array:
         states = np.zeros(len(codes), np.int32)
-        for variable, own in read:
-            states = moves[states, own[codes[:, variable]]]
+        for variable, label_symbols in read:
+            states = moves[states, label_symbols[codes[:, variable]]]
         return formula.machine.accepting[states]
 
     return accepts

@@ -56,8 +56,8 @@ def lay_out(model: Model, shape: Shape) -> tuple[dict[str, Layout], list[int]]:
     axes = dict(zip(model.axes.names, shape.axes, strict=True))
     layouts = {}
     sizes: list[int] = []
-    for spec, own_labels, flags in zip(model.decisions.values(), shape.labels, shape.present, strict=True):
-        labels = own_labels or spec.labels or ()
+    for spec, shape_labels, flags in zip(model.decisions.values(), shape.labels, shape.present, strict=True):
+        labels = shape_labels or spec.labels or ()
         grid = (*(axes[axis] for axis in spec.axes), *([len(labels)] if spec.multi_label else []))
         present = None if flags is None else np.flatnonzero(np.frombuffer(flags, bool))
         cells = math.prod(grid) if present is None else len(present)
@@ -82,8 +82,8 @@ class Frame:
         self.candidates: dict[int, tuple[int, ...]] = {}  # the codes of each cell that has its own labels
         for name, flags in shape.candidates:
             rows = np.frombuffer(flags, bool).reshape(-1, len(layouts[name].labels))
-            own = (tuple(np.flatnonzero(row).tolist()) for row in rows)
-            self.candidates.update(zip(layouts[name].variables, own, strict=True))
+            codes = (tuple(np.flatnonzero(row).tolist()) for row in rows)
+            self.candidates.update(zip(layouts[name].variables, codes, strict=True))
         self.bound: dict[str, Any] = {}  # the loop variables
         self.memo: dict[object, Any] = {}  # what serves many instances
         self.repeats = 1  # how many times the enclosing loops evaluate the current expression

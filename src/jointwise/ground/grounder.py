@@ -41,8 +41,8 @@ class _OpenRule(NamedTuple):
             if numbers:
                 layout = layouts[name]
                 cells = np.fromiter(map(numbers.get, layout.labels, repeat(-1)), int)
-                own = np.arange(layout.cells.start, layout.cells.stop)
-                variables[cells if layout.present is None else cells[layout.present]] = own
+                present_variables = np.arange(layout.cells.start, layout.cells.stop)
+                variables[cells if layout.present is None else cells[layout.present]] = present_variables
         whole = np.logical_and.reduce(variables[self.cells] >= 0, axis=0)
         rule = replace(self.rule, instances=int(np.count_nonzero(whole)))
         kept = (family.only(whole[family.bindings].nonzero()[0]) for family in self.families)

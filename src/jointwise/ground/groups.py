@@ -23,14 +23,14 @@ from .problem import Shape
 class GroupFrame(Frame):
     def __init__(self, model: Model, frames: Sequence[Frame], kinds: Ints, facts: Mapping[str, list[Any]]) -> None:
         """`kinds` says which of the frames is each row's."""
-        own = {kind: frames[kind] for kind in np.flatnonzero(np.bincount(kinds)).tolist()}
-        axes = tuple(max(frame.axes[axis] for frame in own.values()) for axis in model.axes.names)
+        used = {kind: frames[kind] for kind in np.flatnonzero(np.bincount(kinds)).tolist()}
+        axes = tuple(max(frame.axes[axis] for frame in used.values()) for axis in model.axes.names)
         layouts, specs = dict(frames[kinds[0]].layouts), dict(model.decisions)
         # Where rows differ in a decision's labels, each list of them is a decision of its own.
         self._names: dict[tuple[str, int], str] = {}
         for name, spec in model.decisions.items():
             lists: dict[tuple[str, ...], str] = {}
-            for kind, frame in own.items():
+            for kind, frame in used.items():
                 labels = frame.layouts[name].labels
                 alias = self._names[name, kind] = lists.setdefault(labels, name + "'" * len(lists))
                 layouts[alias], specs[alias] = frame.layouts[name], spec
@@ -40,9 +40,9 @@ class GroupFrame(Frame):
                 layouts[alias], specs[alias] = layouts[name], spec
                 layouts[name] = layouts[name]._replace(labels=tuple(dict.fromkeys(x for each in lists for x in each)))
         self._frames, self._kinds = frames, kinds.tolist()
-        super().__init__(model, Shape(axes, (), ()), layouts, [size for at in self._kinds for size in own[at].sizes])
+        super().__init__(model, Shape(axes, (), ()), layouts, [size for at in self._kinds for size in used[at].sizes])
         widths = np.zeros(kinds.max() + 1, int)
-        widths[list(own)] = [len(frame.sizes) for frame in own.values()]
+        widths[list(used)] = [len(frame.sizes) for frame in used.values()]
         self.firsts = offsets(widths[kinds])  # of each row's variables
         self.specs, self.given = specs, dict(facts)
         self.axes[ROWS] = len(kinds)

@@ -71,7 +71,7 @@ def level_constraints(
 ) -> Iterator[tuple[str, list[Constraint]]]:
     """By the name of a rule. One that names a null level has no instance, and another spans the gap."""
     variables = {name: layouts[name].variables for name in (*hierarchy.levels, *filter(None, [hierarchy.flat]))}
-    null = [name for name, own in variables.items() if not own]
+    null = [name for name, cells in variables.items() if not cells]
     links = [] if hierarchy.flat in null else hierarchy.links(null)
     found: dict[str, list[Constraint]] = {link.name: [] for link in hierarchy.links()}
     for link in links:

@@ -69,13 +69,13 @@ class Join:
         # A range may differ from one binding to the next. It is indexed from 0 as far as any has reached.
         steady = not _variables(source) or (isinstance(source, tree.Call) and source.function == "range")
 
-        def usable(own: tree.Node, other: tree.Node) -> bool:
+        def usable(key: tree.Node, other: tree.Node) -> bool:
             earlier = _variables(other)
-            return steady and set() < _variables(own) <= set(self._names) and bool(earlier) and not earlier & unbound
+            return steady and set() < _variables(key) <= set(self._names) and bool(earlier) and not earlier & unbound
 
         ways = _ways(tree.Call("and", tuple(test for loop in loops for test in loop.filters)), usable)
         self._keys = [
-            ([closure(own) for own, _ in way], [closure(other) for _, other in way]) for way in ways if all(ways)
+            ([closure(key) for key, _ in way], [closure(other) for _, other in way]) for way in ways if all(ways)
         ]
 
     def candidates(self, frame: Frame, values: Any) -> list[Any] | None:
@@ -86,10 +86,10 @@ class Join:
             return None
         whole, first = (range(values.stop), values.start) if isinstance(values, range) else (values, 0)
         places: set[int] = set()
-        for number, (own, others) in enumerate(self._keys):
+        for number, (keys, others) in enumerate(self._keys):
             index = frame.memo.get((self, number)) or frame.memo.setdefault((self, number), _Index())
             try:
-                self._extend(index, own, frame, whole)
+                self._extend(index, keys, frame, whole)
                 key = tuple([_hashable(other(frame)) for other in others])
                 found = index.positions.get(key, [])
             except FAULTS:

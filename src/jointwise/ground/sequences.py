@@ -19,13 +19,13 @@ def accepted(frame: Frame, function: str, cells: Sequence[Ref | None], options: 
     if key not in frame.memo:
         labels = tuple(dict.fromkeys(label for name in decisions for label in frame.layouts[name].labels))
         declared = bool(decisions) and all(frame.specs[name].labels for name in decisions)
-        machine, own = machine_for(function, labels, options, len(cells), declared)
+        machine, label_symbols = machine_for(function, labels, options, len(cells), declared)
         frame.spend(0, len(machine.accepting) * machine.symbols, projected=False)
-        symbol = dict(zip(labels, own, strict=True))
+        symbol = dict(zip(labels, label_symbols, strict=True))
         by_decision = {name: tuple(symbol[label] for label in frame.layouts[name].labels) for name in decisions}
         if any(frame.layouts[name].spare for name in decisions):
             gap, machine = machine.symbols, with_gaps(machine, restarts=function == "runs")
-            by_decision = {name: own + (gap,) * frame.layouts[name].spare for name, own in by_decision.items()}
+            by_decision = {name: symbols + (gap,) * frame.layouts[name].spare for name, symbols in by_decision.items()}
         frame.memo[key] = machine, by_decision, options
     machine, by_decision, _ = frame.memo[key]
 

@@ -68,8 +68,8 @@ class _Counting(GroupInterpreter):
             parts: list[tuple[int, Any]] = []
             for row, times in frame.memo[_Counting]:
                 frame.bound[loop.names[0]] = row
-                own = of_a_row(frame)
-                parts += [(1, own), (times - 1, own.constant)]
+                row_sum = of_a_row(frame)
+                parts += [(1, row_sum), (times - 1, row_sum.constant)]
             return Sum(parts)
 
         return evaluate

@@ -56,11 +56,11 @@ class Transitive(Structure):
         term: dict[tuple[int, int], Formula] = {}
         around: list[set[int]] = [set() for _ in range(self.nodes)]
         clauses: list[list[Formula]] = []
-        for (a, b), own in zip(self.ends, self.terms, strict=True):
+        for (a, b), pair_term in zip(self.ends, self.terms, strict=True):
             if (a, b) in term:
-                clauses += [[own, negate(term[a, b])], [negate(own), term[a, b]]]
+                clauses += [[pair_term, negate(term[a, b])], [negate(pair_term), term[a, b]]]
             else:
-                term[a, b], term[b, a] = own, own if self.symmetric else negate(own)
+                term[a, b], term[b, a] = pair_term, pair_term if self.symmetric else negate(pair_term)
                 around[a].add(b)
                 around[b].add(a)
         for cycle in _chordless_cycles(around):
@@ -106,8 +106,8 @@ def transitive(ends: Sequence[Any], terms: Sequence[Formula | None], symmetric: 
     for members in equal_groups(components(len(numbers), *linked.T)[linked[:, 0]]):
         nodes, renumbered = np.unique(linked[members], return_inverse=True)
         if len(members) >= len(nodes):
-            own_ends, own_terms = tuple(map(tuple, renumbered.tolist())), tuple(kept[at] for at in members.tolist())
-            part = Transitive(len(nodes), own_ends, own_terms, symmetric)
-            known = all(isinstance(term, bool) for term in own_terms)
+            part_ends, part_terms = tuple(map(tuple, renumbered.tolist())), tuple(kept[at] for at in members.tolist())
+            part = Transitive(len(nodes), part_ends, part_terms, symmetric)
+            known = all(isinstance(term, bool) for term in part_terms)
             parts.append(bool(part.test([])(np.zeros((1, 0), int))[0]) if known else part)
     return junction(parts, True)

@@ -220,8 +220,8 @@ def _remainder(frame: Frame, total: Sum, modulus: Any) -> ByLabel | None:
     for weight, term in total.terms:
         if not isinstance(term, Is):
             return None
-        own = int(weight * scale) % size * label_mask(term, frame.sizes[term.variable])
-        addends[term.variable] = (addends.get(term.variable, 0) + own) % size
+        residues = int(weight * scale) % size * label_mask(term, frame.sizes[term.variable])
+        addends[term.variable] = (addends.get(term.variable, 0) + residues) % size
     frame.spend(size)
     axis = _Remainder(size, tuple((variable, tuple(addends[variable].tolist())) for variable in sorted(addends)))
     whole = scale == 1 and not isinstance(total.constant, Fraction)
@@ -289,15 +289,15 @@ def _tabulated(frame: Frame, function: Callable[..., Any], arguments: Sequence[A
     sizes = [axis.size for axis in axes]
     count = _combinations(frame, sizes)
 
-    def spread(value: Any) -> list[Any]:
+    def for_each_combination(value: Any) -> list[Any]:
         if not isinstance(value, ByLabel):
             return [value] * count
         in_order = value.values.transpose(np.argsort([axes.index(axis) for axis in value.axes]))
-        own = [axis.size if axis in value.axes else 1 for axis in axes]
-        return list(np.broadcast_to(in_order.reshape(own), sizes).flat)
+        shape = [axis.size if axis in value.axes else 1 for axis in axes]
+        return list(np.broadcast_to(in_order.reshape(shape), sizes).flat)
 
     try:
-        return ByLabel(axes, list(map(function, *map(spread, values))))
+        return ByLabel(axes, list(map(function, *map(for_each_combination, values))))
     except (SchemaError, ZeroDivisionError) as error:
         read = [variable for axis in axes for variable, _ in axis.addends]
         names = [name for name, layout in frame.layouts.items() if any(each in layout.variables for each in read)]

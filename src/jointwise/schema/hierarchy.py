@@ -157,9 +157,14 @@ class _Levels:
         taxonomy = self._taxonomy
         ends = [node for node in range(len(taxonomy)) if self._anywhere or not taxonomy.children[node]]
         flat = replace(_over(self._common, taxonomy, ends, self._style), partial=True)
-        by_node = [dict(zip(layer.nodes, own.tolist(), strict=True)) for layer, own in zip(layers, codes, strict=True)]
+        by_node = [
+            dict(zip(layer.nodes, level_codes.tolist(), strict=True))
+            for layer, level_codes in zip(layers, codes, strict=True)
+        ]
         lines = (taxonomy.line(node) + [NONE] * len(layers) for node in ends)
-        paths = np.array([[own[node] for own, node in zip(by_node, line, strict=False)] for line in lines], np.int32)
+        paths = np.array(
+            [[code_of[node] for code_of, node in zip(by_node, line, strict=False)] for line in lines], np.int32
+        )
         return [flat, *specs], replace(spec, flat=flat.name, paths=paths)
 
     def _level(self, name: str, layer: Layer) -> tuple[DecisionSpec, Ints]:

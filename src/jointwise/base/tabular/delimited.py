@@ -183,8 +183,8 @@ def _given_header(path: Path, rows: Sequence[Sequence[str]], keys: Sequence[str]
                 raise InputError(f"{path}: --columns names {len(names)}, but its first row has {len(rows[0])} fields")
             return list(names)
     for file, names in headers:
-        has_own = any(folded(cell) in map(folded, (*keys, *names)) for cell in rows[0])
-        if not file and len(names) == len(rows[0]) and not has_own:
+        has_header = any(folded(cell) in map(folded, (*keys, *names)) for cell in rows[0])
+        if not file and len(names) == len(rows[0]) and not has_header:
             return list(names)
     return None
 

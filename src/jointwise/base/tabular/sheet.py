@@ -89,8 +89,8 @@ class Sheet(ABC):
 
     def find(self, names: Sequence[str]) -> str | None:
         """The first of these columns that the table has, as it spells it."""
-        spelt = (own for name in names for own in (name, *self._position) if folded(own) == folded(name))
-        return next((own for own in spelt if own in self._position), None)
+        spelt = (spelling for name in names for spelling in (name, *self._position) if folded(spelling) == folded(name))
+        return next((spelling for spelling in spelt if spelling in self._position), None)
 
     def number_rows(self, in_place_of: str | None) -> str:
         """Add a column of row numbers from 0, and return its name."""

@@ -49,9 +49,9 @@ def agreed_variables(rules: Sequence[Sequence[Alike]]) -> Ints | None:
     agreed: set[int] = set()
     for groups in rules:
         found = {(_agreed(alike), alike.rows.shape[1] > 1) for alike in groups} - {(frozenset(), False)}
-        if len(found) != 1 or (own := found.pop()[0]) is None:
+        if len(found) != 1 or (variables := found.pop()[0]) is None:
             return None
-        agreed |= own
+        agreed |= variables
     return np.array(sorted(agreed)) if agreed else None
 
 

@@ -57,5 +57,5 @@ def _stacked(groups: list[Group]) -> Group:
         )
         for name, tables in first.factors.items()
     }
-    labels = {name: [own for group in groups for own in group.labels[name]] for name in first.labels}
+    labels = {name: [example for group in groups for example in group.labels[name]] for name in first.labels}
     return Group(first.shape, np.concatenate([group.rows for group in groups]), blocks, factors, labels)

@@ -49,8 +49,8 @@ class Pool:
 
     def chosen(self, codes: Sequence[Ints]) -> Bools:
         chosen = np.zeros(self.starts[-1], bool)
-        for own, (solver, _), theirs in zip(self.by_units(chosen), self.units, codes, strict=True):
-            own[np.arange(len(own))[:, None], theirs + solver.problem.starts[: theirs.shape[1]]] = True
+        for flags, (solver, _), unit_codes in zip(self.by_units(chosen), self.units, codes, strict=True):
+            flags[np.arange(len(flags))[:, None], unit_codes + solver.problem.starts[: unit_codes.shape[1]]] = True
         return chosen
 
     def totals(self, codes: Sequence[Ints]) -> Floats:
@@ -60,12 +60,12 @@ class Pool:
 
     def worth(self, codes: Sequence[Ints]) -> float:
         return sum(
-            float((score(solver.problem, vectors, own) - charges(solver.problem, own)[0]).sum())
-            for (solver, vectors), own in zip(self.units, codes, strict=True)
+            float((score(solver.problem, vectors, unit_codes) - charges(solver.problem, unit_codes)[0]).sum())
+            for (solver, vectors), unit_codes in zip(self.units, codes, strict=True)
         )
 
     def decoded(self, vectors: Sequence[Floats]) -> Found:
-        answers = [each.solver.best(own, self.left()) for each, own in zip(self.units, vectors, strict=True)]
+        answers = [each.solver.best(scores, self.left()) for each, scores in zip(self.units, vectors, strict=True)]
         statuses = np.concatenate([each.status for each in answers])
         self.proven &= not (statuses == FEASIBLE).any()
         total = sum(float(each.objective.sum()) for each in answers)

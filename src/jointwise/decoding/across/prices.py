@@ -29,7 +29,7 @@ class Pricing:
 
     def _priced(self, sums: Sums, prices: Floats, vectors: Sequence[Floats]) -> list[Floats]:
         costs = np.bincount(sums.places, sums.weights * prices[sums.sums], self._pool.starts[-1])
-        return [own - theirs for own, theirs in zip(vectors, self._pool.by_units(costs), strict=True)]
+        return [scores - unit_costs for scores, unit_costs in zip(vectors, self._pool.by_units(costs), strict=True)]
 
     def _prices(self, sums: Sums) -> Floats:
         """For each sum. Any give a bound; with many units, the bound is smooth enough to minimise by its slopes."""
@@ -39,10 +39,10 @@ class Pricing:
         sides = np.concatenate([np.flatnonzero(sums.high < np.inf), np.flatnonzero(sums.low > -np.inf)])
         signs = np.where(np.arange(len(sides)) < np.count_nonzero(sums.high < np.inf), 1.0, -1.0)
         limits = np.where(signs > 0, sums.high[sides], sums.low[sides])
-        finite = np.concatenate([own[np.abs(own) < 1e15][:100_000] for own in vectors])
-        spread, units = (float(finite.std()) if len(finite) else 0.0) or 1.0, sum(map(len, vectors))
+        finite = np.concatenate([scores[np.abs(scores) < 1e15][:100_000] for scores in vectors])
+        deviation, units = (float(finite.std()) if len(finite) else 0.0) or 1.0, sum(map(len, vectors))
         squares = np.bincount(sums.sums, sums.weights**2, size) / np.maximum(np.bincount(sums.sums, minlength=size), 1)
-        steps = spread / np.sqrt(np.maximum(squares, 1))[sides]
+        steps = deviation / np.sqrt(np.maximum(squares, 1))[sides]
         best, ends = (np.inf, np.zeros(size)), time.monotonic() + (self._pool.deadline - time.monotonic()) / 3
 
         def bound(position: Floats) -> tuple[float, Floats]:
@@ -53,9 +53,9 @@ class Pricing:
                 raise TimeoutError
             value = found.total + float(signs * limits @ (steps * position))
             best = min(best, (value, prices), key=lambda each: each[0])
-            return value / units / spread, signs * steps * (
+            return value / units / deviation, signs * steps * (
                 limits - self._pool.totals(found.codes)[sides]
-            ) / units / spread
+            ) / units / deviation
 
         box = Bounds(0, np.minimum(sums.slopes[sides] / steps, 1e4))
         options = {"maxfun": _MOST_PRICINGS, "ftol": 1e-13, "gtol": 0.1 / units, "maxls": 12}
@@ -70,9 +70,11 @@ class Pricing:
         """Whether even the valid answers that are cheapest at these prices cost more than the sums allow."""
         if not prices.any():
             return False
-        solvers = [self._pool.planner.for_use(solver.problem.hard_part(), len(own)) for solver, own in self._pool.units]
+        solvers = [
+            self._pool.planner.for_use(solver.problem.hard_part(), len(scores)) for solver, scores in self._pool.units
+        ]
         costs = self._priced(sums, prices, [only_bans(each.vectors) for each in self._pool.units])
-        answers = [solver.best(own, self._pool.left()) for solver, own in zip(solvers, costs, strict=True)]
+        answers = [solver.best(priced, self._pool.left()) for solver, priced in zip(solvers, costs, strict=True)]
         least, allowed = -sum(float(each.objective.sum()) for each in answers), self._paid_back(sums, prices)
         return not any(each.status.any() for each in answers) and least - allowed > 1e-9 * (abs(least) + abs(allowed))
 
@@ -102,7 +104,7 @@ class Pricing:
     def _losses(self, priced: Sequence[Floats], codes: Sequence[Ints]) -> Floats:
         """For each other label of a variable that the sums read, at least what its unit loses by taking it."""
         losses, chosen = np.full(self._pool.starts[-1], np.inf), self._pool.chosen(codes)
-        for (solver, _), own, read, lost in zip(
+        for (solver, _), scores, read, lost in zip(
             self._pool.units, priced, *map(self._pool.by_units, (self._pool.read, losses)), strict=True
         ):
             sizes, labels = solver.problem.sizes, int(solver.problem.sizes.sum())
@@ -110,10 +112,10 @@ class Pricing:
                 continue
             counted = np.logical_or.reduceat(read[:, :labels], solver.problem.starts[: len(sizes)], axis=1)
             if solver.has_max_marginals:
-                theirs = -solver.max_marginals(own, self._pool.run).values[:, :labels]
+                margins = -solver.max_marginals(scores, self._pool.run).values[:, :labels]
             else:
-                theirs = with_margins(self._pool.planner, solver, own, self._pool.left())[1][:, None]
-            lost[:, :labels] = np.where(counted.repeat(sizes, axis=1), np.fmax(theirs, 0), np.inf)
+                margins = with_margins(self._pool.planner, solver, scores, self._pool.left())[1][:, None]
+            lost[:, :labels] = np.where(counted.repeat(sizes, axis=1), np.fmax(margins, 0), np.inf)
         losses[chosen] = np.inf
         return losses
 
@@ -127,17 +129,17 @@ class Pricing:
         for (solver, vectors), taken, open_, read, variables, labels in zip(self._pool.units, *views, strict=True):
             problem, members = solver.problem, np.flatnonzero(open_.any(axis=1))
             owners = np.repeat(np.arange(len(problem.sizes)), problem.sizes)
-            own, width = vectors[members], len(owners)
+            member_scores, width = vectors[members], len(owners)
             if len(members):
                 counted = np.logical_or.reduceat(read[members, :width], problem.starts[: len(problem.sizes)], axis=1)
                 closed = counted[:, owners] & ~(taken | open_)[members, :width]
-                own[:, :width][closed] = -np.inf
+                member_scores[:, :width][closed] = -np.inf
                 numbers = first + len(problem.sizes) * np.arange(len(members))[:, None] + owners
                 variables[members, :width] = np.where(closed, -1, numbers)
                 labels[members, :width] = np.arange(width) - problem.starts[owners]
-            pieces.append((problem, members, own))
+            pieces.append((problem, members, member_scores))
             first += len(members) * len(problem.sizes)
-        problem, scores = end_to_end([(problem, own) for problem, _, own in pieces])
+        problem, scores = end_to_end([(problem, piece_scores) for problem, _, piece_scores in pieces])
         moving = variable_at[sums.places] >= 0
         settled = np.bincount(sums.sums, sums.weights * (chosen[sums.places] & ~moving), len(sums.low))
         terms: list[list[tuple[int, Formula]]] = [[] for _ in sums.low]
@@ -150,21 +152,21 @@ class Pricing:
         for number, weight, variable, label in zip(*(column.tolist() for column in columns), strict=True):
             terms[number].append((int(weight), Is(variable, frozenset((label,)))))
         families = list(problem.families)
-        for own_terms, low, high, slope in zip(
+        for sum_terms, low, high, slope in zip(
             terms, sums.low - settled, sums.high - settled, sums.slopes, strict=True
         ):
-            rule = count(own_terms, low, high)
+            rule = count(sum_terms, low, high)
             if rule is False and slope == np.inf:
                 return INFEASIBLE, ()
-            if rule is not True and own_terms:
-                local, scope = abstract(rule if slope == np.inf else Graded(True, raw_count(own_terms, low, high)))
+            if rule is not True and sum_terms:
+                local, scope = abstract(rule if slope == np.inf else Graded(True, raw_count(sum_terms, low, high)))
                 template = Template(local, tuple(problem.sizes[scope].tolist()))
                 penalty = None if slope == np.inf else np.array([slope])
                 families.append(Family(_RULE, template, np.array([scope]), np.zeros(1, int), penalty))
         if not first:
             return OPTIMAL, codes
         found = self._pool.planner.for_use(problem.with_families(families), ONE_EXAMPLE).best(scores, self._pool.left())
-        answers, first = [own.copy() for own in codes], 0
+        answers, first = [unit_codes.copy() for unit_codes in codes], 0
         for answer, (_, members, _) in zip(answers, pieces, strict=True):
             size = answer[members].size
             answer[members], first = found.codes[0, first : first + size].reshape(answer[members].shape), first + size

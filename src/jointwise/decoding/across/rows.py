@@ -47,22 +47,22 @@ class Rows:
         widths, rows = np.array([problem.width for problem in problems]), np.array(list(map(len, members)))
         self._variables_at, self._places_at = offsets(rows * self._counts), offsets(rows * widths)
         self.kinds, self.first_variable, self.first_place = np.empty((3, size), int)
-        for kind, own in enumerate(members):
-            self.kinds[own] = kind
-            self.first_variable[own] = self._variables_at[kind] + np.arange(len(own)) * self._counts[kind]
-            self.first_place[own] = self._places_at[kind] + np.arange(len(own)) * widths[kind]
+        for kind, kind_rows in enumerate(members):
+            self.kinds[kind_rows] = kind
+            self.first_variable[kind_rows] = self._variables_at[kind] + np.arange(len(kind_rows)) * self._counts[kind]
+            self.first_place[kind_rows] = self._places_at[kind] + np.arange(len(kind_rows)) * widths[kind]
 
     def new_codes(self) -> Ints:
         return np.zeros(self._variables_at[-1], np.int32)
 
     def codes_of(self, codes: Ints, kind: int) -> Ints:
         """A view, as [row, variable]."""
-        own = codes[self._variables_at[kind] : self._variables_at[kind + 1]]
-        return own.reshape(len(self.members[kind]), self._counts[kind])
+        flat = codes[self._variables_at[kind] : self._variables_at[kind + 1]]
+        return flat.reshape(len(self.members[kind]), self._counts[kind])
 
     def scores_of(self, kind: int) -> Floats:
-        own = self.scores[self._places_at[kind] : self._places_at[kind + 1]]
-        return own.reshape(len(self.members[kind]), self.problems[kind].width)
+        flat = self.scores[self._places_at[kind] : self._places_at[kind + 1]]
+        return flat.reshape(len(self.members[kind]), self.problems[kind].width)
 
     def joint(self, rows: Ints, ties: Sequence[tuple[Tie, Array]]) -> Joint:
         """The problem of the first of these sets [set, position], with those small groups of each tie that are on."""
@@ -72,8 +72,8 @@ class Rows:
         families, factors, tables = [], [], []
         for same in equal_groups(kinds):
             problem, shifts = self.problems[kinds[same[0]]], firsts[same]
-            own = shifts[:, None] + np.arange(len(problem.sizes))
-            sizes[own], label_starts[own] = problem.sizes, problem.starts[: len(problem.sizes)]
+            row_variables = shifts[:, None] + np.arange(len(problem.sizes))
+            sizes[row_variables], label_starts[row_variables] = problem.sizes, problem.starts[: len(problem.sizes)]
             families += [_copied(family, family.variables + shifts[:, None, None]) for family in problem.families]
             for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
                 variables = (factor.variables + shifts[:, None, None]).reshape(-1, len(factor.sizes))

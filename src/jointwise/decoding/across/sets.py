@@ -24,12 +24,12 @@ class Sets:
     def alike(self, sets: Ints, marks: Ints | None) -> Iterator[tuple[Ints, Ints]]:
         """Those whose rows have the same marks in the same order, with their rows as [set, position]."""
         for same_size in equal_groups(self.sizes[sets].astype(np.min_scalar_type(self.sizes.max(initial=0)))):
-            own = sets[same_size]
-            rows = self.rows[self.starts[own, None] + np.arange(self.sizes[own[0]])]
-            if marks is None or len(own) == 1:
-                yield own, rows
+            numbers = sets[same_size]
+            rows = self.rows[self.starts[numbers, None] + np.arange(self.sizes[numbers[0]])]
+            if marks is None or len(numbers) == 1:
+                yield numbers, rows
             else:
-                yield from ((own[same], rows[same]) for same in equal_groups(row_keys(marks[rows])))
+                yield from ((numbers[same], rows[same]) for same in equal_groups(row_keys(marks[rows])))
 
 
 def linked(size: int, partitions: Sequence[tuple[Sets, Ints]]) -> Ints:

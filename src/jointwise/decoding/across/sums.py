@@ -49,12 +49,12 @@ def compound_terms(ties: Sequence[Tie], kinds: Ints, count: int) -> list[dict[Fo
 def sums_of(tie: Tie, group: int, rows: Rows, helpers: Sequence[dict[Formula, int]]) -> Sums:
     (alike, instances), members = tie.tallied[group], tie.groups.of(group)
     kind_of, entries = rows.kinds[members[alike.rows[alike.starts[:-1]]]].tolist(), []
-    tallies = [tally for own in instances for tally in own]
+    tallies = [tally for instance in instances for tally in instance]
     for number, tally in enumerate(tallies):
         weights: dict[tuple[int, int], int] = {}
         for (like, term), weight in tally.terms.items():
-            problem, own = rows.problems[kind_of[like]], helpers[kind_of[like]]
-            literal = term if isinstance(term, Is) else Is(len(problem.sizes) - len(own) + own[term], YES)
+            problem, numbered = rows.problems[kind_of[like]], helpers[kind_of[like]]
+            literal = term if isinstance(term, Is) else Is(len(problem.sizes) - len(numbered) + numbered[term], YES)
             size, start = problem.sizes[literal.variable], int(problem.starts[literal.variable])
             for label in literal.labels if literal.positive else np.flatnonzero(label_mask(literal, size)).tolist():
                 weights[like, start + label] = weights.get((like, start + label), 0) + weight
@@ -62,12 +62,12 @@ def sums_of(tie: Tie, group: int, rows: Rows, helpers: Sequence[dict[Formula, in
     numbers, likes, places, amounts = np.array(entries, int).reshape(-1, 4).T
     times = alike.sizes[likes]
     everywhere = rows.first_place[members[alike.rows]][ranges(alike.starts[likes], times)] + places.repeat(times)
-    penalties = np.array([np.inf if own[0].penalty is None else own[0].penalty for own in instances])
+    penalties = np.array([np.inf if instance[0].penalty is None else instance[0].penalty for instance in instances])
     owners, never = np.repeat(np.arange(len(instances)), list(map(len, instances))), np.full(len(instances), np.inf)
     slopes, fines = (penalties, never) if tie.spec.per_unit else (never, penalties)
     low, high = np.array([(tally.low, tally.high) for tally in tallies], float).reshape(-1, 2).T
-    spread = numbers.repeat(times), everywhere, amounts.astype(float).repeat(times)
-    return Sums(*spread, low, high, slopes[owners], owners, fines, [own[0].at for own in instances])
+    by_term = numbers.repeat(times), everywhere, amounts.astype(float).repeat(times)
+    return Sums(*by_term, low, high, slopes[owners], owners, fines, [instance[0].at for instance in instances])
 
 
 def side_by_side(parts: Sequence[Sums]) -> Sums:

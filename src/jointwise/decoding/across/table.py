@@ -62,11 +62,11 @@ class Table:
         self.ties = [Tie(model, rule, batch, groups[rule.by], frames, kinds) for rule in model.across]
         helpers, problems, vectors = compound_terms(self.ties, kinds, len(tasks)), [], []
         for task, formulas in zip(tasks, helpers, strict=True):
-            own = as_vectors(task.problem, task.inputs(slice(None))._replace(check=lambda _: None))
+            scores = as_vectors(task.problem, task.inputs(slice(None))._replace(check=lambda _: None))
             labels = int(task.problem.sizes.sum())
-            vectors.append(np.insert(own, [labels] * 2 * len(formulas), 0, axis=1) if formulas else own)
+            vectors.append(np.insert(scores, [labels] * 2 * len(formulas), 0, axis=1) if formulas else scores)
             problems.append(with_helpers(task.problem, formulas) if formulas else task.problem)
-        self._own_problems, self._helpers = [task.problem for task in tasks], helpers
+        self._task_problems, self._helpers = [task.problem for task in tasks], helpers
         self.rows = Rows(problems, [task.group.rows for task in tasks], vectors)
         self._sums = {
             (tie, group): sums_of(tie, group, self.rows, helpers) for tie in self.ties for group in tie.tallied
@@ -80,8 +80,8 @@ class Table:
         """Under the groups of each tie that are on, and with other flat scores if there are any."""
         ties, as_alone = list(zip(self.ties, on, strict=True)), scores is None
         scores = self.rows.scores if scores is None else scores
-        small = _distinct([(tie.groups, np.flatnonzero(own & ~tie.large)) for tie, own in ties])
-        large = _distinct([(tie.groups, np.flatnonzero(own & tie.large)) for tie, own in ties])
+        small = _distinct([(tie.groups, np.flatnonzero(active & ~tie.large)) for tie, active in ties])
+        large = _distinct([(tie.groups, np.flatnonzero(active & tie.large)) for tie, active in ties])
         units = Sets(linked(self.size, small))
         tied = linked(self.size, small + large) if large else units.numbers
         found = Outcome(self.alone_codes(), self.alone_status.copy(), np.zeros(self.size), tied, set())
@@ -93,15 +93,15 @@ class Table:
         for sets, chosen in () if as_alone else small:
             waiting[units.numbers[sets.rows[sets.starts[chosen]]]] = True
         priced: dict[int, list[tuple[Tie, int]]] = {}
-        for tie, own in ties:
-            for group in np.flatnonzero(own & tie.large).tolist():
+        for tie, active in ties:
+            for group in np.flatnonzero(active & tie.large).tolist():
                 priced.setdefault(int(tied[tie.groups.of(group)[0]]), []).append((tie, group))
         sets, where = Sets(tied) if priced else units, np.empty(len(scores) if priced else 0, int)
         for number, groups in priced.items():
             rows = sets.of(number)
-            own_units = units.numbers[rows[units.rows[units.starts[units.numbers[rows]]] == rows]]
-            waiting[own_units] = False
-            joints = [self.rows.joint(alike, ties) for _, alike in units.alike(own_units, marks)]
+            priced_units = units.numbers[rows[units.rows[units.starts[units.numbers[rows]]] == rows]]
+            waiting[priced_units] = False
+            joints = [self.rows.joint(alike, ties) for _, alike in units.alike(priced_units, marks)]
             self._under_sums(joints, groups, rows, scores, where, found, run)
         rare = [np.zeros(0, int)]
         for same, rows in units.alike(np.flatnonzero(waiting), marks):
@@ -124,8 +124,8 @@ class Table:
 
     def _by_agreement(self, ties: Sequence[tuple[Tie, Bools]], found: Outcome, run: Run) -> bool:
         """Solve groups whose rows are alike and only have to agree, if all of them are such."""
-        ties = [(tie, own) for tie, own in ties if own.any()]
-        if len(self.alone) > 1 or found.status.any() or not all(own.all() for _, own in ties):
+        ties = [(tie, active) for tie, active in ties if active.any()]
+        if len(self.alone) > 1 or found.status.any() or not all(active.all() for _, active in ties):
             return False
         if (variables := agreed_variables([tie.alike for tie, _ in ties])) is None:
             return False
@@ -146,21 +146,23 @@ class Table:
 
     def _codes_of(self, alike: Alike, rows: Ints, codes: Ints) -> Ints:
         """As [group, variable of its constraints]."""
-        own: Ints = np.maximum(codes[self.rows.first_variable[rows].take(alike.positions, axis=1) + alike.variables], 0)
-        return own
+        read: Ints = np.maximum(
+            codes[self.rows.first_variable[rows].take(alike.positions, axis=1) + alike.variables], 0
+        )
+        return read
 
     def _marks(self, ties: Sequence[tuple[Tie, Bools]]) -> Ints | None:
         """Units whose rows have the same marks, in order, have the same problem. None if all the rows are alike."""
         columns = [self.rows.kinds] * (len(self.alone) > 1)
-        written = [(tie, own & ~tie.large) for tie, own in ties if (own & ~tie.large).any()]
+        written = [(tie, active & ~tie.large) for tie, active in ties if (active & ~tie.large).any()]
         columns += [tie.marks for tie, _ in written if tie.marks is not None]
-        if len({tie.groups for tie, _ in written}) > 1 or not all(own.all() for _, own in written):
-            units = Sets(linked(self.size, [(tie.groups, np.flatnonzero(own)) for tie, own in written]))
+        if len({tie.groups for tie, _ in written}) > 1 or not all(active.all() for _, active in written):
+            units = Sets(linked(self.size, [(tie.groups, np.flatnonzero(active)) for tie, active in written]))
             position = np.empty(self.size, int)
             position[units.rows] = np.arange(self.size) - units.starts[:-1].repeat(units.sizes)
-            for tie, own in written:
+            for tie, active in written:
                 groups = tie.groups
-                columns.append(np.where(own, 1 + position[groups.rows[groups.starts[:-1]]], 0)[groups.numbers])
+                columns.append(np.where(active, 1 + position[groups.rows[groups.starts[:-1]]], 0)[groups.numbers])
         return numbered(row_keys(np.column_stack(columns))) if columns else None
 
     def _solver(self, problem: Problem, examples: int, found: Outcome) -> Solver:
@@ -200,8 +202,8 @@ class Table:
         pool = Pool(self._planner, units, sums._replace(places=where[sums.places]), run)
         status, codes, total, bound = best_under_sums(pool, found.engines)
         found.status[rows], found.gap[rows] = status, bound - total if status == FEASIBLE else 0
-        for joint, own in zip(joints, codes, strict=False):
-            found.codes[joint.variables] = own
+        for joint, joint_codes in zip(joints, codes, strict=False):
+            found.codes[joint.variables] = joint_codes
 
     def _with_gaps(self, found: Outcome) -> Outcome:
         """Where nothing better is known, the rows' answers alone bound their total."""
@@ -223,20 +225,20 @@ class Table:
             self.set_codes(codes, kind, slice(None), np.maximum(part.answers.codes, 0))
         return codes
 
-    def set_codes(self, codes: Ints, kind: int, members: slice, own: Ints) -> None:
+    def set_codes(self, codes: Ints, kind: int, members: slice, member_codes: Ints) -> None:
         """Also of the variables that stand for terms."""
-        view, sizes = self.rows.codes_of(codes, kind)[members], self._own_problems[kind].sizes.tolist()
-        view[:, : len(sizes)] = own
+        view, sizes = self.rows.codes_of(codes, kind)[members], self._task_problems[kind].sizes.tolist()
+        view[:, : len(sizes)] = member_codes
         for at, formula in enumerate(self._helpers[kind], len(sizes)):
-            view[:, at] = truth_test(formula, sizes)(own)
+            view[:, at] = truth_test(formula, sizes)(member_codes)
 
     def objectives(self, codes: Ints) -> Floats:
         """Each row's own."""
         objectives = np.empty(self.size)
         for kind, (problem, members) in enumerate(zip(self.rows.problems, self.rows.members, strict=True)):
-            own = np.maximum(self.rows.codes_of(codes, kind), 0)
+            kind_codes = np.maximum(self.rows.codes_of(codes, kind), 0)
             soft = problem.with_families([family for family in problem.families if family.penalties is not None])
-            objectives[members] = score(problem, self.rows.scores_of(kind), own) - charges(soft, own)[0]
+            objectives[members] = score(problem, self.rows.scores_of(kind), kind_codes) - charges(soft, kind_codes)[0]
         return objectives
 
     def broken(self, codes: Ints, soft: bool, row: int | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -247,8 +249,8 @@ class Table:
             for alike in tie.alike:
                 groups = alike.groups if group is None else alike.groups[alike.groups == group]
                 rows = alike.rows[tie.place[1, groups]]
-                own = self._codes_of(alike, rows, codes)
-                for at, instance in breaches_of(alike.problem, alike.problem.families, own):
+                group_codes = self._codes_of(alike, rows, codes)
+                for at, instance in breaches_of(alike.problem, alike.problem.families, group_codes):
                     yield int(rows[at, 0]), tie.named(groups[at]) | instance
             for large in (each for each in tie.tallied if group in (None, each)):
                 chosen, sums = self._chosen(codes) if chosen is None else chosen, self._sums[tie, large]
@@ -261,8 +263,8 @@ class Table:
     def _chosen(self, codes: Ints) -> Bools:
         chosen = np.zeros(len(self.rows.scores), bool)
         for kind, (problem, members) in enumerate(zip(self.rows.problems, self.rows.members, strict=True)):
-            own = np.maximum(self.rows.codes_of(codes, kind), 0)
-            chosen[self.rows.first_place[members, None] + problem.starts[: own.shape[1]] + own] = True
+            kind_codes = np.maximum(self.rows.codes_of(codes, kind), 0)
+            chosen[self.rows.first_place[members, None] + problem.starts[: kind_codes.shape[1]] + kind_codes] = True
         return chosen
 
     def decoded(self, found: Outcome) -> list[Decoded]:

@@ -68,10 +68,10 @@ class Tie:
         for group in np.flatnonzero(self.large).tolist():
             assert counter
             rows = groups.of(group)
-            own = Sets(np.zeros(len(rows), int) if self.marks is None else numbered(self.marks[rows]))
+            classes = Sets(np.zeros(len(rows), int) if self.marks is None else numbered(self.marks[rows]))
             with self._naming(rows):
-                instances = list(counter.instances(self._frame(rows), own.rows[own.starts[:-1]], own.sizes))
-            self.tallied[group] = Tallied(own, instances)
+                instances = list(counter.instances(self._frame(rows), classes.rows[classes.starts[:-1]], classes.sizes))
+            self.tallied[group] = Tallied(classes, instances)
 
     @property
     def is_idle(self) -> bool:

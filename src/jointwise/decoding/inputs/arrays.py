@@ -181,16 +181,16 @@ class _ArrayReader:
         self._lengths = read_lengths(extras, self.size, self._padded, locate)
         self._skips = read_skips(model, extras, self.size, self._padded, self._lengths)
         if self._skips:
-            self._values = {name: self._skips.closed(name, own) for name, own in self._values.items()}
+            self._values = {name: self._skips.closed(name, array) for name, array in self._values.items()}
             self._lengths |= self._skips.lengths
         self._differences += self._lengths.values()
         self._missing = self._read_missing()
         places = {name: self._pool(spec, labels) for name, spec in model.decisions.items() if spec.per_cell}
-        self._own = self._read_own_labels(keys, labels)
+        self._keyed_labels = self._read_keyed_labels(keys, labels)
         for name, by_example in places.items():
             for row, cells in enumerate(by_example):
-                key, own = self._own[row][name]
-                self._own[row] = {**self._own[row], name: (key, own._replace(cells=cells))}
+                key, example_labels = self._keyed_labels[row][name]
+                self._keyed_labels[row] = {**self._keyed_labels[row], name: (key, example_labels._replace(cells=cells))}
         self._given = self._read_given()
 
     def _add(self, spec: DecisionSpec, values: Floats, labels: object) -> None:
@@ -215,7 +215,7 @@ class _ArrayReader:
             shape, mask = self._values[name].shape, as_array(given, f"the mask of {name}").astype(bool)
             multi_label = self._model.decisions[name].multi_label
             # A mask speaks of single labels only if it cannot be one of cells.
-            fits = all(own in (1, size) for own, size in zip(mask.shape[::-1], shape[-2::-1], strict=False))
+            fits = all(mask_size in (1, size) for mask_size, size in zip(mask.shape[::-1], shape[-2::-1], strict=False))
             cells = shape if multi_label and (mask.ndim == len(shape) or (mask.ndim > 1 and not fits)) else shape[:-1]
             if multi_label and not _broadcasts(mask.shape, cells):
                 cells = shape
@@ -253,14 +253,14 @@ class _ArrayReader:
             except InputError as error:
                 raise InputError(f"{self._locate(name, row)}: {error}") from None
         wide = np.full((*values.shape[:-1], max([1, *(len(pool.names) for pool in pools)])), -np.inf)
-        for own, pool in zip(wide, pools, strict=True):
-            own.reshape(-1, wide.shape[-1])[:, : len(pool.names)] = pool.values
+        for example_scores, pool in zip(wide, pools, strict=True):
+            example_scores.reshape(-1, wide.shape[-1])[:, : len(pool.names)] = pool.values
         self._values[name], labels[name] = wide, [pool.names for pool in pools]
         if name in self._model.read_by_cell:
             self._distinguish(row.tobytes() for row in wide != -np.inf)
         return [pool.places for pool in pools]
 
-    def _read_own_labels(
+    def _read_keyed_labels(
         self, keys: LabelKeys, labels: Mapping[str, Any]
     ) -> list[dict[str, tuple[tuple[str, ...], ExampleLabels]]]:
         decisions = [name for name in self._values if name not in self._columns]
@@ -274,7 +274,7 @@ class _ArrayReader:
             )
             lists.append(one_an_example(given, f"labels of {name}", self.size) if nested else [given] * self.size)
         known: dict[tuple[int, ...], dict[str, tuple[tuple[str, ...], ExampleLabels]]] = {}
-        own = []
+        by_example = []
         for row, entries in enumerate(zip(*lists, strict=True)):
             if (identity := tuple(map(id, entries))) not in known:
                 names = {name: label_names(entry, name) for name, entry in zip(decisions, entries, strict=True)}
@@ -282,10 +282,10 @@ class _ArrayReader:
                     if not 0 < len(texts) <= (columns := self._values[name].shape[-1]):
                         raise InputError(f"row {row}: {name} has {len(texts)} labels, but {columns} columns of scores")
                 known[identity] = keys.of(names)
-            own.append(known[identity])
+            by_example.append(known[identity])
         for name in decisions:
-            self._distinguish(labels[name][0] for labels in own)
-        return own
+            self._distinguish(labels[name][0] for labels in by_example)
+        return by_example
 
     def _read_given(self) -> dict[str, Sequence[Any]]:
         given: Any = self._extras.get("given")
@@ -315,7 +315,7 @@ class _ArrayReader:
         if (
             self.size
             and len(self._differences) == 1
-            and not self._own
+            and not self._keyed_labels
             and list(self._lengths) == list(self._model.axes.free) != []
         ):
             groups = Ragged(self._group(np.arange(self.size), whole=True), self._differences[0], self._groups)
@@ -330,7 +330,7 @@ class _ArrayReader:
         for name in self._model.facts + self._model.across_facts:
             if (given := self._extras.get("given")) is not None and name in (self._across | self._given):
                 require_same_index(given if is_frame(given) else given[name], "given", batch)
-        batch.shapes = {name: self._as_given.get(name, own.shape) for name, own in self._values.items()}
+        batch.shapes = {name: self._as_given.get(name, array.shape) for name, array in self._values.items()}
         batch.columns = {name: codes for name, (_, codes) in self._columns.items() if codes is not None}
         if self._model.hierarchy:
             self._as_the_columns_were_given(batch, grids)
@@ -346,7 +346,7 @@ class _ArrayReader:
                 columns[name] = columns.get(name, np.arange(shape[-1]))[: shape[-1]]
         if (terms := self._terms) and terms.name not in self._columns:
             grids[terms.name] = (len(terms.codes),)
-            names = self._own[0][terms.name][0] if self._own else ()
+            names = self._keyed_labels[0][terms.name][0] if self._keyed_labels else ()
             columns[terms.name] = np.array([terms.codes[name] for name in names], int)
         batch.columns = columns
 
@@ -370,18 +370,18 @@ class _ArrayReader:
         model, first = self._model, int(rows[0])
         picked = slice(None) if len(rows) == self.size else rows  # the usual whole batch is not copied
         axes = self._padded if whole else self._axes(first)
-        blocks, own_labels, shape_labels, present, sizes = {}, {}, [], [], {}
+        blocks, example_labels, shape_labels, present, sizes = {}, {}, [], [], {}
         for name, spec in model.decisions.items():
-            labels, codes = self._columns.get(name) or (self._own[first][name][0], None)
+            labels, codes = self._columns.get(name) or (self._keyed_labels[first][name][0], None)
             sizes[name] = len(labels or spec.labels or ())
             if spec.labels is None:
-                own_labels[name] = [self._own[row][name][1] for row in rows.tolist()]
+                example_labels[name] = [self._keyed_labels[row][name][1] for row in rows.tolist()]
             if spec.labels and not (spec.axes or spec.multi_label or self._missing):  # one cell, as it was given
                 blocks[name], there = Block(self._values[name][picked, None], codes), None
             else:
                 cells = tuple([slice(axes[axis]) for axis in spec.axes])
                 blocks[name], there = self._cells(
-                    spec, (picked, *cells, slice(sizes[name])), first, own_labels.get(name, [])
+                    spec, (picked, *cells, slice(sizes[name])), first, example_labels.get(name, [])
                 )
             shape_labels.append(labels)
             present.append(there)
@@ -390,13 +390,13 @@ class _ArrayReader:
         given = facts_of(model, {name: values[first] for name, values in self._given.items()})
         flags = candidate_flags(model, {name: blocks[name].values[0] for name in sorted(model.read_by_cell)})
         shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), shared, given, candidates=flags)
-        return Group(shape, rows, blocks, factors, own_labels)
+        return Group(shape, rows, blocks, factors, example_labels)
 
     def _cells(
-        self, spec: DecisionSpec, index: tuple[Any, ...], first: int, own: list[ExampleLabels]
+        self, spec: DecisionSpec, index: tuple[Any, ...], first: int, example_labels: list[ExampleLabels]
     ) -> tuple[Block, bytes | None]:
         """The indexed scores without the missing cells, and the flags of those that are there."""
-        values = _in_code_order(self._values[spec.name][index], own)
+        values = _in_code_order(self._values[spec.name][index], example_labels)
         mask = self._missing[spec.name][(first, *index[1:-1])] if spec.name in self._missing else None
         codes = self._columns[spec.name].codes if spec.labels else None
         if spec.multi_label:
@@ -429,7 +429,7 @@ def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
 
 
 def _in_code_order(values: Floats, labels: list[ExampleLabels]) -> Floats:
-    if all(own.columns is None for own in labels):
+    if all(example.columns is None for example in labels):
         return values
-    columns = np.array([own.columns or range(values.shape[-1]) for own in labels])
+    columns = np.array([example.columns or range(values.shape[-1]) for example in labels])
     return np.take_along_axis(values, columns.reshape(len(labels), *[1] * (values.ndim - 2), -1), -1)

@@ -50,8 +50,11 @@ class Group:
             self.shape,
             self.rows[members],
             {name: block._replace(values=block.values[members]) for name, block in self.blocks.items()},
-            {name: own if len(own) < len(self.rows) else own[members] for name, own in self.factors.items()},
-            {name: [own[member] for member in members.tolist()] for name, own in self.labels.items()},
+            {
+                name: tables if len(tables) < len(self.rows) else tables[members]
+                for name, tables in self.factors.items()
+            },
+            {name: [by_example[member] for member in members.tolist()] for name, by_example in self.labels.items()},
             *(None if each is None else each[members] for each in (self.lengths, self.pins)),
         )
 
@@ -120,8 +123,8 @@ def joined(chunks: Sequence[Batch]) -> Batch:
     def known(by_chunk: list[Mapping[str, Sequence[Any]]]) -> dict[str, list[Any]]:
         pairs = list(zip(chunks, by_chunk, strict=True))
         return {
-            name: [entry for chunk, own in pairs for entry in own.get(name) or [None] * chunk.size]
-            for name in dict.fromkeys(name for own in by_chunk for name in own)
+            name: [entry for chunk, by_name in pairs for entry in by_name.get(name) or [None] * chunk.size]
+            for name in dict.fromkeys(name for by_name in by_chunk for name in by_name)
         }
 
     return replace(
@@ -169,7 +172,9 @@ def check_names(model: Model, scores: Mapping[str, object]) -> None:
 
 def candidate_flags(model: Model, values: Mapping[str, Floats]) -> tuple[tuple[str, bytes], ...]:
     """For a shape, from one example's scores [cell, label] by decision."""
-    return tuple([(name, (own != -np.inf).tobytes()) for name, own in values.items() if name in model.read_by_cell])
+    return tuple(
+        [(name, (scores != -np.inf).tobytes()) for name, scores in values.items() if name in model.read_by_cell]
+    )
 
 
 def as_array(value: Any, what: str) -> Array:

@@ -27,18 +27,21 @@ class Pooled(NamedTuple):
 
 def pooled(spec: DecisionSpec, grid: Sequence[int], cells: Sequence[Any], listed: Sequence[Any] | None) -> Pooled:
     """`cells` are flat, with None for each missing one. So is `listed`, which names the scores of plain lists."""
-    own = []
+    scored = []
     for at, cell in enumerate(cells):
         try:
-            own.append({} if cell is None else _candidates(spec, cell, None if listed is None else listed[at]))
+            scored.append({} if cell is None else _candidates(spec, cell, None if listed is None else listed[at]))
         except InputError as error:
             raise InputError(f"{cell_at(spec.name, grid, at)}: {error}") from None
-    names = tuple(sorted({name for cell in own for name in cell})) or ("",)
-    if len(names) * len(own) > MOST_SCORES:
+    names = tuple(sorted({name for cell in scored for name in cell})) or ("",)
+    if len(names) * len(scored) > MOST_SCORES:
         raise InputError(f"the cells of {spec.name} times their distinct labels are more than {MOST_SCORES:,}")
     codes = {name: code for code, name in enumerate(names)}
-    values, places = np.full((len(own), len(names)), -np.inf), np.full((len(own), max([1, *map(len, own)])), -1)
-    for at, cell in enumerate(own):
+    values, places = (
+        np.full((len(scored), len(names)), -np.inf),
+        np.full((len(scored), max([1, *map(len, scored)])), -1),
+    )
+    for at, cell in enumerate(scored):
         places[at, : len(cell)] = columns = [codes[name] for name in cell]
         values[at, columns] = list(cell.values())
     return Pooled(names, values, places.reshape(*grid, places.shape[1]))
@@ -72,5 +75,5 @@ def as_places(codes: Ints, places: Ints) -> Ints:
 
 def by_place(values: Floats, places: Ints) -> Floats:
     """Values [*grid, an example's label] as [*grid, a cell's own label], with 0 past the end of a cell's."""
-    own = places[tuple(map(slice, values.shape[:-1]))]
-    return np.where(own >= 0, np.take_along_axis(values, own, axis=-1), 0)
+    codes = places[tuple(map(slice, values.shape[:-1]))]
+    return np.where(codes >= 0, np.take_along_axis(values, codes, axis=-1), 0)

@@ -91,7 +91,7 @@ def join_frames(frames: Mapping[str, Frame], has_ids: Mapping[str, bool]) -> tup
 
 def require_same_index(labels: Any, what: str, batch: Batch) -> None:
     """Labels go by position. With an index unlike the scores', the user may have meant either, so they must say."""
-    if batch.index is not None and (own := index_of(labels)) is not None and list(own) != list(batch.index):
+    if batch.index is not None and (index := index_of(labels)) is not None and list(index) != list(batch.index):
         raise InputError(
             f"the index of `{what}` is not that of the scores or features; give both an `id` column, align them with "
             ".loc, or match by position with .to_numpy()"

@@ -52,9 +52,9 @@ def code_known(
     for name, entries in known.items():
         layout = problem.layouts[name]
         spec, is_terms = layout.spec, bool(layout.spec and layout.spec.terms)
-        own_labels = name in group.labels and not is_terms
+        per_example = name in group.labels and not is_terms
         lookup = {label: code for code, label in enumerate(layout.labels)}
-        refuses_strays = unknown_labels is None or (training and not own_labels)
+        refuses_strays = unknown_labels is None or (training and not per_example)
         strays: set[str] | None = None if refuses_strays else set()
         members: Iterable[int] = range(len(group.rows))
         if not layout.grid and layout.variables and name not in group.labels:  # one cell, and usually plain text
@@ -63,14 +63,14 @@ def code_known(
             members = [at for at, code in enumerate(plain) if code < 0 and entries[rows[at]] is not None]
         for member in members:
             row, entry = rows[member], entries[rows[member]]
-            if own_labels:
+            if per_example:
                 lookup = {label: code for code, label in enumerate(group.labels[name][member].names)}
             try:
                 if is_terms:
                     cells = pinned_terms(layout, entry) if unknown_labels is None else gold_terms(layout, entry, strays)
                 else:
                     _check_lengths(name, entry, layout.grid if grids is None else grids[name], layout.multi_label)
-                    spelling = Spelling(lookup, None if own_labels else spec or declared(name, layout.labels))
+                    spelling = Spelling(lookup, None if per_example else spec or declared(name, layout.labels))
                     cells = _cells(name, layout, entry, spelling, unknown_labels, strays)
             except InputError as error:
                 raise InputError(
@@ -79,7 +79,7 @@ def code_known(
             codes[member, layout.cells] = (
                 cells if layout.present is None or is_terms else np.array(cells)[layout.present]
             )
-        for stray in sorted(strays) if strays and not own_labels else ():
+        for stray in sorted(strays) if strays and not per_example else ():
             # Looking for the nearest of an ontology's names would take longer than all the rest.
             complaint = unknown(f"{name} label", stray, () if is_terms else lookup)
             warnings.warn(f"some gold is ignored: {complaint}", JointwiseWarning, 2)

@@ -111,20 +111,20 @@ class LabelKeys:
         keys = {}
         shared: dict[str, str] = {}
         for decision, names in labels.items():
-            own = ExampleLabels(names, None)
+            real = ExampleLabels(names, None)
             if decision in self._verbatim:
-                keys[decision] = names, own
+                keys[decision] = names, real
                 continue
             named = sorted(self.named.intersection(names))
             if decision not in self._in_factors and list(names[: len(named)]) != named:
                 columns = (*map(names.index, named), *(at for at, name in enumerate(names) if name not in named))
-                own = ExampleLabels(tuple([names[at] for at in columns]), columns)
+                real = ExampleLabels(tuple([names[at] for at in columns]), columns)
             if decision in self._compared or decision in self._in_factors:
                 stand_ins = shared if decision in self._compared else {}
-                key = tuple(n if n in named else stand_ins.setdefault(n, f"\0{len(stand_ins)}") for n in own.names)
+                key = tuple(n if n in named else stand_ins.setdefault(n, f"\0{len(stand_ins)}") for n in real.names)
             else:
                 key = (*named, *_stand_ins(len(names) - len(named)))
-            keys[decision] = key, own
+            keys[decision] = key, real
         return keys
 
 

@@ -35,7 +35,7 @@ def from_wide_frame(model: Model, given: object, extras: Extras) -> tuple[dict[s
     }
     given_facts = extras.get("given")
     facts = given_facts if is_frame(given_facts) else facts | dict(by_name(given_facts, "given", "fact", None))
-    return scores, {**extras, "labels": {name: own.labels for name, own in found.items()}, "given": facts}
+    return scores, {**extras, "labels": {name: matched.labels for name, matched in found.items()}, "given": facts}
 
 
 def is_listed(values: object) -> bool:

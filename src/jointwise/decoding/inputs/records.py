@@ -73,7 +73,7 @@ def read_records(
     facts = {name: np.full(len(records), None) for name in model.across_facts}
     for row, record in enumerate(records):
         try:
-            example = _read(model, keys, record, {name: own[row] for name, own in (other_pins or {}).items()})
+            example = _read(model, keys, record, {name: by_row[row] for name, by_row in (other_pins or {}).items()})
             pins = by_name(record.get("pins"), "pins", "decision", model.decisions)
             for name, column in facts.items():
                 if name not in (given := by_name(record.get("given"), "given", "fact", None)):
@@ -93,7 +93,7 @@ def read_records(
                     named_truths(labels[name], len(spec.axes), label_names(order, name)) if by_order else labels[name]
                 )
     stacked, skips = [_stack(members) for members in groups.values()], None
-    if masks := {row: own.skip for members in groups.values() for row, own in members if own.skip}:
+    if masks := {row: member.skip for members in groups.values() for row, member in members if member.skip}:
         sizes = np.zeros((len(records), len(model.axes.names)), int)
         for group in stacked:
             sizes[group.rows] = group.shape.axes
@@ -153,21 +153,21 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
     nested = {name: _measure(spec, scores[name], seen) for name, spec in model.decisions.items() if name in scores}
     axes = model.axes.fit(seen)
     cells = {name: _cells(spec, nested.get(name), axes, listed.get(name)) for name, spec in model.decisions.items()}
-    own = keys.of({name: cells[name].names for name, spec in model.decisions.items() if spec.labels is None})
+    keyed_labels = keys.of({name: cells[name].names for name, spec in model.decisions.items() if spec.labels is None})
 
     values, shape_labels, present, sizes = {}, [], [], {}
     orders: dict[str, Ints | None] = {}
     for name, spec in model.decisions.items():
         names, numbers, there, _ = cells[name]
         if spec.labels is None:
-            labels: tuple[str, ...] | None = own[name][0]
-            numbers = numbers if own[name][1].columns is None else numbers[:, own[name][1].columns]
+            labels: tuple[str, ...] | None = keyed_labels[name][0]
+            numbers = numbers if keyed_labels[name][1].columns is None else numbers[:, keyed_labels[name][1].columns]
         else:
             labels, codes = match_columns(spec, names, partial=spec.multi_label)
             orders[name] = codes if name in listed else None
             if codes is not None:
-                numbers = _spread(numbers, codes, len(labels or spec.labels))
-                there = _spread(there, codes, len(spec.labels)) if spec.multi_label else there
+                numbers = _widened(numbers, codes, len(labels or spec.labels))
+                there = _widened(there, codes, len(spec.labels)) if spec.multi_label else there
         sizes[name] = numbers.shape[1]
         numbers, there = (numbers.reshape(-1, 1), there.ravel()) if spec.multi_label else (numbers, there)
         complete = there.all()
@@ -196,14 +196,14 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
         facts,
         candidates=candidate_flags(model, values),
     )
-    placed = {name: labels._replace(cells=cells[name].places) for name, (_, labels) in own.items()}
+    placed = {name: labels._replace(cells=cells[name].places) for name, (_, labels) in keyed_labels.items()}
     return _Example(shape, values, factors, placed, skip)
 
 
-def _spread(columns: Any, codes: Ints, width: int) -> Any:
-    spread = np.zeros((len(columns), width), columns.dtype)
-    spread[:, codes] = columns
-    return spread
+def _widened(columns: Any, codes: Ints, width: int) -> Any:
+    wide = np.zeros((len(columns), width), columns.dtype)
+    wide[:, codes] = columns
+    return wide
 
 
 def _measure(spec: DecisionSpec, nested: Any, seen: list[tuple[str, int, str]]) -> Any:
@@ -237,9 +237,9 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: Any
     cells = _flat(nested, grid)
     if spec.per_cell:
         if listed is not None:
-            own: list[tuple[str, int, str]] = []
-            listed = _flat(_measure(spec, listed, own), grid)
-            if any(size != axes[axis] for axis, size, _ in own):
+            seen: list[tuple[str, int, str]] = []
+            listed = _flat(_measure(spec, listed, seen), grid)
+            if any(size != axes[axis] for axis, size, _ in seen):
                 raise InputError(f"the labels of {spec.name} must be nested as its scores are")
         pool = pooled(spec, grid, cells, listed)
         return _Cells(pool.names, pool.values, np.array([cell is not None for cell in cells], bool), pool.places)

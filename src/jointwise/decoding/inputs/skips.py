@@ -37,8 +37,8 @@ class Skips:
     def of_records(model: Model, masks: Mapping[int, Mapping[str, Bools]], sizes: Ints) -> "Skips":
         """`masks` are by row, for those that have any. `sizes` is [row, axis], without the skipped positions."""
         whole, widths = {}, {}
-        for axis in dict.fromkeys(axis for own in masks.values() for axis in own):
-            given = {row: own[axis] for row, own in masks.items() if axis in own}
+        for axis in dict.fromkeys(axis for by_axis in masks.values() for axis in by_axis):
+            given = {row: by_axis[axis] for row, by_axis in masks.items() if axis in by_axis}
             widths[axis] = sizes[:, model.axes.names.index(axis)].copy()
             widths[axis][list(given)] = list(map(len, given.values()))
             whole[axis] = np.zeros((len(sizes), widths[axis].max()), bool)
@@ -48,7 +48,7 @@ class Skips:
 
     def take(self, examples: Ints) -> "Skips":
         fields = self.orders, self.lengths, self.widths
-        return Skips(self.axes, *({axis: own[examples] for axis, own in each.items()} for each in fields))
+        return Skips(self.axes, *({axis: by_example[examples] for axis, by_example in each.items()} for each in fields))
 
     def closed(self, name: str, values: Any, take: Callable[..., Any] = np.take_along_axis) -> Any:
         """A decision's values [example, *axes, ...], with the gaps closed."""
@@ -69,7 +69,7 @@ class Skips:
         """As `opened`, for the values of these rows without their padding."""
         sizes = [self.orders[axis].shape[1] if axis in self.orders else None for axis in self.axes[name]]
         values = values[(slice(None), *map(slice, sizes))]
-        shape = [size or own for size, own in zip(sizes, values.shape[1:], strict=False)]
+        shape = [size or length for size, length in zip(sizes, values.shape[1:], strict=False)]
         whole = np.full((len(values), *shape, *values.shape[1 + len(shape) :]), fill)
         whole[tuple(map(slice, values.shape))] = values
         return self.take(rows).opened(name, whole)
@@ -84,7 +84,9 @@ class Skips:
     def each_placed(self, name: str, values: Sequence[Array], fill: Array) -> list[Array]:
         """As `opened`, for a list with each example's own values."""
         rows = np.arange(len(values))[:, None]
-        return [self.cut(name, at, self.placed(name, own[None], rows[at], fill)[0]) for at, own in enumerate(values)]
+        return [
+            self.cut(name, at, self.placed(name, array[None], rows[at], fill)[0]) for at, array in enumerate(values)
+        ]
 
     def index(self, name: str, example: int, index: Sequence[Any]) -> tuple[Any, ...]:
         """A cell's index in the caller's positions."""
@@ -96,7 +98,10 @@ class Skips:
 
     def closed_labels(self, known: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
         """Gold or pins without the skipped positions. A list that is too short or too long stays so."""
-        return {name: [self._closed_lists(name, *each) for each in enumerate(own)] for name, own in known.items()}
+        return {
+            name: [self._closed_lists(name, *each) for each in enumerate(by_example)]
+            for name, by_example in known.items()
+        }
 
     def _closed_lists(self, name: str, example: int, nested: Any, depth: int = 0) -> Any:
         if depth == len(self.axes[name]) or not isinstance(nested, list | tuple | np.ndarray):
@@ -141,6 +146,6 @@ def closed_record(model: Model, record: Mapping[str, Any]) -> tuple[dict[str, An
     for key in (key for key in ("scores", "labels", "gold") if isinstance(record.get(key), Mapping)):
         axes = {name: spec.axes for name, spec in model.decisions.items() if key != "labels" or spec.per_cell}
         changed[key] = {
-            name: closed(f"{name} in `{key}`", own, axes.get(name, ())) for name, own in record[key].items()
+            name: closed(f"{name} in `{key}`", nested, axes.get(name, ())) for name, nested in record[key].items()
         }
     return {**record, **changed}, masks

@@ -38,10 +38,10 @@ def validate(
         on_fault(example, f"{locate(name, example)}: {place}: {complaint}")
     for name, tables in group.factors.items():
         shared = len(tables) < len(group.rows)
-        own, fault = tables if shared else tables[rows], "NaN or +inf"
-        wrong: Any = ~(own < np.inf).all(axis=2)
+        read, fault = tables if shared else tables[rows], "NaN or +inf"
+        wrong: Any = ~(read < np.inf).all(axis=2)
         if model.factors[name].input == "probabilities":
-            wrong, fault = ~((own >= 0) & (own <= 1 + ABOVE_ONE)).all(axis=2), "a number that is not a probability"
+            wrong, fault = ~((read >= 0) & (read <= 1 + ABOVE_ONE)).all(axis=2), "a number that is not a probability"
         for row in np.flatnonzero(wrong.any(axis=1) if len(members) else ()).tolist():
             complaint, example = (
                 f"the factor {name} has {fault} in table {wrong[row].argmax()}",

@@ -76,12 +76,12 @@ class Fields:
     def _probability_records(self) -> Iterator[dict[str, Any]]:
         found = {name: self._nested_marginals(name) for name in self._runtime.model.decisions}
         for row, (example, status) in enumerate(zip(self._ids, self._states()["status"].codes, strict=True)):
-            own = {name: by_row[row] for name, by_row in found.items()}
-            yield {"id": example, "probabilities": own if status < INFEASIBLE else None}
+            probabilities = {name: by_row[row] for name, by_row in found.items()}
+            yield {"id": example, "probabilities": probabilities if status < INFEASIBLE else None}
 
     def _label_records(self) -> Iterator[dict[str, Any]]:
         names = self._runtime.model.decisions
-        states = {name: own.texts() for name, own in self._states().items()}
+        states = {name: cell_variables.texts() for name, cell_variables in self._states().items()}
         labels = {name: nested_labels(self._parts, name, self._size, self._skips) for name in names}
         numbers, lists = {name: values.tolist() for name, values in self._numbers().items()}, self._lists()
         if "broken" in self._wanted:
@@ -92,12 +92,12 @@ class Fields:
             yield {
                 "id": example,
                 **{name: int(ranks[row]) for name, ranks in self._ranks.items()},
-                "decisions": {name: own[row] for name, own in labels.items()} if answered else None,
-                **{name: own[row] for name, own in states.items()},
+                "decisions": {name: by_row[row] for name, by_row in labels.items()} if answered else None,
+                **{name: by_row[row] for name, by_row in states.items()},
                 **{name: values[row] if math.isfinite(values[row]) else None for name, values in numbers.items()},
                 **{name: values[row] for name, values in lists.items()},
                 **(
-                    {"marginals": {name: own[row] for name, own in marginals.items()} if answered else None}
+                    {"marginals": {name: by_row[row] for name, by_row in marginals.items()} if answered else None}
                     if marginals
                     else {}
                 ),
@@ -117,8 +117,8 @@ class Fields:
         )
         if "marginals" in self._wanted:
             matrix = as_matrix(term_marginals(self._parts, spec), self._size, spec)
-            shares = np.where(nodes < 0, np.nan, matrix[rows, nodes]) if len(rows) else np.zeros(0)
-            columns[f"P({spec.name})"] = Column(shares, (3,))
+            probabilities = np.where(nodes < 0, np.nan, matrix[rows, nodes]) if len(rows) else np.zeros(0)
+            columns[f"P({spec.name})"] = Column(probabilities, (3,))
         return dict(sorted(columns.items(), key=lambda entry: entry[1].place))
 
     def columns(self, omit: str | None = None) -> Columns:
@@ -130,8 +130,8 @@ class Fields:
         added = {**self._states(), **self._numbers()}
         added |= {name: np.array(["; ".join(entries) for entries in values], object) for name, values in lists.items()}
 
-        def apart(own: dict[str, Any]) -> dict[str, Any]:
-            return {OUTPUT_PREFIX * (name in names) + name: values for name, values in own.items()}
+        def apart(by_name: dict[str, Any]) -> dict[str, Any]:
+            return {OUTPUT_PREFIX * (name in names) + name: values for name, values in by_name.items()}
 
         added = apart(added)
         columns = {name: Column(values) for name, values in {"id": self._ids, **apart(self._ranks)}.items()}
@@ -142,7 +142,7 @@ class Fields:
 
     def marginal_columns(self, omit: str | None = None) -> Columns:
         decisions = [(at, name) for at, name in enumerate(self._runtime.model.decisions) if name != omit]
-        return {key: own for at, name in decisions for key, own in self._marginal_columns(name, (3, at)).items()}
+        return {key: column for at, name in decisions for key, column in self._marginal_columns(name, (3, at)).items()}
 
     def _states(self) -> dict[str, Coded]:
         statuses = padded(self._parts, lambda part: part.answers.status, (self._size,), np.array(INFEASIBLE))
@@ -193,19 +193,19 @@ class Fields:
         def names(member: int) -> Sequence[str]:
             return by_row(int(part.rows[member]) if self._skips else 0)
 
-        return names, (part.answers.codes != self._own_labels(part)) & (part.answers.codes >= 0)
+        return names, (part.answers.codes != self._argmax(part)) & (part.answers.codes >= 0)
 
     def _broken_before(self, part: Decoded) -> Marks:
         problem = self._runtime.planner.problem(part.shape)
         names = [rule.name for rule in problem.rules]
-        return lambda _: names, broken_instances(problem, self._own_labels(part))
+        return lambda _: names, broken_instances(problem, self._argmax(part))
 
-    def _own_labels(self, part: Decoded) -> Array:
+    def _argmax(self, part: Decoded) -> Array:
         """Each model's own. A decision with no model has the answer's."""
-        own = part.answers.argmax.copy()
+        argmax = part.answers.argmax.copy()
         for cells in (at.cells for name, at in part.layouts.items() if name in self._runtime.model.without_model):
-            own[:, cells] = part.complete().answers.codes[:, cells]
-        return own
+            argmax[:, cells] = part.complete().answers.codes[:, cells]
+        return argmax
 
     def _label_columns(self, name: str, place: tuple[int, ...]) -> Columns:
         """A column for each cell that any example has: `level1`, `tag[3]`, `relation[0,2]` or `topic[sport]`."""
@@ -219,8 +219,8 @@ class Fields:
                 self._parts, lambda part: cell_codes(part, name).astype(np.int8), shape, np.array(-1, np.int8)
             )
             return {
-                cell_name(name, [term]): Column(own, place)
-                for term, own in zip(spec.codes, codes.T.copy(), strict=True)
+                cell_name(name, [term]): Column(term_codes, place)
+                for term, term_codes in zip(spec.codes, codes.T.copy(), strict=True)
             }
         blank = np.array(-1, np.int8) if spec.multi_label else np.array(None)
         known = [] if spec.axes else [(label,) for label in spec.labels or ()] if spec.multi_label else [()]
@@ -270,16 +270,16 @@ class Fields:
             return
         for part in self._parts:
             values = cell_marginals(part, name, None)
-            for member, own in enumerate(part.labels.get(name, ())):
-                if own.cells is not None:  # a cell says nothing of the other cells' labels
-                    cells = own.cells[tuple(map(slice, values.shape[1:-1]))]
+            for member, example_labels in enumerate(part.labels.get(name, ())):
+                if example_labels.cells is not None:  # a cell says nothing of the other cells' labels
+                    cells = example_labels.cells[tuple(map(slice, values.shape[1:-1]))]
                     values[member][~(cells[..., None] == np.arange(values.shape[-1])).any(axis=-2)] = np.nan
             blank = np.array(np.nan if spec.per_cell else 0.0)
             values = self._skips.placed(name, values, part.rows, blank) if self._skips else values
             if name not in part.labels:
                 yield part.rows, values, part.layouts[name].labels
-            for member, own in enumerate(part.labels.get(name, ())):
-                yield part.rows[member : member + 1], values[member : member + 1], own.as_given()
+            for member, example_labels in enumerate(part.labels.get(name, ())):
+                yield part.rows[member : member + 1], values[member : member + 1], example_labels.as_given()
 
     def _nested_marginals(self, name: str) -> dict[int, Any]:
         def by_label(nested: Array, labels: Sequence[str]) -> object:
@@ -291,12 +291,12 @@ class Fields:
 
         if (spec := self._runtime.model.decisions[name]).terms:
             by_term: dict[int, Any] = {row: {} for row in range(self._size)}
-            for row, node, share in zip(*(each.tolist() for each in term_marginals(self._parts, spec)), strict=True):
-                by_term[row][spec.label(node)] = share
+            for row, node, marginal in zip(*(each.tolist() for each in term_marginals(self._parts, spec)), strict=True):
+                by_term[row][spec.label(node)] = marginal
             return by_term
         found = self._marginals(name)
         return {
-            row: by_label(self._skips.cut(name, row, own) if self._skips else own, labels)
+            row: by_label(self._skips.cut(name, row, marginals) if self._skips else marginals, labels)
             for rows, values, labels in found
-            for row, own in zip(rows.tolist(), values, strict=True)
+            for row, marginals in zip(rows.tolist(), values, strict=True)
         }

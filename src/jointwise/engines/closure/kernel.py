@@ -188,8 +188,8 @@ def best_closures(
                 if plain:
                     excess[variable] = gain[variable]
                 else:
-                    own = gain[variable] if settled[variable] == _OPEN else np.inf if settled[variable] else -np.inf
-                    excess[2 * variable], excess[2 * variable + 1] = -own, own
+                    net = gain[variable] if settled[variable] == _OPEN else np.inf if settled[variable] else -np.inf
+                    excess[2 * variable], excess[2 * variable + 1] = -net, net
             if not _force(starts, heads, room, excess, height, queue):
                 continue
             _drain(starts, heads, back, room, excess, height, queue, stop)

@@ -25,9 +25,9 @@ def read_closure(sizes: Ints, families: list[Family]) -> Reading | None:
             rest.append(family)
             continue
         switches = switches or Switches(sizes)
-        own = switches.take(family, found.pairs.masks, rest)
-        pairs.append(found.pairs.of(own.variables).reshape(-1, 2))
-        charged = np.full(len(own.variables), np.inf) if own.penalties is None else own.penalties
+        taken = switches.take(family, found.pairs.masks, rest)
+        pairs.append(found.pairs.of(taken.variables).reshape(-1, 2))
+        charged = np.full(len(taken.variables), np.inf) if taken.penalties is None else taken.penalties
         costs.append((charged[:, None] * found.times).ravel())
     return Closure(switches, len(sizes), np.concatenate(pairs), np.concatenate(costs), rest) if switches else None
 

@@ -195,10 +195,10 @@ class Lowering:
         elif isinstance(formula, Tree):
             signals = self._read(formula.edges)
             readings = [
-                [tuple(compress(own, truths)) for truths in np.array(list(own.values())).T.tolist()]
-                for own in signals.values()
+                [tuple(compress(by_term, truths)) for truths in np.array(list(by_term.values())).T.tolist()]
+                for by_term in signals.values()
             ]
-            read, terms_read = list(signals), [list(own) for own in signals.values()]
+            read, terms_read = list(signals), [list(by_term) for by_term in signals.values()]
             diagram = tree_diagram(formula, terms_read, readings, self._spend)
         else:
             assert isinstance(formula, Count)
@@ -220,7 +220,7 @@ class Lowering:
     def _adders(self, bound: Count) -> tuple[list[int], list[Adder]]:
         weights = np.array([weight for weight, _ in bound.terms] or [0], np.int64)
         signals = self._read([term for _, term in bound.terms])
-        gains = [weights[list(own)] @ np.array(list(own.values())) for own in signals.values()]
+        gains = [weights[list(by_term)] @ np.array(list(by_term.values())) for by_term in signals.values()]
         return list(signals), list(map(Adder.plain, gains))
 
     def chain(self, diagram: Diagram, read: Sequence[int], banned: int | None) -> tuple[int, Ints]:

@@ -52,7 +52,7 @@ class Network:
                 "swept",
                 sizes,
                 swept.origin,
-                lambda own, diagram: own.chain(diagram, range(len(sizes)), FALSE),
+                lambda target, diagram: target.chain(diagram, range(len(sizes)), FALSE),
                 swept.diagram,
             )
             self._place(lowering, list(swept.variables), swept.origin)
@@ -98,8 +98,8 @@ class Network:
                     self._place(lowering, variables, rule.origin, bases[penalty])
             elif is_table(constraint) or self._tabling.is_narrow(template.sizes):
                 scopes, places = np.sort(members, axis=1), members.argsort(axis=1).argsort(axis=1)
-                for scope, own in zip(map(tuple, scopes.tolist()), map(tuple, places.tolist()), strict=True):
-                    together[scope].append((template, own))
+                for scope, positions in zip(map(tuple, scopes.tolist()), map(tuple, places.tolist()), strict=True):
+                    together[scope].append((template, positions))
                     origins.setdefault(scope, rule.origin)
             else:
                 assert not isinstance(constraint, Graded)

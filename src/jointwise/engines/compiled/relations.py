@@ -128,5 +128,7 @@ def _join(bucket: Bucket, most_rows: int) -> tuple[dict[int, Ints], dict[int, In
             picks = {source: pick[repeated] for source, pick in picks.items()}
             first = ranges(first, matches)
         picks[at] = order[first]
-        columns |= {column: relation.rows[picks[at], own] for own, column in enumerate(scope) if column not in columns}
+        columns |= {
+            column: relation.rows[picks[at], place] for place, column in enumerate(scope) if column not in columns
+        }
     return columns, picks, peak

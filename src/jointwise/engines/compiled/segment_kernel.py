@@ -82,8 +82,8 @@ def best_segments(
         for step in range(length + 1):
             begun = steps[step + 1, STEP_SEGMENTS]
             for at in range(index(steps[step, STEP_SEGMENTS]), index(begun)):
-                own = worth[index(segments[at, NODE])] - sums[index(segments[at, LABEL])]
-                slots[index(segments[at, SLOT])] = own
+                score = worth[index(segments[at, NODE])] - sums[index(segments[at, LABEL])]
+                slots[index(segments[at, SLOT])] = score
             if step == length:
                 break
             for at in range(index(steps[step, STEP_WINDOWS]), index(steps[step + 1, STEP_WINDOWS])):
@@ -97,10 +97,10 @@ def best_segments(
                         best, most = index(slot) if slots[slot] > most else best, max(most, slots[slot])
                 leader[at], lead[at] = best, slots[best] + sums[index(windows[at, LABEL])]
             for at in range(index(steps[step, STEP_EDGES]), index(steps[step + 1, STEP_EDGES])):
-                node, own = index(edges[at, NODE]), lead[index(edges[at, WINDOW])]
-                own += shifted[step, index(edges[at, LABEL])]
-                before, better = way_in[node], own > worth[node]
-                way_in[node], worth[node] = before + (np.int32(at) - before) * better, max(own, worth[node])
+                node, score = index(edges[at, NODE]), lead[index(edges[at, WINDOW])]
+                score += shifted[step, index(edges[at, LABEL])]
+                before, better = way_in[node], score > worth[node]
+                way_in[node], worth[node] = before + (np.int32(at) - before) * better, max(score, worth[node])
             for label in range(labels):
                 if shifted[step, label] > -np.inf:
                     sums[label] += shifted[step, label]
@@ -112,8 +112,8 @@ def best_segments(
 
         segment, most = -1, -np.inf
         for ending in endings[steps[length, STEP_ENDINGS] : steps[length + 1, STEP_ENDINGS]]:
-            own = slots[segments[ending, SLOT]] + sums[segments[ending, LABEL]]
-            segment, most = ending if own > most else segment, max(most, own)
+            score = slots[segments[ending, SLOT]] + sums[segments[ending, LABEL]]
+            segment, most = ending if score > most else segment, max(most, score)
         if segment < 0 or sums.min() < _LEAST_SUM or most < _LEAST_SUM:
             continue
         end, total, changed = length, 0.0, False

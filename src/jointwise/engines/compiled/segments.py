@@ -83,8 +83,10 @@ def segments_of(diagram: Diagram, padded: bool, most_nodes: int) -> Segments | N
         idle = np.flatnonzero(segment < 0)
         segment[idle] = made + len(begins) + np.arange(len(idle))
         made += len(begins) + len(idle)
-        own = np.concatenate([source[begins], idle])
-        segments.append((np.append(read[begins], np.full(len(idle), labels)), node[own], np.full(len(own), step)))
+        origins = np.concatenate([source[begins], idle])
+        segments.append(
+            (np.append(read[begins], np.full(len(idle), labels)), node[origins], np.full(len(origins), step))
+        )
         endings.append(segment[may_end.pop()[states]])
 
         onward, ending = np.flatnonzero(goes_on), np.flatnonzero(~goes_on)
@@ -121,10 +123,10 @@ def _in_windows(
 
     order = np.argsort(row_keys(np.column_stack([node, read, slot_of[segment]])), kind="stable")
     node, read, segment, step = node[order], read[order], segment[order], step[order]
-    slot, own = slot_of[segment], label[segment]
-    together = (np.diff(node) == 0) & (np.diff(read) == 0) & (np.diff(own) == 0) & (np.diff(slot) == 1)
+    slot, segment_label = slot_of[segment], label[segment]
+    together = (np.diff(node) == 0) & (np.diff(read) == 0) & (np.diff(segment_label) == 0) & (np.diff(slot) == 1)
     firsts = np.flatnonzero(np.append(True, ~together))
-    node, read, step, own, low = node[firsts], read[firsts], step[firsts], own[firsts], slot[firsts]
+    node, read, step, segment_label, low = node[firsts], read[firsts], step[firsts], segment_label[firsts], slot[firsts]
     high, span = low + np.diff(firsts, append=len(slot)), len(label) + 1
     if len(edges) * span**2 >= 2**62:
         return None
@@ -137,7 +139,7 @@ def _in_windows(
     steps = [np.searchsorted(each, bounds) for each in (step[kept], step, start)]
     tables = (
         [*steps, offsets(np.array(list(map(len, endings))))],
-        [own[kept], low[kept], high[kept], earlier],
+        [segment_label[kept], low[kept], high[kept], earlier],
         [read, window, node],
         [label, slot_of, origin, start],
     )

@@ -99,13 +99,15 @@ class PlanSolver(Solver):
 
     def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
         precise_loss = _PRECISE_LOSS if rough else _PRECISE_MARGINALS
-        totals, values, constants, own = self._marginals(as_inputs(self.problem, scores), True, precise_loss, out)
+        totals, values, constants, favourites = self._marginals(
+            as_inputs(self.problem, scores), True, precise_loss, out
+        )
         if not constants.shape[1]:
-            return Marginals(totals, values, None, own)
+            return Marginals(totals, values, None, favourites)
         families, starts = np.unique(self._plan.charged, return_index=True)
         penalties = np.zeros((len(totals), len(self.problem.families)))
         penalties[:, families] = np.add.reduceat(constants * -self._plan.constants, starts, axis=1)
-        return Marginals(totals, values, penalties, own)
+        return Marginals(totals, values, penalties, favourites)
 
     def max_marginals(self, scores: Scores, run: Run) -> Marginals:
         return Marginals(*self._marginals(as_inputs(self.problem, scores), False, _PRECISE_LOSS, None)[:2])

@@ -155,15 +155,15 @@ class Sweeper:
             numbers, distinct = _distinct(after.reshape(len(states) * size, after.shape[2]))
             return Adder(numbers.reshape(-1, size), events[:, _WEIGHT] @ paid), distinct
 
-        own = [np.zeros(size, np.int64) for size in sizes]
+        literal_gains = [np.zeros(size, np.int64) for size in sizes]
         parts = []
         for weight, term in count.terms:
             if isinstance(term, Is):
-                own[term.variable] += weight * label_mask(term, sizes[term.variable])
+                literal_gains[term.variable] += weight * label_mask(term, sizes[term.variable])
             else:
                 parts.append(self._part(term, sizes, weight))
-        shared = self._product(parts, sizes, step) if parts else [Adder.plain(0 * gains) for gains in own]
-        adders = [Adder(moves, gains + more) for (moves, gains), more in zip(shared, own, strict=True)]
+        shared = self._product(parts, sizes, step) if parts else [Adder.plain(0 * gains) for gains in literal_gains]
+        adders = [Adder(moves, gains + more) for (moves, gains), more in zip(shared, literal_gains, strict=True)]
         diagram = minimal(running_totals(adders, (count.low, count.high), self._spend)[0], [])
         return diagram if count.positive else diagram.negated()
 
@@ -186,22 +186,24 @@ class Sweeper:
         interned: dict[Hashable, Array] = {}
         layers = []
         for at, size in enumerate(sizes):
-            own, readers = events[bounds[at] : bounds[at + 1]], owners[bounds[at] : bounds[at + 1]]
+            current, readers = events[bounds[at] : bounds[at + 1]], owners[bounds[at] : bounds[at + 1]]
             new = opened[at + 1] - opened[at]
             open_parts = np.concatenate([open_parts, np.arange(opened[at], opened[at + 1])])
             columns = np.searchsorted(open_parts, readers)
             most_states += _STATES_A_LABEL * size
-            if (key := (id(states), size, columns.tobytes(), own.tobytes())) not in known:
+            if (key := (id(states), size, columns.tobytes(), current.tobytes())) not in known:
                 self._spend(len(states) * size * (_CELLS_A_MOVE + len(open_parts)) // _CELLS_A_MOVE)
-                starts = own[len(own) - new :, _START].astype(states.dtype)
+                starts = current[len(current) - new :, _START].astype(states.dtype)
                 wider = np.hstack([states, starts[None].repeat(len(states), axis=0)])
-                layer, after = step(wider, columns, pools[size].take(wider[:, columns] + own[:, _OFFSET], 0), own)
+                layer, after = step(
+                    wider, columns, pools[size].take(wider[:, columns] + current[:, _OFFSET], 0), current
+                )
                 if len(after) > most_states:
                     raise OverBudget
                 known[key] = layer, interned.setdefault((after.shape, after.tobytes()), after)
             layer, states = known[key]
             layers.append(layer)
-            open_parts = np.delete(open_parts, columns[own[:, _IS_LAST] > 0])
+            open_parts = np.delete(open_parts, columns[current[:, _IS_LAST] > 0])
         return layers
 
 

@@ -25,20 +25,20 @@ def _one_more(limits: Floats, at: int, load: int) -> float:
 
 @part
 def _offer(
-    starts: Ints, bins: Ints, score: Floats, item: int, own: int, roots: Ints, links: Ints, costs: Floats
+    starts: Ints, bins: Ints, score: Floats, item: int, chosen: int, roots: Ints, links: Ints, costs: Floats
 ) -> None:
-    home = bins[own]
+    home = bins[chosen]
     for option in range(starts[item], starts[item + 1]):
         if bins[option] != home and score[option] > -np.inf:
-            costs[option], links[option, CHILD] = score[own] - score[option], -1
+            costs[option], links[option, CHILD] = score[chosen] - score[option], -1
             roots[home, bins[option]] = meld(links, costs, roots[home, bins[option]], option)
 
 
 @part
 def _withdraw(
-    starts: Ints, bins: Ints, score: Floats, item: int, own: int, roots: Ints, links: Ints, costs: Floats
+    starts: Ints, bins: Ints, score: Floats, item: int, chosen: int, roots: Ints, links: Ints, costs: Floats
 ) -> None:
-    home = bins[own]
+    home = bins[chosen]
     for option in range(starts[item], starts[item + 1]):
         if bins[option] != home and score[option] > -np.inf:
             roots[home, bins[option]] = without(links, costs, roots[home, bins[option]], option)
@@ -149,10 +149,10 @@ def best_placements(
                     elif way > 0:
                         item = first[node]
                         while item >= 0:
-                            own = base + score[chosen[item]]
+                            leaving_cost = base + score[chosen[item]]
                             for place in range(np.uint64(starts[item]), np.uint64(starts[item + 1])):
                                 to = np.uint32(bins[place])
-                                cost = own - score[place] + price[to]
+                                cost = leaving_cost - score[place] + price[to]
                                 slot = np.uint64(found)
                                 near[slot], near_cost[slot], near_option[slot] = to, cost, place
                                 found += (cost < shortest) & (cost < distance[to])

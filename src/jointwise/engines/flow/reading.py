@@ -60,13 +60,13 @@ def _counts(template: Template) -> Counts | None:
         if sign * weight < 0:  # which is 1 for its opposite, less 1
             low, high = low + unit, high + unit
         plain = term.positive and sign * weight > 0
-        own = (
+        term_labels = (
             list(term.labels)
             if plain
             else np.flatnonzero(label_mask(term, sizes[term.variable]) == (sign * weight > 0))
         )
-        variables += [term.variable] * len(own)
-        labels += list(own)
+        variables += [term.variable] * len(term_labels)
+        labels += list(term_labels)
     if len(set(zip(variables, labels, strict=True))) < len(labels) or not labels:
         return None
     return Counts(np.array(variables), np.array(labels), np.zeros(len(labels), int), -(-low // unit), high // unit)
@@ -143,8 +143,8 @@ def _together(parts: list[Bins]) -> Bins | None:
         return None
     if (joint[:, SOFT_LOW] > joint[:, SOFT_HIGH]).any():
         return None
-    own = kept[merged[bins]] == bins
-    return Bins(places[own], merged[bins[own]], joint)
+    in_kept_bin = kept[merged[bins]] == bins
+    return Bins(places[in_kept_bin], merged[bins[in_kept_bin]], joint)
 
 
 def _turned(bins: Bins, owners: Ints) -> Bools | None:
@@ -215,7 +215,7 @@ def read_flow(sizes: Ints, families: list[Family]) -> Reading | None:
         if wider := network_of(parts := [*taken, *(bins for _, bins in group)], starts):
             network, taken = wider, parts
         else:
-            rest += [family for own, _ in group for family in own]
+            rest += [family for sources, _ in group for family in sources]
     return Flow(starts, *network, rest) if network else None
 
 

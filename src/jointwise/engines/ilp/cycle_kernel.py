@@ -69,13 +69,13 @@ def greedy_groups(starts: Ints, arcs: Ints, heads: Ints, gains: Floats) -> Ints:
     for _ in range(20):
         moved = False
         for node in range(nodes):
-            own = arcs[starts[node] : starts[node + 1]]
-            for arc in own:
+            node_arcs = arcs[starts[node] : starts[node + 1]]
+            for arc in node_arcs:
                 pull[group[heads[arc]]] += gains[arc >> 1]
             best = group[node] if pull[group[node]] >= 0 else fresh
-            for arc in own:
+            for arc in node_arcs:
                 best = group[heads[arc]] if pull[group[heads[arc]]] > pull[best] else best
-            for arc in own:
+            for arc in node_arcs:
                 pull[group[heads[arc]]] = 0
             moved |= best != group[node]
             group[node], fresh = best, fresh + (best == fresh)

@@ -231,9 +231,9 @@ class _Encoder:
             leaving, labelled, arriving = (_grouped(zip(ends, columns, strict=True)) for ends in edges.T.tolist())
             for state, flow in entering.items():
                 self.row(_combine((1, _ones(leaving.get(state, ()))), (-1, flow)))
-            for label, own in labelled.items():
-                self.row(_combine((1, self.takes(variable, [label])), (-1, _ones(own))))
-            entering = {state: _ones(own) for state, own in arriving.items()}
+            for label, label_columns in labelled.items():
+                self.row(_combine((1, self.takes(variable, [label])), (-1, _ones(label_columns))))
+            entering = {state: _ones(state_columns) for state, state_columns in arriving.items()}
 
     def _allow(self, z: Linear, table: Among) -> None:
         rows = table.rows.tolist()
@@ -322,8 +322,8 @@ class _Encoder:
         first, columns = np.array(self._first), np.fromiter(chain.from_iterable(linears), int)
         cut = [each.arcs for each in self._connections]
         used = np.unique(np.concatenate([columns, *cut, first[-1] + np.arange(len(self._helpers))]))
-        own = used[used < first[-1]]
-        owners = np.searchsorted(first, own, "right") - 1
+        label_columns = used[used < first[-1]]
+        owners = np.searchsorted(first, label_columns, "right") - 1
         return Encoding(
             np.array([len(linear) for linear in linears], int),
             np.searchsorted(used, columns),
@@ -332,7 +332,7 @@ class _Encoder:
             np.array(upper, float),
             np.array(flow, bool),
             owners,
-            own - first[owners],
+            label_columns - first[owners],
             helpers[0],
             helpers[1] > 0,
             helpers[2],

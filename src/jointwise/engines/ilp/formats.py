@@ -67,9 +67,9 @@ def mps_lines(columns: Sequence[Column], rows: Sequence[Row], comments: Iterable
     yield "COLUMNS"
     for integer in (True, False):
         yield from [" MARKER 'MARKER' 'INTORG'"] * integer
-        for column, own in zip(columns, entries, strict=True):
+        for column, column_entries in zip(columns, entries, strict=True):
             if column.integer == integer:
-                yield from (f" {column.name} {row} {_number(value)}" for row, value in own)
+                yield from (f" {column.name} {row} {_number(value)}" for row, value in column_entries)
         yield from [" MARKER 'MARKER' 'INTEND'"] * integer
     yield "RHS"
     yield from (f" RHS {row.name} {_number(row.bound)}" for row in rows if row.bound)

@@ -146,7 +146,8 @@ class Program:
         self._touches.append((units.repeat(variables.shape[1]), variables.ravel()))
         for connection in encoding.connections:
             self._connections += [
-                (int(unit), _renumbered(connection, own)) for unit, own in zip(units, columns, strict=True)
+                (int(unit), _renumbered(connection, unit_columns))
+                for unit, unit_columns in zip(units, columns, strict=True)
             ]
         self.units += members
         self._width += members * helpers

@@ -22,7 +22,7 @@ _RESOLVED = 1e-4
 
 
 class Search:
-    def __init__(self, program: Program, solver: Solver, losses: Floats, own: Ints, deadline: float) -> None:
+    def __init__(self, program: Program, solver: Solver, losses: Floats, argmax: Ints, deadline: float) -> None:
         """`losses` is how far each score is below the best of its block."""
         self._program, self._solver = program, solver
         padded = np.append(losses, 0)  # which NO_SCORE picks
@@ -30,7 +30,7 @@ class Search:
         self._off = padded[program.columns.score_off]
         self._component = program.component[program.columns.unit]
         self._deadline = deadline
-        self.codes = own.copy()
+        self.codes = argmax.copy()
 
     def run(self, broken: Bools) -> int:
         """Improve `codes` and return the status. `broken` marks the members of families that the own labels break."""
@@ -95,12 +95,12 @@ class Search:
         program = self._program
         part = program.part(active, flow=True)
         objective, largest = self._objective(part, ceiling)
-        own_cuts = [
+        part_cuts = [
             cut._replace(columns=np.searchsorted(part.columns, cut.columns))
             for cut in cuts
             if active[program.columns.unit[cut.columns[-1]]]
         ]
-        outcome = self._without_cycles(part, objective, own_cuts, deadline)
+        outcome = self._without_cycles(part, objective, part_cuts, deadline)
         if outcome.status in (INFEASIBLE, UNKNOWN):
             return outcome.status
         # If rounding moves the cost, the solver may have pruned a better answer for one that only seemed cheaper.

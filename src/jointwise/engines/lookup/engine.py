@@ -71,8 +71,8 @@ class LookupSolver(Solver):
             shifts = np.concatenate(
                 [block._replace(values=block.values[:1]).additive()[0, 0] for block in scores.blocks[1:]]
             )
-            own: Floats = scores.blocks[0].additive()[:, 0] + shifts[self._places[1:] - self._labels].sum(axis=0)
-            return own
+            objectives: Floats = scores.blocks[0].additive()[:, 0] + shifts[self._places[1:] - self._labels].sum(axis=0)
+            return objectives
         vectors = as_vectors(self.problem, scores)
         totals = vectors[:, : self._labels].astype(np.float64)
         for places in self._places[1:]:
@@ -83,9 +83,9 @@ class LookupSolver(Solver):
         if isinstance(scores, Inputs) and (block := self._plain(scores)):
             chosen, highest = _highest(block, scores)
             codes, objective = self._table[chosen], np.log(np.maximum(highest, PROBABILITY_FLOOR, dtype=np.float64))
-            own = np.zeros_like(codes)
-            own[:, 0] = chosen
-            return Answers(codes, own, objective, np.full(len(codes), OPTIMAL, np.int8))
+            favourites = np.zeros_like(codes)
+            favourites[:, 0] = chosen
+            return Answers(codes, favourites, objective, np.full(len(codes), OPTIMAL, np.int8))
         totals = self._objectives(scores)
         codes, objective = self._table[totals.argmax(axis=1)], totals.max(axis=1)
         hopeless = objective == -np.inf
@@ -98,14 +98,14 @@ class LookupSolver(Solver):
 
         kind = scores.float_type() if isinstance(scores, Inputs) else np.float64
         if block := self._plain(scores):
-            shares, floor, shift = np.ascontiguousarray(block.by_code()[:, 0], kind), PROBABILITY_FLOOR, np.zeros(1)
+            weights, floor, shift = np.ascontiguousarray(block.by_code()[:, 0], kind), PROBABILITY_FLOOR, np.zeros(1)
         else:
             logs = self._objectives(scores)
             shift = np.where((highest := logs.max(axis=1)) > -np.inf, highest, np.nan)
-            shares, floor = np.ascontiguousarray(np.exp(logs - shift[:, None])), 0.0
-        values = np.empty((len(shares), self.problem.width), kind) if out is None else out
-        totals, negative = np.empty(len(shares)), np.empty(len(shares), bool)
-        add_up(shares, floor, self._spans, self._more, values, totals, negative)
+            weights, floor = np.ascontiguousarray(np.exp(logs - shift[:, None])), 0.0
+        values = np.empty((len(weights), self.problem.width), kind) if out is None else out
+        totals, negative = np.empty(len(weights)), np.empty(len(weights), bool)
+        add_up(weights, floor, self._spans, self._more, values, totals, negative)
         if block and isinstance(scores, Inputs):
             _check(scores, negative, totals)
         else:

@@ -9,16 +9,18 @@ _AT_ONCE = 4  # the running total waits for one addition in this many
 
 
 @kernel
-def add_up(shares: Floats, floor: float, spans: Ints, more: Ints, out: Floats, totals: Floats, negative: Bools) -> None:
-    """Normalise each row of `shares` into the start of `out`, and put the sums of runs of them after that.
+def add_up(
+    weights: Floats, floor: float, spans: Ints, more: Ints, out: Floats, totals: Floats, negative: Bools
+) -> None:
+    """Normalise each row of `weights` into the start of `out`, and put the sums of runs of them after that.
 
     A node's leaves are usually side by side, so its sum is one difference of running totals. `spans` are the start and
     the end of each place's first run; `more` are the start, the end and the place of any others.
     """
-    labels = shares.shape[1]
+    labels = weights.shape[1]
     floored, running = np.zeros(labels + _AT_ONCE), np.zeros(labels + _AT_ONCE + 1)
-    for example in range(len(shares)):
-        row, own, sums, below = shares[example], out[example, :labels], out[example, labels:], 0
+    for example in range(len(weights)):
+        row, marginals, sums, below = weights[example], out[example, :labels], out[example, labels:], 0
         for label in range(labels):
             below += not row[label] >= 0
             floored[label] = row[label] if row[label] > floor else floor
@@ -32,7 +34,7 @@ def add_up(shares: Floats, floor: float, spans: Ints, more: Ints, out: Floats, t
             running[at + 4] = total
         totals[example], negative[example], scale = total, below > 0, 1 / total
         for label in range(labels):
-            own[label] = floored[label] * scale
+            marginals[label] = floored[label] * scale
         for place in range(len(sums)):
             sums[place] = (running[spans[place, 1]] - running[spans[place, 0]]) * scale
         for run in range(len(more)):

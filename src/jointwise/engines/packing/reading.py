@@ -77,10 +77,10 @@ def read_intervals(sizes: Ints, families: list[Family]) -> Reading | None:
             rest.append(family)
             continue
         assert isinstance(rule, Disjoint)
-        own = switches.take(family, terms.masks, rest).variables
-        shifts = clock + max(rule.ends) * np.arange(len(own))[:, None]
-        parts.append((terms.of(own).ravel(), (shifts + rule.starts).ravel(), (shifts + rule.ends).ravel()))
-        used[own], clock = True, clock + max(rule.ends) * len(own)
+        taken = switches.take(family, terms.masks, rest).variables
+        shifts = clock + max(rule.ends) * np.arange(len(taken))[:, None]
+        parts.append((terms.of(taken).ravel(), (shifts + rule.starts).ravel(), (shifts + rule.ends).ravel()))
+        used[taken], clock = True, clock + max(rule.ends) * len(taken)
     if not parts:
         return None
     literals, starts, ends = map(np.concatenate, zip(*parts, strict=True))
@@ -98,7 +98,7 @@ def read_exclusions(sizes: Ints, families: list[Family]) -> Reading | None:
     switches, taken = Switches(sizes), {id(family) for family, _ in usable}
     rest = [family for family in families if id(family) not in taken]
     clashes = np.concatenate(
-        [own.pairs.of(switches.take(f, own.pairs.masks, rest).variables).reshape(-1, 2) for f, own in usable]
+        [found.pairs.of(switches.take(f, found.pairs.masks, rest).variables).reshape(-1, 2) for f, found in usable]
     )
     used = np.zeros((len(sizes), 2), bool)
     used.ravel()[clashes] = True

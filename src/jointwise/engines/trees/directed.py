@@ -35,20 +35,20 @@ def _contract(nodes: int, one_root: bool, weights: Floats, arcs: Ints, groups: I
             taken[slot], groups[group_at[slot], _ENTRY] = row[head], arcs[slot, head]
             if state[head] == _ON_PATH:
                 # The cycle from `head` to `slot` becomes one group, in the slot of `head`.
-                into, into_arcs, own = weights[head], arcs[head], taken[head]
+                into, into_arcs, entry_weight = weights[head], arcs[head], taken[head]
                 for other in range(nodes):
-                    into[other] -= own
+                    into[other] -= entry_weight
                 while True:
                     length -= 1
                     member = path[length]
                     groups[group_at[member], _PARENT] = made
                     if member == head:
                         break
-                    state[member], own = _MERGED, taken[member]
+                    state[member], entry_weight = _MERGED, taken[member]
                     for other in range(nodes):
-                        better = weights[member, other] - own > into[other]
+                        better = weights[member, other] - entry_weight > into[other]
                         into_arcs[other] = arcs[member, other] if better else into_arcs[other]
-                        into[other] = weights[member, other] - own if better else into[other]
+                        into[other] = weights[member, other] - entry_weight if better else into[other]
                     for other in range(1, nodes):
                         better = weights[other, member] > weights[other, head]
                         arcs[other, head] = arcs[other, member] if better else arcs[other, head]

@@ -112,8 +112,10 @@ def arc_marginals(scores: Floats, one_root: bool, chances: Floats) -> float:
                 word = order[at]
                 for other in range(nodes):
                     head, slope = order[other], slopes[at, other]
-                    own = math.exp(slope + (scores[word, head] - shifts[word])) if logs else slope * chances[word, head]
-                    chances[word, head] = min(own, 1.0)
+                    marginal = (
+                        math.exp(slope + (scores[word, head] - shifts[word])) if logs else slope * chances[word, head]
+                    )
+                    chances[word, head] = min(marginal, 1.0)
             for word in range(1, nodes):
                 total += shifts[word]
             break
@@ -131,11 +133,11 @@ def dependency_marginals(
     one_root: Bools,
     vectors: Floats,
     totals: Floats,
-    shares: Floats,
+    marginals: Floats,
 ) -> None:
     off, on, gains = np.empty(len(word)), np.empty(len(word)), np.empty(len(tail))
     for example in range(len(vectors)):
-        score, share, total = vectors[example], shares[example], 0.0
+        score, marginal, total = vectors[example], marginals[example], 0.0
         off[:], on[:] = -np.inf, 0
         for variable in range(len(word)):
             for place in range(starts[variable], starts[variable + 1]):
@@ -163,10 +165,10 @@ def dependency_marginals(
                 for place in range(starts[variable], starts[variable + 1]):
                     if tail[place] >= 0 and gains[place] > -np.inf:
                         rest = gains[place] - weights[node, tail[place]]
-                        share[place] = chances[node, tail[place]] * (math.exp(rest) if rest else 1.0)
-                        on[variable] += share[place]
+                        marginal[place] = chances[node, tail[place]] * (math.exp(rest) if rest else 1.0)
+                        on[variable] += marginal[place]
         for variable in range(len(word)):
             for place in range(starts[variable], starts[variable + 1]):
                 if tail[place] < 0 and score[place] > -np.inf:
-                    share[place] = max(1 - on[variable], 0) * math.exp(score[place] - off[variable])
+                    marginal[place] = max(1 - on[variable], 0) * math.exp(score[place] - off[variable])
         totals[example] = total

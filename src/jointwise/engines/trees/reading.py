@@ -26,8 +26,8 @@ def _places(terms: list[Formula], sizes: tuple[int, ...]) -> tuple[Ints, Ints, I
             return None
         labels = term.labels if term.positive else np.flatnonzero(label_mask(term, sizes[term.variable])).tolist()
         entries += [(at, term.variable, label) for label in labels]
-    own, variables, labels = np.array(entries, int).reshape(-1, 3).T
-    return own, variables, labels
+    term_numbers, variables, labels = np.array(entries, int).reshape(-1, 3).T
+    return term_numbers, variables, labels
 
 
 class Arcs(NamedTuple):
@@ -64,7 +64,7 @@ def _exactly_one(family: Family, starts: Ints) -> list[frozenset[int]]:
         return []  # a tree has a root, so at most one will do
     if not (found := _places([term for _, term in rule.terms], family.template.sizes)):
         return []
-    sets = [frozenset(own) for own in (starts[family.variables[:, found[1]]] + found[2]).tolist()]
+    sets = [frozenset(places) for places in (starts[family.variables[:, found[1]]] + found[2]).tolist()]
     return sets if len(sets[0]) == len(found[1]) else []
 
 
@@ -85,9 +85,9 @@ def read_dependencies(sizes: Ints, families: list[Family]) -> Reading | None:
         ):
             others.append(family)
             continue
-        for own in variables[:, arcs.variables]:
-            places = starts[own] + arcs.labels
-            node[own], tail[places], tree_of[own] = arcs.heads, arcs.tails, len(nodes)
+        for arc_variables in variables[:, arcs.variables]:
+            places = starts[arc_variables] + arcs.labels
+            node[arc_variables], tail[places], tree_of[arc_variables] = arcs.heads, arcs.tails, len(nodes)
             trees[frozenset(places[arcs.tails == 0].tolist())] = len(nodes)
             nodes.append(family.template.constraint.nodes)  # type: ignore[union-attr]
     one_root, rest = np.zeros(len(nodes), bool), []
@@ -126,9 +126,9 @@ class Dependencies(Reading):
     def marginals(self, vectors: Floats) -> tuple[Floats, Floats]:
         from .matrix_tree import dependency_marginals
 
-        totals, shares = np.zeros(len(vectors)), np.zeros(vectors.shape)
-        dependency_marginals(*self._forest, vectors, totals, shares)
-        return totals, shares
+        totals, marginals = np.zeros(len(vectors)), np.zeros(vectors.shape)
+        dependency_marginals(*self._forest, vectors, totals, marginals)
+        return totals, marginals
 
 
 @per_template
@@ -150,9 +150,9 @@ def read_spanning(sizes: Ints, families: list[Family]) -> Reading | None:
             rest.append(family)
             continue
         assert isinstance(tree, Tree)
-        own, ends = switches.take(family, edges.masks, rest).variables, np.array(tree.ends)
-        trees += [(tree.nodes, ends, literals) for literals in edges.of(own)]
-        used[own] = True
+        taken, ends = switches.take(family, edges.masks, rest).variables, np.array(tree.ends)
+        trees += [(tree.nodes, ends, literals) for literals in edges.of(taken)]
+        used[taken] = True
     return Spanning(switches, trees, rest) if trees else None
 
 
@@ -172,9 +172,9 @@ class Spanning(Reading):
         gains, labels, hopeless = self._switches.gains(vectors)
         on = gains > 0
         for nodes, ends, literals in self._trees:
-            own = gains.take(literals >> 1, axis=1) * (2.0 * (literals & 1) - 1)
-            chosen = np.zeros(own.shape, bool)
-            best_spanning(nodes, ends, own, np.argsort(-own, axis=1), chosen, hopeless)
+            edge_gains = gains.take(literals >> 1, axis=1) * (2.0 * (literals & 1) - 1)
+            chosen = np.zeros(edge_gains.shape, bool)
+            best_spanning(nodes, ends, edge_gains, np.argsort(-edge_gains, axis=1), chosen, hopeless)
             on[:, literals >> 1] = chosen == (literals & 1)
         return np.where(on, labels[1], labels[0]), hopeless * np.int8(INFEASIBLE)
 
@@ -187,9 +187,9 @@ class Spanning(Reading):
             chances, totals = np.exp(sums - each.repeat(2, axis=1)), np.zeros(len(vectors))
             for nodes, ends, literals in self._trees:
                 true, false = sums.take(literals, axis=1), sums.take(literals ^ 1, axis=1)
-                shares = np.zeros(true.shape)
-                spanning_marginals(nodes, ends, true - false, totals, shares)
+                edge_marginals = np.zeros(true.shape)
+                spanning_marginals(nodes, ends, true - false, totals, edge_marginals)
                 each[:, literals >> 1] = np.where(false > -np.inf, false, true)
-                chances[:, literals], chances[:, literals ^ 1] = shares, 1 - shares
+                chances[:, literals], chances[:, literals ^ 1] = edge_marginals, 1 - edge_marginals
             within = np.where(vectors > -np.inf, np.exp(vectors - sums[:, literal]), 0)
         return totals + each.sum(axis=1), within * chances[:, literal]

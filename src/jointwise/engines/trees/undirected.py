@@ -34,14 +34,14 @@ def best_spanning(nodes: int, ends: Ints, gains: Floats, orders: Ints, chosen: B
 
 
 @kernel
-def spanning_marginals(nodes: int, ends: Ints, gains: Floats, totals: Floats, shares: Floats) -> None:
+def spanning_marginals(nodes: int, ends: Ints, gains: Floats, totals: Floats, marginals: Floats) -> None:
     """Add to `totals`. Once the forced edges are contracted, a tree is one whose edges lead away from any one node."""
     for example in range(len(gains)):
         gain, leader, number, groups = gains[example], np.arange(nodes), np.empty(nodes, np.int64), 0
         for edge in range(len(ends)):
             if gain[edge] == np.inf:
                 one, other = _find(leader, ends[edge, 0]), _find(leader, ends[edge, 1])
-                leader[one], shares[example, edge] = other, 1
+                leader[one], marginals[example, edge] = other, 1
                 totals[example] -= np.inf if one == other else 0.0
         for node in range(nodes):
             number[node] = groups
@@ -53,7 +53,7 @@ def spanning_marginals(nodes: int, ends: Ints, gains: Floats, totals: Floats, sh
                 one, other = number[_find(leader, ends[edge, 0])], number[_find(leader, ends[edge, 1])]
                 if one != other and gain[edge] > -np.inf and summed:
                     both = chances[one, other] + chances[other, one]
-                    shares[example, edge] = min(both * math.exp(gain[edge] - weights[one, other]), 1.0)
+                    marginals[example, edge] = min(both * math.exp(gain[edge] - weights[one, other]), 1.0)
                 elif one != other and gain[edge] > -np.inf:
                     weights[one, other] = weights[other, one] = np.logaddexp(weights[one, other], gain[edge])
             if not summed:

@@ -37,19 +37,19 @@ def machine_for(
         for label in sorted(set(named) - set(labels)) if declared else ():
             raise SchemaError(unknown("label", label, labels))
 
-    own = list(range(len(labels)))
+    identity = list(range(len(labels)))
     if function == "luhn":
         for label in (label for label in labels if declared and not is_digits(label)):
             raise SchemaError(f"luhn() needs labels that are digits, not {label!r}")
-        return luhn(labels), own
+        return luhn(labels), identity
     if function == "automaton":
         rows = table_rows(options["table"])
         check(label for _, label, _ in rows)
-        return from_table(rows, label_text(options["start"]), texts(options["accept"]), labels), own
+        return from_table(rows, label_text(options["start"]), texts(options["accept"]), labels), identity
     if function == "matches":
         if not isinstance(options["pattern"], str):
             raise SchemaError(f"the pattern of matches() is text, not {options['pattern']!r}")
-        return matching(options["pattern"], labels), own
+        return matching(options["pattern"], labels), identity
     least, most = (_length(options[name], name) for name in ("at_least", "at_most"))
     if least > most:
         raise SchemaError(f"runs() has at_least={least} above at_most={most}")

@@ -37,7 +37,7 @@ class DecisionSpec:
     def spellings(self) -> dict[str, str]:
         """Its labels by their folded forms; in a hierarchy, also by their nodes' names, ids and paths."""
         meanings = self.nodes.meanings if self.nodes else {}
-        return {form: next(iter(own)) for form, own in meanings.items() if len(own) == 1} | spellings(self.codes)
+        return {form: next(iter(meant)) for form, meant in meanings.items() if len(meant) == 1} | spellings(self.codes)
 
     def spelt(self, names: Iterable[str]) -> list[str]:
         """Each name as the label that it stands for, or else as it is."""

@@ -127,10 +127,10 @@ class Taxonomy:
 
         lower, upper = [], []
         for place, node in enumerate(nodes):
-            own = parents[node]
-            if listed.isdisjoint(own) and listed.isdisjoint(self._ancestors(node)):
+            direct = parents[node]
+            if listed.isdisjoint(direct) and listed.isdisjoint(self._ancestors(node)):
                 continue
-            for ancestor in nearest[own[0]] if len(own) == 1 and own[0] in nearest else through(node):
+            for ancestor in nearest[direct[0]] if len(direct) == 1 and direct[0] in nearest else through(node):
                 lower.append(place)
                 upper.append(ancestor)
         return lower, upper
@@ -144,7 +144,7 @@ class Taxonomy:
 
     @cached_property
     def _parent_lists(self) -> tuple[Ints, Ints]:
-        flat = np.array([parent for own in self.parents for parent in own], np.int64)
+        flat = np.array([parent for parents in self.parents for parent in parents], np.int64)
         return offsets(np.array(list(map(len, self.parents)))), flat
 
     def highest_below(self, given: Sparse) -> Sparse:
