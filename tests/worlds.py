@@ -370,7 +370,8 @@ class Reading(World):
         if depth == 0:
             return self.pick(*self.digits, ".", "[0-2]", "[^1]", "", "$", "(?!1)", "(?=.?[25])")
         a, b = self.pattern(depth - 1), self.pattern(depth - 1)
-        return self.pick(a + b, f"({a}|{b})", f"({a})*{b}", f"({a})?{b}.*", f"({a}|{b}){{1,3}}", f"({a}.)+?")
+        times = "{1,3}" if depth == 1 else "+"  # nested counts can pass the limit on an automaton
+        return self.pick(a + b, f"({a}|{b})", f"({a})*{b}", f"({a})?{b}.*", f"({a}|{b}){times}", f"({a}.)+?")
 
     def atoms(self):
         cells, label = "(digit[u] for u in step)", repr(self.pick(*self.digits))

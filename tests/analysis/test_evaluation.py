@@ -195,6 +195,7 @@ def test_learned_on_beliefbank(cli, shared):
 def test_python_gives_the_figures_of_the_command(evaluate):
     decoder = jw.Decoder(tree_schema(), weighting="accuracy", accuracy={"top": 0.9, "leaf": 0.2}, sequential="top-down")
     options = "--json", "--accuracy", "top=0.9", "--accuracy", "leaf=0.2"
-    assert decoder.evaluate(WORKED) == evaluate(TREE_YAML, WORKED, *options)
+    figures = json.loads(json.dumps(decoder.evaluate(WORKED)), parse_constant=lambda _: None)  # NaN is null
+    assert figures == evaluate(TREE_YAML, WORKED, *options)
     with pytest.raises(jw.InputError, match="evaluate needs gold"):
         decoder.evaluate(SCORES)

@@ -47,7 +47,7 @@ def saved(decoder, tmp_path):
     return json.loads((tmp_path / "weights.json").read_text())
 
 
-def tilted(schema, record, learned):
+def weighted(schema, record, learned):
     """An oracle under learned weights."""
     scales = learned.penalty_scales
     rules = [
@@ -80,9 +80,9 @@ def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):
     parameters = Parameters(runtime.model, [prepared.problem], learn_penalties=True)
     values = np.round(parameters.values(np.array([0, 0, *(rng.gauss(0, 0.5) for _ in range(parameters.size - 2))])), 3)
     learned = parameters.learned(values)
-    oracle = tilted(schema, record, learned)
+    oracle = weighted(schema, record, learned)
     valid = [(score, answer) for answer in oracle.answers() if (score := oracle.score(answer)) > -math.inf]
-    if not valid or not oracle.options:
+    if not valid or not oracle.options or oracle.best() < -1e4:  # under a vast penalty, differences are only rounding
         return
     for engine in ("compiled", "ilp"):
         decoder = jw.Decoder(jw.Schema.from_dict(schema), engine=engine)
@@ -195,7 +195,7 @@ def test_a_weighting_that_was_asked_for_stays():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda w: w.update(version=2), "reads weights of version 1, not 2"),
+        (lambda w: w.update(version=3), "reads weights of version.* not 3"),
         (lambda w: w["decisions"].pop("top"), "are for 'leaf', but the schema has 'top', 'leaf'"),
         (lambda w: w["decisions"]["leaf"]["bias"].update(elm=0), "other labels of leaf: they differ in 'elm'"),
         (lambda w: w["decisions"]["leaf"]["bias"].pop("oak"), "they differ in 'oak'"),

@@ -134,7 +134,7 @@ def test_unknown_labels_are_left_out_of_training_and_of_the_score():
     gaps = Y.astype(object)
     gaps[:30, 0], gaps[20:50, 1] = None, np.nan
     model = JointClassifier(TREE, GaussianNB(), cv=2).fit(X, gaps)
-    assert [each.class_count_.sum() for each in model.classifiers_.values()] == [60, 60]
+    assert [each.class_count_.sum() for each in model.classifiers_.values()] == [80, 60]  # a leaf gives its top
     right = model.predict(X) == Y
     assert model.score(X, gaps) == pytest.approx(np.mean([*right[:20, 1], *right[30:50, 0], *right[50:].all(axis=1)]))
 

@@ -60,7 +60,10 @@ class Case:
         arrays = {name: self._factor(name, factor, world) for name, factor in self.data.get("factors", {}).items()}
         self.oracles = [Oracle(self.data, record) for record in self.records]
         self.labels = {name: self._labels(name, spec) for name, spec in self.data["decisions"].items()}
-        arrays |= {name: self._decision(name, spec) for name, spec in self.data["decisions"].items()}
+        scored = {name: spec for name, spec in self.data["decisions"].items() if spec["input"] != "none"}
+        arrays |= {name: self._decision(name, spec) for name, spec in scored.items()}
+        self.shapes = {name: (len(self.records), len(labels[0])) for name, labels in self.labels.items()}
+        self.shapes |= {name: arrays[name].shape for name in scored}
         self.scores = {name: torch.tensor(array, requires_grad=True) for name, array in arrays.items()}
         for fact in self.records[0].get("given", {}):
             self.keywords["given"][fact] = [record["given"][fact] for record in self.records]
@@ -91,7 +94,7 @@ class Case:
         if spec["labels"] == "per-example":
             self.keywords["labels"][name] = [oracle.labels[name] for oracle in self.oracles]
             return self.keywords["labels"][name]
-        if "factors" not in self.data and self.rng.random() < 0.5:
+        if "factors" not in self.data and spec["input"] != "none" and self.rng.random() < 0.5:
             self.keywords["labels"][name] = self.rng.sample(spec["labels"], len(spec["labels"]))
         return [self.keywords["labels"].get(name, spec["labels"])] * len(self.records)
 
@@ -130,7 +133,7 @@ class Case:
         """Each decision's gold at random as codes or as labels, or left out if it has none."""
         gold = {}
         for name, spec in self.data["decisions"].items():
-            shape = self.scores[name].shape[: None if self.is_multi_label(name) else -1]
+            shape = self.shapes[name][: None if self.is_multi_label(name) else -1]
             codes, labels = torch.full(shape, self.rng.choice([-1, -100])), np.full(shape, None)
             for row, cells in enumerate(known):
                 order = self.labels[name][row] if spec["labels"] == "per-example" else spec["labels"]
@@ -171,7 +174,7 @@ class Case:
 
 def check_partition_and_marginals(case, layer):
     keywords = case.keywords
-    expected = {name: np.zeros(case.scores[name].shape) for name in case.schema.decisions}
+    expected = {name: np.zeros(case.shapes[name]) for name in case.schema.decisions}
     partitions = [log_sum(each.objective for each in judged) for judged in case.judged]
     for row, judged in enumerate(case.judged):
         for answer, _, objective, _ in judged:

@@ -116,7 +116,7 @@ def test_the_encoding_of_a_schemas_tables(tmp_path):
 
 def test_another_column_of_ids_is_named_by_the_user(cli, job):
     write(job[1], leaf_csv=LEAF.replace("id", "Image"))
-    assert "name the column of ids with --id-column NAME\n" in cli("decode", *job)[2]
+    assert "name the column of ids with --id-column NAME. " in cli("decode", *job)[2]
     assert table(cli("decode", *job, "--id-column", "image")[1]) == EXPECTED
     write(job[1], leaf_csv=LEAF.removeprefix("id"))
     assert "--id-column ''" in cli("decode", *job)[2]

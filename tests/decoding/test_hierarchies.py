@@ -190,6 +190,7 @@ def random_graph(chance, size=9):
     return {"parent": [f"t{up}" for up, _ in edges], "child": [f"t{down}" for _, down in edges]}, above
 
 
+@pytest.mark.filterwarnings("ignore:these marginals count the implications twice")
 @pytest.mark.parametrize("seed", range(10))
 def test_terms_agree_with_enumeration(seed):
     chance = random.Random(seed)

@@ -65,7 +65,8 @@ class _Tally:
         ]
 
     def figures(self) -> dict[str, Any]:
-        log_loss, brier = (self._losses / self._cells).tolist() if self._cells else (np.nan, np.nan)
+        # Rounded, as the last digits depend on how the rows were chunked.
+        log_loss, brier = (self._losses / self._cells).round(9).tolist() if self._cells else (np.nan, np.nan)
         return {"log_loss": log_loss, "brier": brier, "curve": self.points()[: len(_THRESHOLDS)]}
 
     def verdict(self, promise: Promise) -> dict[str, Any]:

@@ -30,6 +30,8 @@ def print_json(data: object) -> None:
 def _without_nan(data: object) -> object:
     if isinstance(data, dict):
         return {key: _without_nan(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_without_nan, data))
     return None if isinstance(data, float) and not math.isfinite(data) else data
 
 

@@ -5,20 +5,12 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ..jit import kernel, part
 from ..scores import SUM_TOLERANCE
-from .segments import (
-    EARLIER,
-    HIGH,
-    LABEL,
-    LOW,
-    NODE,
-    SLOT,
-    START,
-    STEP_EDGES,
-    STEP_ENDINGS,
-    STEP_SEGMENTS,
-    STEP_WINDOWS,
-    WINDOW,
-)
+
+# The columns of the tables in `segments.Segments`.
+STEP_WINDOWS, STEP_EDGES, STEP_SEGMENTS, STEP_ENDINGS = range(4)  # where each step's rows start
+LABEL, LOW, HIGH, EARLIER = range(4)  # of a window: its slots, and one of the step before that has all but the last
+WINDOW, NODE = 1, 2  # of an edge, which reads its LABEL after a window's best segment
+SLOT, START = 1, 3  # of a segment, beside its LABEL and NODE
 
 _LEAST_SUM = -1e7  # differences of running sums that go lower would lose more than 1e-9
 _A_TIE = -1e-8

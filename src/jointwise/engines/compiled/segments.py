@@ -14,12 +14,6 @@ from ...ground.diagrams import TRUE, Diagram
 from ...ground.problem import Answers, Problem
 from ..scores import ADDITIVE, LOGITS, Block
 
-# The columns of the tables below.
-STEP_WINDOWS, STEP_EDGES, STEP_SEGMENTS, STEP_ENDINGS = range(4)  # where each step's rows start
-LABEL, LOW, HIGH, EARLIER = range(4)  # of a window: its slots, and one of the step before that has all but the last
-WINDOW, NODE = 1, 2  # of an edge, which reads its LABEL after a window's best segment
-SLOT, START = 1, 3  # of a segment, beside its LABEL and NODE
-
 _NO_PINS = np.zeros((0, 0), np.int32)
 
 
