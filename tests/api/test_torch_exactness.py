@@ -279,4 +279,6 @@ def test_cuda_agrees_with_the_cpu(kind, rng):
         gradients = torch.autograd.grad(total, list(case.scores.values()))
         return [*found, *gradients, torch.tensor(layer.decode(scores, **keywords).objective)]
 
-    torch.testing.assert_close(outputs("cuda"), outputs("cpu"), check_device=False, equal_nan=True)
+    for few_terms in (0, math.inf):  # on the device, and copied to the host
+        with mock.patch.object(totals, "_FEW_TERMS", few_terms):
+            torch.testing.assert_close(outputs("cuda"), outputs("cpu"), check_device=False, equal_nan=True)

@@ -16,7 +16,7 @@ _LARGEST_KEY = 2**62
 def offsets(sizes: Array) -> Ints:
     """Where each of consecutive runs starts, and then the total."""
     starts = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
+    np.add.accumulate(sizes, 0, np.int64, starts[1:])  # np.cumsum has more overhead
     return starts
 
 

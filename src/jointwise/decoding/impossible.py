@@ -5,12 +5,18 @@ import warnings
 
 import numpy as np
 
-from ..base.arrays import Bools
+from ..base.arrays import Bools, Floats
 from ..base.errors import JointwiseWarning
 from ..engines.scores import LOG, LOGITS, PROBABILITY_FLOOR, Inputs
 from ..ground.problem import Answers
 
 _ON_THE_FLOOR = math.log(PROBABILITY_FLOOR) + 1
+_FEW_SCORES = 4000
+
+
+def may_hold_zero(values: Floats) -> bool:
+    """Many scores are not worth a look, as only those of changed labels matter."""
+    return values.size > _FEW_SCORES or np.count_nonzero(values) < values.size
 
 
 def impossible(inputs: Inputs, answers: Answers) -> Bools:
@@ -19,7 +25,7 @@ def impossible(inputs: Inputs, answers: Answers) -> Bools:
     logs_only = all(block.mode in (LOG, LOGITS) and block.bias is None for block in inputs.blocks)
     rows = np.flatnonzero(answers.objective < _ON_THE_FLOOR) if logs_only else np.arange(inputs.size)
     for block in inputs.blocks if len(rows) else ():
-        if block.mode == LOG:
+        if block.mode == LOG and may_hold_zero(block.values):
             cells = slice(first, first + block.values.shape[1])
             codes = answers.codes[rows, cells]
             changed = (codes != answers.argmax[rows, cells]) & (codes >= 0)  # a model's best label is never impossible

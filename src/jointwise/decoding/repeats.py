@@ -12,13 +12,12 @@ from ..engines.interface import Bound, Solver
 from ..engines.scores import LOG, Inputs
 from ..schema.model import Model
 from .decoded import Decoded
-from .impossible import impossible
+from .impossible import impossible, may_hold_zero
 from .inputs.batch import Batch
 from .task import Task
 from .weighting import Weighting
 
 _MOST_BYTES, _BYTES_A_ROUTE = 100_000_000, 10_000
-_FEW_SCORES = 4000
 
 # The name, shape and type of each array in turn, and then whatever else sets a call apart.
 Signature: TypeAlias = tuple[Any, ...]
@@ -41,7 +40,9 @@ def signature(scores: object, labels: Any, lengths: Any) -> Signature | None:
         if type(labels) is not dict:
             return None
         for name, names in labels.items():
-            if not isinstance(names, list | tuple | np.ndarray):
+            if not isinstance(names, list | tuple | np.ndarray) or not getattr(names, "ndim", 1):
+                return None
+            if len(names) and isinstance(names[0], list | tuple | np.ndarray):  # by example
                 return None
             form += name, repr(names.tolist() if isinstance(names, np.ndarray) else names)
     return tuple(form)
@@ -107,7 +108,7 @@ class Route:
         if self._may_overflow and not np.isfinite(answers.objective).all():
             return None
         for at in self._logs:
-            if arrays[at].size > _FEW_SCORES or np.count_nonzero(arrays[at]) < arrays[at].size:
+            if may_hold_zero(arrays[at]):
                 blocks = [
                     each._replace(values=values) for each, values in zip(self._inputs.blocks, arrays, strict=True)
                 ]

@@ -102,9 +102,9 @@ class Switches:
         self._sizes, self._starts = sizes, offsets(sizes)
         self._on = np.ones(self._starts[-1], bool)
         self._on[self._starts[:-1]] = False
-        self._pairs = bool((sizes == 2).all())
-        self._kinds: dict[bytes, int] = {}
-        self._kind = np.full(len(sizes), -1)
+        # Two labels are always told apart, so a rule that reads neither cannot use the variable.
+        self._kinds, self._kind = {b"\0\1": 0}, (sizes == 2) - 1
+        self._pairs = not np.count_nonzero(self._kind)
 
     def take(self, family: Family, masks: Sequence[bytes], rest: list[Family]) -> Family:
         """The members that read their variables as earlier ones did. The others are added to `rest`."""
@@ -112,16 +112,17 @@ class Switches:
             return family
         kinds = np.array([self._kinds.setdefault(mask, len(self._kinds)) for mask in masks])
         variables, kind = family.variables, self._kind
-        # Two labels are always told apart, so a rule that reads neither cannot use the variable.
-        kind[self._sizes == 2] = self._kinds.setdefault(b"\0\1", len(self._kinds))
-        new = kind[variables] < 0
-        kind[variables[new]] = np.broadcast_to(kinds, variables.shape)[new]
-        for mask in set(masks):
-            with_mask = variables[kind[variables] == self._kinds[mask]]
-            self._on[self._starts[with_mask][:, None] + np.arange(len(mask))] = np.frombuffer(mask, bool)
-        agreeing = (kind[variables] == kinds).all(axis=1)
-        if not agreeing.all():
-            rest.append(family.only(~agreeing))
+        found = kind.take(variables)
+        if np.count_nonzero(new := found < 0):
+            kind[variables[new]] = kinds.take(new.nonzero()[1])
+            found = kind.take(variables)
+            for mask in set(masks):
+                with_mask = variables[found == self._kinds[mask]]
+                self._on[self._starts[with_mask][:, None] + np.arange(len(mask))] = np.frombuffer(mask, bool)
+        agreeing = (found == kinds).all(axis=1)
+        if (count := np.count_nonzero(agreeing)) == len(agreeing):
+            return family
+        rest.append(family.only(~agreeing) if count else family)
         return family.only(agreeing)
 
     def gains(self, vectors: Floats) -> tuple[Floats, Ints, Bools]:

@@ -39,6 +39,9 @@ def column(node: tree.Node, frame: Frame, variables: Mapping[str, Sequence[Any]]
                 return reduce(lambda a, b: [x and y for x, y in zip(a, b, strict=True)], map(values, arguments))
             case tree.Call("or", arguments):
                 return reduce(lambda a, b: [x or y for x, y in zip(a, b, strict=True)], map(values, arguments))
+            case tree.Call("==", (left, tree.Constant(str() as text))):
+                equal = FUNCTIONS["=="]
+                return [each == text if type(each) is str else equal(each, text) for each in values(left)]
             case tree.Call(function, arguments):
                 return map(FUNCTIONS[function], *map(values, arguments))
         raise LookupError

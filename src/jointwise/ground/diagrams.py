@@ -156,7 +156,9 @@ def running_totals(adders: Sequence[Adder], bounds: tuple[int, int] | None, spen
             after[holds], undecided = TRUE, ~holds & (low <= bounds[1]) & (high >= bounds[0])
         width = int(moves.max()) + 1
         distinct, ranks = np.unique(totals[undecided], return_inverse=True)
-        keys, numbers = np.unique(ranks * width + states[undecided], return_inverse=True)
+        keys, numbers = np.arange(len(distinct)), ranks
+        if width > 1:
+            keys, numbers = np.unique(ranks * width + states[undecided], return_inverse=True)
         after[undecided] = numbers + 2
         totals, states = distinct[keys // width], keys % width
         layers.append(layer_of(after))

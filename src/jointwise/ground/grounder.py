@@ -40,15 +40,16 @@ class _OpenRule(NamedTuple):
         for name, numbers in self.numbers.items():
             if numbers:
                 layout = layouts[name]
-                cells = np.fromiter(map(numbers.get, layout.labels, repeat(-1)), int)
+                cells = np.fromiter(map(numbers.get, layout.labels, repeat(-1)), int, len(layout.labels))
                 present_variables = np.arange(layout.cells.start, layout.cells.stop)
                 variables[cells if layout.present is None else cells[layout.present]] = present_variables
-        whole = np.logical_and.reduce(variables[self.cells] >= 0, axis=0)
+        whole = np.logical_and.reduce((variables >= 0).take(self.cells), axis=0)
         rule = replace(self.rule, instances=int(np.count_nonzero(whole)))
-        kept = (family.only(whole[family.bindings].nonzero()[0]) for family in self.families)
-        families = [
-            each._replace(rule=rule, variables=variables[each.variables]) for each in kept if len(each.bindings)
-        ]
+        families = []
+        for _, template, cells, bindings, penalties in self.families:
+            if len(kept := whole.take(bindings).nonzero()[0]):
+                costs = None if penalties is None else penalties.take(kept)
+                families.append(Family(rule, template, variables.take(cells.take(kept, 0)), bindings.take(kept), costs))
         return rule, families
 
 

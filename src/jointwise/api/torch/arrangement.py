@@ -13,6 +13,7 @@ import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints
 from ...decoding.inputs.arrays import Extras
+from ...decoding.inputs.batch import Ragged
 from ...decoding.padding import PaddedTask
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
@@ -20,6 +21,7 @@ from ...engines.interface import Solver
 
 # Two more columns, for the places of a padded problem that have no score: one holds 0, and the other -inf.
 SPARE, SPARE_SCORES = "", (0.0, -math.inf)
+_MANY = 32  # examples
 
 Prepare: TypeAlias = Callable[[Task], Solver]
 
@@ -70,7 +72,11 @@ class Arrangement:
             count *= 2 if name in self.model.decisions and self.model.decisions[name].multi_label else 1
             self.columns[name] = slice(self.width, self.width + count)
             self.width += count
-        self.tasks = list(runtime.padded_tasks(self.batch, summing) if prepare else runtime.tasks(self.batch))
+        groups = self.batch.groups
+        # A large batch of one shape repays a plan of its own, which reads the table as it is.
+        uniform = not np.ptp(groups.lengths) if isinstance(groups, Ragged) else len(groups) == 1
+        padded = prepare and not (uniform and summing and self.size >= _MANY)
+        self.tasks = list(runtime.padded_tasks(self.batch, summing) if padded else runtime.tasks(self.batch))
         if any(isinstance(task, PaddedTask) for task in self.tasks):
             self.columns[SPARE] = slice(self.width, self.width + len(SPARE_SCORES))
             self.width += len(SPARE_SCORES)
@@ -89,8 +95,8 @@ class Arrangement:
     def _part(self, task: Task, solver: Solver) -> Part:
         group = task.group
         if isinstance(task, PaddedTask):
-            places = np.where(task.allowed(), self._padded_columns(task), self.width - 1)
-            places += group.rows[:, None] * self.width
+            places = task.allowed() * (self._padded_columns(task) - (self.width - 1))  # np.where is slower
+            places += group.rows[:, None] * self.width + (self.width - 1)
             return Part(solver, group.rows, places, group.lengths)
         # Only per-example labels can put the examples of a group in different orders.
         examples = task.size if group.labels else 1

@@ -1,5 +1,6 @@
 """Each example's total over its valid answers, with its gradient in the table. Nothing here is seen by autograd."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from ...ground.check import charges
 from ...ground.problem import INFEASIBLE
 from .arrangement import Part
 from .waves import Sweep
+
+_FEW_TERMS = 20_000_000
 
 
 class Totals(NamedTuple):
@@ -51,13 +54,19 @@ def _on_host(table: Tensor) -> bool:
     return table.is_cpu
 
 
+def _quicker_on_host(table: Tensor, parts: Sequence[Part]) -> bool:
+    """A device starts many small operations for each link of a plan, which takes longer than copying a small table."""
+    terms = sum(len(part.rows) * part.solver.circuit.work if part.solver.circuit else math.inf for part in parts)
+    return terms == math.inf or (not table.is_cpu and terms < _FEW_TERMS)
+
+
 def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
     """The log partition function and the marginals; -inf and 0 where there is no valid answer."""
     if _on_host(table):
         totals = _sum_with_kernel(table.numpy(), parts)
-    elif not all(part.solver.circuit for part in parts):
+    elif _quicker_on_host(table, parts):
         values, marginals = _sum_with_kernel(table.cpu().numpy(), parts)
-        totals = Totals(values, marginals.to(table.device))
+        totals = Totals(values, marginals.to(table))
     else:
         sweep = Sweep(table, parts, summing=True)
         totals = Totals(sweep.totals(), sweep.marginals())
@@ -131,6 +140,6 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
         totals.marginals.view(-1).index_add_(0, cells, table.new_full(cells.shape, sign))
     with np.errstate(invalid="ignore"):
         for chosen, each in zip(answers, used, strict=True):
-            part_marginals, terms = terms[: each.size], terms[each.size :]
-            total = part_marginals.reshape(each.shape).sum(axis=1, dtype=np.float64)
+            of_part, terms = terms[: each.size], terms[each.size :]
+            total = of_part.reshape(each.shape).sum(axis=1, dtype=np.float64)
             totals.values[chosen.part.rows] += sign * (total - chosen.penalties)

@@ -28,6 +28,8 @@ class Entry(NamedTuple):
 
 def entries_of(cell: object) -> list[Entry] | None:
     """The entries, if the cell is a top-k list or a single entry of one."""
+    if type(cell) is list and cell and type(cell[0]) is float:  # by far the commonest
+        return None
     if isinstance(cell, str) and cell.startswith(_FASTTEXT):
         return fasttext_entries(cell)
     if isinstance(cell, Mapping) and isinstance(cell.get("labels"), list | tuple) and "scores" in cell:

@@ -76,6 +76,10 @@ class Compiler:
             self._relations = Relations()
         refuse_tangles(problem, headroom)
         entangled = looks_wider_than(problem, min(headroom, _LOOK_FIRST))
+        # A problem that few examples share cannot repay a sweep that is likely to fail, or to gain little.
+        rare = headroom < _LOOK_FIRST and not self._prefers_sweep
+        if rare and entangled and _on_two_axes(problem):
+            raise OverBudget
         sweep_first = self._prefers_sweep or entangled or _overlapping(problem)
         plan = self._by_sweep(problem, headroom, _MOST_WORK) if sweep_first else None
         lean = max(problem.labels_read, _LEAN * problem.width)
@@ -90,6 +94,8 @@ class Compiler:
                 return plan
             raise
         if sweep_first or plan.work <= _LEAN * problem.width + 2 * _moves(problem):
+            return plan
+        if rare and problem.positions is None and not is_one_sequence(problem):
             return plan
         return self._by_sweep(problem, headroom, plan.work // 2) or plan
 
@@ -144,6 +150,11 @@ class Compiler:
 def _whole(problem: Problem, swept: Swept) -> Diagram | None:
     in_order = swept.variables == list(range(len(problem.sizes)))
     return swept.diagram if in_order and not any(len(family.variables) for family in swept.rest) else None
+
+
+def _on_two_axes(problem: Problem) -> bool:
+    """Such cells have no order in which few rules are open at once."""
+    return any(len(layout.grid) - layout.multi_label > 1 for layout in problem.layouts.values())
 
 
 def _overlapping(problem: Problem) -> bool:
