@@ -1,6 +1,7 @@
 """Rules that compile only once equivalent states are merged, and equality filters as joins."""
 
 import datetime
+import warnings
 from collections.abc import Iterator
 
 import numba
@@ -87,7 +88,8 @@ def clause_rows() -> Iterator[Row]:
     ours, codes = timed(lambda: decoder.decode({"x": logits}).codes["x"])
     agree((codes * logits)[:100].sum(axis=1), totals)
     yield faster("ROAD-R's 243 clauses, a row", ours / len(logits), "HiGHS", theirs / 100, 200)
-    ours, _ = timed(lambda: decoder.marginals({"x": logits}))
+    with warnings.catch_warnings(action="ignore", category=jw.JointwiseWarning):  # it advises `reconcile`
+        ours, _ = timed(lambda: decoder.marginals({"x": logits}))
     yield faster("the same, with marginals", ours / len(logits), "HiGHS's best answer", theirs / 100, 200)
 
 

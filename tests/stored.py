@@ -84,12 +84,17 @@ def objects():
     learned = jw.Decoder(tree).fit(scores, gold, penalties=True)
     layer = JointLayer(chain_schema(), input="logits", trainable=["step"], threads=1).double().eval()
     layer.factors["step"].data += torch.tensor(shares(3, 3, 3))
+    calibrated = jw.Decoder(tree).calibrate(*tree_scores(300), precision=0.8)
+    paths = jw.Hierarchy(paths=["animal/cat", "animal/dog", "plant/oak"], separator="/", levels=["top", "leaf"])
+    quota = jw.Rule(across="all", then='sum(leaf[r] == "cat" for r in rows) <= 2')
     linear = partial(jw.LinearModel, chain_schema(), epochs=3, seed=5)
     return {
         "schema_from_file": from_file,
         "schema_every_rule": every_rule,
         "schema_tree": tree,
+        "schema_across": jw.Schema(hierarchy=paths, rules=[quota]),
         "decoder_from_file": weighted,
+        "decoder_tree_calibrated": calibrated,
         "decoder_tree_unfitted": jw.Decoder(tree),
         "decoder_tree_learned": learned,
         "decoder_tree_accuracy": jw.Decoder(
@@ -107,6 +112,7 @@ def objects():
         "result_arrays": jw.Decoder(every_rule).decode(**every_rule_arguments()),
         "result_learned": learned.decode(tree_scores(9)[0], probability=True, margin=True),
         "result_top_k": learned.top_k(scores, 2)[0],
+        "result_decided": calibrated.decide(tree_scores(9)[0], threshold=0.9),
         "explanation": learned.explain(scores, example=1, why_not={"leaf": "cat"}),
         "parts": [
             jw.Decision(labels=["a"], over=["t"]),
@@ -132,6 +138,8 @@ def of_decoder(name, decoder):
     else:
         arguments = every_rule_arguments() if name.endswith("every_rule") else {"scores": tree_scores(12)[0]}
     found = [repr(decoder), decoder.accuracy, of_result(decoder.decode(**arguments))]
+    if name.endswith("calibrated"):
+        found += decoder.threshold, decoder.decide(**arguments).withheld
     if name.endswith("accuracy"):  # an accuracy that was given outlives a new fit, and a measured one does not
         found.append(decoder.fit(scores, {key: labels[::-1] for key, labels in gold.items()}).accuracy)
     return [*found, decoder.fit(scores, gold).weighting] if name.endswith("unfitted") else found
@@ -172,7 +180,7 @@ def answers(name, stored):
             layer.load_state_dict(stored)
             found = of_layer(layer)
         case "result":
-            found = of_result(stored)
+            found = of_result(stored) | ({"withheld": stored.withheld} if name.endswith("decided") else {})
         case "explanation":
             found = [stored.to_dict(), stored.margin, bool(repr(stored))]
         case "parts":

@@ -22,7 +22,6 @@ RELEASED = {
     folder / name: answers
     for folder in sorted(FIXTURES.glob("pickles*"))
     for name, answers in json.loads((folder / "answers.json").read_text()).items()
-    if name != "layer.pt"
 }
 PUBLIC = {"jointwise", "jointwise.dask", "jointwise.sklearn", "jointwise.torch"}
 
@@ -79,7 +78,6 @@ def test_old_pickles_need_no_live_private_class(name):
 def test_new_pickles_name_only_public_classes_and_need_no_file(tmp_path):
     with chdir(shutil.copytree(FIXTURES, tmp_path / "copy") / "pickles1"):
         objects = stored.objects()
-    del objects["layer"]
     shutil.rmtree(tmp_path / "copy")
     for name, each in objects.items():
         twin = again(each)

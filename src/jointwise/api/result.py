@@ -169,7 +169,7 @@ class Result:
 
     def _array(self, name: str, values: Callable[[Decoded, str], Array], fill: Array) -> Array:
         whole = padded(self._parts, lambda part: values(part, name), (self._size, *self._grids[name]), fill)
-        whole = self._skips.opened(name, whole) if self._skips else whole
+        whole = self._skips.opened(name, whole) if self._batch.skips and self._skips else whole
         # The last axis of a multi-label decision follows the columns of its scores.
         spec = self._runtime.model.decisions[name]
         reordered = spec.multi_label and name in self._columns and len(self._columns[name]) == len(spec.codes)

@@ -128,8 +128,8 @@ def cell_labels(part: Decoded, name: str) -> Array:
 def padded(parts: Sequence[Decoded], values: Callable[[Decoded], Array], shape: tuple[int, ...], fill: Array) -> Array:
     """The groups' values in one array of this shape, in the order of the batch."""
     within = tuple(map(slice, shape))  # a padded problem may be wider than the batch
-    if len(parts) == 1 and (only := values(parts[0]))[within].shape == shape:
-        return only if only.shape == shape else np.ascontiguousarray(only[within])
+    if len(parts) == 1 and (only := values(parts[0])[within]).shape == shape:
+        return np.ascontiguousarray(only)
     whole = np.full(shape, fill)
     for part in parts:
         found = values(part)[within]

@@ -34,8 +34,9 @@ def is_one_job(run: Run, solver: Solver, size: int) -> bool:
 def _split(run: Run, solver: Solver, size: int) -> tuple[int, bool]:
     """The examples of a chunk, and whether other threads take them."""
     searches = solver.seconds > _A_SEARCH
-    step = min(int(_SECONDS_A_CHUNK / solver.seconds), _SCORES_A_CHUNK // (solver.problem.width + 1), _MOST_EXAMPLES)
-    if searches:
+    in_time = int(_SECONDS_A_CHUNK * solver.leeway / solver.seconds)
+    step = min(in_time, _SCORES_A_CHUNK // (solver.problem.width + 1), _MOST_EXAMPLES)
+    if searches and run.threads > 1:
         step = min(step, -(-size // (4 * run.threads)))
     elsewhere = run.threads > 1 and (searches or solver.seconds * size > _WORTH_A_THREAD)
     return max(step // solver.lanes, 1) * solver.lanes, elsewhere

@@ -53,6 +53,7 @@ class Solver(ABC):
     name: str  # of its engine, for people to read
     why = "it was asked for"
     lanes = 1  # it takes no longer for this many examples than for one
+    leeway = 1  # how many times quicker than `seconds` its examples may well be
     has_marginals = False
     skips_padding = False  # for a padded problem, an example costs about as much as its own length
     has_max_marginals = False

@@ -107,7 +107,7 @@ class Specialist(Solver):
         """`general` makes another engine's solver for the problem, with marginals or without."""
         super().__init__(problem, _seconds(problem, reading))
         self._reading, self._readers, self._make_general = reading, readers, general
-        self.name = reading.name
+        self.name, self.leeway = reading.name, 8 if reading.rest else 1
         self.has_marginals = reading.has_marginals and not reading.rest
         self.branches = not reading.rest and self.seconds * len(problem.sizes) < _MOST_BRANCHING
         self._soft_rest = problem.with_families([family for family in reading.rest if family.penalties is not None])

@@ -23,6 +23,7 @@ from ...schema.hierarchy import INPUTS
 from ..decoder import Decoder
 from ..result import Result
 from ..schema import Schema
+from ..stored import current, versioned
 from . import gradients
 from .arrangement import Arrangement, Prepare
 from .codes import are_codes, pins_as_labels
@@ -38,6 +39,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 _REDUCTIONS = ("mean", "sum", "none")
+_REBUILT = ("_schema", "_input", "_skips_invalid", "_decoder", "_runtime", "_last", "_watches_floor")
 
 
 class Keywords(TypedDict, total=False):
@@ -191,7 +193,21 @@ class JointLayer(nn.Module):
         return repr(self.schema) + (f", input={self._input!r}" if self._input else "")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_last": None}  # type: ignore[no-untyped-call]
+        attributes = super().__getstate__()  # type: ignore[no-untyped-call]
+        options = {
+            "input": self._input,
+            "trainable": list(self.factors),
+            "invalid_gold": "skip" if self._skips_invalid else "raise",
+            "engine": self._runtime.options.engine,
+            "threads": self._runtime.options.threads,
+        }
+        kept = {name: value for name, value in attributes.items() if name not in _REBUILT}
+        return versioned(schema=self._schema, options=options, attributes=kept)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = current(state, "JointLayer")
+        JointLayer.__init__(self, state["schema"], **state["options"])
+        super().__setstate__(state["attributes"])  # type: ignore[no-untyped-call]
 
     def _summing(self, task: Task) -> Solver:
         return self._runtime.planner.solver(task.group.shape, marginals=True)

@@ -1,5 +1,6 @@
 """The arguments that both kernels start with, worked out once for blocks of one form."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,18 @@ from .sources import BIASED, SLOT_BYTES, UNSHIFTED
 
 NOTHING = np.zeros(0)
 _NO_PINS = np.zeros((0, 0), np.int32)
+_FEWEST_KEPT, _MOST_KEPT = 1 << 22, 1 << 26  # bytes, for each thread
+_kept = threading.local()
+
+
+def _scratch(size: int, dtype: np.dtype[Any]) -> Floats:
+    """Fresh pages cost as much as a long plan's work. NumPy at least asks for huge ones, which Numba does not."""
+    if not _FEWEST_KEPT <= (needed := size * dtype.itemsize) <= _MOST_KEPT:
+        return np.empty(size, dtype)
+    if len(getattr(_kept, "memory", ())) < needed:
+        _kept.memory = np.empty(needed, np.uint8)
+    memory: Floats = _kept.memory[:needed].view(dtype)
+    return memory
 
 
 class Launch:
@@ -77,7 +90,7 @@ class Launch:
         flags: int = kernel(
             sources,
             *self._fixed,
-            np.empty(self._memory, self.dtype),  # NumPy asks for huge pages, which Numba does not
+            _scratch(self._memory, self.dtype),
             -precise_loss if self.dtype.itemsize == 4 else -np.inf,
             self._no_lengths if lengths is None else lengths,
             _NO_PINS if pins is None else np.ascontiguousarray(pins, np.int32),
