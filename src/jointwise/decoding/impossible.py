@@ -16,7 +16,7 @@ _FEW_SCORES = 4000
 
 def may_hold_zero(values: Floats) -> bool:
     """Many scores are not worth a look, as only those of changed labels matter."""
-    return values.size > _FEW_SCORES or np.count_nonzero(values) < values.size
+    return values.size > _FEW_SCORES or int(np.count_nonzero(values)) < values.size
 
 
 def impossible(inputs: Inputs, answers: Answers) -> Bools:
