@@ -35,6 +35,12 @@ def timed(run: Callable[[], Value], repeats: int = 5) -> tuple[float, Value]:
     return best, result
 
 
+def in_turns(*runs: Callable[[], Any], repeats: int = 5) -> list[tuple[float, Any]]:
+    """As `timed` for each. They take turns, so that noise strikes them alike."""
+    turns = [[timed(run, 1) for run in runs] for _ in range(repeats)]
+    return [min(each, key=lambda turn: turn[0]) for each in zip(*turns, strict=True)]
+
+
 def duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{seconds * scale:.3g} {unit}"
@@ -66,10 +72,9 @@ def costs(case: str, ours: float, peer: str, theirs: float, at_most: float) -> R
 
 
 def with_one_more(decoder: Any, stricter: Any, scores: dict, **extras: object) -> Row:
-    """What a further rule costs that the best answers keep anyway. The two take turns, so that noise strikes both."""
-    turns = [[timed(partial(each.decode, scores, **extras), 1) for each in (decoder, stricter)] for _ in range(5)]
-    agree(*(result.objective for _, result in turns[-1]))
-    time, more = np.min([[seconds for seconds, _ in turn] for turn in turns], axis=0)
+    """What a further rule costs that the best answers keep anyway."""
+    (time, plain), (more, strict) = in_turns(*(partial(each.decode, scores, **extras) for each in (decoder, stricter)))
+    agree(plain.objective, strict.objective)
     return costs("the same, with one more rule that holds", more, "without it", time, 2)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numba
 import numpy as np
 import torch
-from measure import Row, agree, costs, faster, synthetic, timed
+from measure import Row, agree, costs, faster, in_turns, synthetic, timed
 from torchcrf import CRF
 
 import jointwise as jw
@@ -80,8 +80,11 @@ def decoding(spelling: str, schema: jw.Schema) -> Iterator[Row]:
 
     sentences = [own[:length] for own, length in zip(emissions, lengths, strict=True)]
     batches = [own[None] for own in sentences]
-    ours, results = timed(lambda: [decode(decoder, own) for own in batches], 7)
-    theirs, paths = timed(lambda: [viterbi(own, MASKED, START) for own in sentences], 7)
+    (ours, results), (theirs, paths) = in_turns(
+        lambda: [decode(decoder, each) for each in batches],
+        lambda: [viterbi(each, MASKED, START) for each in sentences],
+        repeats=15,
+    )
     agree([result.objective[0] for result in results], [best for _, best in paths])
     yield costs(f"{spelling}: one sentence a call", ours / 2000, "Numba Viterbi", theirs / 2000, 8)
 
@@ -125,8 +128,11 @@ def training(spelling: str, schema: jw.Schema) -> Row:
         loss.backward()
         return loss.item()
 
-    ours, losses = timed(lambda: [step(layer({"tag": x}, {"tag": y}, lengths={"token": n})) for x, y, n in batches])
-    theirs, same = timed(lambda: [step(-crf(x, y.clamp_min(0), y >= 0, "mean")) for x, y, _ in batches])
+    (ours, losses), (theirs, same) = in_turns(
+        lambda: [step(layer({"tag": x}, {"tag": y}, lengths={"token": n})) for x, y, n in batches],
+        lambda: [step(-crf(x, y.clamp_min(0), y >= 0, "mean")) for x, y, _ in batches],
+        repeats=15,
+    )
     agree(losses, same, 1e-4)
     return faster(f"{spelling}: CRF loss and gradient, 64 of mixed lengths", ours / 10, "pytorch-crf", theirs / 10, 8)
 
