@@ -11,6 +11,7 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 
 _LARGEST_KEY = 2**62
+_FEW_CELLS = 4096  # for which NumPy's calls take longer than its arithmetic
 
 
 def offsets(sizes: Array) -> Ints:
@@ -23,12 +24,16 @@ def offsets(sizes: Array) -> Ints:
 def ranges(starts: Array, counts: Array) -> Ints:
     """The ranges from each start, one after another."""
     bounds = offsets(counts)
-    joined: Ints = np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], counts)
+    joined: Ints = np.arange(bounds[-1]) + (starts - bounds[:-1]).repeat(counts)
     return joined
 
 
 def row_keys(rows: Array) -> Ints:
     """One integer a row of non-negative integers, ordered and equal as the rows are."""
+    width = rows.shape[1]
+    if rows.size <= _FEW_CELLS and (base := int(rows.max(initial=0)) + 1) ** width <= _LARGEST_KEY:
+        in_one_base: Ints = rows.astype(np.int64) @ np.array([base**power for power in range(width)[::-1]], np.int64)
+        return in_one_base
     keys = np.zeros(len(rows), np.int64)
     span = 1
     for column in rows.T:
@@ -42,11 +47,11 @@ def row_keys(rows: Array) -> Ints:
 
 def runs(keys: Array) -> tuple[Ints, Ints]:
     """The stable order that sorts `keys`, and where each run of equal keys starts in it (then the total)."""
-    order = np.argsort(keys, kind="stable")
+    order = keys.argsort(kind="stable")
     ordered = keys[order]
     edges = np.ones(len(keys) + 1, bool)
     edges[1:-1] = ordered[1:] != ordered[:-1]
-    return order, np.flatnonzero(edges)
+    return order, edges.nonzero()[0]
 
 
 def equal_groups(keys: Array) -> list[Ints]:

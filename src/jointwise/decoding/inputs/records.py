@@ -170,7 +170,7 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
                 there = _widened(there, codes, len(spec.labels)) if spec.multi_label else there
         sizes[name] = numbers.shape[1]
         numbers, there = (numbers.reshape(-1, 1), there.ravel()) if spec.multi_label else (numbers, there)
-        complete = there.all()
+        complete = np.count_nonzero(there) == there.size
         values[name] = numbers if complete else numbers[there]
         shape_labels.append(labels)
         present.append(None if complete else there.tobytes())
