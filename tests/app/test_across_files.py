@@ -79,6 +79,15 @@ def test_a_rule_across_all_rows_never_runs_on_a_chunk_alone(cli, tmp_path, photo
     assert (status, output, "up to 500 scores" in errors) == (2, "", True)
 
 
+def test_a_row_with_no_group_can_be_set_aside(cli, tmp_path):
+    write(tmp_path, wide_csv="id,kind.a,kind.b,kind.c,listing\n1,1,0,0,\n2,.8,.1,.1,y\n3,.3,.6,.1,y\n4,1,0,0,\n")
+    status, output, _ = cli(
+        "decode", schema_file(tmp_path, SAME), tmp_path / "wide.csv", "--bad-rows", tmp_path / "bad.csv"
+    )
+    assert (status, pd.read_csv(io.StringIO(output)).kind.tolist()) == (0, ["a", "a"])
+    assert pd.read_csv(tmp_path / "bad.csv").id.tolist() == [1, 4]
+
+
 def test_an_impossible_group_is_named_and_the_others_are_written(cli, tmp_path):
     write(tmp_path, wide_csv="id,kind.a,kind.b,kind.c,desk\n1,1,0,0,x\n2,.8,.1,.1,y\n3,.8,.1,.1,y\n4,bad,0,0,y\n")
     schema = schema_file(

@@ -307,3 +307,28 @@ def test_what_cannot_be_done_is_refused(monkeypatch, tmp_path):
 def test_evaluate_judges_the_answers_under_the_rule():
     figures = jw.Decoder(schema_of(TEAM, QUOTA)).evaluate(TICKETS, {"team": ["a", "b", "b"]})
     assert figures["methods"]["log"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("rows", [3, ties.LARGE + 1])
+@pytest.mark.parametrize("form", ["records", "columns"])
+def test_a_quota_on_a_term_with_no_score_holds_through_the_terms_below_it(form, rows):
+    quota = jw.Rule(across="all", then='sum(label[r, "pet"] for r in rows) <= 1')
+    schema = jw.Schema(
+        hierarchy=jw.Hierarchy(paths=["pet > cat", "pet > dog", "oak"], kind="multi-label"), rules=[quota]
+    )
+    chances = np.tile([0.8, 0.7, 0.6], (rows, 1))
+    chances[1, 0] = 0.9
+    if form == "records":
+        scores = [{"scores": {"label": {"cat": cat, "dog": dog}}} for cat, dog, _ in chances[:-1]]
+        result = jw.Decoder(schema).decode([*scores, {"scores": {"label": {"oak": 0.6}}}])
+        pets = [bool(labels.get("pet")) for labels in result.labels["label"]]
+    else:
+        result = jw.Decoder(schema).decode({"label": chances}, labels={"label": ["cat", "dog", "oak"]})
+        pets = result.labels["label"][:, :2].astype(bool).any(axis=1)
+    assert np.flatnonzero(pets).tolist() == [1]
+    assert set(result.status) == {"optimal"}
+
+
+def test_a_whole_number_is_one_group_however_it_is_typed():
+    decoder = jw.Decoder(schema_of(TEAM, QUOTA | {"across": "given.day"}))
+    assert decoder.decode(TICKETS, given={"day": [1, 1.0, "mon"]}).labels["team"].tolist() == ["a", "b", "a"]

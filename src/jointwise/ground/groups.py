@@ -12,12 +12,13 @@ from ..schema.language import tree
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
-from .formula import YES, Is
+from .formula import YES, Formula, Is, rename
 from .frame import Frame, OffTheEnd, Ref, whole_number
 from .grounder import Grounded, Grounder
 from .instances import RuleGrounder
 from .interpret import Evaluate, Interpreter
 from .problem import Shape
+from .terms import any_term
 
 
 class GroupFrame(Frame):
@@ -48,11 +49,20 @@ class GroupFrame(Frame):
         self.axes[ROWS] = len(kinds)
 
     def cell(self, spec: DecisionSpec, indices: list[Any]) -> Ref:
+        kind, first = self._row(spec, indices)
+        return Ref(self._names[spec.name, kind], first + self._frames[kind].variable(spec, indices[1:]))
+
+    def term(self, spec: DecisionSpec, indices: list[Any]) -> Formula:
+        """Of a multi-label hierarchy. It need have no score in that row."""
+        kind, first = self._row(spec, indices)
+        return rename(any_term(self._frames[kind], spec, indices[1]), lambda variable: first + variable)
+
+    def _row(self, spec: DecisionSpec, indices: list[Any]) -> tuple[int, int]:
+        """Its kind and its first variable."""
         row = whole_number(indices[0], f"the row of {spec.name}")
         if not 0 <= row < len(self._kinds):
             raise OffTheEnd(spec.name, indices)
-        kind = self._kinds[row]
-        return Ref(self._names[spec.name, kind], int(self.firsts[row]) + self._frames[kind].variable(spec, indices[1:]))
+        return self._kinds[row], int(self.firsts[row])
 
     def variables(self, spec: DecisionSpec, indices: Sequence[Sequence[Any]], size: int) -> Ints:
         raise LookupError  # so the rule is grounded one binding at a time
@@ -62,7 +72,10 @@ class GroupInterpreter(Interpreter):
     def _cell(self, node: tree.Cell) -> Evaluate:
         spec, indices = self._decisions[node.decision], self._all(node.indices)
 
-        def cell(frame: Any) -> Is | Ref:
+        def cell(frame: Any) -> Formula | Ref:
+            if spec.terms:
+                term: Formula = frame.term(spec, indices(frame))
+                return term
             found: Ref = frame.cell(spec, indices(frame))
             return Is(found.variable, YES) if spec.multi_label else found
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...base.errors import InputError, TooLargeError
 from ...base.ids import ids_at
+from ...decoding.across.facts import grouping_column
 from ...decoding.inputs.batch import Batch, Group, OnFault, refuse
 from ...decoding.inputs.validation import validate
 from ...decoding.runner import Runtime
@@ -30,6 +31,8 @@ def read_chunk(runtime: Runtime, chunk: Chunk, tolerant: bool, with_gold: bool =
             continue
         for sound in _sound_parts(runtime, batch, group, with_gold, note):
             validate(runtime.model, problem, sound, slice(None), batch.locate, note)
+    for name in sorted({name for rule in runtime.model.across for name in rule.by} & batch.facts.keys()):
+        grouping_column(batch, name, note)
     if not reasons:
         return batch, []
     bad = [BadRow(chunk.ids[row], reasons[row], chunk.input(row)) for row in sorted(reasons)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...base.arrays import Array, Ints, row_keys
 from ...base.errors import InputError
-from ..inputs.batch import Batch
+from ..inputs.batch import Batch, OnFault, refuse
 
 
 def numbered(values: Array) -> Ints:
@@ -29,7 +29,8 @@ def numbered(values: Array) -> Ints:
         found: Ints = pa.array(values, from_pandas=True).dictionary_encode().indices.fill_null(-1).to_numpy()
         return found
     numbers = {"null": -1, "NaN": -1}
-    texts = (json.dumps(value, default=lambda each: each.tolist()) for value in values)
+    plain = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    texts = (json.dumps(value, default=lambda each: each.tolist()) for value in plain)
     return np.array([numbers.setdefault(text, len(numbers) - 2) for text in texts])
 
 
@@ -38,14 +39,16 @@ def require_facts(batch: Batch, names: Sequence[str]) -> None:
         raise InputError(f"a rule across rows needs the fact {name!r}, which is missing from `given`")
 
 
+def grouping_column(batch: Batch, name: str, on_fault: OnFault = refuse) -> Ints:
+    column = numbered(batch.facts[name])
+    for row in np.flatnonzero(column < 0).tolist():
+        advice = "give a row that stands alone a value of its own"
+        on_fault(row, f"{batch.locate('', row)}: the fact {name!r} is empty, but it groups the rows; {advice}")
+    return column
+
+
 def group_numbers(batch: Batch, by: Sequence[str]) -> Ints:
-    columns = [numbered(batch.facts[name]) for name in by]
-    for name, column in zip(by, columns, strict=True):
-        if column.min() < 0:
-            raise InputError(
-                f"{batch.locate('', int(column.argmin()))}: the fact {name!r} is empty, but it groups the rows; "
-                "give a row that stands alone a value of its own"
-            )
+    columns = [grouping_column(batch, name) for name in by]
     if len(columns) > 1:
         return numbered(row_keys(np.column_stack(columns)))
     return columns[0] if columns else np.zeros(batch.size, np.int32)
