@@ -15,6 +15,7 @@ from scipy.optimize import nnls
 from worlds import WORLDS
 
 import jointwise as jw
+from jointwise.analysis.acting import wolfe
 from jointwise.analysis.acting.guarantee import Risks, fewest_rows, lowest_threshold
 
 lenient = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
@@ -122,6 +123,15 @@ def test_a_time_limit_leaves_probabilities_that_are_coherent():
     np.testing.assert_allclose([found.sum(axis=1), found.sum(axis=2)], 1)
 
 
+def test_a_long_search_says_that_a_time_limit_would_end_it(monkeypatch):
+    monkeypatch.setattr(wolfe, "_PATIENCE", 0)
+    schema = schema_of({"seat": {"labels": list("abc"), "over": ["guest"]}}, "all_different(seat)")
+    scores = {"seat": np.random.default_rng(0).dirichlet([1] * 3, (1, 3))}
+    with pytest.warns(jw.JointwiseWarning, match="--time-limit") as caught:
+        jw.Decoder(schema).reconcile(scores)
+    assert len(caught) == 1
+
+
 def test_a_flat_model_backs_off_to_the_parent():
     decoder = jw.Decoder(jw.Schema(hierarchy=jw.Hierarchy(tree=TREE, levels=["top", "leaf"], scored="leaves")))
     result = decoder.decide({"label": np.array([[0.35, 0.25, 0.4]])}, threshold=0.55)
@@ -185,6 +195,9 @@ def test_unequal_costs(table):
         ({"costs": {"case": [[0, 1]]}}, r"shaped \[2, 2\]"),
         ({"costs": {"case": {"frod": {"fine": 1}}}}, "did you mean 'fraud'"),
         ({"costs": {"case": [[0, math.nan], [1, 0]]}}, "choosing 'fraud' for 'fine' must cost a finite number"),
+        ({"costs": {"case": pd.DataFrame({"true": ["fine"], "fine": [0], "fraud": [1]})}}, "for 'fraud' has none"),
+        ({"costs": {"case": pd.DataFrame({"true": ["fine", "fraud"], "fine": [0, 9]})}}, "'fraud' for 'fine' has none"),
+        ({"costs": {"case": {"fraud": {"fine": 9, "Fine": 1}}}}, "two costs"),
         ({"costs": {"cases": [[0, 1], [1, 0]]}}, "unknown decision"),
         ({"threshold": 95}, "from 0 to 1"),
     ],

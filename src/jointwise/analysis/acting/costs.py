@@ -17,6 +17,10 @@ from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 
 
+class _Whole(dict[Any, dict[str, Any]]):
+    """A frame's or a file's costs. Unlike a mapping, it may leave out no label."""
+
+
 def read_costs(model: Model, costs: object, labels: Mapping[str, Any] | None = None) -> dict[str, Floats]:
     """In the order of the labels' codes. An array follows `labels`, as the columns of the scores do."""
     tables = {}
@@ -51,7 +55,7 @@ def _by_label(given: Any, what: str) -> dict[Any, dict[str, Any]]:
 def by_rows(rows: Sequence[Any], columns: Mapping[str, Sequence[Any]], what: str) -> dict[Any, dict[str, Any]]:
     if (repeated := first_repeat(rows)) is not None:
         raise InputError(f"{what}: the true label {repeated!r} has two rows")
-    return {true: {chosen: cells[at] for chosen, cells in columns.items()} for at, true in enumerate(rows)}
+    return _Whole({true: {chosen: cells[at] for chosen, cells in columns.items()} for at, true in enumerate(rows)})
 
 
 def _table(spec: DecisionSpec, size: int, given: Mapping[Any, Any], what: str) -> Floats:
@@ -66,18 +70,25 @@ def _table(spec: DecisionSpec, size: int, given: Mapping[Any, Any], what: str) -
             raise InputError(f"{what}: {spec.unknown(text)}")
         return spec.codes[text]
 
-    table = 1 - np.eye(size)
+    table, filled = 1 - np.eye(size), np.zeros((size, size), bool)
     for true, row in given.items():
         if not isinstance(row, Mapping):
             raise InputError(f"{what} must map each true label to the cost of each chosen one")
         for chosen, cost in row.items():
             at = code(true), code(chosen)
+            if filled[at]:
+                raise InputError(f"{what}: choosing {chosen!r} for {true!r} has two costs")
+            filled[at] = True
             try:
                 table[at] = float(cost)
             except (TypeError, ValueError):
                 table[at] = np.nan
             if not abs(table[at]) < 1e30:
                 raise InputError(f"{what}: choosing {chosen!r} for {true!r} must cost a finite number, not {cost}")
+    if isinstance(given, _Whole) and not filled.all():
+        names = ("no", "yes") if spec.multi_label else list(spec.codes)
+        true, chosen = (names[at] for at in np.argwhere(~filled)[0])
+        raise InputError(f"{what} need a row and a column for each label; choosing {chosen!r} for {true!r} has none")
     return table
 
 

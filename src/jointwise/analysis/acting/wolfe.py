@@ -2,15 +2,18 @@
 
 import math
 import time
+import warnings
 
 import numpy as np
 
 from ...base.arrays import Bools, Floats
+from ...base.errors import JointwiseWarning
 from ...engines.interface import Solver
 from ...engines.run import Run
 from ...ground.problem import INFEASIBLE, OPTIMAL
 
 _GAP = 1e-12
+_PATIENCE = 10.0  # seconds an example
 _MOST_NUMBERS = 10_000_000  # in the factorisations of the examples that are worked on at once
 
 
@@ -73,6 +76,7 @@ def nearest(solver: Solver, targets: Floats, counted: Bools, bans: Floats, run: 
     corrals: dict[int, _Corral] = {}
     rows, slopes = np.arange(len(targets)), targets * counted
     deadline = time.monotonic() + (run.time_limit or math.inf) * len(rows)
+    patience = math.inf if run.time_limit else time.monotonic() + _PATIENCE * len(rows)
     while len(rows) and not run.cancelled():
         scores = bans[rows]
         # Solvers judge ties by absolute tolerances, and the slopes shrink towards the end.
@@ -96,5 +100,12 @@ def nearest(solver: Solver, targets: Floats, counted: Bools, bans: Floats, run: 
         if time.monotonic() > deadline:  # each point so far is a mixture of valid answers
             short[rows] = True
             break
+        if len(rows) and time.monotonic() > patience:
+            patience = math.inf
+            message = (
+                "reconciling these rules takes a search at each step, and may go on for hours; with a time limit, "
+                "such as --time-limit 5, the probabilities are coherent but not the nearest"
+            )
+            warnings.warn(message, JointwiseWarning, 2)
         slopes = (targets[rows] - points[rows]) * counted
     return points, short
