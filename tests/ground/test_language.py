@@ -117,6 +117,8 @@ def test_patterns_mean_what_they_do_in_python(pattern):
     ("rule", "message"),
     [
         (r"matches(c, r'(a)\1')", "a backreference"),
+        (r"matches(c, '(a)\1')", "control characters"),
+        (r"matches(c, 'a\b')", "control characters"),
         (r"matches(own, r'(?<=a)b')", "a lookbehind"),
         ("matches(c, '(')", "cannot read the pattern"),
         ("matches(c, '.*a.{20}')", "10,000 states"),

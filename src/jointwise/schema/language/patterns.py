@@ -37,6 +37,8 @@ class _Node(NamedTuple):
 
 class _Pattern:
     def __init__(self, text: str) -> None:
+        if re.search(r"[\x01-\x08]", text):
+            raise SchemaError(r"in plain quotes, \1 and \b are control characters; write the pattern as r'...'")
         self._nodes = [_Node("end", None, []), _Node("character", re.compile(".", re.DOTALL), [_FOUND])]
         self._tests: dict[tuple[str, int], Any] = {}
         self._work = 0
