@@ -121,3 +121,16 @@ def test_labels_that_are_not_tags():
     assert words(EntityTagger(*parts(labels=[*TAGS[:3], "[PAD]", "X"]))("Ada Lovelace in Paris")) == [
         ("PER", "Ada Lovelace")
     ]
+
+
+@pytest.mark.parametrize(
+    ("gold", "message"),
+    [
+        (None, "the gold of each"),
+        ([None], "text 0: it must be a list"),
+        ([[{"entity_group": "LOC", "start": "0", "end": "5"}]], "text 0: `start` and `end` are numbers"),
+    ],
+)
+def test_gold_of_the_wrong_type_gets_a_message(gold, message):
+    with pytest.raises(jw.InputError, match=message):
+        EntityTagger(*parts()).evaluate(["Paris"], gold)

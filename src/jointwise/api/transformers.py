@@ -1,8 +1,9 @@
 """Entity tagging with a Hugging Face model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from numbers import Real
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
@@ -199,11 +200,13 @@ class EntityTagger:
         return {"tag": scores}, {"lengths": {"word": lengths}, "given": {n: [f[n] for f in facts] for n in facts[0]}}
 
     def _records(self, texts: Texts, gold: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
-        if isinstance(texts, str) or len(texts) != len(gold):
+        if not (_is_list(texts) and _is_list(gold) and len(texts) == len(gold)):
             raise InputError("give a list of texts, and the gold of each")
         records = []
         for at, (given, text_gold, text, logits) in enumerate(zip(texts, gold, *self._scored(texts), strict=True)):
             try:
+                if not _is_list(text_gold):
+                    raise InputError(f"it must be a list of entities or of tags, not {text_gold!r:.80}")
                 if not any(isinstance(entry, str) for entry in text_gold):
                     tags = self._tags(text, text_gold)
                 elif isinstance(given, str) or len(given) != len(text_gold):
@@ -223,6 +226,8 @@ class EntityTagger:
         for entity in entities:
             if not isinstance(entity, Mapping) or not entity.keys() >= {"entity_group", "start", "end"}:
                 raise InputError(f"an entity has `entity_group`, `start` and `end`, unlike {entity!r:.80}")
+            if not all(isinstance(entity[key], Real) for key in ("start", "end")):
+                raise InputError(f"`start` and `end` are numbers of characters, unlike those of {entity!r:.80}")
             words = np.flatnonzero((text.bounds[:, 0] < entity["end"]) & (text.bounds[:, 1] > entity["start"]))
             if not len(words) or any(tags[word] != "O" for word in words):
                 raise InputError(f"the entity at {entity['start']} covers no word, or shares one with another")
@@ -240,6 +245,10 @@ class EntityTagger:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(current(state, "EntityTagger")["attributes"])
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str | Mapping)
 
 
 def _windows(tokens: int, room: int) -> Iterator[tuple[int, tuple[int, int]]]:
