@@ -249,3 +249,15 @@ def test_the_command(cli, tmp_path):
         dev_jsonl="\n".join(json.dumps({"id": at, "scores": scores, "gold": row}) for at, row in enumerate(rows)),
     )
     assert "gas" in cli("suggest", tmp_path / "dev.jsonl", tmp_path / "dev.jsonl")[1]
+
+
+@pytest.mark.parametrize("top_k", [False, True])
+def test_the_schema_reads_examples_that_offer_different_labels(top_k):
+    offers = [{"a": 0.6, "b": 0.4}, {"c": 0.7, "b": 0.3}] * 20
+    records = [
+        {"scores": {"x": [list(pair) for pair in offer.items()] if top_k else offer}, "gold": {"x": next(iter(offer))}}
+        for offer in offers
+    ]
+    schema = jw.suggest(records, records)
+    assert list(jw.Decoder(schema).decode(records).labels["x"]) == ["a", "c"] * 20
+    assert (schema._model.decisions["x"].labels is not None) == top_k

@@ -1,7 +1,8 @@
 """The public way from gold to a schema."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,7 +17,8 @@ from ..decoding.inputs.batch import Batch
 from .decoder import Decoder, Scores
 from .schema import Schema
 
-# Given the decisions of the gold, the labels that the scores have for each one that they cover.
+# Given the decisions of the gold, the labels that the scores have for each one that they cover; none, if
+# each example has its own.
 ScoredLabels: TypeAlias = Callable[[Mapping[str, Found]], Mapping[str, Sequence[str]]]
 
 
@@ -35,7 +37,7 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
         for name in scored if isinstance(scores, Mapping) else ():
             if hasattr(scores[name], "ndim") and not is_frame(scores[name]):  # type: ignore[call-overload,index]
                 raise InputError(f"the scores of {name} do not name their labels; pass a data frame, or no scores")
-        return labels_in([Decoder(open_schema(scored))._runtime.read(scores, {})])
+        return labels_of(scored, lambda schema: [Decoder(schema)._runtime.read(scores, {})])
 
     text, schema = suggestion(cells_in(gold), None if scores is None else scored_labels)
     if output is not None:
@@ -52,9 +54,12 @@ def suggestion(gold: Mapping[str, Cells], scored_labels: ScoredLabels | None) ->
         for name in (name for name in decisions if name not in scored):
             warnings.warn(f"the column {name!r} is left out, as it has no scores", JointwiseWarning, 3)
         decisions = {
-            name: with_scored_labels(name, found, scored[name]) for name, found in decisions.items() if name in scored
+            name: with_scored_labels(name, found, scored[name]) if scored[name] else Found((), [], found.sequences)
+            for name, found in decisions.items()
+            if name in scored
         }
-    text = schema_text(decisions, find_rules(decisions, rows), rows)
+    declared = {name: found for name, found in decisions.items() if found.labels}
+    text = schema_text(decisions, find_rules(declared, rows), rows)
     return text, Schema.from_dict(yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
 
 
@@ -87,11 +92,11 @@ def cells_in(gold: Any) -> dict[str, Cells]:
     return found
 
 
-def open_schema(decisions: Mapping[str, Found], declared: bool = False) -> Schema:
-    """One that reads scores with whatever labels they have."""
+def open_schema(decisions: Mapping[str, Found], declared: Collection[str] = ()) -> Schema:
+    """One that reads scores with whatever labels they have, but for the `declared` decisions."""
     specs = {
         name: {
-            "labels": found.labels if declared else "per-example",
+            "labels": found.labels if name in declared else "per-example",
             "kind": "multi-label" if found.multi_label else "one-of",
             "over": [f"{name} position"] * bool(found.sequences),
         }
@@ -100,9 +105,20 @@ def open_schema(decisions: Mapping[str, Found], declared: bool = False) -> Schem
     return Schema.from_dict({"decisions": specs})
 
 
-def labels_in(batches: Iterable[Batch]) -> dict[str, list[str]]:
+def labels_of(decisions: Mapping[str, Found], read: Callable[[Schema], Iterable[Batch]]) -> dict[str, list[str]]:
+    """As `ScoredLabels`. Top-k lists differ between examples too, but they can be read against all their labels."""
     found: dict[str, dict[str, None]] = {}
+    fewest: dict[str, int] = {}
+    batches = read(open_schema(decisions))
     for name, lists in (pair for batch in batches for group in batch.groups for pair in group.labels.items()):
-        for example_labels in {id(example_labels): example_labels for example_labels in lists}.values():
-            found.setdefault(name, {}).update(dict.fromkeys(example_labels.as_given()))
+        for each in {id(each): each for each in lists}.values():
+            found.setdefault(name, {}).update(dict.fromkeys(given := each.as_given()))
+            fewest[name] = min(fewest.get(name, len(given)), len(given))
+    for name in (name for name in fewest if fewest[name] < len(found[name]) and not decisions[name].multi_label):
+        trial = {**decisions, name: replace(decisions[name], labels=tuple(found[name]))}
+        try:
+            for _ in read(open_schema(trial, [name])):
+                pass
+        except InputError:
+            found[name] = {}
     return {name: list(labels) for name, labels in found.items()}

@@ -41,7 +41,7 @@ class Column:
 class Found:
     """One decision: a column, a column a term, or a sequence of labels a row."""
 
-    labels: tuple[str, ...]
+    labels: tuple[str, ...]  # none, if each example has its own
     columns: list[Column] = field(default_factory=list)
     sequences: list[Ints] | None = None
     from_scores: bool = False  # whether its labels are known to be all that there are

@@ -198,7 +198,7 @@ def schema_text(decisions: Mapping[str, Found], rules: Rules, rows: int) -> str:
         if name not in levels:
             declared += [f"  {_scalar(name)}:", *["    kind: multi-label"] * found.multi_label]
             declared += [f"    over: [{tables.free_name(name + '_position')}]"] if found.sequences else []
-            declared += _list("    labels:", found.labels)
+            declared += _list("    labels:", found.labels) if found.labels else ["    labels: per-example"]
     for link in (link for link in rules.links if not any(link is each for each in chain)):
         parent, child = link.parent, link.child
         pairs = ((parent.labels[above], child.labels[below]) for above, below in np.argwhere(link.allowed).tolist())

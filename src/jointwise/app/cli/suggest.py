@@ -10,7 +10,7 @@ import typer
 
 from ...analysis.suggestion.gold import Cells, Found
 from ...api.schema import Schema
-from ...api.suggest import cells_in, labels_in, open_schema, suggestion, write_schema
+from ...api.suggest import cells_in, labels_of, open_schema, suggestion, write_schema
 from ...base.errors import InputError, printable
 from ...base.tabular import opening
 from ...base.text_input import format_of, stem_of
@@ -103,11 +103,11 @@ def _scored_labels(
             return {}
         decisions = scored or decisions
     try:
-        return labels_in(_batches(open_schema(decisions), arguments, how))
+        return labels_of(decisions, lambda schema: _batches(schema, arguments, how))
     except InputError:
         # Bare columns of a wide table, and arrays, are known only by the labels that the gold has.
         with suppress(InputError):
-            list(_batches(open_schema(decisions, declared=True), arguments, how))
+            list(_batches(open_schema(decisions, declared=decisions), arguments, how))
             return {name: decision.labels for name, decision in decisions.items()}
         raise
 
