@@ -27,8 +27,12 @@ LEAVES = np.array(["cat", "dog", "oak"] * 20)
 X = np.eye(3)[np.arange(60) % 3] + np.random.default_rng(0).normal(0, 0.1, (60, 3))
 
 
+def scored_by(form):
+    return ["leaf"] if form == "leaf" else form.removeprefix("some ")
+
+
 def schema_for(form):
-    return tree_schema(scored=["leaf"] if form == "leaf" else form.removeprefix("some "))
+    return tree_schema(scored=scored_by(form))
 
 
 @pytest.mark.parametrize("kind", ["probabilities", "logits"])
@@ -54,6 +58,24 @@ def test_the_layer_gives_the_probability_of_a_path(form, kind):
     assert [marginals[name].shape for name in shares] == [each.shape for each in logits]
     assert layer.log_partition(scores(*logits), labels=labels).item() == pytest.approx(0, abs=1e-9)
     assert layer.decode(scores(*logits), labels=labels, pins={"top": torch.tensor([1])}).labels["leaf"] == ["oak"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_semantic_loss_counts_only_the_rules_that_the_scores_can_break(form):
+    shares, labels, cat = FORMS[form]
+    scores = {name: torch.tensor([each]) for name, each in shares.items()}
+    schema = schema_for(form)
+    assert JointLayer(schema).semantic_loss(scores, labels=labels).item() == pytest.approx(0, abs=1e-6)
+    hierarchy = jw.Hierarchy(tree=TREE, levels=["top", "leaf"], scored=scored_by(form))
+    layer = JointLayer(jw.Schema(hierarchy=hierarchy, rules=['leaf == "cat"']))
+    assert layer.semantic_loss(scores, labels=labels).item() == pytest.approx(-math.log(cat))
+
+
+def test_the_semantic_loss_holds_through_a_level_with_no_model():
+    hierarchy = jw.Hierarchy(paths=["a > b > c", "a > d > e", "f > g > h"], scored=["level1", "level3"])
+    scores = {"level1": torch.tensor([[0.6, 0.4]]), "level3": torch.tensor([[0.15, 0.05, 0.8]])}
+    loss = JointLayer(jw.Schema(hierarchy=hierarchy)).semantic_loss(scores)
+    assert loss.item() == pytest.approx(-math.log(0.6 * 0.2 + 0.4 * 0.8))
 
 
 def test_the_layer_completes_gold_terms():

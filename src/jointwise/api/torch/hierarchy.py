@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...decoding.inputs.arrays import Extras, by_name
 from ...decoding.inputs.unscored import absent_columns
+from ...ground.problem import Problem
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .arrangement import Arrangement
@@ -26,6 +27,17 @@ def with_absent_columns(
                 scores = {**scores, name: torch.cat([values, values.new_tensor(absent).expand(len(values), -1)], dim=1)}
                 extras = {**extras, "labels": {**labels, name: names}}
     return scores, extras
+
+
+def as_drawn(model: Model, problem: Problem) -> Problem:
+    """With only the rules that no scores can break: those that fill in a level with no model, or pick a group."""
+    null = [name for name, layout in problem.layouts.items() if not layout.variables]
+    kept = {
+        link.name
+        for link in (model.hierarchy.links(null) if model.hierarchy else ())
+        if model.decisions[link.decisions[-1]].siblings or model.scored.keys().isdisjoint(link.decisions[:-1])
+    }
+    return problem.with_families([family for family in problem.families if family.rule.name in kept])
 
 
 def sibling_log_softmax(arrangement: Arrangement, spec: DecisionSpec, logits: Tensor) -> Tensor:

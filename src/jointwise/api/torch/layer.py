@@ -29,7 +29,7 @@ from .arrangement import Arrangement, Prepare
 from .codes import are_codes, pins_as_labels
 from .factors import trainable_tables
 from .gold import floored_gold, read_gold, unlabel_invalid
-from .hierarchy import with_absent_columns
+from .hierarchy import as_drawn, with_absent_columns
 from .losses import Total, against_gold, against_hard_rules
 from .skips import take_along, without_skipped
 from .table import build_table, check_table, decision_cells, with_log_softmax
@@ -216,7 +216,7 @@ class JointLayer(nn.Module):
         return self._runtime.planner.solver(task.group.shape)
 
     def _without_rules(self, task: Task) -> Solver:
-        return self._runtime.planner.for_marginals(task.problem.with_families([]))
+        return self._runtime.planner.for_marginals(as_drawn(self._runtime.model, task.problem))
 
     def _loss(
         self,
