@@ -144,3 +144,9 @@ def test_two_descriptions_that_disagree_get_a_warning_whose_remedy_works(shared)
         assert "497" in jw.Schema(hierarchy=jw.Hierarchy(file=path)).labels("level2")
     columns = json.loads(str(caught[0].message).split("`columns: ")[1].rstrip("`").replace("'", '"'))
     assert "497" in jw.Schema(hierarchy=jw.Hierarchy(file=path, columns=columns)).labels("level3")
+
+
+@pytest.mark.parametrize("text", ["animal\n  cat\n  dog\n", "animal\nanimal/cat\nanimal/dog\n"])
+def test_lines_that_make_no_tree_get_a_warning(tmp_path, text):
+    with pytest.warns(jw.JointwiseWarning, match="no line has the separator '>'"):
+        load(tmp_path, "t_txt", text)

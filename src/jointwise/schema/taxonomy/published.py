@@ -2,11 +2,12 @@
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...base.errors import InputError, SchemaError, TooLargeError
+from ...base.errors import InputError, JointwiseWarning, SchemaError, TooLargeError
 from ...base.tabular.opening import SUFFIXES
 from ...base.text_input import format_of, open_text, wrong_encoding
 from ..tables import Sources, load_table
@@ -39,7 +40,14 @@ def from_file(name: str, columns: object, separator: str, sources: Sources) -> T
             return from_entries(list(_obo_terms(text)), separator)
         if format_of(path) == ".json":
             return from_entries(_json_nodes(text), separator)
-        return from_paths(_lines(text, separator), separator)
+        taxonomy = from_paths(_lines(text, separator), separator)
+        if len(taxonomy) > 1 and not taxonomy.depths.any():
+            message = (
+                f"{path.name}: no line has the separator {separator!r}, so each is a top node; "
+                "write each node's whole path, or set `separator`"
+            )
+            warnings.warn(message, JointwiseWarning, 2)
+        return taxonomy
     except SchemaError as error:
         raise SchemaError(f"{path}: {error}") from None
 
