@@ -300,3 +300,11 @@ def test_a_column_that_is_no_node_is_refused():
     schema = jw.Schema(hierarchy=jw.Hierarchy(paths=["animal > cat", "plant > oak"], scored="leaves"))
     with pytest.raises(jw.InputError, match="unknown label 'None'"):
         jw.Decoder(schema).decode({"label": [[0.5, 0.5]]}, labels={"label": ["cat", "None"]})
+
+
+def test_a_long_frame_of_terms_needs_no_mapping_around_it():
+    decoder = jw.Decoder(jw.Schema(hierarchy=jw.Hierarchy(kind="multi-label", paths=["a > b > c", "d"])))
+    long = pd.DataFrame({"id": [7, 7], "term": ["c", "a"], "score": [0.9, 0.2]})
+    assert decoder.decode(long).to_frame().equals(decoder.decode({"label": long}).to_frame())
+    wide = pd.DataFrame({"id": [7], "label.c": [0.9], "label.a": [0.2], "term": ["c"]})
+    assert decoder.decode(wide).to_frame()["label[b]"].tolist() == [1]

@@ -31,7 +31,7 @@ from .inputs.batch import Batch, Group, Ragged
 from .inputs.labels import LabelKeys
 from .inputs.listed import from_wide_frame, is_listed, read_listed
 from .inputs.records import read_records, read_sparse
-from .inputs.sparse import is_sparse
+from .inputs.sparse import is_long, is_sparse
 from .overflow import refuse_overflow
 from .padding import PaddedTask, gathered
 from .repeats import Route, Routes, Signature, reads_in_place
@@ -85,7 +85,10 @@ class Runtime:
         for name in extras.keys() - Extras.__optional_keys__:
             raise TypeError(unknown("keyword argument", name, Extras.__annotations__))
         if type(scores) is not dict and is_frame(scores):
-            scores, extras = from_wide_frame(self.model, scores, extras)
+            if (terms := self.model.terms) and len(self.model.scored) == 1 and is_long(terms, scores):
+                scores = {terms.name: scores}
+            else:
+                scores, extras = from_wide_frame(self.model, scores, extras)
         if isinstance(scores, Mapping):
             if any(map(is_listed, scores.values())):
                 return read_listed(self.model, self.keys, scores, extras)

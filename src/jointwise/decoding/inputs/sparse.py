@@ -28,6 +28,12 @@ def is_sparse(spec: DecisionSpec, given: object) -> bool:
     return is_frame(given) and term_column(spec, as_frame(given, f"the data frame of {spec.name}").columns) is not None
 
 
+def is_long(spec: DecisionSpec, frame: object) -> bool:
+    """A wide frame may name a term in each row too, as its gold."""
+    columns = as_frame(frame, "the data frame of scores").columns
+    return term_column(spec, columns) is not None and any(name in columns for name in SCORE_COLUMNS)
+
+
 def by_row(spec: DecisionSpec, matrix: Any, labels: object) -> list[dict[str, Any]]:
     """The stored entries of each row, by the labels of their columns."""
     names = spec.labels or () if labels is None else label_names(labels, spec.name)
