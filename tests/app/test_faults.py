@@ -48,6 +48,16 @@ def test_a_short_write_to_standard_output_is_an_error(tmp_path, command, unbuffe
     assert "File too large" in run.stderr
 
 
+@on_posix
+def test_a_full_temporary_folder_is_not_blamed_on_the_table(tmp_path):
+    write(tmp_path, s_yaml=TREE_YAML, in_csv="id,animal,plant,cat,dog,oak\n" + "1,0.6,0.4,0.1,0.1,0.8\n" * 9)
+    command = [sys.executable, "-B", "-c", LIMITED, "decode", "s.yaml", "in.csv"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 2
+    assert "temporary copy" in run.stderr
+    assert "TMPDIR" in run.stderr
+
+
 TERMINATED_IN_A_QUERY = """
 import os, signal, threading
 from jointwise.app.cli import app

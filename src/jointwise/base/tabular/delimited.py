@@ -9,6 +9,7 @@ its id and its place, as `--bad-rows` needs.
 import re
 import secrets
 import statistics
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -51,7 +52,13 @@ class DelimitedSheet(Sheet):
         copy: Path,
         headers: Headers = (),
     ) -> None:
-        copied = copy_as_utf8(path, encodings, copy)
+        try:
+            copied = copy_as_utf8(path, encodings, copy)
+        except OSError as error:  # a failure to read is an InputError already
+            raise InputError(
+                f"{path}: cannot write a temporary copy in {tempfile.gettempdir()}: {error.strerror}; "
+                "make room there, or name another folder in TMPDIR"
+            ) from None
         self._delimiter, widest = _sniffed(connection, path, copy)
         refuse_width(path, widest)
         # DuckDB drops all that follows an unclosed quote without a word. A last row of our own shows if it did.
