@@ -16,10 +16,11 @@ docs: .venv/.docs
 	.venv/bin/mkdocs build
 
 # The tests, on the lowest version of each library that pyproject.toml allows.
+# Those call what their own newer dependencies deprecate, as Typer does with Click.
 lowest: | .venv-lowest/bin/python
 	.venv-lowest/bin/python scripts/lowest.py > .venv-lowest/requirements.txt
 	.venv-lowest/bin/python -m pip install -q -r .venv-lowest/requirements.txt -e .
-	.venv-lowest/bin/python -m pytest -q $(ONLY)
+	.venv-lowest/bin/python -m pytest -q -W ignore::DeprecationWarning $(ONLY)
 
 bench: .venv/.bench
 	.venv/bin/python benchmarks/run.py $(ONLY)
