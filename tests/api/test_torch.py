@@ -203,6 +203,12 @@ def test_cuda_agrees_with_the_cpu(engine):
     torch.testing.assert_close(found, expected, check_device=False, atol=1e-4, rtol=1e-4)
 
 
+def test_a_leaf_model_in_float32_is_cross_entropy(path):
+    layer = JointLayer(tree_schema(scored="leaves"), input="logits")
+    logits, gold = torch.randn(4, 3), torch.tensor([0, 1, 2, 0])
+    torch.testing.assert_close(layer({"label": logits}, {"label": gold}), cross_entropy(logits, gold))
+
+
 def test_copies_and_saved_layers_give_the_same():
     layer, logits = tagger("bio(tag)", FEW), torch.randn(4, 6, 5)
     expected, file, restored = everything(layer, logits), io.BytesIO(), tagger("bio(tag)", FEW)
