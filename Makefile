@@ -20,7 +20,7 @@ docs: .venv/.docs
 lowest: | .venv-lowest/bin/python
 	.venv-lowest/bin/python scripts/lowest.py > .venv-lowest/requirements.txt
 	.venv-lowest/bin/python -m pip install -q -r .venv-lowest/requirements.txt -e .
-	.venv-lowest/bin/python -m pytest -q -W ignore::DeprecationWarning $(ONLY)
+	.venv-lowest/bin/python -m pytest -q -W ignore::DeprecationWarning -W ignore::FutureWarning $(ONLY)
 
 bench: .venv/.bench
 	.venv/bin/python benchmarks/run.py $(ONLY)

@@ -92,7 +92,8 @@ class Reader(nn.Module):
         states: Tensor = decoder.dropout(decoder.embed_tokens(self._padded([tree.tokens for tree in trees], 0)))
         for block, step_bias in zip(decoder.block, self.step_bias, strict=True):
             cross_bias = (stamps @ step_bias).masked_fill(sentence[..., None] < 0, HIDDEN).permute(0, 3, 1, 2)
-            states = block(states, None, self_bias, encoding.states, None, cross_bias)[0]
+            steps = torch.arange(states.shape[1])  # transformers 5.0 needs them, even with the biases given
+            states = block(states, None, self_bias, encoding.states, None, cross_bias, cache_position=steps)[0]
         wanted: Tensor = decoder.dropout(decoder.final_layer_norm(states[[row for row, _, _ in prefixes], places]))
         if self.t5.config.scale_decoder_outputs:  # the first T5 models, whose output layer is their embedding
             return wanted / math.sqrt(wanted.shape[-1])
