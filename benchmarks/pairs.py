@@ -75,7 +75,8 @@ def by_milp(pairs: pd.DataFrame) -> float:
 
 def greedy(pairs: pd.DataFrame, threshold: float) -> dict:
     groups: dict = {}
-    for left, right, _ in pairs[pairs.probability > threshold].sort_values("probability")[::-1].to_numpy():
+    ranked = pairs.sort_values("probability", ascending=False, kind="stable")  # the default orders ties by processor
+    for left, right, _ in ranked[ranked.probability > threshold].to_numpy():
         if left not in groups and right not in groups:
             groups[left] = groups[right] = left
     return groups
