@@ -23,8 +23,8 @@ from ..base.frames import is_frame
 from ..decoding.alternatives import Ranking, answer, distributions, padded_distributions
 from ..decoding.decoded import Decoded, by_group, count_impossible
 from ..decoding.impossible import warn_of_impossible
-from ..decoding.inputs.arrays import Extras, read_known_labels
 from ..decoding.inputs.batch import Batch
+from ..decoding.inputs.extras import Extras, read_known_labels
 from ..decoding.naming import batch_marginals
 from ..decoding.output.fields import Fields
 from ..decoding.output.frames import arrow_table, as_native

@@ -12,7 +12,7 @@ from ..analysis.linear.settings import Settings
 from ..analysis.linear.training import Training
 from ..base.arrays import Floats
 from ..base.errors import InputError
-from ..decoding.inputs.arrays import Extras, read_known_labels
+from ..decoding.inputs.extras import Extras, read_known_labels
 from ..decoding.runner import Options, Runtime
 from ..decoding.weighting import LOG
 from .decoder import Decoder

@@ -14,8 +14,8 @@ from ..base.errors import InputError
 from ..decoding.alternatives import Ranking
 from ..decoding.decoded import COMPLETE, Decoded
 from ..decoding.entities import spans_of
-from ..decoding.inputs.arrays import Extras
 from ..decoding.inputs.batch import Batch
+from ..decoding.inputs.extras import Extras
 from ..decoding.inputs.skips import Skips
 from ..decoding.naming import (
     BrokenRule,

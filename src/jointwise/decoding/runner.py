@@ -26,8 +26,9 @@ from .across.batches import refuse_too_many, scores_in
 from .across.table import Table
 from .decoded import Decoded, by_group
 from .impossible import impossible
-from .inputs.arrays import Extras, read_arrays
+from .inputs.arrays import read_arrays
 from .inputs.batch import Batch, Group, Ragged
+from .inputs.extras import Extras
 from .inputs.labels import LabelKeys
 from .inputs.listed import from_wide_frame, is_listed, read_listed
 from .inputs.records import read_records, read_sparse

@@ -9,8 +9,8 @@ import numpy as np
 from ...base.arrays import Floats
 from ...base.errors import InputError, first_repeat, unknown
 from ...base.frames import as_frame, is_frame
-from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_scores
+from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.labels import label_names
 from ...decoding.inputs.spelling import Spelling, truth_code
 from ...schema.language.vocabulary import DecisionSpec

@@ -8,8 +8,8 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError, listing, unknown
 from ...base.frames import is_frame
-from ...decoding.inputs.arrays import read_known_labels
 from ...decoding.inputs.batch import Batch
+from ...decoding.inputs.extras import read_known_labels
 from ...decoding.inputs.known import code_known
 from ...decoding.inputs.skips import Skips
 from ...decoding.inputs.spelling import UNLABELLED, names_in

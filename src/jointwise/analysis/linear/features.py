@@ -9,8 +9,8 @@ import numpy as np
 from ...base.arrays import Bools, Ints
 from ...base.errors import InputError, listing
 from ...base.frames import Frame, as_frame, index_of, is_frame, matrix_of
-from ...decoding.inputs.arrays import Extras, by_name
 from ...decoding.inputs.batch import Batch, as_array
+from ...decoding.inputs.extras import Extras, by_name
 from ...decoding.inputs.frames import join_frames
 from ...decoding.runner import Runtime
 from ...schema.language.vocabulary import DecisionSpec

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from ...base.arrays import Array, Floats, Ints
 from ...base.errors import InputError, listing
-from ...decoding.inputs.arrays import by_name
+from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.spelling import Spelling
 from ...decoding.levels import sibling_log_softmax
 from ...schema.language.vocabulary import DecisionSpec

@@ -10,7 +10,7 @@ import numpy as np
 from ...base.arrays import Array, Ints
 from ...base.errors import InputError, JointwiseWarning, listing
 from ...base.frames import Frame, as_frame, frame_like, index_of, is_frame
-from ...decoding.inputs.arrays import by_name
+from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.levels import complete_upward
 from ...decoding.terms import complete_terms

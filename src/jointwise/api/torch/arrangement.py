@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints
-from ...decoding.inputs.arrays import Extras
 from ...decoding.inputs.batch import Ragged
+from ...decoding.inputs.extras import Extras
 from ...decoding.padding import PaddedTask
 from ...decoding.runner import Runtime
 from ...decoding.task import Task

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ...base.arrays import Array, Ints
 from ...base.errors import InputError
-from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_array
+from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.naming import variable_names
 from ...decoding.padding import PaddedTask

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...decoding.inputs.arrays import Extras, by_name
+from ...decoding.inputs.extras import Extras, by_name
 from ...decoding.inputs.unscored import absent_columns
 from ...ground.problem import Problem
 from ...schema.language.vocabulary import DecisionSpec

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from ...analysis.learning.variants import for_layer
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...decoding.across.batches import warn_of_across
-from ...decoding.inputs.arrays import Extras
 from ...decoding.inputs.batch import check_names
+from ...decoding.inputs.extras import Extras
 from ...decoding.inputs.factors import in_column_order
 from ...decoding.inputs.unscored import unscored_zeros
 from ...decoding.task import Task

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ...base.arrays import Ints
 from ...base.errors import InputError
-from ...decoding.inputs.arrays import Extras, by_name, read_lengths, read_skips
 from ...decoding.inputs.batch import as_array, check_names
+from ...decoding.inputs.extras import Extras, by_name, read_lengths, read_skips
 from ...decoding.inputs.skips import Skips
 from ...schema.model import Model
 

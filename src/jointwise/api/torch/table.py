@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from ...decoding.inputs.arrays import Extras
+from ...decoding.inputs.extras import Extras
 from ...decoding.inputs.validation import ABOVE_ONE
 from ...engines.scores import PROBABILITY_FLOOR, SUM_TOLERANCE
 from ...schema.language.vocabulary import DecisionSpec

@@ -14,8 +14,8 @@ import pandas as pd
 from ...api.decoder import Decoder
 from ...base.errors import InputError, first_repeat, listing, unknown
 from ...decoding.across.batches import shared_facts
-from ...decoding.inputs.arrays import by_name
 from ...decoding.inputs.batch import as_scores, refuse
+from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.factors import in_column_order
 from ...decoding.inputs.headers import Columns, decision_table, wide_table
 from ...decoding.output.columns import Coded

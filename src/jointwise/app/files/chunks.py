@@ -10,8 +10,9 @@ import numpy as np
 
 from ...base.arrays import Array, Floats, Ints
 from ...base.errors import InputError
-from ...decoding.inputs.arrays import Extras, read_arrays
+from ...decoding.inputs.arrays import read_arrays
 from ...decoding.inputs.batch import Batch, OnFault
+from ...decoding.inputs.extras import Extras
 from ...decoding.inputs.labels import LabelKeys
 from ...decoding.inputs.records import read_records
 from ...schema.model import Model

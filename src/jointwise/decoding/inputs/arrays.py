@@ -1,13 +1,12 @@
 """Read a batch given as arrays, tensors or data frames, with the batch axis first."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints, equal_groups, row_keys
-from ...base.errors import InputError, JointwiseWarning, first_repeat, listing, unknown
+from ...base.errors import InputError
 from ...base.frames import as_frame, is_frame
 from ...engines.scores import Block
 from ...ground.problem import Shape
@@ -28,23 +27,10 @@ from .batch import (
     readings_of,
 )
 from .candidates import pooled
-from .frames import frame_columns, read_frames, require_same_index
-from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
+from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_skips
+from .frames import read_frames, require_same_index
 from .labels import Columns, ExampleLabels, LabelKeys, label_names, match_columns
-from .skips import Skips
-from .sparse import by_row, term_column, terms_by_id
 from .unscored import fill_arrays, fill_masks, unscored_zeros
-
-
-class Extras(TypedDict, total=False):
-    """What may come with arrays; `Decoder.decode` describes each."""
-
-    labels: Mapping[str, Any] | None
-    lengths: Mapping[str, Any] | None
-    skip: Mapping[str, Any] | None
-    missing: Mapping[str, Any] | None
-    given: Mapping[str, Any] | None
-    pins: Mapping[str, Any] | None
 
 
 def read_arrays(
@@ -52,99 +38,6 @@ def read_arrays(
 ) -> Batch:
     check_names(model, scores)
     return _ArrayReader(model, keys, scores, extras, locate or (lambda _, row: f"row {row}")).batch()
-
-
-def by_name(given: object, what: str, kind: str, known: Iterable[str] | None) -> Mapping[str, Any]:
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        raise InputError(f"`{what}` must be a mapping by {kind}")
-    for name in given:
-        if known is not None and name not in known:
-            raise InputError(f"`{what}`: {unknown(kind, name, known)}")
-    return given
-
-
-def one_an_example(values: Any, what: str, size: int) -> Sequence[Any]:
-    if hasattr(values, "tolist") or hasattr(values, "to_numpy"):
-        values = as_array(values, what).tolist()
-    if isinstance(values, str) or not isinstance(values, Sequence) or len(values) != size:
-        raise InputError(f"{what} needs one entry for each of the {size} examples")
-    return values
-
-
-def read_known_labels(model: Model, given: Any, what: str, batch: Batch) -> dict[str, Sequence[Any]]:
-    """Gold or pins: a mapping by decision, or a data frame with the columns of the output."""
-    if is_frame(given):
-        frame, terms = as_frame(given, f"`{what}`"), model.terms
-        if terms and len(model.decisions) == 1 and (column := term_column(terms, frame.columns)):
-            return {terms.name: terms_by_id(frame, column, what, batch.ids or range(batch.size))}
-        return dict(_one_each(_known_from_frame(model, given, what, batch), what, batch))
-    known = dict(by_name(given, what, "decision", model.decisions))
-    for name, labels in known.items():
-        spec = model.decisions[name]
-        if spec.terms and hasattr(labels, "tocsr"):
-            order = [spec.label(code) for code in batch.columns[name]] if name in batch.columns else None
-            known[name] = by_row(spec, labels, order if order and len(order) == labels.shape[1] else None)
-            continue
-        if spec.terms and is_frame(labels) and (column := term_column(spec, as_frame(labels, what).columns)):
-            known[name] = terms_by_id(as_frame(labels, what), column, what, batch.ids or range(batch.size))
-            continue
-        if spec.multi_label and is_frame(labels):
-            columns = frame_columns(labels, what, batch, id_is_label="id" in spec.codes)
-            known[name] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-            continue
-        require_same_index(labels, what, batch)
-        if spec.multi_label and spec.labels and name in batch.columns:
-            names = [spec.labels[code] for code in batch.columns[name]]
-            known[name] = named_truths(
-                one_an_example(labels, f"the {what} of {name}", batch.size), len(spec.axes) + 1, names
-            )
-    return dict(_one_each(known, what, batch))
-
-
-def _known_from_frame(model: Model, frame: Any, what: str, batch: Batch) -> dict[str, list[Any]]:
-    columns = frame_columns(frame, what, batch, id_is_label="id" in model.decisions)
-    # A column that is spelt exactly wins, so `status` can stand beside a decision called `Status`.
-    names = [column if (spelt := respelt_column(model, column)) in columns else spelt for column in columns]
-    if repeated := first_repeat(names):
-        raise InputError(f"`{what}` has the column {repeated!r} twice")
-    known = known_from_columns(model, dict(zip(names, columns.values(), strict=True)), strict=what == "pins")
-    expected = {*known, *OUTPUT_COLUMNS}
-    if unused := [name for name in names if name not in expected and name.partition("[")[0] not in known]:
-        for name in (name for name in model.decisions if name not in known):
-            warnings.warn(f"`{what}` has no column for {name}; it does not use {listing(unused)}", JointwiseWarning, 4)
-    return known
-
-
-def _one_each(known: Mapping[str, Any], what: str, batch: Batch) -> Iterable[tuple[str, Sequence[Any]]]:
-    each = {name: one_an_example(labels, f"the {what} of {name}", batch.size) for name, labels in known.items()}
-    return (batch.skips.closed_labels(each) if batch.skips else each).items()
-
-
-def read_lengths(extras: Extras, size: int, padded: Mapping[str, int], locate: Locate) -> dict[str, Ints]:
-    lengths = {}
-    for axis, given in by_name(extras.get("lengths"), "lengths", "axis", padded).items():
-        sizes = as_array(given, f"the lengths of {axis}")
-        if sizes.shape != (size,) or (sizes.size and sizes.dtype.kind not in "iu"):
-            raise InputError(f"the lengths of {axis} must be {size} whole numbers, one an example")
-        for row in np.flatnonzero((sizes < 0) | (sizes > padded[axis]))[:1]:
-            raise InputError(f"{locate('', row)}: the length {sizes[row]} of {axis} is not from 0 to {padded[axis]}")
-        lengths[axis] = sizes.astype(np.int64)
-    return lengths
-
-
-def read_skips(
-    model: Model, extras: Extras, size: int, padded: Mapping[str, int], lengths: Mapping[str, Ints]
-) -> Skips | None:
-    masks = {}
-    for axis, given in by_name(extras.get("skip"), "skip", "axis", padded).items():
-        mask, wanted = as_array(given, f"the skip mask of {axis}"), (size, padded[axis])
-        # Positions, or labels with -100 among them, would pass for a mask that skips nearly everything.
-        if mask.shape not in (wanted, wanted[1:]) or (mask.dtype != bool and not np.isin(mask, (0, 1)).all()):
-            raise InputError(f"the skip mask of {axis} must be shaped {list(wanted)}, and be true where it skips")
-        masks[axis] = np.broadcast_to(mask.astype(bool), wanted)
-    return Skips.of(model, masks, lengths) if masks else None
 
 
 class _ArrayReader:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...base.errors import InputError
 from ...schema.model import Model
-from .arrays import by_name
+from .extras import by_name
 from .labels import label_names, match_columns
 
 

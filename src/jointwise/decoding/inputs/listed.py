@@ -8,8 +8,8 @@ from typing import Any
 from ...base.errors import InputError, listing
 from ...base.frames import as_frame, is_frame
 from ...schema.model import Model
-from .arrays import Extras, by_name, one_an_example, read_known_labels
 from .batch import Batch, check_names
+from .extras import Extras, by_name, one_an_example, read_known_labels
 from .headers import wide_table
 from .labels import LabelKeys
 from .ranked import are_fasttext_labels

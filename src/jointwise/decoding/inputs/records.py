@@ -17,7 +17,6 @@ from ...ground.problem import Shape
 from ...schema.language.vocabulary import UNSCORED, DecisionSpec
 from ...schema.model import Model
 from . import ranked
-from .arrays import Extras, by_name, read_known_labels
 from .batch import (
     Batch,
     Group,
@@ -32,6 +31,7 @@ from .batch import (
     refuse,
 )
 from .candidates import pooled
+from .extras import Extras, by_name, read_known_labels
 from .known import named_truths
 from .labels import ExampleLabels, LabelKeys, label_names, match_columns, narrowed
 from .skips import Skips, closed_record
