@@ -75,8 +75,9 @@ def by_milp(pairs: pd.DataFrame) -> float:
 
 def greedy(pairs: pd.DataFrame, threshold: float) -> dict:
     groups: dict = {}
-    ranked = pairs.sort_values("probability", ascending=False, kind="stable")  # the default orders ties by processor
-    for left, right, _ in ranked[ranked.probability > threshold].to_numpy():
+    likely = pairs[pairs.probability > threshold]
+    # The default sort's order of ties can differ between processors.
+    for left, right, _ in likely.sort_values("probability", ascending=False, kind="stable").to_numpy():
         if left not in groups and right not in groups:
             groups[left] = groups[right] = left
     return groups
