@@ -147,6 +147,6 @@ def test_two_descriptions_that_disagree_get_a_warning_whose_remedy_works(shared)
 
 
 @pytest.mark.parametrize("text", ["animal\n  cat\n  dog\n", "animal\nanimal/cat\nanimal/dog\n"])
-def test_lines_that_make_no_tree_get_a_warning(tmp_path, text):
-    with pytest.warns(jw.JointwiseWarning, match="no line has the separator '>'"):
+def test_lines_that_make_no_tree_are_refused(tmp_path, text):
+    with pytest.raises(jw.SchemaError, match="no line has the separator '>'"):
         load(tmp_path, "t_txt", text)

@@ -14,7 +14,7 @@ from .fields import Hierarchy
 from .language.vocabulary import UNSCORED, DecisionSpec, Table
 from .tables import Sources, load_table
 from .taxonomy.graph import TOP, Nodes, Taxonomy
-from .taxonomy.levels import NONE, Layer, allowed_rows, distinct, layers_of
+from .taxonomy.levels import NONE, Layer, allowed_rows, distinct, layers_of, level_edges
 from .taxonomy.published import from_file
 from .taxonomy.written import Line, from_edges, from_paths, from_tree, split_path
 from .values import choice, distinct_names, listed, text
@@ -126,8 +126,12 @@ class _Levels:
         self._taxonomy, self._style, self._common = taxonomy, style, common
         self._none = text(hierarchy.none, "none")
         self._anywhere = choice(hierarchy.stop, "stop", ("leaf", "anywhere")) == "anywhere"
-        self._edges = list(dict.fromkeys(edge[:2] for edge in taxonomy.edges))
+        self._edges = level_edges(taxonomy.edges)
+        # The parent of each stand-in for a skipped level, and of each node below one.
+        self._across_blanks = {child: parent for parent, child in self._edges if min(parent, child) < NONE}
         depth = int(taxonomy.depths.max()) + 1
+        if self._across_blanks:
+            depth = max(len(self._line(node)) for node in range(len(taxonomy)))
         names = distinct_names(hierarchy.levels, "levels") or tuple(f"level{level + 1}" for level in range(depth))
         if isinstance(hierarchy.scored, str):
             self._form = choice(hierarchy.scored, "scored", ("levels", "leaves", "siblings"))
@@ -161,19 +165,31 @@ class _Levels:
             dict(zip(layer.nodes, level_codes.tolist(), strict=True))
             for layer, level_codes in zip(layers, codes, strict=True)
         ]
-        lines = (taxonomy.line(node) + [NONE] * len(layers) for node in ends)
+        lines = (self._line(node) + [NONE] * len(layers) for node in ends)
         paths = np.array(
             [[code_of[node] for code_of, node in zip(by_node, line, strict=False)] for line in lines], np.int32
         )
         return [flat, *specs], replace(spec, flat=flat.name, paths=paths)
 
+    def _first_parent(self, node: int) -> int:
+        if node in self._across_blanks:
+            return self._across_blanks[node]
+        return next(iter(self._taxonomy.parents[node]), TOP)
+
+    def _line(self, node: int) -> list[int]:
+        """From the top down to the node, through first parents, with a stand-in for each level that is skipped."""
+        nodes = [node]
+        while (parent := self._first_parent(nodes[-1])) != TOP:
+            nodes.append(parent)
+        return nodes[::-1]
+
     def _level(self, name: str, layer: Layer) -> tuple[DecisionSpec, Ints]:
-        nodes, none = [node for node in layer.nodes if node != NONE], self._none
+        nodes, none = [node for node in layer.nodes if node >= 0], self._none
         spec = _over(self._common, self._taxonomy, nodes, self._style, apart=self._form != "levels")
         labels = spec.nodes.labels if spec.nodes else {}
         if none in spec.codes:
             raise SchemaError(f"{none!r} is added where a path needs it; drop it, or rename that label with `none:`")
-        spec = replace(spec, name=name, labels=(*spec.codes, *[none] * (NONE in layer.nodes)), none=none)
+        spec = replace(spec, name=name, labels=(*spec.codes, *[none] * (len(nodes) < len(layer.nodes))), none=none)
         codes = np.array([spec.codes[labels.get(node, none)] for node in layer.nodes], np.int32)
         if self._form == "siblings":
             parents = {child: parent for parent, child in layer.steps.tolist()}
@@ -191,6 +207,11 @@ class _Levels:
                 "with `scored: siblings`, each group needs a probability of its own for stopping; in place of "
                 "`stop: anywhere`, give those parents a child such as `other`"
             )
+        if below_blanks := [self._taxonomy.names[node] for node in self._across_blanks if node >= 0]:
+            raise SchemaError(
+                f"with `scored: siblings`, {listing(below_blanks)} cannot be conditional on a blank level; "
+                "give that level a name such as `other`"
+            )
         if shared := self._with_several_parents(self._edges):
             raise SchemaError(
                 f"{listing(shared)} cannot be conditional on several parents; write `paths`, so that each is a node"
@@ -198,10 +219,9 @@ class _Levels:
 
     def _with_one_way_up(self, layers: list[Layer]) -> list[Layer]:
         """Above the first level that has a model, nothing could choose among a node's parents."""
-        taxonomy = self._taxonomy
         if self._form == "leaves":
             shared = self._with_several_parents(self._edges)
-            firsts = [(up, down) for up, down in self._edges if up == next(iter(taxonomy.parents[down]), TOP)]
+            firsts = [(up, down) for up, down in self._edges if up == self._first_parent(down)]
             layers = layers_of(firsts, self._anywhere) if shared else layers
             self._names = self._names[: len(layers)]
         else:

@@ -13,6 +13,7 @@ from .parquet import ParquetSheet
 from .sheet import SESSION, Sheet, naming_errors
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 
 # With more threads, DuckDB reads ahead of a stream without bound.
 _SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1, "enable_external_file_cache": False}
@@ -25,7 +26,7 @@ def open_sheet(
     """`keys` are columns of which the header has one, which tells it from a title above it."""
     import duckdb
 
-    if format_of(path) in (".xlsx", ".xls", ".ods"):
+    if format_of(path) in WORKBOOKS:
         raise InputError(f"{path}: a workbook cannot be read; save its sheet as CSV")
     if format_of(path) in (".jsonl", ".ndjson", ".json", ".npy", ".npz"):
         raise InputError(

@@ -1,13 +1,13 @@
 """A taxonomy whose nodes have ids, and name their parents or their children by those."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...base.errors import SchemaError, unknown
 from .graph import TOP, Edge, Taxonomy
-from .written import orphan
+from .written import as_listed, orphan
 
-_NO_PARENT = ("", "0", "-1", "NULL", "null", "NA")  # as databases mark a top node
+_NO_PARENT = ("", "0", "-1", "NULL", "null", "NA", "NaN", "nan", "None", "\\N")  # as databases mark a top node
 
 
 class Entry(NamedTuple):
@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     former_ids: Sequence[str] = ()
 
 
-def from_entries(entries: Sequence[Entry], separator: str) -> Taxonomy:
+def from_entries(entries: Sequence[Entry], separator: str, obsolete_ids: Collection[str] = ()) -> Taxonomy:
     first: dict[str, Entry] = {}
     for entry in entries:
         if not entry.id:
@@ -36,8 +36,9 @@ def from_entries(entries: Sequence[Entry], separator: str) -> Taxonomy:
     known, edges = former | nodes, []
     for entry in entries:
         node = nodes[entry.id]
-        for parent in entry.parents:
-            if parent not in known and parent not in _NO_PARENT:
+        for written in entry.parents:
+            parent = as_listed(written, known)
+            if parent not in known and parent.removesuffix(".0") not in _NO_PARENT:
                 raise orphan(entry.row, parent, nodes)
             if known.get(parent, node) != node:  # a top node may be marked as its own parent
                 edges.append(Edge(known[parent], node, entry.row))
@@ -49,4 +50,5 @@ def from_entries(entries: Sequence[Entry], separator: str) -> Taxonomy:
             edges.append(Edge(node, known[child], entry.row))
     lower = {edge.child for edge in edges}
     tops = [Edge(TOP, node) for node in nodes.values() if node not in lower]
-    return Taxonomy([entry.name or key for key, entry in first.items()], tops + edges, list(first), former, separator)
+    names = [entry.name or key for key, entry in first.items()]
+    return Taxonomy(names, tops + edges, list(first), former, separator, obsolete_ids)

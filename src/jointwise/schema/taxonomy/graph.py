@@ -2,7 +2,7 @@
 
 import graphlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -22,6 +22,7 @@ class Edge(NamedTuple):
     parent: int
     child: int
     row: int = 0  # in its file, from 1
+    blank_levels: int = 0  # between the two, as where a species has no genus
 
 
 class Sparse(NamedTuple):
@@ -42,7 +43,9 @@ class Taxonomy:
         ids: Sequence[str] = (),
         former_ids: Mapping[str, int] | None = None,
         separator: str = ">",
+        obsolete_ids: Collection[str] = (),
     ) -> None:
+        self.obsolete_ids = obsolete_ids  # of terms that its file lists, but that are no longer nodes
         self.names, self.edges, self.separator = names, edges, separator
         self.ids, self.former_ids = ids or [""] * len(names), former_ids or {}
         self.parents: list[list[int]] = [[] for _ in names]
@@ -56,6 +59,11 @@ class Taxonomy:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it has several nodes, and none has a parent."""
+        return len(self) > 1 and not self.depths.any()
 
     def _depths(self) -> Ints:
         depths, waiting = [0] * len(self), list(map(len, self.parents))

@@ -1,22 +1,36 @@
 """Lay a taxonomy out in levels, and say which labels any of them may have together."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Ints, ranges, row_keys
 from ...base.errors import TooLargeError
-from .graph import TOP
+from .graph import TOP, Edge
 
 NONE = -2  # as a node: the path has ended
+# Any lower number stands in for a level that a path skips. Like NONE, it has the none label.
 _MOST_ROWS = 5_000_000
 
 
 class Layer(NamedTuple):
     nodes: list[int]  # in order of first appearance, and then NONE if some path needs it
     steps: Ints  # [edge, 2]: a place among the nodes of the layer above, and a place among these
+
+
+def level_edges(edges: Iterable[Edge]) -> list[tuple[int, int]]:
+    """Each edge once, as steps of one level. Those that skip a level go through a stand-in below their parent."""
+    stand_ins: dict[int, int] = {}
+    steps = []
+    for parent, child, _, blank_levels in edges:
+        for _ in range(blank_levels):
+            stand_in = stand_ins.setdefault(parent, NONE - 1 - len(stand_ins))
+            steps.append((parent, stand_in))
+            parent = stand_in
+        steps.append((parent, child))
+    return list(dict.fromkeys(steps))
 
 
 def layers_of(edges: Sequence[tuple[int, int]], anywhere: bool) -> list[Layer]:

@@ -1,4 +1,4 @@
-"""Read a published table: of id, parent and name; with a column a level; or with a column of paths."""
+"""Read a published table: of id, parent and name; of codes; with a column a level; or with a column of paths."""
 
 import re
 import warnings
@@ -9,6 +9,7 @@ from ...base.errors import JointwiseWarning, SchemaError, listing, unknown
 from ...base.names import folded, respelt
 from ..language.vocabulary import Table
 from ..values import distinct_names, known_keys, text
+from .codes import parents_of
 from .entries import Entry, from_entries
 from .graph import Taxonomy
 from .written import Line, from_edges, from_paths, split_path
@@ -21,19 +22,28 @@ _ROLES = {
     "path": r"(\w+[ _])?(path|breadcrumbs?)",
     "levels": r"(tier|level|lvl|l|category|cat)[ _]?\d+",
 }
-_EXAMPLES = "{id: ID, parent: PARENT, name: NAME}, {levels: [TOP, MIDDLE, LEAF]} or {path: PATH}"
+_CODES = "{code: CODE, name: NAME} if a code's parent is the longest code that begins it"
+_EXAMPLES = f"{{id: ID, parent: PARENT, name: NAME}}, {{levels: [TOP, MIDDLE, LEAF]}}, {{path: PATH}}, or {_CODES}"
 
 
 def from_table(table: Table, columns: object, separator: str, source: str) -> Taxonomy:
     if columns is None and {"parent", "child"} <= set(map(folded, table.columns)):
         return from_edges(table, separator)
     roles = _guessed(table) if columns is None else _named(table, columns)
+    if "code" in roles:
+        return _from_codes(table, roles, separator)
     lines = list(_lines(table, roles, separator)) if roles.keys() & {"levels", "path"} else None
     key = roles.get("id") or roles.get("name")
     if "parent" not in roles or not key:
         if lines is None:
             raise SchemaError(f"say what its columns {listing(table.columns)} are, with `columns`: {_EXAMPLES}")
-        return from_paths(lines, separator)
+        taxonomy = from_paths(lines, separator)
+        if taxonomy.is_flat and "levels" not in roles:
+            raise SchemaError(
+                f"no cell of {roles['path']!r} has the separator {separator!r}, so no node has a parent; set "
+                f"`separator`, or give `columns` as {_CODES}"
+            )
+        return taxonomy
     entries = [
         Entry(row, cells[key], cells[roles.get("name", key)], [cells[roles["parent"]]])
         for row, cells in enumerate(table.rows, 1)
@@ -43,6 +53,19 @@ def from_table(table: Table, columns: object, separator: str, source: str) -> Ta
     taxonomy = from_entries(entries, separator)
     if lines:
         _warn_of_disagreement(taxonomy, entries, lines, roles, source)
+    return taxonomy
+
+
+def _from_codes(table: Table, roles: Mapping[str, Any], separator: str) -> Taxonomy:
+    if others := sorted(roles.keys() - {"code", "name"}):
+        raise SchemaError(f"in `columns`, `code` gives the ids and the parents, so drop {listing(others)}")
+    codes = [cells[roles["code"]] for cells in table.rows]
+    names = [cells[roles.get("name", roles["code"])] for cells in table.rows]
+    parents = parents_of(codes)
+    rows = enumerate(zip(codes, names, strict=True), 1)
+    taxonomy = from_entries([Entry(row, code, name, [parents[code]]) for row, (code, name) in rows], separator)
+    if taxonomy.is_flat:
+        raise SchemaError(f"no code in {roles['code']!r} begins another, so no node has a parent; list the parents too")
     return taxonomy
 
 
@@ -67,7 +90,7 @@ def _named(table: Table, columns: object) -> dict[str, Any]:
             raise SchemaError(unknown("column", column, table.columns))
         return column
 
-    given = known_keys({"levels": columns} if isinstance(columns, list) else columns, "`columns`", _ROLES)
+    given = known_keys({"levels": columns} if isinstance(columns, list) else columns, "`columns`", [*_ROLES, "code"])
     return {
         role: list(map(spelt, distinct_names(value, "`levels`"))) if role == "levels" else spelt(value)
         for role, value in given.items()
@@ -80,8 +103,10 @@ def _lines(table: Table, roles: Mapping[str, Any], separator: str) -> Iterator[L
             names = [cells[column] for column in roles["levels"]]
             while names and not names[-1]:
                 names.pop()
-            if not names or not all(names):
-                raise SchemaError(f"row {row} leaves a level empty; write each row's whole path, from the top")
+            if not names or not names[0]:
+                raise SchemaError(
+                    f"row {row} leaves a level empty above its first name; write each row's whole path, from the top"
+                )
         else:
             names = split_path(cells[roles["path"]], separator, row)
         yield Line(row, names, cells[roles["id"]] if "id" in roles else "")
@@ -100,7 +125,7 @@ def _warn_of_disagreement(
 
     pairs = zip(entries, lines, strict=True)
     if differing := [
-        (nodes[entry.id], line) for entry, line in pairs if not is_written(nodes[entry.id], [*line.names])
+        (nodes[entry.id], line) for entry, line in pairs if not is_written(nodes[entry.id], [*filter(None, line.names)])
     ]:
         node, line = differing[0]
         other = {role: roles[role] for role in ("id", "levels", "path") if role in roles}

@@ -1,7 +1,7 @@
 """Read a hierarchy that is written in the schema, or for it: a tree, paths, or edges."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...base.errors import SchemaError, unknown
@@ -13,7 +13,7 @@ from .graph import MOST_LEVELS, TOP, Edge, Taxonomy
 
 class Line(NamedTuple):
     row: int
-    names: Sequence[str]  # from the top
+    names: Sequence[str]  # from the top; "" for a level that the path skips
     id: str = ""  # of the last
 
 
@@ -26,22 +26,26 @@ def split_path(path: object, separator: str, row: int) -> list[str]:
 
 def from_paths(lines: Iterable[Line], separator: str = ">") -> Taxonomy:
     """A node is a path, so namesakes stay apart. One that has no line of its own comes with the first below it."""
-    nodes: dict[tuple[int, str], int] = {}
+    nodes: dict[tuple[int, int, str], int] = {}
     edges: list[Edge] = []
     by_id: dict[str, tuple[int, int]] = {}
     for row, names, key in lines:
-        node = TOP
+        node, blank_levels = TOP, 0
         for name in names:
-            if (node, name) not in nodes:
-                nodes[node, name] = len(nodes)
-                edges.append(Edge(node, len(edges), row))
-            node = nodes[node, name]
+            if not name:
+                blank_levels += 1
+                continue
+            place = node, blank_levels, name
+            if place not in nodes:
+                nodes[place] = len(nodes)
+                edges.append(Edge(node, len(edges), row, blank_levels))
+            node, blank_levels = nodes[place], 0
         if key and by_id.setdefault(key, (node, row))[0] != node:
             raise SchemaError(f"rows {by_id[key][1]} and {row} give two paths the id {key!r}; give each its own")
     ids = {node: key for key, (node, _) in reversed(by_id.items())}
     former = {key: node for key, (node, _) in by_id.items() if ids[node] != key}
     return Taxonomy(
-        [name for _, name in nodes], edges, [ids.get(at, "") for at in range(len(nodes))], former, separator
+        [name for *_, name in nodes], edges, [ids.get(at, "") for at in range(len(nodes))], former, separator
     )
 
 
@@ -85,7 +89,8 @@ def from_edges(table: Table, separator: str) -> Taxonomy:
             raise SchemaError(f"`edges` has no {needed!r} column; for a table of another form, use `file`")
     parents, children = ([row[columns[name]] for row in table.rows] for name in ("parent", "child"))
     if "" in parents:  # every label has a row of its own, so a parent in another letter case cannot be a new one
-        parents = respelt(parents, {"", *children})
+        labels = {"", *children}
+        parents = [as_listed(parent, labels) for parent in respelt(parents, labels)]
     if "" in children:
         raise SchemaError(f"row {children.index('') + 1} of `edges` has no child")
     step = int("level" in columns)
@@ -103,6 +108,14 @@ def from_edges(table: Table, separator: str) -> Taxonomy:
             raise orphan(row, parent[1], (name for level, name in nodes if level == parent[0]))
         edges.append(Edge(nodes.get(parent, TOP), nodes[child], row))
     return Taxonomy([name for _, name in nodes], edges, separator=separator)
+
+
+def as_listed(key: str, known: Container[str]) -> str:
+    """The known id that is meant. pandas saves a column of whole numbers that has gaps as 1.0, 2.0 and so on."""
+    whole = key.removesuffix(".0")
+    if key in known or not whole.lstrip("-").isdecimal():
+        return key
+    return next((form for form in (whole, f"{whole}.0") if form in known), key)
 
 
 def orphan(row: int, parent: str, known: Iterable[str]) -> SchemaError:
