@@ -1,10 +1,10 @@
 """Link or cluster records, from a data frame of scored pairs."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from ..analysis.pairs.columns import PairColumns, Source, find_columns
 from ..analysis.pairs.job import Resolved, resolve
-from ..analysis.pairs.table import columns_to_read, read_pairs
+from ..analysis.pairs.table import read_pairs
 from ..analysis.pairs.threshold import gold_columns
 from ..base.errors import InputError
 from ..base.frames import Frame, arrow_like, as_arrow, as_frame, is_frame
@@ -19,15 +19,19 @@ def link(
     threshold: float = 0.5,
     *,
     gold: Any = None,
+    source: Source = None,
 ) -> Any:
     """The rows of `pairs` that link two tables' records one to one, with the most logit(p) - logit(threshold) in all.
 
     pairs: a data frame with the ids of two records and the probability that they match. Splink's needs no names.
     gold: a frame of `record` and `entity` for some of the records. It chooses the threshold, by F1 through the rule;
         a pandas result has that in `attrs["threshold"]`.
+    source: the two columns that say which table each record is from, or NAME for `NAME_l` and `NAME_r`. By default
+        they are Splink's `source_dataset`, if it is there.
     """
     frame = _frame(pairs, "pairs")
-    found = _resolved(frame, (left, right, score), True, threshold, gold, Options(threads=1))
+    columns = find_columns(frame.columns, left, right, score, source)
+    found = _resolved(frame, columns, True, threshold, gold, Options(threads=1))
     return _noted(frame[found.kept_rows()].to_native(), found)
 
 
@@ -39,6 +43,8 @@ def cluster(
     threshold: float = 0.5,
     *,
     gold: Any = None,
+    source: Source = None,
+    one_per_source: bool = False,
     threads: int | None = None,
     time_limit: float | None = None,
 ) -> Any:
@@ -46,11 +52,13 @@ def cluster(
 
     The arguments are those of `link`, and:
 
+    one_per_source: whether a cluster has at most one record of each source, as where no table has duplicates.
     time_limit: seconds for each set of records that likely pairs join. A warning says if it stopped a proof.
     """
     frame = _frame(pairs, "pairs")
     options = Options(threads=threads, time_limit=time_limit)
-    found = _resolved(frame, (left, right, score), False, threshold, gold, options)
+    columns = find_columns(frame.columns, left, right, score, source)
+    found = _resolved(frame, columns, False, threshold, gold, options, one_per_source)
     return _noted(arrow_like(frame, found.clusters()), found)
 
 
@@ -61,12 +69,18 @@ def _frame(value: object, what: str) -> Frame:
 
 
 def _resolved(
-    frame: Frame, names: Sequence[str], linking: bool, threshold: float, gold: object, options: Options
+    frame: Frame,
+    columns: PairColumns,
+    linking: bool,
+    threshold: float,
+    gold: object,
+    options: Options,
+    one_per_source: bool = False,
 ) -> Resolved:
-    pairs = read_pairs(as_arrow(frame, columns_to_read(frame.columns, names)), linking, lambda row: f"row {row}")
+    pairs = read_pairs(as_arrow(frame, columns.names), columns, linking, lambda row: f"row {row}")
     known = None if gold is None else _frame(gold, "gold")
     entities = None if known is None else as_arrow(known, gold_columns(pairs, known.columns))
-    return resolve(pairs, linking, threshold, entities, options)
+    return resolve(pairs, linking, threshold, entities, options, one_per_source)
 
 
 def _noted(native: Any, found: Resolved) -> Any:

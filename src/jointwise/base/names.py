@@ -8,6 +8,8 @@ from typing import Any
 
 # What fastText and R's tidymodels put before a label.
 TOOL_PREFIX = re.compile(r"^(__label__|\.pred_)")
+# What `str.strip` removes, for the libraries that must strip a cell exactly as Python does.
+WHITE_SPACE = "".join(filter(str.isspace, map(chr, range(ord("\N{IDEOGRAPHIC SPACE}") + 1))))
 
 
 def folded(name: str) -> str:

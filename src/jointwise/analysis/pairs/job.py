@@ -34,7 +34,16 @@ class Resolved(NamedTuple):
         return self.pairs.records.append_column("cluster", [np.unique(self.together, return_inverse=True)[1]])
 
 
-def resolve(pairs: Pairs, linking: bool, threshold: float, gold: "pa.Table | None", options: Options) -> Resolved:
+def resolve(
+    pairs: Pairs,
+    linking: bool,
+    threshold: float,
+    gold: "pa.Table | None",
+    options: Options,
+    one_per_source: bool = False,
+) -> Resolved:
+    if one_per_source and pairs.sources is None:
+        raise InputError("one record a source needs each record's source; name its columns with `source`")
     if not isinstance(threshold, Real) or not 0 < threshold < 1:
         raise InputError(f"the threshold must be a probability between 0 and 1, not {threshold!r}")
     if gold is not None and threshold != 0.5:
@@ -43,7 +52,10 @@ def resolve(pairs: Pairs, linking: bool, threshold: float, gold: "pa.Table | Non
 
         @functools.cache
         def at(log_odds: float) -> tuple[Ints, bool]:
-            return (best_links if linking else best_clusters)(pairs, pairs.odds - log_odds, run)
+            gains = pairs.odds - log_odds
+            if linking:
+                return best_links(pairs, gains, run)
+            return best_clusters(pairs, gains, run, pairs.sources if one_per_source else None)
 
         log_odds, quality = float(logit(np.array(threshold, float))), None
         if gold is not None:

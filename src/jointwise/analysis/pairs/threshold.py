@@ -7,7 +7,10 @@ import numpy as np
 
 from ...base.arrays import Ints
 from ...base.errors import InputError, unknown
-from .table import SOURCE, Pairs, encoded
+from ...base.names import respelt
+from .columns import SOURCE
+from .ids import encoded
+from .table import Pairs
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,7 +20,7 @@ _PATIENCE = 3  # steps of 1 that do no better
 
 
 def gold_columns(pairs: Pairs, columns: list[str]) -> list[str]:
-    wanted = [*pairs.records.column_names, "entity"]
+    wanted = respelt([*pairs.records.column_names, "entity"], [name for name in columns if isinstance(name, str)])
     for name in (name for name in wanted if name not in columns):
         raise InputError(f"the gold: {unknown('column', name, columns)}")
     return wanted
@@ -25,6 +28,7 @@ def gold_columns(pairs: Pairs, columns: list[str]) -> list[str]:
 
 def entities_of(pairs: Pairs, gold: "pa.Table") -> Ints:
     """For each record, a number for its entity, or -1. `gold` has the `gold_columns`."""
+    gold = gold.rename_columns([*pairs.records.column_names, "entity"])
     count, keys = len(pairs.records), np.zeros(len(pairs.records) + len(gold), np.int64)
     for name in pairs.records.column_names:
         numbers, values = encoded(pairs.records[name], gold[name])

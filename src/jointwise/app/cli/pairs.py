@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
+from ...analysis.pairs.columns import find_columns
 from ...analysis.pairs.job import Resolved, resolve
-from ...analysis.pairs.table import columns_to_read, read_pairs
+from ...analysis.pairs.table import read_pairs
 from ...analysis.pairs.threshold import gold_columns
 from ...base.arrays import Ints
 from ...base.errors import InputError
@@ -38,6 +39,10 @@ Gold = Annotated[
 Left = Annotated[str, Option(metavar="NAME", help="The column of one record's id.")]
 Right = Annotated[str, Option(metavar="NAME", help="The column of the other's.")]
 Score = Annotated[str, Option(metavar="NAME", help="The column of the probability that they match.")]
+Source = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The columns NAME_l and NAME_r, or LEFT,RIGHT, say which table a record is from."),
+]
 
 
 def link(
@@ -48,10 +53,11 @@ def link(
     left: Left = "left",
     right: Right = "right",
     score: Score = "probability",
+    source: Source = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Keep the best pairs that link two tables' records one to one."""
-    _run(pairs, output, threshold, gold, (left, right, score), encoding, True, Options(threads=1))
+    _run(pairs, output, threshold, gold, (left, right, score), source, encoding, True, Options(threads=1))
 
 
 def cluster(
@@ -62,6 +68,10 @@ def cluster(
     left: Left = "left",
     right: Right = "right",
     score: Score = "probability",
+    source: Source = None,
+    one_per_source: Annotated[
+        bool, Option("--one-per-source", help="A cluster has at most one record of each source.")
+    ] = False,
     threads: options.Threads = None,
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", help="For each set of records that likely pairs join.")
@@ -70,7 +80,7 @@ def cluster(
 ) -> None:
     """Write the clusters of records that agree best with the pairs."""
     chosen = Options(threads=threads, time_limit=time_limit)
-    _run(pairs, output, threshold, gold, (left, right, score), encoding, False, chosen)
+    _run(pairs, output, threshold, gold, (left, right, score), source, encoding, False, chosen, one_per_source)
 
 
 def _run(
@@ -78,21 +88,25 @@ def _run(
     output: Path | None,
     threshold: float,
     gold: Path | None,
-    names: Sequence[str],
+    names: tuple[str, str, str],
+    source: str | None,
     encoding: list[str] | None,
     linking: bool,
     chosen: Options,
+    one_per_source: bool = False,
 ) -> None:
     output, encodings = None if output == STANDARD_INPUT else output, reading(encoding, None, None, False).encodings
     if output:
         check_destination(output, [path, *filter(None, [gold])], SUFFIXES)
     with ExitStack() as stack:
         sheet = stack.enter_context(open_sheet(path, [names[0], "unique_id_l"], encodings))
-        columns = columns_to_read(sheet.columns, names)
-        pairs = read_pairs(_whole(sheet, columns, columns[2]), linking, lambda row: f"{path}, row {row + 1}")
+        sources = [name.strip() for name in source.split(",")] if source and "," in source else source
+        columns = find_columns(sheet.columns, *names, sources)
+        table = _whole(sheet, columns.names, columns.numbers)
+        pairs = read_pairs(table, columns, linking, lambda row: f"{path}, row {row + 1}")
         known = gold and stack.enter_context(open_sheet(gold, ["record"], encodings))
-        entities = _whole(known, gold_columns(pairs, known.columns), None) if known else None
-        found = resolve(pairs, linking, threshold, entities, chosen)
+        entities = _whole(known, gold_columns(pairs, known.columns), ()) if known else None
+        found = resolve(pairs, linking, threshold, entities, chosen, one_per_source)
         with writing([Destination(output, format_of(output) if output else ".csv")]) as (out,):
             for piece in _kept(sheet, found.kept_rows()) if linking else _clusters(found):
                 out.write(piece)
@@ -102,7 +116,7 @@ def _run(
     print(f"{sizes}: {count} at the threshold {found.threshold:.4g}{quality}", file=sys.stderr)
 
 
-def _pieces(sheet: Sheet, columns: Sequence[str], numbers: Sequence[str | None]) -> Iterator[Any]:
+def _pieces(sheet: Sheet, columns: Sequence[str], numbers: Sequence[str]) -> Iterator[Any]:
     """As Arrow tables of text, but for these columns of numbers and for those that the file stores as integers."""
     import pyarrow as pa
 
@@ -122,10 +136,10 @@ def _pieces(sheet: Sheet, columns: Sequence[str], numbers: Sequence[str | None])
         yield pa.table({name: pa.array([], pa.string()) for name in columns})
 
 
-def _whole(sheet: Sheet, columns: Sequence[str], score: str | None) -> Any:
+def _whole(sheet: Sheet, columns: Sequence[str], numbers: Sequence[str]) -> Any:
     import pyarrow as pa
 
-    return pa.concat_tables(_pieces(sheet, columns, [score]))
+    return pa.concat_tables(_pieces(sheet, columns, numbers))
 
 
 def _as_columns(table: Any) -> Columns:
