@@ -134,8 +134,8 @@ def test_a_linear_model_skips():
         assert model.decode(form, skip=skip, pins={"tag": [[None, None, "O"], None]}).labels["tag"][0, 2] == "O"
 
 
-@pytest.mark.parametrize("mask", [[[1]], [[0, -100, 2]], [[0, 1, 0]] * 2])
-def test_a_mask_of_another_kind_is_refused(mask):
+@pytest.mark.parametrize("mask", [[[True]], [[False, True, False]] * 2])
+def test_a_mask_of_another_shape_is_refused(mask):
     with pytest.raises(jw.InputError, match="true where it skips"):
         jw.Decoder(BIO).decode(SCORES, skip={"token": mask})
 
@@ -149,7 +149,11 @@ def test_skips_in_files(cli, tmp_path):
     cli(*arguments, "--pins", tmp_path / "pins.csv", "--add", "changed", "-o", tmp_path / "out.jsonl")
     line = json.loads((tmp_path / "out.jsonl").read_text())
     assert (line["decisions"], line["changed"]) == ({"tag": ["O", None, "B"]}, ["tag[2]"])
-    record = {"id": 0, "scores": {"tag": [[0.6, 0.3, 0.1], None, [0.2, 0.1, 0.7]]}, "skip": {"token": [0, 1, 0]}}
+    record = {
+        "id": 0,
+        "scores": {"tag": [[0.6, 0.3, 0.1], None, [0.2, 0.1, 0.7]]},
+        "skip": {"token": [False, True, False]},
+    }
     longer = {"id": 1, "scores": {"tag": [[1, 0, 0]] * 5}}
     write(tmp_path, scores_jsonl=f"{json.dumps(record)}\n{json.dumps(longer)}")
     output = cli(*arguments[:2], tmp_path / "scores.jsonl", "--pins", tmp_path / "pins.csv", "--add", "marginals")[1]
@@ -182,7 +186,10 @@ def test_a_spans_probability_is_that_of_the_answers_that_have_it(scheme, other):
     decoder = jw.Decoder(
         schema_of({"tag": {"labels": labels, "over": ["t"]}}, f"{scheme}(tag)", *filter(None, [other]))
     )
-    scores, missing = {"tag": rng.dirichlet([0.5] * len(labels), (4, 4))}, {"tag": np.eye(4, dtype=bool) & [0, 0, 1, 0]}
+    scores, missing = (
+        {"tag": rng.dirichlet([0.5] * len(labels), (4, 4))},
+        {"tag": np.eye(4, dtype=bool) & (np.arange(4) == 2)},
+    )
     for _ in range(2):  # the second call takes a shorter path
         plain = decoder.decode(scores).spans("tag")
     best = decoder.decode(scores, missing=missing).spans("tag")
@@ -205,14 +212,6 @@ def iob1_spans(row):
     )
     places = [([at for at, _ in run], kind) for (_, kind), run in runs if kind]
     return [(own[0], own[-1] + 1, kind) for own, kind in places]
-
-
-def test_spans_notice_scores_that_have_changed():
-    scores = np.array([[[0.1, 0.8, 0.1], [0.2, 0.1, 0.7]]])
-    result = jw.Decoder(BIO).decode({"tag": scores})
-    scores[:] = [0.8, 0.1, 0.1]
-    with pytest.raises(jw.InputError, match="have changed"):
-        result.spans("tag")
 
 
 @pytest.mark.parametrize("scheme", ["bio", "bioes", "bioes "])

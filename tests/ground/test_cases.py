@@ -61,7 +61,7 @@ def test_pairs_seen_in_gold_as_the_rule(engine, tmp_path):
     gold = tmp_path / "gold.csv"
     gold.write_text("id,class,route\n1,second,north\n2,first,south\n3,second,south\n4,,north\n5,second,north\n")
     decisions = {"route": {"labels": ["north", "south"]}, "class": {"labels": ["first", "second"]}}
-    for rule in ("(route, class) in seen", "(route, `class`) in [(r.route, r.class) for r in seen if r.class]"):
+    for rule in ("(route, class) in seen", "(route, `class`) in [(r.route, r.class) for r in seen if r.class != '']"):
         schema = schema_of(decisions, rule, tables={"seen": gold})
         assert decode_one(schema, {"route": [0.7, 0.3], "class": [0.6, 0.4]}, engine=engine) == ["north", "second"]
 

@@ -45,6 +45,17 @@ Source: TypeAlias = tuple[Mapping[str, Any], Extras] | None
 _NO_CODE = np.array(-1, np.int32)
 
 
+def _copied(scores: Mapping[str, Any], extras: Any) -> Source:
+    """The arguments of a call on the short path, whose `labels` and `lengths` are flat lists or arrays."""
+    kept: Any = {}
+    for key, by_name in extras.items():
+        if by_name:
+            kept[key] = {
+                name: each.copy() if isinstance(each, np.ndarray) else list(each) for name, each in by_name.items()
+            }
+    return {name: values.copy("K") for name, values in scores.items()}, kept
+
+
 def _as_marks(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
     terms = withheld_terms(parts, spec)
     return terms._replace(values=np.ones(len(terms.rows), bool))
@@ -61,9 +72,11 @@ class Result:
         scores: Source = None,
         example: int | None = None,
     ) -> None:
-        """The rows are the batch's examples, or the answers of one `example`. `scores` are read again for spans."""
+        """The rows are the batch's examples, or the answers of one `example`. It copies the scores, for spans."""
         self._batch, self._example = batch if scores else replace(batch, groups=(), pins={}, gold={}), example
-        self._scores = (scores or batch) if runtime.model.axes.names and tagged(runtime.model) else None
+        self._scores: Source | Batch = None
+        if runtime.model.axes.names and tagged(runtime.model):
+            self._scores = _copied(*scores) if scores else batch.snapshot
         self._runtime, self._parts, self._columns = runtime, parts, batch.columns
         self._size = len(parts[0].rows) if len(parts) == 1 else sum(len(part.rows) for part in parts)
         # The decisions that come back as arrays. Those of records that differ in size come back as lists.
@@ -87,10 +100,7 @@ class Result:
         return list(known) if self._example is None else [next(islice(known, self._example, None))] * self._size
 
     def spans(self, decision: str) -> list[list[Span]]:
-        """For each example, the entities that a decision's tags spell out. Tags that are ill formed spell none.
-
-        Their probabilities are worked out now, from the scores, which must not have been changed since `decode`.
-        """
+        """For each example, the entities that a decision's tags spell out. Tags that are ill formed spell none."""
         self._require_parts("spans")
         tags_of(self._runtime.model, decision)
         batch = self._scores if isinstance(self._scores, Batch) else self._runtime.read(*self._scores)  # type: ignore[misc]

@@ -67,6 +67,16 @@ def cells_of(frame: Frame, column: Any) -> list[Any]:
     return frame.get_column(column).to_list()
 
 
+def series_values(value: Any) -> Any:
+    """A series as an array, in which whole numbers stay whole beside a null. What is no series stays as it is."""
+    series = _wrapped(value, "the series")
+    if type(series).__name__ != "Series":
+        return value.to_numpy() if hasattr(value, "isna") else value  # pandas' own arrays are no series to narwhals
+    if series.dtype.is_integer() and series.null_count():
+        return np.array(series.to_list(), object)
+    return series.to_numpy()
+
+
 def frame_like(kind: type, columns: Mapping[str, list[Any]]) -> Any:
     """A frame of the library that this type of frame is from."""
     import narwhals.stable.v2 as nw

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from ..base.arrays import Floats, Ints
-from ..base.errors import InputError, TooLargeError
+from ..base.errors import TooLargeError
 from .alternatives import distributions
 from .decoded import COMPLETE, Decoded, by_group
 from .inputs.batch import Batch, Group
@@ -41,8 +41,6 @@ def spans_of(
         if not len(found.starts):
             continue
         group, chances = batch.groups[owner].take(members[rows]), None
-        if (group.blocks[name].argmax() != part.answers.argmax[:, part.layouts[name].cells]).any():
-            raise InputError("the scores have changed since they were decoded, and spans need them; ask for them first")
         if sums:
             chances = tags.chances(found, codes, cell_marginals(sums[owner], name, None)[members[rows]])
         elif sums is not None:

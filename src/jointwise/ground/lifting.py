@@ -11,6 +11,7 @@ from functools import reduce
 from typing import TypeVar
 
 from ..schema.language import tree
+from ..schema.language.conditions import TRUTH
 from ..schema.language.sequences import OPTIONS
 from ..schema.language.tagging import SCHEMES
 from ..schema.language.tree import Node
@@ -189,23 +190,36 @@ class _Lifter:
         return False
 
     def _cells(self, nodes: Iterable[Node]) -> list[tree.Cell]:
-        """Those without which the nodes count as missing."""
-        found = []
+        """Those without which the nodes always count as missing."""
+        return [each for each in self._needed(nodes) if isinstance(each, tree.Cell)]
+
+    def _needed(self, nodes: Iterable[Node]) -> list[tree.Cell | tree.Choice]:
+        """The cells that the nodes always read, and the conditionals, which read those of one branch only."""
+        found: list[tree.Cell | tree.Choice] = []
         for node in nodes:
-            if isinstance(node, tree.Cell):
+            if isinstance(node, tree.Cell | tree.Choice):
                 found.append(node)
             elif isinstance(node, tree.Generator) and mentions(node, tree.Cell):
                 raise CannotLift
             elif not isinstance(node, tree.Aggregate | tree.Structure):
-                found += self._cells(children(node))
+                found += self._needed(children(node))
         return found
 
     def _there(self, nodes: Iterable[Node]) -> list[Node]:
+        """The gates that are open where the nodes do not count as missing."""
         gates: list[Node] = []
-        for cell in self._cells(nodes):
-            if self._padding.spare(self._model, cell.decision) and tree.There(cell) not in gates:
-                gates.append(tree.There(cell))
+        for node in self._needed(nodes):
+            gates += [gate for gate in self._gates_of(node) if gate not in gates]
         return gates
+
+    def _gates_of(self, node: tree.Cell | tree.Choice) -> list[Node]:
+        if isinstance(node, tree.Cell):
+            return [tree.There(node)] if self._padding.spare(self._model, node.decision) else []
+        when_true, when_false = self._there([node.when_true]), self._there([node.when_false])
+        if when_true == when_false:
+            return when_true
+        self._require_plain(node.test)
+        return [tree.Choice(node.test, _all(when_true), _all(when_false))]
 
     def _loops(self, loops: Sequence[tree.Loop], body: Sequence[Node]) -> tuple[tuple[tree.Loop, ...], list[Node]]:
         """Loops that run through the padding too, and the gates that are open where the body counts."""
@@ -318,7 +332,7 @@ class _Lifter:
         """Whether its value is true or false, and so the same number after it is made a formula."""
         if isinstance(node, tree.Call) and node.function in ("and", "or"):
             return all(map(self._is_truth, node.arguments))
-        comparison = isinstance(node, tree.Call) and node.function in (*_FLIPPED, "in")
+        comparison = isinstance(node, tree.Call) and node.function in (*_FLIPPED, "in", TRUTH)
         return comparison or isinstance(node, tree.Not) or node in self.guards
 
 

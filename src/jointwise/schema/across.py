@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..base.errors import SchemaError
 from .document import within
 from .fields import Rule
-from .language import tree
+from .language import conditions, tree
 from .language.parser import Parser
 from .language.syntax import parse_expression
 from .language.vocabulary import Vocabulary
@@ -54,7 +54,7 @@ def _require_rows_of_facts(spec: RuleSpec) -> None:
         match node:
             case tree.Loop(filters=operands) | tree.Connective(_, operands):
                 tests += operands
-            case tree.Call("==" | "!=" | "and" | "or", operands):
+            case tree.Call("==" | "!=" | "and" | "or" | conditions.TRUTH, operands):
                 tests += operands
             case tree.Not(operand) | tree.Choice(operand):
                 tests.append(operand)

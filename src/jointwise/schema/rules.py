@@ -103,7 +103,7 @@ def _loops(parser: Parser, part: Rule | Factor) -> tuple[tree.Loop, ...]:
             loops += parser.loops(text(entry, "the loop"))
     if part.where is None:
         return loops
-    where = _field("where", part.where, parser.value).node
+    where = _field("where", part.where, parser.test).node
     last = loops[-1] if loops else tree.Loop((), tree.Constant(((),)))
     return (*loops[:-1], tree.Loop(last.names, last.source, (*last.filters, where)))
 

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ...base.arrays import Ints
 from ...base.errors import InputError
-from ...decoding.inputs.batch import as_array, check_names
+from ...decoding.inputs.batch import as_mask, check_names
 from ...decoding.inputs.extras import Extras, by_name, read_lengths, read_skips
+from ...decoding.inputs.facts import fact_columns
 from ...decoding.inputs.skips import Skips
 from ...schema.model import Model
 
@@ -37,10 +38,12 @@ def without_skipped(
     assert skips
     missing = {}
     for name, given in by_name(extras.get("missing"), "missing", "decision", model.scored).items():
-        mask, shape = as_array(given, f"the mask of {name}"), scores[name].shape
+        mask, shape = as_mask(given, f"the mask of {name}"), scores[name].shape
         try:
             missing[name] = skips.closed(name, np.broadcast_to(mask, shape[: None if mask.ndim == len(shape) else -1]))
         except ValueError:
             raise InputError(f"the mask of {name} must broadcast to its cells, {list(shape[:-1])}") from None
     closed = {name: skips.closed(name, values, take_along) for name, values in scores.items()}
-    return closed, {**extras, "skip": None, "lengths": {**lengths, **skips.lengths}, "missing": missing}, skips
+    facts = skips.closed_facts(model, fact_columns(extras.get("given"), model.facts, size))
+    changed: Extras = {"skip": None, "lengths": {**lengths, **skips.lengths}, "missing": missing, "given": facts}
+    return closed, {**extras, **changed}, skips

@@ -17,6 +17,7 @@ from ...decoding.across.batches import shared_facts
 from ...decoding.inputs.batch import as_scores, refuse
 from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.factors import in_column_order
+from ...decoding.inputs.facts import fact_column
 from ...decoding.inputs.headers import Columns, decision_table, wide_table
 from ...decoding.output.columns import Coded
 from ...decoding.runner import Runtime
@@ -197,7 +198,7 @@ class _Job:
             origins=dict.fromkeys(self.columns, ("a partition", np.arange(len(frame)))),
             labels={name: score_columns.labels for name, score_columns in self.columns.items()},
             shared=self.factors,
-            given={name: frame[name].to_numpy(object, na_value=None).tolist() for name in self.facts},
+            given={name: fact_column(frame[name], name, len(frame)).tolist() for name in self.facts},
         )
         batch = replace(chunk.batch(runtime.model, runtime.keys, refuse), partial=partial)
         fields = self.request.fields(runtime, batch, self.request.answer(runtime, batch))

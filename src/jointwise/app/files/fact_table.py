@@ -10,13 +10,15 @@ from typing import Any
 
 from ...base.errors import InputError
 from ...base.tabular.sheet import Sheet
+from ...schema.language.fact_uses import facts_compared_with_text, facts_read_as_labels
+from ...schema.language.numbers import has_decimal_comma
 from ...schema.model import Model
 from .id_store import IdStore
 from .spreadsheet import unguarded
 
 _ROWS_AT_A_TIME = 1 << 16
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]\d+)?")
-_WORDS = {"": None, "true": True, "false": False}
+_WORDS = {"nan": None, "true": True, "false": False}
 
 
 class FactTable:
@@ -28,6 +30,9 @@ class FactTable:
         self._names, self._columns = list(columns), [key, *columns.values()]
         self._read = {*model.facts, *(fact for rule in model.across for fact in rule.spec.usage.facts)}
         self._labels = {label for spec in model.decisions.values() for label in spec.codes}
+        rules = [*model.parts, *(rule.spec for rule in model.across)]
+        self._texts = {fact for rule in rules for fact in facts_compared_with_text(rule)}
+        self._spelt = {fact for rule in rules for fact in facts_read_as_labels(rule)}
         self._in_step: Iterator[tuple[Any, ...]] | None = self._rows()
 
     def _rows(self) -> Iterator[tuple[Any, ...]]:
@@ -66,13 +71,22 @@ class FactTable:
         """A fact that only groups the rows stays text, so that 1.10 is not 1.1."""
         if name not in self._read:
             return [cell or None for cell in cells]
-        return list(map({cell: self._value(unguarded(cell)) for cell in set(cells)}.__getitem__, cells))
+        return list(map({cell: self._value(name, unguarded(cell)) for cell in set(cells)}.__getitem__, cells))
 
-    def _value(self, text: str) -> object:
-        if text.lower() in _WORDS and text not in self._labels:
-            return _WORDS[text.lower()]
-        if _NUMBER.fullmatch(text) or text[0] in "[{":
+    def _value(self, name: str, text: str) -> object:
+        """How the rules use a fact settles whether `10` is text or a number, which one cell cannot show."""
+        if text[:1] in ("[", "{"):
             with suppress(ValueError, RecursionError):
                 value = json.loads(text)
                 return text if text in self._labels and str(value) != text else value
+        if name in self._texts or not text:
+            return text or None
+        if text.lower() in _WORDS and text not in self._labels:
+            return _WORDS[text.lower()]
+        if _NUMBER.fullmatch(text):
+            with suppress(ValueError):  # Python refuses a whole number of thousands of digits
+                value = json.loads(text)
+                return text if text in self._labels and str(value) != text else value
+        if has_decimal_comma(text) and name not in self._spelt:
+            return float(text.replace(",", "."))
         return text

@@ -1,13 +1,14 @@
 """Read a batch given as arrays, tensors or data frames, with the batch axis first."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints, equal_groups, row_keys
 from ...base.errors import InputError
-from ...base.frames import as_frame, is_frame
+from ...base.frames import is_frame
 from ...engines.scores import Block
 from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
@@ -17,17 +18,15 @@ from .batch import (
     Group,
     Locate,
     Ragged,
-    as_array,
+    as_mask,
     as_scores,
     candidate_flags,
     check_names,
-    fact_column,
     factor_tables,
-    facts_of,
-    readings_of,
 )
 from .candidates import pooled
 from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_skips
+from .facts import fact_columns, facts_of, readings_of
 from .frames import read_frames, require_same_index
 from .labels import Columns, ExampleLabels, LabelKeys, label_names, match_columns
 from .unscored import fill_arrays, fill_masks, unscored_zeros
@@ -105,7 +104,7 @@ class _ArrayReader:
     def _read_missing(self) -> dict[str, Bools]:
         masks = {}
         for name, given in by_name(self._extras.get("missing"), "missing", "decision", self._values).items():
-            shape, mask = self._values[name].shape, as_array(given, f"the mask of {name}").astype(bool)
+            shape, mask = self._values[name].shape, as_mask(given, f"the mask of {name}")
             multi_label = self._model.decisions[name].multi_label
             # A mask speaks of single labels only if it cannot be one of cells.
             fits = all(mask_size in (1, size) for mask_size, size in zip(mask.shape[::-1], shape[-2::-1], strict=False))
@@ -181,19 +180,12 @@ class _ArrayReader:
         return by_example
 
     def _read_given(self) -> dict[str, Sequence[Any]]:
-        given: Any = self._extras.get("given")
-        if is_frame(given):
-            wanted, frame = self._model.facts + self._model.across_facts, as_frame(given, "`given`")
-            given = {name: frame.get_column(name).to_numpy() for name in frame.columns if name in wanted}
-        given = by_name(given, "given", "fact", None)
-        self._across = {
-            name: fact_column(given[name], name, self.size) for name in self._model.across_facts if name in given
-        }
-        facts = {
-            name: one_an_example(given[name], f"the fact {name}", self.size)
-            for name in self._model.facts
-            if name in given
-        }
+        model = self._model
+        columns = fact_columns(self._extras.get("given"), model.facts + model.across_facts, self.size)
+        if self._skips:
+            columns = self._skips.closed_facts(model, columns)
+        self._across = {name: columns[name] for name in model.across_facts if name in columns}
+        facts = {name: columns[name].tolist() for name in model.facts if name in columns}
         if facts:
             rows = zip(*facts.values(), strict=True)
             self._distinguish(readings_of(self._model, dict(zip(facts, row, strict=True))) for row in rows)
@@ -211,7 +203,7 @@ class _ArrayReader:
             and not self._keyed_labels
             and list(self._lengths) == list(self._model.axes.free) != []
         ):
-            groups = Ragged(self._group(np.arange(self.size), whole=True), self._differences[0], self._groups)
+            groups = self._ragged()
         else:
             groups = self._groups()
         grids = {
@@ -242,6 +234,16 @@ class _ArrayReader:
             names = self._keyed_labels[0][terms.name][0] if self._keyed_labels else ()
             columns[terms.name] = np.array([terms.codes[name] for name in names], int)
         batch.columns = columns
+
+    def _ragged(self) -> Ragged:
+        whole = self._group(np.arange(self.size), whole=True)
+        return Ragged(whole, self._differences[0], self._groups, self._ragged_copies)
+
+    def _ragged_copies(self) -> Ragged:
+        reader = copy(self)
+        reader._values = {name: values.copy("K") for name, values in self._values.items()}
+        reader._factors = {name: tables.copy("K") for name, tables in self._factors.items()}
+        return reader._ragged()
 
     def _groups(self) -> list[Group]:
         parts = [np.arange(self.size)] if self.size else []

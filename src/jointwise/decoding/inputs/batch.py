@@ -1,22 +1,20 @@
 """A batch of examples as the decoder takes it, whatever form it came in."""
 
 import functools
-import json
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress
 from typing import Any, NoReturn, TypeAlias
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ...base.arrays import Array, Floats, Ints
+from ...base.arrays import Array, Bools, Floats, Ints
 from ...base.errors import InputError, listing, unknown
 from ...engines.scores import Block
-from ...ground.facts import FactReader
-from ...ground.problem import Facts, Shape
+from ...ground.problem import Shape
 from ...schema.model import Model
 from .labels import ExampleLabels
 from .skips import Skips
@@ -25,9 +23,6 @@ from .skips import Skips
 Locate: TypeAlias = Callable[[str, int], str]
 # Is told of a bad example: its place in the batch, and the whole message.
 OnFault: TypeAlias = Callable[[int, str], None]
-
-_PLAIN = frozenset({bool, int, float, str, type(None)})
-_readers: WeakKeyDictionary[Model, FactReader] = WeakKeyDictionary()
 
 
 def refuse(row: int, message: str) -> NoReturn:
@@ -58,12 +53,21 @@ class Group:
             *(None if each is None else each[members] for each in (self.lengths, self.pins)),
         )
 
+    def copied(self) -> "Group":
+        """The group with its own copy of the scores."""
+        blocks = {name: block._replace(values=block.values.copy("K")) for name, block in self.blocks.items()}
+        return replace(self, blocks=blocks, factors={name: tables.copy("K") for name, tables in self.factors.items()})
+
 
 class Ragged(Sequence[Group]):
     """The groups of arrays whose examples differ only in length. They are not split until someone asks."""
 
-    def __init__(self, whole: Group, lengths: Ints, split: Callable[[], list[Group]]) -> None:
-        self.whole, self.lengths, self._split = whole, lengths, functools.cache(split)
+    def __init__(
+        self, whole: Group, lengths: Ints, split: Callable[[], list[Group]], copied: Callable[[], "Ragged"]
+    ) -> None:
+        """`copied` gives the same groups over copies of the arrays."""
+        self.whole, self.lengths, self.copied = whole, lengths, copied
+        self._split = functools.cache(split)
 
     def __len__(self) -> int:
         return len(self._split())
@@ -89,6 +93,14 @@ class Batch:
     skips: Skips | None = None
     library: str | None = None  # that the scores' data frames are from
     partial: bool = False  # it is one chunk of a run, so what none of its examples has may yet come
+
+    @functools.cached_property
+    def snapshot(self) -> "Batch":
+        """The batch as it is now, whatever the caller does later to the arrays and pins that it was read from."""
+        groups = self.groups
+        if self.grids is not None:  # records were copied as they were read
+            groups = groups.copied() if isinstance(groups, Ragged) else [group.copied() for group in groups]
+        return replace(self, groups=groups, pins=deepcopy(self.pins), gold={})
 
     def take(self, rows: Ints) -> "Batch":
         """These examples, which are in order, without their ids."""
@@ -147,18 +159,6 @@ def _end_to_end(columns: list[Array]) -> Array:
     return np.concatenate(columns, dtype=None if len({column.dtype for column in columns}) == 1 else object)
 
 
-def fact_column(values: Any, name: str, size: int) -> Array:
-    """An array or a series of numbers stays one. Anything else becomes an object a row."""
-    if hasattr(values, "to_numpy") or hasattr(values, "tolist"):
-        values = as_array(values, f"the fact {name}")
-        if values.shape == (size,) and values.dtype.kind in "biufO":
-            return values  # type: ignore[no-any-return]
-        values = (values.astype(str) if values.dtype.kind == "M" else values).tolist()
-    if isinstance(values, str) or not isinstance(values, Sequence) or len(values) != size:
-        raise InputError(f"the fact {name} needs one entry for each of the {size} examples")
-    return np.fromiter(values, object, size)
-
-
 def check_names(model: Model, scores: Mapping[str, object]) -> None:
     expected = [*model.scored, *model.factors]
     for name in scores:
@@ -204,30 +204,15 @@ def as_scores(value: Any, what: str) -> Floats:
     raise InputError(f"{what} must hold numbers only")
 
 
-def readings_of(model: Model, facts: Mapping[str, object]) -> tuple[bool | str, ...] | str:
-    """Equal for facts that the rules cannot tell apart."""
-    plain = _PLAIN.issuperset(map(type, facts.values()))
-    readings = _reader(model).read(facts if plain else json.loads(_as_json(facts)))
-    return _as_json(facts) if readings is None else readings
-
-
-def facts_of(model: Model, facts: Mapping[str, object]) -> Facts:
-    return Facts(readings_of(model, facts), _as_json(facts)) if model.facts else Facts()
-
-
-def _reader(model: Model) -> FactReader:
-    if model not in _readers:
-        _readers[model] = FactReader(replace(model))  # a copy, which does not keep its key alive
-    return _readers[model]
-
-
-def _as_json(facts: Mapping[str, object]) -> str:
-    try:
-        return json.dumps(facts, default=lambda value: value.tolist())
-    except (AttributeError, TypeError, ValueError):
+def as_mask(value: Any, what: str) -> Bools:
+    """Numbers are refused: an attention mask has 1 where a position is there, which is the opposite of our masks."""
+    mask = as_array(value, what)
+    are_truths = mask.dtype == bool or all(isinstance(each, bool | np.bool_) for each in mask.flat)
+    if not are_truths:
         raise InputError(
-            "a fact in `given` must be text, a number, true or false, or a list or mapping of those"
-        ) from None
+            f"{what} must be boolean, and true for what is left out; for an attention mask, pass `mask == 0`"
+        )
+    return mask.astype(bool)
 
 
 def factor_tables(

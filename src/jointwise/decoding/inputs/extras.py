@@ -10,7 +10,7 @@ from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, first_repeat, listing, unknown
 from ...base.frames import as_frame, is_frame
 from ...schema.model import Model
-from .batch import Batch, Locate, as_array
+from .batch import Batch, Locate, as_array, as_mask
 from .frames import frame_columns, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .skips import Skips
@@ -113,9 +113,8 @@ def read_skips(
 ) -> Skips | None:
     masks = {}
     for axis, given in by_name(extras.get("skip"), "skip", "axis", padded).items():
-        mask, wanted = as_array(given, f"the skip mask of {axis}"), (size, padded[axis])
-        # Positions, or labels with -100 among them, would pass for a mask that skips nearly everything.
-        if mask.shape not in (wanted, wanted[1:]) or (mask.dtype != bool and not np.isin(mask, (0, 1)).all()):
+        mask, wanted = as_mask(given, f"the skip mask of {axis}"), (size, padded[axis])
+        if mask.shape not in (wanted, wanted[1:]):
             raise InputError(f"the skip mask of {axis} must be shaped {list(wanted)}, and be true where it skips")
-        masks[axis] = np.broadcast_to(mask.astype(bool), wanted)
+        masks[axis] = np.broadcast_to(mask, wanted)
     return Skips.of(model, masks, lengths) if masks else None

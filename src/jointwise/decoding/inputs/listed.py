@@ -10,6 +10,7 @@ from ...base.frames import as_frame, is_frame
 from ...schema.model import Model
 from .batch import Batch, check_names
 from .extras import Extras, by_name, one_an_example, read_known_labels
+from .facts import fact_columns
 from .headers import wide_table
 from .labels import LabelKeys
 from .ranked import are_fasttext_labels
@@ -31,7 +32,7 @@ def from_wide_frame(model: Model, given: object, extras: Extras) -> tuple[dict[s
         kept = ["id"] * ("id" in spelt and "id" not in labels) + [spelt[column] for column in columns]
         scores[name] = frame[:, [frame.columns.index(column) for column in kept]].to_native()
     facts: Any = {
-        name: frame.get_column(spelt[name]).to_list() for name in model.facts + model.across_facts if name in spelt
+        name: frame.get_column(spelt[name]).to_native() for name in model.facts + model.across_facts if name in spelt
     }
     given_facts = extras.get("given")
     facts = given_facts if is_frame(given_facts) else facts | dict(by_name(given_facts, "given", "fact", None))
@@ -56,8 +57,8 @@ def read_listed(model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras
     columns = {name: _by_example(name, values) for name, values in scores.items() if name not in model.factors}
     size = len(next(iter(columns.values())))
     columns = {name: one_an_example(values, f"the scores of {name}", size) for name, values in columns.items()}
-    given = by_name(extras.get("given"), "given", "fact", None)
-    facts = {name: one_an_example(values, f"the fact {name}", size) for name, values in given.items()}
+    given = fact_columns(extras.get("given"), model.facts + model.across_facts, size)
+    facts = {name: column.tolist() for name, column in given.items()}
     skip = by_name(extras.get("skip"), "skip", "axis", model.axes.names)
     masks = {axis: one_an_example(values, f"the skip mask of {axis}", size) for axis, values in skip.items()}
     shared = {name: scores[name] for name in model.factors if name in scores}

@@ -27,14 +27,14 @@ from .batch import (
     candidate_flags,
     check_names,
     factor_tables,
-    facts_of,
     refuse,
 )
 from .candidates import pooled
 from .extras import Extras, by_name, read_known_labels
+from .facts import facts_of, plain_fact
 from .known import named_truths
 from .labels import ExampleLabels, LabelKeys, label_names, match_columns, narrowed
-from .skips import Skips, closed_record
+from .skips import Skips, closed_fact, closed_record
 from .sparse import as_records
 from .unscored import fill_record, with_listed_terms
 from .validation import cell_at
@@ -78,7 +78,7 @@ def read_records(
             for name, column in facts.items():
                 if name not in (given := by_name(record.get("given"), "given", "fact", None)):
                     raise InputError(f"a rule across rows needs the fact {name!r}, which is missing from `given`")
-                column[row] = given[name]
+                column[row] = closed_fact(model, name, plain_fact(given[name]), example.skip)
         except InputError as error:
             on_fault(row, f"{locate('', row)}: {error}")
             continue

@@ -6,13 +6,24 @@ Each example's skipped positions are moved behind its others, where they are pad
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...base.arrays import Array, Bools, Ints
 from ...base.errors import InputError, unknown
+from ...schema.language.fact_uses import fact_axes
 from ...schema.model import Model
+
+_axes_of_facts: WeakKeyDictionary[Model, dict[str, dict[int, str]]] = WeakKeyDictionary()
+
+
+class _Kept(NamedTuple):
+    """What one example keeps of an axis."""
+
+    positions: list[int]
+    lengths: tuple[int, ...]  # that a list in the caller's positions may have: with its padding, or without
 
 
 @dataclass(frozen=True)
@@ -103,6 +114,22 @@ class Skips:
             for name, by_example in known.items()
         }
 
+    def closed_facts(self, model: Model, columns: Mapping[str, Array]) -> dict[str, Array]:
+        """Facts by example, with the skipped positions taken out of those that are lists along an axis."""
+        closed = dict(columns)
+        for name, axes in _fact_axes(model).items():
+            if name in columns:
+                values = (_closed_fact(value, axes, self._kept(at)) for at, value in enumerate(columns[name].tolist()))
+                closed[name] = np.fromiter(values, object, len(columns[name]))
+        return closed
+
+    def _kept(self, example: int) -> dict[str, _Kept]:
+        kept = {}
+        for axis, order in self.orders.items():
+            positions = order[example, : self.lengths[axis][example]].tolist()
+            kept[axis] = _Kept(positions, (order.shape[1], int(self.widths[axis][example])))
+        return kept
+
     def _closed_lists(self, name: str, example: int, nested: Any, depth: int = 0) -> Any:
         if depth == len(self.axes[name]) or not isinstance(nested, list | tuple | np.ndarray):
             return nested
@@ -129,8 +156,8 @@ def closed_record(model: Model, record: Mapping[str, Any]) -> tuple[dict[str, An
             raise InputError(f"`skip`: {unknown('axis', axis, model.axes.names)}")
         _require_free(model, axis)
         marks = given.tolist() if hasattr(given, "tolist") else given
-        if not isinstance(marks, list | tuple) or not all(np.isscalar(mark) and mark in (0, 1) for mark in marks):
-            raise InputError(f"the skip mask of {axis} must be a list that is true where it skips")
+        if not isinstance(marks, list | tuple) or not all(isinstance(mark, bool | np.bool_) for mark in marks):
+            raise InputError(f"the skip mask of {axis} must be a list of true and false, which is true where it skips")
         masks[axis] = np.array(marks, bool)
 
     def closed(what: str, nested: Any, axes: Sequence[str]) -> Any:
@@ -148,4 +175,37 @@ def closed_record(model: Model, record: Mapping[str, Any]) -> tuple[dict[str, An
         changed[key] = {
             name: closed(f"{name} in `{key}`", nested, axes.get(name, ())) for name, nested in record[key].items()
         }
+    if isinstance(given := record.get("given"), Mapping):
+        changed["given"] = {name: closed_fact(model, name, value, masks) for name, value in given.items()}
     return {**record, **changed}, masks
+
+
+def closed_fact(model: Model, name: str, value: Any, masks: Mapping[str, Bools]) -> Any:
+    """One record's fact, without the positions that the record skips."""
+    if not masks or name not in _fact_axes(model):
+        return value
+    kept = {axis: _Kept(np.flatnonzero(~mask).tolist(), (len(mask),)) for axis, mask in masks.items()}
+    return _closed_fact(value, _fact_axes(model)[name], kept)
+
+
+def _closed_fact(value: Any, axes: Mapping[int, str], kept: Mapping[str, _Kept], depth: int = 0) -> Any:
+    """A list of another length than the caller's is taken to have only the positions that are left."""
+    if depth > max(axes) or isinstance(value, str | Mapping) or not hasattr(value, "__len__"):
+        return value
+    entries = list(value)
+    along = kept.get(axes.get(depth, ""))
+    if along and len(entries) in along.lengths:
+        entries = [entries[at] for at in along.positions]
+    return [_closed_fact(entry, axes, kept, depth + 1) for entry in entries]
+
+
+def _fact_axes(model: Model) -> dict[str, dict[int, str]]:
+    """For each fact that rules index by position, the axis at each depth of its lists."""
+    if model not in _axes_of_facts:
+        uses = [use for part in model.parts for use in fact_axes(part, model.decisions, across=False)]
+        uses += [use for rule in model.across for use in fact_axes(rule.spec, model.decisions, across=True)]
+        found: dict[str, dict[int, str]] = {}
+        for name, depth, axis in uses:
+            found.setdefault(name, {}).setdefault(depth, axis)
+        _axes_of_facts[model] = found
+    return _axes_of_facts[model]

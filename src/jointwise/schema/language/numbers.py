@@ -9,12 +9,18 @@ from ...base.errors import SchemaError
 
 _WHOLE = re.compile(r"\s*[-+]?\d{1,100}\s*")
 _DECIMAL = re.compile(r"\s*[-+]?(\d{1,100}([.,]\d{0,100})?|[.,]\d{1,100})([eE][-+]?\d{1,2})?\s*")
+_WITH_A_COMMA = re.compile(r"-?(0|[1-9]\d{0,99}),\d{1,100}([eE][-+]\d{1,2})?")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 
 
 def exact(value: Any) -> Any:
     """A float as the decimal that it stands for, so that 0.1 + 0.2 is 0.3. Anything else stays as it is."""
     return Fraction(f"{value:.15g}") if type(value) is float and math.isfinite(value) else value
+
+
+def has_decimal_comma(text: str) -> bool:
+    """Whether it is a number such as "0,7", and not one such as "1,000", whose comma could mark thousands."""
+    return bool(_WITH_A_COMMA.fullmatch(text)) and not _THOUSANDS.fullmatch(text)
 
 
 def as_int(value: Any) -> int:

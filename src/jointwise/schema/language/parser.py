@@ -1,10 +1,12 @@
 """Check Python's syntax tree against the whitelist, and build the rule language's own tree from it."""
 
 import ast
+from collections.abc import Callable
 from itertools import pairwise
 
 from ...base.errors import SchemaError, unknown
 from . import tree
+from .conditions import as_condition
 from .scope import Scope
 from .sequences import ANY_LABEL, OPTIONS, machine_for, texts
 from .syntax import name_of, parse_loops, quote
@@ -44,7 +46,7 @@ class Parser:
         loops = []
         for loop in parse_loops(text):
             source = self.value(loop.iter).node
-            loops.append(tree.Loop(self.scope.bind(loop), source, tuple(self.value(test).node for test in loop.ifs)))
+            loops.append(tree.Loop(self.scope.bind(loop), source, tuple(self.test(test).node for test in loop.ifs)))
         return tuple(loops)
 
     def value(self, node: ast.expr) -> Typed:
@@ -53,11 +55,19 @@ class Parser:
             raise SchemaError(f"{quote(node)} reads a decision, but here the value must be known before decoding")
         return found
 
+    def test(self, node: ast.expr) -> Typed:
+        """A condition that is known before decoding."""
+        return _as_condition(self.value(node))
+
     def _key(self, node: ast.expr) -> Typed:
         found = self.expression(node)
         return found if found.kind in (Kind.VALUE, Kind.LABEL, Kind.COMPUTED, Kind.COUNT) else self.value(node)
 
     def condition(self, node: ast.expr) -> Typed:
+        return _as_condition(self._operand(node))
+
+    def _operand(self, node: ast.expr) -> Typed:
+        """What may stand beside `and` or `or`."""
         found = self.expression(node)
         # In Python, `x == "a" or "b"` is always true. Nobody means that.
         text = isinstance(found.node, tree.Constant) and isinstance(found.node.value, str)
@@ -92,7 +102,7 @@ class Parser:
             case ast.GeneratorExp() | ast.ListComp() | ast.SetComp():
                 return self._generator(node, None)
             case ast.BoolOp():
-                return connective(isinstance(node.op, ast.And), [self.condition(part) for part in node.values])
+                return self._connective(node)
             case ast.UnaryOp(op=ast.Not()):
                 return negation(self.condition(node.operand))
             case ast.UnaryOp(op=ast.USub()) | ast.BinOp(op=ast.Add() | ast.Sub()):
@@ -110,8 +120,18 @@ class Parser:
                 raise SchemaError(f"{quote(node)}: write `and`, `or` and `not` as words")
         raise SchemaError(f"{quote(node)} is not part of the rule language")
 
+    def _connective(self, node: ast.BoolOp) -> Typed:
+        """Between plain values it gives one of them, as in `given.fee or 0`, until it is used as a condition."""
+        conjunction = isinstance(node.op, ast.And)
+        operands = [self._operand(part) for part in node.values]
+        if not all_plain(*operands):
+            operands = list(map(_as_condition, operands))
+        elif conjunction:
+            operands[:-1] = map(_as_condition, operands[:-1])
+        return connective(conjunction, operands)
+
     def _choice(self, node: ast.IfExp) -> Typed:
-        parts = [self.value(node.test), self.expression(node.body), self.expression(node.orelse)]
+        parts = [self.test(node.test), self.expression(node.body), self.expression(node.orelse)]
         choice = typed(tree.Choice(*(part.node for part in parts)), Kind.VALUE, *parts)
         for branch, part in zip((node.body, node.orelse), parts[1:], strict=True):
             if part.kind is not Kind.COMPUTED and not all_plain(part):
@@ -171,6 +191,8 @@ class Parser:
         if not {left.kind, right.kind} & {Kind.LABEL, Kind.GROUP}:
             if any(isinstance(side.node, tree.Constant) and isinstance(side.node.value, str) for side in (left, right)):
                 raise SchemaError("a count or a multi-label decision cannot be compared with text; use it as it is")
+            if symbol in ("==", "!=") and Kind.CONDITION in (left.kind, right.kind):  # "exactly when"
+                left, right = (_as_condition(side) if _is_given(side) else side for side in (left, right))
             return typed(tree.Comparison(symbol, left.node, right.node), Kind.CONDITION, left, right)
         if symbol not in ("==", "!="):
             raise SchemaError(f"labels have no order, so `{symbol}` does not apply; use `in`, int(...) or str(...)")
@@ -203,7 +225,7 @@ class Parser:
             for loop in node.generators:
                 source = self.value(loop.iter)
                 names = self.scope.bind(loop)
-                tests = [self.condition(test) if aggregate else self.value(test) for test in loop.ifs]
+                tests = [self.condition(test) if aggregate else self.test(test) for test in loop.ifs]
                 loops.append(tree.Loop(names, source.node, tuple(test.node for test in tests if all_plain(test))))
                 guards += [test for test in tests if not all_plain(test)]
                 parts += [source, *tests]
@@ -240,6 +262,7 @@ class Parser:
         allowed = (Kind.VALUE, Kind.CONDITION, *([Kind.COUNT, Kind.COMPUTED] if function == "sum" else []))
         if terms.kind not in (Kind.VALUE, Kind.GROUP) or any(item.kind not in allowed for item in terms.items):
             raise SchemaError(f'{quote(node)}: {function}() takes a list or generator of conditions such as x == "a"')
+        terms = terms._replace(node=_each_term(terms.node, _as_addend if function == "sum" else as_condition))
         if all_plain(terms):
             return plain_call(function, terms)
         self.scope.usage.aggregates = True
@@ -316,6 +339,29 @@ class Parser:
             machine_for(function, labels, options, 1, all(spec.labels for spec in specs))
 
 
+def _as_condition(found: Typed) -> Typed:
+    return found._replace(node=as_condition(found.node)) if all_plain(found) else found
+
+
+def _is_given(found: Typed) -> bool:
+    """Whether it is a fact or a table's cell as it came, and so may be text or null."""
+    return isinstance(found.node, tree.Fact | tree.Item)
+
+
+def _as_addend(node: tree.Node) -> tree.Node:
+    """A null would otherwise be left out of its sum in silence, as a missing decision is."""
+    return tree.Call("+", (node,)) if isinstance(node, tree.Fact | tree.Item) else node
+
+
+def _each_term(terms: tree.Node, change: Callable[[tree.Node], tree.Node]) -> tree.Node:
+    match terms:
+        case tree.Generator(element, loops):
+            return tree.Generator(change(element), loops)
+        case tree.Group(items):
+            return tree.Group(tuple(map(change, items)))
+    return terms
+
+
 def _written(node: tree.Node) -> object:
     """The value of a constant, or of a list of them; None for anything else."""
     if isinstance(node, tree.Group):
@@ -334,4 +380,5 @@ def _guarded(aggregate: str | None, guard: Typed, element: Typed) -> Typed:
         return typed(tree.WeightedSum(((element.node, guard.node),)), Kind.COUNT, guard, element)
     if element.kind not in (Kind.CONDITION, Kind.VALUE):
         raise SchemaError(f"a generator that filters on a decision cannot yield {element.kind.value}")
+    element = _as_condition(element)
     return connective(False, [negation(guard), element]) if aggregate == "all" else connective(True, [guard, element])
