@@ -41,6 +41,11 @@ def random_case(kind, rng):
     return jw.Decoder(jw.Schema.from_dict(schema)), record, oracle, valid
 
 
+def gains(places, chances):
+    """What each label is expected to gain. A multi-label yes takes the place of a no."""
+    return np.where([label is True for _, label in places], 2 * chances - 1, chances)
+
+
 def projection(points, target):
     """Onto the hull of the points, as a problem of non-negative least squares."""
     weights, _ = nnls(np.vstack([np.ones(len(points)), (points - target).T]), np.eye(len(target) + 1)[0], maxiter=10**5)
@@ -69,10 +74,10 @@ def test_decide_and_reconcile_against_brute_force(kind):
             own = np.array([entry(alone, oracle, *place) for place in places])
             np.testing.assert_allclose(found, projection(points, own), atol=1e-5)
             assert (((points - found) ** 2).sum(axis=1) <= ((points - own) ** 2).sum(axis=1) + 1e-6).all()
-        if all(spec.get("kind") != "multi-label" for spec in oracle.schema["decisions"].values()):
-            marginals = decoder.marginals([record])
-            chances = np.array([entry(marginals, oracle, *place) for place in places])
-            assert points[valid.index(answer)] @ chances == pytest.approx((points @ chances).max(), abs=1e-5)
+        marginals = decoder.marginals([record])
+        chances = np.array([entry(marginals, oracle, *place) for place in places])
+        best_gain = (points @ gains(places, chances)).max()
+        assert points[valid.index(answer)] @ gains(places, chances) == pytest.approx(best_gain, abs=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -95,13 +100,11 @@ def test_hierarchies_are_reconciled_to_the_nearest_mixture_of_paths(seed):
         np.testing.assert_allclose(again, coherent[name], atol=1e-8)
 
 
-def test_implications_are_reconciled_and_their_marginals_warn():
+def test_implications_are_reconciled():
     decoder = jw.Decoder(terms("p > a", "p > b", "p > c"))
     scores = {"label": np.array([[0.5, 0.3, 0.3, 0.3], [0.2, 0.9, 0.1, 0.1]])}
     right = [[0.5, 0.3, 0.3, 0.3], [0.55, 0.55, 0.1, 0.1]]
     np.testing.assert_allclose(decoder.reconcile(scores)["label"], right, atol=1e-9)
-    with pytest.warns(jw.JointwiseWarning, match="count the implications twice.*reconcile"):
-        assert decoder.marginals(scores)["label"][0, 0] == pytest.approx(0.745, abs=1e-3)
     pinned = decoder.reconcile(scores, pins={"label": [{"p": False}, {"b": True}]})["label"]
     np.testing.assert_allclose(pinned, [[0, 0, 0, 0], [1, 0.9, 1, 0.1]], atol=1e-9)
 

@@ -79,7 +79,7 @@ def test_the_semantic_loss_holds_through_a_level_with_no_model():
 
 
 def test_the_layer_completes_gold_terms():
-    layer, logits = JointLayer(TERMS, input="logits"), {"label": torch.zeros(1, 5)}
+    layer, logits = JointLayer(TERMS, input="scores"), {"label": torch.zeros(1, 5)}
     for gold in (torch.tensor([[0, 1, 0, 0, 0]]), [["cat"]]):
         assert layer(logits, {"label": gold}).item() == pytest.approx(math.log(15))  # of 5 times 3 answers
     some = layer({"label": torch.zeros(1, 2)}, {"label": [["cat"]]}, labels={"label": ["dog", "animal"]})

@@ -19,7 +19,7 @@ def opened(kind, form):
     return pickle.loads((FOLDER / f"{kind}.{form}").read_bytes())
 
 
-@pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
+@pytest.mark.filterwarnings("ignore:the stored threshold")
 @pytest.mark.parametrize("form", ["fitted.json", "fitted.pickle", "calibrated.json", "calibrated.pickle"])
 @pytest.mark.parametrize("kind", stored_fits.KINDS)
 def test_a_released_decoder_keeps_its_weights_and_its_threshold(kind, form, tmp_path):
@@ -37,6 +37,48 @@ def test_a_released_decoder_keeps_its_weights_and_its_threshold(kind, form, tmp_
         found = stored_fits.of_result(decoder.decode(stored_fits.records(kind, 6, 2)))
         assert found["labels"] == EXPECTED[kind]["decoded"]["labels"]
         assert found["objective"] == pytest.approx(EXPECTED[kind]["decoded"]["objective"])
+
+
+@pytest.mark.parametrize("form", ["calibrated.json", "calibrated.pickle"])
+@pytest.mark.parametrize(
+    ("kind", "change"), [("one_root", "force"), ("tags", "tag O"), ("terms", "hierarchy"), ("per_cell", "shortlist")]
+)
+def test_a_promise_whose_meaning_changed_is_withdrawn_for_good(kind, change, form, tmp_path):
+    with pytest.warns(jw.JointwiseWarning, match=f"{change}.*no longer promised"):
+        decoder = opened(kind, form)
+    decoder.save_weights(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text())["decide"]["precision"] is None
+    reopened = jw.Decoder(decoder.schema, weights=tmp_path / "again.json")
+    for each in decoder, reopened, pickle.loads(pickle.dumps(decoder)):
+        assert each.threshold == EXPECTED[kind]["threshold"]
+        assert "promise" not in each.evaluate(stored_fits.records(kind, 20, 3))
+
+
+@pytest.mark.parametrize("form", ["calibrated.json", "calibrated.pickle"])
+def test_a_promise_whose_meaning_is_the_same_stands(form):
+    assert opened("two_roots", form).evaluate(stored_fits.records("two_roots", 20, 3))["promise"]["promised"] == 0.9
+
+
+def test_an_old_promise_stands_under_hard_rules_only_if_they_force_nothing():
+    keys, weights = stored_fits.KINDS["two_roots"][0], FOLDER / "two_roots.calibrated.json"
+    free = jw.Decoder(jw.Schema.from_dict(keys | {"rules": ["leaf != 'dog'"]}), weights=weights)
+    assert "promise" in free.evaluate(stored_fits.records("two_roots", 20, 3))
+    with pytest.warns(jw.JointwiseWarning, match="force"):
+        jw.Decoder(jw.Schema.from_dict(keys | {"rules": ["leaf != 'oak'"]}), weights=weights)
+
+
+@pytest.mark.parametrize("kind", ["one_root", "tags", "terms", "per_cell"])
+def test_a_new_promise_is_told_from_an_old_one(kind, tmp_path):
+    decoder = opened(kind, "fitted.json").calibrate(stored_fits.records(kind, 400, 1), precision=0.6)
+    decoder.save_weights(tmp_path / "new.json")
+    assert json.loads((tmp_path / "new.json").read_text())["version"] == 3
+    for each in jw.Decoder(decoder.schema, weights=tmp_path / "new.json"), pickle.loads(pickle.dumps(decoder)):
+        assert each.evaluate(stored_fits.records(kind, 20, 3))["promise"]["promised"] == 0.6
+
+
+def test_weights_of_version_3_keep_their_promise():
+    decoder = jw.Decoder(stored_fits.schema("tags"), weights=FOLDER.parent / "format3" / "weights.json")
+    assert decoder.evaluate(stored_fits.records("tags", 20, 3))["promise"]["promised"] == 0.8
 
 
 @pytest.mark.parametrize("kind", stored_fits.KINDS)

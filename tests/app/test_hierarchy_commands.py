@@ -87,7 +87,7 @@ def test_the_long_layout_serves_as_gold_and_as_pins(cli, tmp_path):
     assert cli("decode", *job, "--layout", "long", "--add", "marginals", "-o", tmp_path / "out.csv")[0] == 0
     written = rows((tmp_path / "out.csv").read_text())
     assert [row["id"] + row["term"] for row in written] == ["xa", "xb", "xc", "y", "za", "zd"]
-    assert float(written[1]["P(term)"]) == pytest.approx(0.18 / (0.18 + 0.02 + 0.08))
+    assert float(written[1]["P(term)"]) == pytest.approx((0.9 + 0.2) / 2)
     figures = json.loads(cli("evaluate", *job, f"gold={tmp_path / 'out.csv'}", "--json")[1])
     assert (figures["methods"]["log"]["set_correctness"], figures["gold"]["missing"]) == (1, 0)
     pinned = rows(cli("decode", *job, "--layout", "long", "--pins", tmp_path / "pins.csv")[1])

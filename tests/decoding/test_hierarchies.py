@@ -190,7 +190,6 @@ def random_graph(chance, size=9):
     return {"parent": [f"t{up}" for up, _ in edges], "child": [f"t{down}" for _, down in edges]}, above
 
 
-@pytest.mark.filterwarnings("ignore:these marginals count the implications twice")
 @pytest.mark.parametrize("seed", range(10))
 def test_terms_agree_with_enumeration(seed):
     chance = random.Random(seed)
@@ -206,7 +205,10 @@ def test_terms_agree_with_enumeration(seed):
     ranked = [sorted(f"t{node}" for node in closed) for closed in sorted(weights, key=weights.get, reverse=True)]
     assert list(map(holding, decoder.top_k(records, 3)[0].labels["label"])) == ranked[:3]
     shares = [sum(w for closed, w in weights.items() if int(name[1:]) in closed) for name in schema.labels("label")]
-    assert decoder.marginals(records)["label"].toarray()[0] == pytest.approx(np.divide(shares, sum(weights.values())))
+    additive = jw.Decoder(hierarchy(edges=edges, kind="multi-label", input="scores"))
+    odds = [{"scores": {"label": {f"t{node}": math.log(p / (1 - p)) for node, p in listed.items()}}}]
+    assert additive.marginals(odds)["label"].toarray()[0] == pytest.approx(np.divide(shares, sum(weights.values())))
+    assert decoder.marginals(records)["label"].toarray() == pytest.approx(decoder.reconcile(records)["label"].toarray())
 
 
 def test_terms_can_be_pinned_though_they_have_no_score():

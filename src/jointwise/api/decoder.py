@@ -9,9 +9,11 @@ from typing import Any, Literal, Self, TypeAlias, Unpack, overload
 
 import numpy as np
 
-from ..analysis.acting import deciding
+from ..analysis.acting import answering, deciding
+from ..analysis.acting.answering import answer
 from ..analysis.acting.costs import read_costs
-from ..analysis.acting.probabilities import reconcile, warn_if_counted_twice
+from ..analysis.acting.outdated import as_opened
+from ..analysis.acting.probabilities import reconcile
 from ..analysis.diagnosis.check import check
 from ..analysis.diagnosis.explain import explain
 from ..analysis.evaluation.comparison import Comparison
@@ -20,7 +22,7 @@ from ..analysis.learning.gold import require_whole_lists
 from ..base.arrays import Floats, equal_groups
 from ..base.errors import InputError, JointwiseWarning
 from ..base.frames import is_frame
-from ..decoding.alternatives import Ranking, answer, distributions, padded_distributions
+from ..decoding.alternatives import Ranking
 from ..decoding.decoded import Decoded, by_group, count_impossible
 from ..decoding.impossible import warn_of_impossible
 from ..decoding.inputs.batch import Batch
@@ -89,6 +91,7 @@ class Decoder:
         self._given_accuracy, self._learns = parsed.accuracy, weighting is None or parsed.name == "learned"
         turns = () if sequential is None else turns_of(model, sequential)
         self._runtime = Runtime(model, parsed, Options(engine, threads, time_limit, turns))
+        self._promise = as_opened(self._runtime, self._promise)
 
     @property
     def schema(self) -> Schema:
@@ -173,13 +176,13 @@ class Decoder:
 
         They are shaped like the scores, with 0 for padding and missing cells, and NaN where there is no valid answer.
         For records that differ in size they are a list of arrays. Raises TooLargeError if the rules do not compile.
+        For a multi-label hierarchy they are the reconciled probabilities, as a parent already includes its children.
 
         as_frame: give one data frame instead, with `id` and a column a label, such as `P(leaf=cat)`.
         """
         runtime = self._runtime
         batch = runtime.read(scores, extras)
-        parts = (distributions if as_frame or batch.grids is None else padded_distributions)(runtime, batch)
-        warn_if_counted_twice(runtime, parts)
+        parts = answering.marginals(runtime, batch, may_pad=not as_frame and batch.grids is not None)
         return self._probabilities(batch, parts, as_frame)
 
     @overload
@@ -210,6 +213,8 @@ class Decoder:
         scores: Scores,
         threshold: float | None = None,
         costs: Mapping[str, Any] | None = None,
+        *,
+        probability: bool = False,
         **extras: Unpack[Extras],
     ) -> Result:
         """The valid answer of least expected cost, with None for each label whose probability is under the threshold.
@@ -217,11 +222,16 @@ class Decoder:
         threshold: by default `self.threshold`, or 0 if there is none.
         costs: by decision, a table [true label, chosen label], as an array, a data frame or nested mappings. Without
             one, a wrong label costs 1.
+        probability: whether to work out `Result.probability`, which is that of the answer with no label withheld.
         """
         runtime = self._runtime
         policy, batch = self._policy(threshold, costs, extras.get("labels")), runtime.read(scores, extras)
         parts = deciding.decide(runtime, batch, policy)
-        return Result(runtime, by_group(runtime.model, batch, parts) if batch.grids is None else parts, batch)
+        if probability or batch.grids is None:
+            parts = by_group(runtime.model, batch, parts)
+        if probability:
+            answering.add_probability(runtime, batch, Ranking(parts, np.arange(batch.size)))
+        return Result(runtime, parts, batch)
 
     def _policy(self, threshold: float | None, costs: object, labels: Any = None) -> deciding.Policy:
         promise = self._promise if threshold is None else Promise(checked_threshold(threshold))
@@ -242,7 +252,7 @@ class Decoder:
         With probability `confidence`, at least `precision` of the examples that `decide` answers then have no wrong
         label, if they are drawn like these rows. The rows must not be those of `fit`.
 
-        gold: as for `fit`.
+        gold: as for `fit`. A label whose gold is blank counts as wrong.
         costs: those that `decide` will be given.
         """
         tables = read_costs(self._runtime.model, costs, extras.get("labels"))
@@ -400,7 +410,8 @@ class Decoder:
         if state["weights"]:
             fitted = Weighting("learned", learned=read_weights(self._schema._model, state["weights"]))
         self._runtime = self._runtime.with_weighting(fitted)
-        self._promise = Promise.read(state["decide"]) if state.get("decide") else None
+        stored = Promise.read(state["decide"]) if state.get("decide") else None
+        self._promise = as_opened(self._runtime, stored)
 
     def __repr__(self) -> str:
         return f"Decoder({self._schema!r}, weighting={self.weighting!r}, engine={self._runtime.options.engine!r})"

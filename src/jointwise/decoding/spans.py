@@ -10,6 +10,7 @@ from ..base.errors import InputError, unknown
 from ..ground.problem import Layout
 from ..schema.language import tree
 from ..schema.language.tagging import SCHEMES, scheme_of, split_tag, unreadable
+from ..schema.language.walk import descendants
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
 
@@ -138,6 +139,22 @@ def tagged(model: Model) -> dict[str, Tags]:
             is_plain = isinstance(rule, RuleSpec) and len(rule.parts) == 1 and not (rule.penalty or rule.condition)
             found[name] = Tags(scheme, spec.labels, is_plain and scheme != "iob1")
     return found
+
+
+@functools.lru_cache(maxsize=16)
+def with_outside_tag(model: Model) -> frozenset[str]:
+    """The decisions whose label O says that there is no entity, as they are under a scheme or have its labels."""
+    names = set()
+    for name, spec in model.decisions.items():
+        labels = spec.labels or ()
+        never = unreadable(labels)
+        if "O" in labels and scheme_of([label for label in labels if label not in never]):
+            names.add(name)
+    for rule in model.rules:
+        for node in descendants(tuple(rule.parts)):
+            if isinstance(node, tree.Structure) and node.function in SCHEMES:
+                names |= {cell.decision for cell in descendants(node.terms) if isinstance(cell, tree.Cell)}
+    return frozenset(names)
 
 
 def _reads_all(terms: tree.Node, name: str) -> bool:

@@ -13,7 +13,8 @@ from .promise import Promise
 from .weighting import Learned, ScaleAndBias
 
 _FIRST_KEYS = ("version", "fit", "decisions", "penalty_scales")
-_KEYS = {1: _FIRST_KEYS, 2: (*_FIRST_KEYS, "without_rules", "decide")}  # by version
+_LATER_KEYS = (*_FIRST_KEYS, "without_rules", "decide")
+_KEYS = {1: _FIRST_KEYS, 2: _LATER_KEYS, 3: _LATER_KEYS}  # by version; from 3, `decide` says its `meaning`
 _LARGEST = 1e30
 _MOST_BYTES = 100_000_000
 
@@ -42,8 +43,9 @@ def weights_document(model: Model, learned: Learned, promise: Promise | None = N
     """In the oldest version that can hold them."""
     added = {"decide": promise.document()} if promise else {}
     added |= {"without_rules": _entries(model, learned.without_rules)} if learned.without_rules else {}
+    has_meaning = "meaning" in added.get("decide", ())
     return {
-        "version": 2 if added else 1,
+        "version": 3 if has_meaning else 2 if added else 1,
         "fit": learned.notes,
         "decisions": _entries(model, learned.by_decision),
         "penalty_scales": learned.penalty_scales,
@@ -79,7 +81,7 @@ def read_weights(model: Model, document: object) -> Learned:
     if not isinstance(document, dict) or "decisions" not in document or "version" not in document:
         raise InputError("not a file of weights; `jointwise fit` writes one")
     if type(version := document["version"]) not in (int, float) or version not in _KEYS:
-        raise InputError(f"this release reads weights of version 1 or 2, not {version!r}")
+        raise InputError(f"this release reads weights of version 1, 2 or 3, not {version!r}")
     _object(document, "the file", _KEYS[version])
     by_decision = _by_decision(model, document, "decisions")
     scales = _object(document.get("penalty_scales", {}), "`penalty_scales`")

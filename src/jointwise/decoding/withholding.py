@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.arrays import Bools, Ints
-from ..ground.problem import INFEASIBLE, Layout
+from ..ground.problem import Layout
 from ..schema.model import Model
 from .decoded import COMPLETE, Decoded
+from .spans import with_outside_tag
 
+FORCED = "forced"  # by variable: whether the rules and the pins left it no choice
 ANSWERED = ("in full", "in part", "not at all")
 
 
@@ -24,21 +26,23 @@ def as_if_withheld_were_yes(part: Decoded) -> Decoded:
     return replace(part, answers=part.answers._replace(codes=np.where(withheld(part), 1, -1)), by_variable={})
 
 
-def claims(model: Model, layouts: Mapping[str, Layout], codes: Ints) -> Bools:
-    """The labels that say something: all but a hierarchy's none and a multi-label no."""
-    marks: Bools = codes >= 0
+def claims(model: Model, layouts: Mapping[str, Layout], codes: Ints, forced: Bools | None = None) -> Bools:
+    """The labels that answer something: all but a hierarchy's none, a multi-label no, a scheme's O and the `forced`."""
+    marks: Bools = codes >= 0 if forced is None else (codes >= 0) & ~forced
     for name, spec in model.decisions.items():
         labels, cells = layouts[name].labels, layouts[name].cells
-        if spec.multi_label or spec.none in labels:
-            marks[:, cells] &= codes[:, cells] != (0 if spec.multi_label else labels.index(spec.none))
+        nothing = "O" if name in with_outside_tag(model) else spec.none
+        if spec.multi_label:
+            marks[:, cells] &= codes[:, cells] != 0
+        elif nothing is not None and nothing in labels:
+            marks[:, cells] &= codes[:, cells] != labels.index(nothing)
     return marks
 
 
 def how_answered(model: Model, parts: Sequence[Decoded], size: int) -> Ints:
-    """By example, a place in `ANSWERED`."""
+    """By example, a place in `ANSWERED`. One that claims nothing is not answered, even if nothing was withheld."""
     found = np.empty(size, np.int8)
     for part in parts:
-        whole = ~withheld(part).any(axis=1) & (part.answers.status < INFEASIBLE)
-        partly = claims(model, part.layouts, part.answers.codes).any(axis=1)
-        found[part.rows] = np.where(whole, 0, np.where(partly, 1, 2))
+        answered = claims(model, part.layouts, part.answers.codes, part.by_variable.get(FORCED)).any(axis=1)
+        found[part.rows] = np.where(answered, withheld(part).any(axis=1), ANSWERED.index("not at all"))
     return found

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints, picked
+from ...base.arrays import Bools, Floats, Ints, picked
 from ...base.errors import InputError, JointwiseWarning
 from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
 from ...decoding.inputs.batch import Batch
@@ -15,14 +15,15 @@ from ...decoding.promise import Promise, checked_share
 from ...decoding.runner import Job, Progress, Runtime
 from ...decoding.task import Task
 from ...decoding.weighting import LOG
-from ...decoding.withholding import claims
+from ...decoding.withholding import FORCED, claims
 from ...engines.interface import Solver
 from ...engines.run import Run
 from ...engines.scores import ADDITIVE, Inputs, objective_of, only_bans
-from ...ground.problem import GUARDS, INFEASIBLE, Answers, Problem
-from ...schema.model import Model
+from ...ground.problem import GUARDS, INFEASIBLE, Answers
 from ..learning.seen import share_seen
+from .beliefs import holds_beliefs
 from .costs import digest
+from .forced import forced_labels
 from .guarantee import Risks, fewest_rows, lowest_threshold, rows_to_prove
 from .probabilities import Probabilities, keep_probabilities, without_penalties
 
@@ -54,7 +55,8 @@ def decide(
         part, source, problem = Decoded.start(task, solver), Probabilities(runtime, task, solver, run), task.problem
         chooser, starts = without_penalties(solver), problem.starts[: len(problem.sizes)]
         complete, confidence = np.empty_like(part.answers.codes), np.empty(part.answers.codes.shape)
-        part.by_variable = {COMPLETE: complete, CONFIDENCE: confidence}
+        forced = np.empty(complete.shape, bool)
+        part.by_variable = {COMPLETE: complete, CONFIDENCE: confidence, FORCED: forced}
         kept = np.empty((task.size, problem.sizes.sum())) if marginals else None
         source.exact  # noqa: B018  # compiled before the threads start
 
@@ -63,6 +65,7 @@ def decide(
             answers = least_cost(task, chooser, rows, chances, policy.costs, run)
             complete[rows] = codes = answers.codes
             confidence[rows] = picked(chances, starts + np.maximum(codes, 0))
+            forced[rows] = forced_labels(runtime.model, task, chooser, rows, codes, confidence[rows], run)
             withheld = (codes >= 0) & (confidence[rows] < policy.threshold - _ROUNDING)
             part.answers.put(rows, answers._replace(codes=np.where(withheld, -1, codes), argmax=argmax))
             if kept is not None:
@@ -71,7 +74,7 @@ def decide(
         return (part, task, kept), job
 
     # Only an example's own problem can be reconciled.
-    padded = not marginals and all(spec.axes or not spec.multi_label for spec in runtime.model.decisions.values())
+    padded = not marginals and not holds_beliefs(runtime)
     found = runtime.solve(batch, start, progress, padded=padded)
     for part, task, kept in found:
         if kept is not None:
@@ -110,11 +113,19 @@ def least_cost(
     return Answers(codes, likeliest, objective, status)
 
 
-def risks_of(model: Model, problem: Problem, codes: Ints, confidence: Floats, gold: Ints) -> Risks:
-    """Of the examples whose gold is complete."""
-    said, judged = claims(model, problem.layouts, codes), (gold != UNLABELLED).all(axis=1)
+def gold_rows(batch: Batch, task: Task, gold: Ints) -> Bools:
+    """Which of a task's examples have a row of gold, however blank it is."""
+    has_label: Bools = (gold != UNLABELLED).any(axis=1)
+    return has_label
+
+
+def risks_of(said: Bools, codes: Ints, confidence: Floats, gold: Ints) -> Risks:
+    """For examples that have a row of gold. Of the labels that are `said`, one whose gold is blank counts as wrong.
+
+    Gold is often left blank just where it was hard to tell, so leaving such rows out would flatter the model.
+    """
     highest = (np.where(marks, confidence, -1).max(axis=1, initial=-1) for marks in (said, said & (codes != gold)))
-    return Risks(*(each[judged] + _ROUNDING for each in highest))
+    return Risks(*(each + _ROUNDING for each in highest))
 
 
 def calibrate(
@@ -124,20 +135,22 @@ def calibrate(
     if (learned := runtime.weighting.learned) and share_seen(learned.notes.get("rows"), batch) > _SEEN:
         raise InputError("rows that fitted the weights cannot also prove a precision; calibrate on other rows")
     parts = by_group(runtime.model, batch, decide(runtime, batch, Policy(0, costs)))
-    by_part = [
-        risks_of(runtime.model, task.problem, part.answers.codes, part.by_variable[CONFIDENCE], task.gold({}))
-        for part, task in zip(parts, runtime.with_weighting(LOG).tasks(batch), strict=True)
-    ]
-    risks = Risks(*map(np.concatenate, zip(*by_part, Risks(np.zeros(0), np.zeros(0)), strict=True)))
-    if left_out := batch.size - len(risks.answered):
-        warnings.warn(f"{left_out:,} rows lack some gold, and are left out of the calibration", JointwiseWarning, 3)
+    by_part, unjudged = [Risks(np.zeros(0), np.zeros(0))], 0
+    for part, task in zip(parts, runtime.with_weighting(LOG).tasks(batch), strict=True):
+        gold, codes = task.gold({}), part.answers.codes
+        rows = gold_rows(batch, task, gold)
+        said = claims(runtime.model, part.layouts, codes, part.by_variable[FORCED])
+        by_part.append(risks_of(said[rows], codes[rows], part.by_variable[CONFIDENCE][rows], gold[rows]))
+        unjudged += int((said & (gold == UNLABELLED))[rows].any(axis=1).sum())
+    risks = Risks(*map(np.concatenate, zip(*by_part, strict=True)))
     threshold = lowest_threshold(risks, precision, confidence)
     if threshold == np.inf:
-        warnings.warn(_why_nothing(risks, precision, confidence), JointwiseWarning, 3)
+        warnings.warn(_why_nothing(risks, precision, confidence, unjudged), JointwiseWarning, 3)
     return Promise(threshold, precision, confidence, digest(costs))
 
 
-def _why_nothing(risks: Risks, precision: float, confidence: float) -> str:
+def _why_nothing(risks: Risks, precision: float, confidence: float, unjudged: int) -> str:
+    """`unjudged` is how many rows have a label whose gold is blank."""
     fewest, rows = fewest_rows(precision, confidence), len(risks.answered)
     if rows < fewest:
         advice = f"it takes at least {fewest:,}, even if all are right"
@@ -145,6 +158,8 @@ def _why_nothing(risks: Risks, precision: float, confidence: float) -> str:
         advice = f"about {needed:,} like them would do"
     else:
         advice = "no threshold reaches it on them, so ask for less"
+    if unjudged:
+        advice += f". In {unjudged:,} of them a label's gold is blank, which counts as wrong"
     return (
         f"{rows:,} rows cannot prove a precision of {precision:g} with confidence {confidence:g}, "
         f"so every label is withheld; {advice}"

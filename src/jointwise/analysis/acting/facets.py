@@ -40,18 +40,6 @@ def yes_or_no(problem: Problem) -> Bools:
     return marks
 
 
-def counts_twice(problem: Problem) -> bool:
-    """Whether a label of a multi-label decision must imply another, whose probability thus already includes its own."""
-    for _, template, variables, _, penalties in problem.families:
-        if penalties is None and len(variables) and _implying(template) >= 0:
-            multi_labels = (
-                layout for layout in problem.layouts.values() if layout.multi_label and len(layout.grid) == 1
-            )
-            if any(all(each in layout.variables for each in variables[0].tolist()) for layout in multi_labels):
-                return True
-    return False
-
-
 def facets_of(problem: Problem) -> Facets | None:
     """None unless the hard rules are all of those two kinds."""
     binary, starts = yes_or_no(problem), problem.starts

@@ -17,10 +17,11 @@ from ...decoding.terms import IMPLIED
 from ...decoding.weighting import LOG, Weighting
 from ...engines.interface import Solver
 from ...engines.run import Run
-from ...engines.scores import as_vectors, only_bans, pinned
+from ...engines.scores import as_vectors, objective_of, only_bans, pinned
 from ...ground.hierarchy import scored_below
-from ...ground.problem import INFEASIBLE, OPTIMAL
-from .facets import Facets, counts_twice, facets_of, project, yes_or_no
+from ...ground.problem import INFEASIBLE, OPTIMAL, Problem
+from .beliefs import Beliefs, holds_beliefs
+from .facets import Facets, facets_of, project, yes_or_no
 from .wolfe import nearest
 
 _WORTH = 10_000  # of marginals, in examples decoded
@@ -45,11 +46,12 @@ class Probabilities:
         self._of_paths = bool(model.hierarchy and model.hierarchy.flat) or any(
             s.siblings for s in model.scored.values()
         )
+        self._beliefs = Beliefs(task.problem, model.terms.name) if model.terms and holds_beliefs(runtime) else None
 
     @cached_property
     def exact(self) -> Solver | None:
-        """The solver whose marginals `best_available` gives, if it does."""
-        if self._runtime.model.terms or counts_twice(self._problem):
+        """The solver whose marginals `best_available` uses, if it uses any."""
+        if (beliefs := self._beliefs) and beliefs.tied.all() and not beliefs.are_weighed:
             return None
         if self._solver.has_marginals:
             return self._solver
@@ -75,11 +77,46 @@ class Probabilities:
 
     def best_available(self, rows: slice) -> tuple[Floats, Ints]:
         """Also the models' own labels."""
-        if not self.exact:
+        if self._beliefs and self.exact:
+            with suppress(TooLargeError):
+                return self.of_beliefs(rows), self._task.argmax(rows)
+        if self._beliefs or not self.exact:
             return self.reconciled(rows), self._task.argmax(rows)
         found = self.exact.marginals(self._task.inputs(rows), self._run)
         argmax = self._task.argmax(rows) if found.argmax is None else self._task.mended(found.argmax, rows)
         return found.values[:, : self._labels], argmax
+
+    def of_beliefs(self, rows: slice) -> Floats:
+        """The marginals, where a hierarchy holds beliefs. Unless something weighs them, they are reconciled."""
+        beliefs = self._beliefs
+        assert beliefs
+        if beliefs.are_weighed:
+            beliefs.require_distribution()
+            inputs = beliefs.rescored(self._task.inputs(rows), self._of_terms_alone(rows))
+            return self._summing().marginals(inputs, self._run).values[:, : self._labels]
+        if beliefs.tied.all():
+            return self.reconciled(rows)
+        others = self._summing().marginals(self._task.inputs(rows), self._run).values[:, : self._labels]
+        is_reconciled = beliefs.tied.repeat(self._problem.sizes) & ~np.isnan(others)
+        return np.where(is_reconciled, self.reconciled(rows, among=beliefs.tied), others)
+
+    def of_answers(self, members: Ints, codes: Ints) -> Floats:
+        """The probability of an answer for each of these examples, where a hierarchy holds beliefs."""
+        assert self._beliefs
+        self._beliefs.require_distribution()
+        everyone = slice(None)
+        inputs = self._beliefs.rescored(self._task.inputs(everyone), self._of_terms_alone(everyone))
+        totals = self._summing().marginals(inputs, self._run).totals
+        objective = objective_of(self._problem, inputs.take(members), codes)
+        chances: Floats = np.exp(np.minimum(objective - totals[members], 0))
+        return chances
+
+    def _of_terms_alone(self, rows: slice) -> Floats:
+        assert self._beliefs
+        return self.reconciled(rows, among=self._beliefs.terms)
+
+    def _summing(self) -> Solver:
+        return self._runtime.planner.solver(self._task.group.shape, marginals=True)
 
     def alone(self, rows: slice, weighting: Weighting = LOG) -> Floats:
         """The models' probabilities, each by itself."""
@@ -100,25 +137,32 @@ class Probabilities:
             odds = np.exp(logs - np.maximum.reduceat(logs, starts, axis=1).repeat(problem.sizes, axis=1))
         return np.nan_to_num(odds / np.add.reduceat(odds, starts, axis=1).repeat(problem.sizes, axis=1)), bans
 
-    def reconciled(self, rows: slice) -> Floats:
-        """The nearest to the models' own that some distribution over the valid answers has."""
+    def reconciled(self, rows: slice, among: Bools | None = None) -> Floats:
+        """The nearest to the models' own that some distribution over the valid answers has.
+
+        `among` marks the variables that are wanted, if not all are. No hard rule may link them to the others.
+        """
         weighting = self._runtime.weighting
         targets, bans = self._alone(rows, weighting if weighting.learned else LOG)
-        if self._of_paths:
-            return targets
+        return targets if self._of_paths else self.nearest(targets, bans, among)
+
+    def nearest(self, targets: Floats, bans: Floats, among: Bools | None = None) -> Floats:
+        """As `reconciled`, for any probabilities [example, label], within what the vectors `bans` allow."""
+        facets = self._facets if among is None or among.all() else facets_of(_only(self._problem, among))
         problem, points = self._problem, np.full(targets.shape, np.nan)
         noes = problem.starts[: len(problem.sizes)][yes_or_no(problem)]
         left = np.ones(len(targets), bool)
-        if self._facets and not np.isinf(bans[:, self._labels :]).any():
+        if facets and not np.isinf(bans[:, self._labels :]).any():
             high = np.exp(bans[:, : self._labels])
             if not high.all() or not yes_or_no(problem).all():  # implications alone always leave an answer
                 left = self._solver.best(bans, self._run).status < INFEASIBLE
             low = np.zeros(targets.shape)
             low[:, noes + 1] = 1 - high[:, noes]
-            points[left], left[left] = project(self._facets, targets[left], low[left], high[left])
+            points[left], left[left] = project(facets, targets[left], low[left], high[left])
             points[:, noes] = 1 - points[:, noes + 1]
         if left.any():
             counted, tied = self._counted(noes, bans[left])
+            tied &= True if among is None else among.repeat(problem.sizes)
             found, short = nearest(
                 without_penalties(self._solver), targets[left], counted & tied, bans[left], self._run
             )
@@ -140,6 +184,12 @@ class Probabilities:
         for each in (*problem.hard_part().families, *(problem.factors if banned[self._labels :].any() else ())):
             tied[each.variables] = True
         return counted[0], tied.repeat(problem.sizes)
+
+
+def _only(problem: Problem, variables: Bools) -> Problem:
+    """The problem with only the rule instances that read these variables and no others."""
+    families = (family.only(np.flatnonzero(variables[family.variables].all(axis=1))) for family in problem.families)
+    return problem.with_families([family for family in families if len(family.variables)])
 
 
 def keep_probabilities(runtime: Runtime, part: Decoded, task: Task, values: Floats) -> None:
@@ -171,15 +221,3 @@ def reconcile(runtime: Runtime, batch: Batch, progress: Progress = None) -> list
         part.answers.objective[:] = np.where(part.answers.status == OPTIMAL, 0, np.nan)
         parts.append(part)
     return parts
-
-
-def warn_if_counted_twice(runtime: Runtime, parts: list[Decoded]) -> None:
-    """For marginals that go to the user. A fit has made up for it, as far as it can."""
-    specs = runtime.model.scored.values()
-    exposed = any(spec.multi_label and not spec.axes and spec.input != "scores" for spec in specs)
-    if exposed and parts and not runtime.weighting.learned and counts_twice(runtime.planner.problem(parts[0].shape)):
-        message = (
-            "these marginals count the implications twice, as a model's probability for a label already includes "
-            "the labels that imply it; use `reconcile` for coherent probabilities"
-        )
-        warnings.warn(message, JointwiseWarning, 3)

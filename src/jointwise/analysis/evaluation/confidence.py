@@ -4,18 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
+from ...base.arrays import Bools, Floats, Ints, picked
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.promise import Promise
 from ...decoding.runner import Runtime
+from ...decoding.task import Task
 from ...decoding.withholding import claims
+from ...engines.interface import Solver
+from ...engines.run import Run
 from ...engines.scores import PROBABILITY_FLOOR
 from ...ground.problem import Problem
 from ...schema.model import Model
-from ..acting.deciding import least_cost, risks_of
+from ..acting.deciding import gold_rows, least_cost, risks_of
+from ..acting.forced import forced_labels
 from ..acting.probabilities import Probabilities, without_penalties
 from .calibration import Reliability, binned, reliability
-from .truth import Truth
+from .truth import GroupTruth, Truth
 
 ALONE, JOINTLY = "alone", "jointly"
 _THRESHOLDS = np.array([*np.arange(0, 90, 5) / 100, *np.arange(90, 100) / 100, 0.995, 0.998, 0.999, 0.9999])
@@ -30,7 +34,8 @@ class _Tally:
         self._losses = np.zeros(2)
         self.bins = binned(np.zeros(0), np.zeros(0, bool))
 
-    def add(self, problem: Problem, chances: Floats, codes: Ints, gold: Ints) -> None:
+    def add(self, problem: Problem, chances: Floats, codes: Ints, gold: Ints, judged: Bools, forced: Bools) -> None:
+        """`judged` marks the examples that have a row of gold, and `forced` the labels that had no rival."""
         model, starts = self._model, problem.starts[: len(problem.sizes)]
         chances, flat = np.nan_to_num(chances.astype(np.float64)), model.hierarchy and model.hierarchy.flat
         # A decision with no model has no probability of its own to compare, and a flat one repeats its levels.
@@ -38,8 +43,9 @@ class _Tally:
         for name in [flat] if flat else model.decisions.keys() - model.scored.keys():
             counted[problem.layouts[name].cells] = False
         confidence = np.take_along_axis(chances, starts + np.maximum(codes, 0), axis=1)
-        judged, risks = (gold != UNLABELLED).all(axis=1), risks_of(model, problem, codes, confidence, gold)
-        wanted = (claims(model, problem.layouts, gold) | (gold < UNLABELLED)) & judged[:, None] & counted
+        said = claims(model, problem.layouts, codes, forced)
+        risks = risks_of(said[judged], codes[judged], confidence[judged], gold[judged])
+        wanted = (claims(model, problem.layouts, gold, forced) | (gold < UNLABELLED)) & judged[:, None] & counted
         given = np.sort(confidence[wanted & (codes == gold)])
         self._counts += [*risks.counts(self._thresholds), len(given) - np.searchsorted(given, self._thresholds)]
         self._examples += int(judged.sum())
@@ -98,14 +104,25 @@ class Confidence:
                 task = runtime.task(truth.batch, group.task.group)
                 solver = runtime.planner.solver(task.group.shape)
                 source = Probabilities(runtime, task, solver, run, thrifty=not self._promise)
-                self._tallies[ALONE].add(task.problem, source.alone(slice(None)), group.argmax, group.gold)
                 seconds += source.seconds() if JOINTLY in self._tallies else 0
                 if seconds > _MOST_SECONDS and not self._promise:
                     self._tallies.pop(JOINTLY, None)
-                if JOINTLY in self._tallies:
-                    chances, _ = source.best_available(slice(None))
-                    codes = least_cost(task, without_penalties(solver), slice(None), chances, {}, run).codes
-                    self._tallies[JOINTLY].add(task.problem, chances, codes, group.gold)
+                self._add_group(group, gold_rows(truth.batch, task, group.gold), task, source, solver, run)
+
+    def _add_group(
+        self, group: GroupTruth, judged: Bools, task: Task, source: Probabilities, solver: Solver, run: Run
+    ) -> None:
+        everyone, problem, chooser = slice(None), task.problem, without_penalties(solver)
+        chances, codes = source.alone(everyone), group.argmax
+        answers = {ALONE: (chances, codes)}
+        if JOINTLY in self._tallies:
+            chances, _ = source.best_available(everyone)
+            codes = least_cost(task, chooser, everyone, chances, {}, run).codes
+            answers[JOINTLY] = chances, codes
+        confidence = picked(chances, problem.starts[: len(problem.sizes)] + np.maximum(codes, 0))
+        forced = forced_labels(self._runtime.model, task, chooser, everyone, codes, confidence, run)
+        for name, (chances, codes) in answers.items():
+            self._tallies[name].add(problem, chances, codes, group.gold, judged, forced)
 
     def reliability(self) -> dict[str, Reliability]:
         return {name: reliability(tally.bins) for name, tally in self._tallies.items() if tally.bins[0].any()}

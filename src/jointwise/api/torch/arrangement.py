@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...analysis.acting.beliefs import holds_beliefs
 from ...base.arrays import Array, Bools, Floats, Ints
 from ...decoding.inputs.batch import Ragged
 from ...decoding.inputs.extras import Extras
@@ -76,6 +77,7 @@ class Arrangement:
         # A large batch of one shape repays a plan of its own, which reads the table as it is.
         uniform = not np.ptp(groups.lengths) if isinstance(groups, Ragged) else len(groups) == 1
         padded = prepare and not (uniform and summing and self.size >= _MANY)
+        padded = padded and not holds_beliefs(runtime)  # only an example's own problem can be reconciled
         self.tasks = list(runtime.padded_tasks(self.batch, summing) if padded else runtime.tasks(self.batch))
         if any(isinstance(task, PaddedTask) for task in self.tasks):
             self.columns[SPARE] = slice(self.width, self.width + len(SPARE_SCORES))

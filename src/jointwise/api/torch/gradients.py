@@ -22,7 +22,7 @@ def marginals(table: Tensor, parts: Sequence[Part]) -> Tensor:
     return probabilities
 
 
-def _refuse_second_derivatives() -> None:
+def refuse_second_derivatives() -> None:
     """Autograd would take the gradient for a constant, and silently leave terms out."""
     if torch.is_grad_enabled():
         raise NotImplementedError("JointLayer has first derivatives only, so it cannot go with create_graph=True")
@@ -39,7 +39,7 @@ class _Attached(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        _refuse_second_derivatives()
+        refuse_second_derivatives()
         (gradient,) = ctx.saved_tensors
         return gradient * (upstream[:, None] if ctx.weight is None else upstream * ctx.weight), None, None
 
@@ -54,7 +54,7 @@ class _Marginals(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        _refuse_second_derivatives()
+        refuse_second_derivatives()
         table, impossible = ctx.saved_tensors
         # A marginal of 0 cannot move, and a further loss, such as its log, may have no finite slope there.
         direction = upstream.masked_fill(impossible, 0)

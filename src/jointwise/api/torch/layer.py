@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
 import torch
 from torch import Tensor, nn
 
+from ...analysis.acting.beliefs import holds_beliefs
 from ...analysis.learning.variants import for_layer
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...decoding.across.batches import warn_of_across
@@ -26,6 +27,7 @@ from ..schema import Schema
 from ..stored import current, versioned
 from . import gradients
 from .arrangement import Arrangement, Prepare
+from .beliefs import no_joint_probability, reconciled_terms
 from .codes import are_codes, pins_as_labels
 from .factors import trainable_tables
 from .gold import floored_gold, read_gold, unlabel_invalid
@@ -62,7 +64,8 @@ class JointLayer(nn.Module):
 
     An answer's objective is that of `Decoder` with the weighting "log", and its probability goes as exp(objective).
 
-    input: what the scores of every decision are, in place of the schema's own `input`. Train on "logits".
+    input: what the scores of every decision are, in place of the schema's own `input`. Train on "logits", or
+        through a multi-label hierarchy on "scores".
     trainable: the factors whose tables the layer holds, as parameters in `factors`. They start at 0.
     invalid_gold: what becomes of an example whose gold breaks a hard rule. With "skip" it has no loss, and `skipped`
         counts it.
@@ -108,6 +111,12 @@ class JointLayer(nn.Module):
     def schema(self) -> Schema:
         return self._schema
 
+    @property
+    def _beliefs(self) -> str | None:
+        """The decision of a multi-label hierarchy whose scores are one model's beliefs, if there is one."""
+        terms = self._runtime.model.terms
+        return terms.name if terms and holds_beliefs(self._runtime) else None
+
     @_untraced
     def forward(
         self,
@@ -118,6 +127,8 @@ class JointLayer(nn.Module):
         **keywords: Unpack[Keywords],
     ) -> Tensor:
         """The CRF loss: minus the log probability of the gold, with its unlabelled decisions summed out."""
+        if self._beliefs:
+            raise no_joint_probability(self._beliefs, "the CRF loss")
         return self._loss(scores, gold, reduction, keywords, self._summing, sum_of_answers)
 
     @_untraced
@@ -158,6 +169,8 @@ class JointLayer(nn.Module):
     @_untraced
     def log_partition(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> Tensor:
         """For each example, the log of the sum of exp(objective) over its valid answers; -inf if it has none."""
+        if self._beliefs:
+            raise no_joint_probability(self._beliefs, "the log partition function")
         arrangement, table = self._read(scores, keywords, self._summing)
         table = with_log_softmax(arrangement, table)
         return gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
@@ -166,12 +179,16 @@ class JointLayer(nn.Module):
     def marginals(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> dict[str, Tensor]:
         """By decision, each label's probability, shaped like the scores. They are differentiable.
 
-        They are 0 for padding, for missing cells and for an example with no valid answer.
+        They are 0 for padding, for missing cells and for an example with no valid answer. For a multi-label hierarchy
+        they are the reconciled probabilities, unless its `input` is "scores".
         """
-        arrangement, table = self._read(scores, keywords, self._summing)
-        marginals = gradients.marginals(table, arrangement.parts)
-        specs = arrangement.model.decisions
+        specs = self._runtime.model.decisions
+        summed = [name for name in specs if name != self._beliefs]
+        arrangement, table = self._read(scores, keywords, self._summing if summed else self._maximising)
+        marginals = gradients.marginals(table, arrangement.parts) if summed else table
         cells = {name: decision_cells(arrangement, marginals, name) for name in specs}
+        if self._beliefs:
+            cells[self._beliefs] = reconciled_terms(arrangement, table, self._beliefs)
         cells |= {name: cells[name][:, : scores[name].shape[1]] for name, spec in specs.items() if spec.partial}
         if skips := arrangement.batch.skips:
             cells = {name: skips.opened(name, each, take_along) for name, each in cells.items()}

@@ -48,7 +48,7 @@ def decide(
     accuracy_exponent: options.Exponent = 1.0,
     pins: options.Pins = None,
     add: Annotated[
-        list[str] | None, Option(metavar="WHAT,...", help="Also write any of changed, broken, marginals.")
+        list[str] | None, Option(metavar="WHAT,...", help="Also write any of changed, broken, probability, marginals.")
     ] = None,
     layout: options.Layout = "wide",
     engine: options.Engine = "auto",

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...analysis.acting.answering import add_probability, answer
 from ...analysis.acting.deciding import Policy, decide
-from ...analysis.acting.probabilities import reconcile, warn_if_counted_twice
+from ...analysis.acting.probabilities import reconcile
 from ...base.errors import InputError, unknown
-from ...decoding.alternatives import Ranking, answer
+from ...decoding.alternatives import Ranking
 from ...decoding.decoded import by_group
 from ...decoding.inputs.batch import Batch
 from ...decoding.output.columns import Columns
@@ -39,8 +40,8 @@ class Request:
     def __post_init__(self) -> None:
         for name in (name for name in self.wanted if name not in ADDITIONS):
             raise InputError(unknown("addition", name, ADDITIONS))
-        if self.policy and {"margin", "probability"} & set(self.wanted):
-            raise InputError("the margin and the probability are those of the best answer, which `decode` gives")
+        if self.policy and "margin" in self.wanted:
+            raise InputError("the margin is that of the best answer, which `decode` gives")
 
     @property
     def most_rows(self) -> int:
@@ -52,10 +53,11 @@ class Request:
             return Ranking(reconcile(runtime, batch, progress), np.arange(batch.size))
         if self.policy:
             parts = decide(runtime, batch, self.policy, progress, "marginals" in self.wanted)
-            return Ranking(by_group(runtime.model, batch, parts), np.arange(batch.size))
-        ranking = answer(runtime, batch, self.wanted, self.top_k, progress)
-        warn_if_counted_twice(runtime, ranking.parts if "marginals" in self.wanted else [])
-        return ranking
+            ranking = Ranking(by_group(runtime.model, batch, parts), np.arange(batch.size))
+            if "probability" in self.wanted:
+                add_probability(runtime, batch, ranking)
+            return ranking
+        return answer(runtime, batch, self.wanted, self.top_k, progress)
 
     def fields(self, runtime: Runtime, batch: Batch, ranking: Ranking) -> Fields:
         wanted = (*self.wanted, "answered") if self.policy else self.wanted
