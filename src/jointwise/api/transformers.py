@@ -5,17 +5,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from numbers import Real
 from os import PathLike
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from ..base.arrays import Floats, Ints
-from ..base.errors import InputError, listing
-from ..decoding.words import first_tokens, without_initials_dots
+from ..base.errors import InputError, listing, unknown
+from ..decoding.schemes import SAMPLES, beginnings
+from ..decoding.spans import tags_of
+from ..decoding.words import first_tokens, labelled_tokens, without_initials_dots
 from ..schema.fields import Decision, Rule
-from ..schema.language.tagging import scheme_of, split_tag, unreadable
+from ..schema.language.tagging import SCHEMES, scheme_of, split_tag, unreadable
 from .decoder import Decoder
 from .schema import Schema
 from .stored import current, versioned
@@ -23,12 +25,13 @@ from .stored import current, versioned
 Texts = Sequence[str | Sequence[str]]
 
 _NO_LIMIT = 10**6  # a tokenizer that does not know its model's length gives more than this
+_SAMPLE_WORDS, _WORDS_A_SAMPLE = 512, 16  # of a model's vocabulary, on which it is tried if sentences do not tell
 
 
 class _Text(NamedTuple):
     text: str
     tokens: list[int]
-    firsts: Ints  # [word]: its first token
+    firsts: Ints  # [word]: the token that has its tag
     bounds: Ints  # [word, (start, end)], in characters
     given: Ints  # [word]: its place among the words that the user gave, if they did
 
@@ -42,9 +45,13 @@ class EntityTagger:
     model: a name, a folder, or a loaded token classifier on any device.
     tokenizer: by default, the model's own.
     rules: any more rules, on `tag[i]` for `i in word`. The fact `given.words` has the words' text.
+    scheme: "bio", "iob1" or "bioes". By default it is told from the model's labels, and from the tags that the model
+        gives a few fixed samples.
     weights: a file from `tagger.decoder.save_weights`.
     batch_size: how many windows the model scores at once.
     """
+
+    _scheme_is_a_guess = False
 
     def __init__(
         self,
@@ -52,6 +59,7 @@ class EntityTagger:
         tokenizer: Any = None,
         rules: Sequence[Rule | str] = (),
         *,
+        scheme: Literal["bio", "iob1", "bioes"] | None = None,
         weights: str | PathLike[str] | None = None,
         batch_size: int = 16,
     ) -> None:
@@ -68,14 +76,40 @@ class EntityTagger:
         self.model, self.tokenizer, self.batch_size = model, tokenizer, batch_size
         labels = [label for _, label in sorted(model.config.id2label.items())]
         never = unreadable(labels)
-        if not (scheme := scheme_of([label for label in labels if label not in never])):
-            raise InputError(f"the model's labels, {listing(labels)}, are not tags such as B-PER; set config.id2label")
-        well_formed = Rule(name="well formed", then=f"{scheme}(tag{f', except_for={never}' * bool(never)})")
+        if scheme is not None and scheme not in SCHEMES:
+            raise InputError(unknown("scheme", scheme, SCHEMES))
+        by_labels = _scheme_of_labels(labels)
+        chosen = scheme or (by_labels if by_labels == "bioes" else self._scheme_of_samples(labels, by_labels))
+        well_formed = Rule(name="well formed", then=f"{chosen}(tag{f', except_for={never}' * bool(never)})")
         schema = Schema(
             decisions={"tag": Decision(labels=labels, over=["word"], input="logits")},
             rules=[well_formed, *([rules] if isinstance(rules, str | Rule) else rules)],
         )
         self.decoder = Decoder(schema, weights=weights)
+
+    @property
+    def scheme(self) -> str:
+        """The scheme by which the model's tags are read: "bio", "iob1" or "bioes"."""
+        return tags_of(self.decoder.schema._model, "tag").scheme
+
+    def _scheme_of_samples(self, labels: Sequence[str], by_labels: str) -> str:
+        """How the model begins entities: in some sentences or, if it finds few there, among the words that it knows."""
+        if not any(label.startswith("B") for label in labels):
+            return by_labels
+        logits = self._scored(SAMPLES)[1]
+        if not beginnings(labels, logits).are_enough:
+            logits += self._scored(self._known_words())[1]
+        shown = beginnings(labels, logits).scheme
+        self._scheme_is_a_guess = shown is None and by_labels == "bio"
+        return shown or by_labels
+
+    def _known_words(self) -> list[list[str]]:
+        """Lists of words from all over the vocabulary, with a full stop after each so that no two entities touch."""
+        tokens = sorted(set(self.tokenizer.get_vocab().values()) - set(self.tokenizer.all_special_ids))
+        spread = tokens[:: max(len(tokens) // _SAMPLE_WORDS, 1)]
+        texts = (self.tokenizer.decode([token]).strip().removeprefix("##") for token in spread)
+        words = [word for text in texts if text for word in (text, ".")]
+        return [words[first : first + _WORDS_A_SAMPLE] for first in range(0, len(words), _WORDS_A_SAMPLE)]
 
     def __call__(self, texts: str | Texts) -> list[Any]:
         """For a text, its entities; for a list of texts, a list of those.
@@ -138,13 +172,26 @@ class EntityTagger:
             for (at, start, token_range), rows in zip(batch, scores, strict=True):
                 words = slice(*np.searchsorted(read[at].firsts, token_range))
                 logits[at][words] = rows[read[at].firsts[words] - start + len(before)]
+        if self._scheme_is_a_guess:
+            self._require_bio(logits)
         return read, logits
 
+    def _require_bio(self, logits: Sequence[Floats]) -> None:
+        labels = self.decoder.schema.labels("tag")
+        for at, text_logits in enumerate(logits):
+            if beginnings(labels, [text_logits]).scheme == "iob1":
+                raise InputError(
+                    f"text {at}: the model begins its entities with I, which BIO would lose; make the tagger with "
+                    'scheme="iob1" if it is meant to, or else with scheme="bio"'
+                )
+
     def _longest(self) -> int:
-        """Some models spend two positions on their padding."""
+        """The most tokens that the model takes at once. Some spend two positions on their padding."""
         positions = getattr(self.model.config, "max_position_embeddings", 514)
         stated = self.tokenizer.model_max_length
-        return int(min(stated, positions) if stated < _NO_LIMIT else positions - 2)
+        if positions is None or positions <= 0:  # the model has no limit of its own
+            return int(stated if 0 < stated < _NO_LIMIT else _NO_LIMIT)
+        return int(min(stated, positions) if 0 < stated < _NO_LIMIT else positions - 2)
 
     def _forward(self, rows: Sequence[list[int]]) -> Floats:
         tokens = np.full((len(rows), max(map(len, rows))), self.tokenizer.pad_token_id or 0)
@@ -186,7 +233,8 @@ class EntityTagger:
                 is_first = np.diff(words, prepend=-1) != 0
             bounds = np.column_stack([starts[is_first], offsets[kept, 1][np.roll(is_first, -1)]])
             bounds = without_initials_dots(text, bounds) if isinstance(given, str) else bounds
-            yield _Text(text, encoding.ids, kept[is_first], bounds, words[is_first])
+            firsts = labelled_tokens(kept[is_first], encoding.tokens, encoding.word_ids)
+            yield _Text(text, encoding.ids, firsts, bounds, words[is_first])
 
     def _facts(self, text: _Text) -> dict[str, list[str]]:
         wanted = "words" in self.decoder.schema._model.facts
@@ -213,15 +261,34 @@ class EntityTagger:
                     raise InputError("tags go with a list of words, one for each")
                 else:
                     tags = [text_gold[word] for word in text.given.tolist()]
+                if self.scheme == "iob1":
+                    tags = self._as_iob1(tags)
             except InputError as error:
                 raise InputError(f"the gold for text {at}: {error}") from None
             records.append({"scores": {"tag": logits}, "gold": {"tag": tags}, "given": self._facts(text)})
         return records
 
-    def _tags(self, text: _Text, entities: Sequence[Any]) -> list[str]:
+    def _spellings(self) -> dict[tuple[str, str], str]:
+        """The model's labels by role and type."""
         labels = self.decoder.schema.labels("tag")
-        readable = [label for label in labels if label not in unreadable(labels)]
-        scheme, spelt = scheme_of(readable), {split_tag("bioes", label): label for label in readable}
+        never = unreadable(labels)
+        return {split_tag("bioes", label): label for label in labels if label not in never}
+
+    def _as_iob1(self, tags: Sequence[Any]) -> list[Any]:
+        """Gold in BIO or IOB1, with B only where it parts two entities of one type, and the model has it."""
+        spelt, converted, open_type = self._spellings(), [], None
+        for tag in tags:
+            is_tag = isinstance(tag, str) and not unreadable([tag])
+            role, kind = split_tag("bioes", tag) if is_tag else ("O", "")
+            keeps_b = kind == open_type and ("B", kind) in spelt
+            converted.append(spelt.get(("I", kind), tag) if role == "B" and not keeps_b else tag)
+            open_type = None if role == "O" else kind
+        return converted
+
+    def _tags(self, text: _Text, entities: Sequence[Any]) -> list[str]:
+        scheme, spelt = self.scheme, self._spellings()
+        if scheme == "iob1":  # entities are written as BIO, which `_as_iob1` then converts
+            spelt = {("B", kind): f"B-{kind}" for role, kind in spelt if role == "I"} | spelt
         tags = ["O"] * len(text.firsts)
         for entity in entities:
             if not isinstance(entity, Mapping) or not entity.keys() >= {"entity_group", "start", "end"}:
@@ -231,7 +298,7 @@ class EntityTagger:
             words = np.flatnonzero((text.bounds[:, 0] < entity["end"]) & (text.bounds[:, 1] > entity["start"]))
             if not len(words) or any(tags[word] != "O" for word in words):
                 raise InputError(f"the entity at {entity['start']} covers no word, or shares one with another")
-            roles = ["I" if scheme == "iob1" else "B", *"I" * (len(words) - 1)]
+            roles = ["B", *"I" * (len(words) - 1)]
             if scheme == "bioes":
                 roles[-1] = "E" if len(words) > 1 else "S"
             for word, role in zip(words, roles, strict=True):
@@ -245,6 +312,22 @@ class EntityTagger:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(current(state, "EntityTagger")["attributes"])
+
+
+def _scheme_of_labels(labels: Sequence[str]) -> str:
+    """The scheme that a model's labels suggest. It is an error if they are no tags, or if O is spelt otherwise."""
+    never = unreadable(labels)
+    tags = [label for label in labels if label not in never]
+    ordinary = [label for label in never if not label.startswith(("[", "<"))]  # unlike [PAD] or <s>
+    if tags and ordinary and "O" not in tags:
+        raise InputError(
+            f"the model has no tag O for a word outside every entity, so each word would be one; if one of "
+            f"{listing(ordinary)} means that, call it O in config.id2label"
+        )
+    if not (scheme := scheme_of(tags)):
+        raise InputError(f"the model's labels, {listing(labels)}, are not tags such as B-PER; set config.id2label")
+    begun, inside = ({tag[2:] for tag in tags if tag[0] == letter} for letter in "BI")
+    return "iob1" if scheme == "bio" and begun < inside else scheme  # a type with no B can only begin with I
 
 
 def _is_list(value: object) -> bool:

@@ -6,12 +6,14 @@ word mean nothing. A tokenizer's own words do not tell: it cuts at every mark, o
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..base.arrays import Bools, Ints
 
 _LETTER = r"[^\W\u2e80-\ud7ff]"  # or digit, of a script that has spaces
+_SPACES = ("\u0120", "\u2581", " ")  # as byte-level and SentencePiece tokenizers write one
 _SHORT = "Bros|Capt|Co|Col|Corp|Dr|Ft|Gen|Gov|Inc|Jr|Lt|Ltd|Mr|Mrs|Ms|Mt|Prof|Rep|Rev|Sen|Sgt|Sr|St"
 _MARKS = re.compile(
     rf"""(?<={_LETTER}) (?: [-&_] | (?<![a-z]{{2}})\. | \.(?![A-Z]) ) (?={_LETTER})  # Coca-Cola, U.S, Amazon.com
@@ -32,6 +34,18 @@ def first_tokens(text: str, offsets: Ints, words: Ints) -> Bools:
         inside[mark.end() - 1 : mark.end() + (not mark["last"])] = True
     is_first[1:] &= ~inside[starts[1:]] & (starts[1:] >= offsets[:-1, 1])  # nor do the later bytes of a character
     return is_first
+
+
+def labelled_tokens(firsts: Ints, pieces: Sequence[str], words: Sequence[int | None]) -> Ints:
+    """The token that training labels for each word, given the first that has any of its text.
+
+    Where the space before a word is a token of its own, and the tokenizer counts it among the word's, it is that one.
+    """
+    follows_its_space = [
+        at > 0 and pieces[at - 1] in _SPACES and words[at - 1] == words[at] and not pieces[at].startswith(_SPACES)
+        for at in firsts.tolist()
+    ]
+    return firsts - np.array(follows_its_space, int)
 
 
 def without_initials_dots(text: str, bounds: Ints) -> Ints:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..base.errors import SchemaError
 from ..schema.language.sequences import texts
-from ..schema.language.tagging import tagging
+from ..schema.language.tagging import transitions
 from .formula import Formula, Is, Tree, among, count, junction, negate, packed
 from .frame import Frame, Ref, whole_number
 from .plain import number
@@ -20,7 +20,7 @@ def tagged(frame: Frame, scheme: str, cells: Sequence[Ref | None], except_for: o
         if cell is None:
             continue
         if (key := (scheme, cell.decision, never)) not in frame.memo:
-            tags = tagging(scheme, frame.layouts[cell.decision].labels, never)
+            tags = transitions(scheme, frame.layouts[cell.decision].labels, never)
             # A spare label stands for a missing cell.
             spare = range(frame.sizes[cell.variable])[len(frame.layouts[cell.decision].labels) :]
             gaps = [*product(sorted(tags.last), spare), *product(spare, [*sorted(tags.first), *spare])]

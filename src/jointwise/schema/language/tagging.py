@@ -1,9 +1,10 @@
 """Which tag may start, follow another, and end a sequence under BIO, BIOES and IOB1."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from ...base.errors import SchemaError
+from ...base.errors import SchemaError, listing
 
 # BILOU and BMES are BIOES under other letters.
 _ROLES = {
@@ -21,6 +22,34 @@ class Tagging(NamedTuple):
 
 
 def tagging(scheme: str, labels: Sequence[str], never: Collection[str] = ()) -> Tagging:
+    """The transitions among a decision's declared labels. It is an error if they can spell no entity."""
+    tags = transitions(scheme, labels, never)
+    after_a_start = _reached(tags.first, tags.pairs)
+    before_an_end = _reached(tags.last, [(after, before) for before, after in tags.pairs])
+    possible = after_a_start & before_an_end
+    impossible = [label for code, label in enumerate(labels) if code not in possible and label not in never]
+    if impossible and all(labels[code] == "O" for code in possible):
+        remedy = "; if entities begin with I, use iob1()" if scheme == "bio" else ""
+        raise SchemaError(
+            f"{scheme}() allows no entity, as the labels {listing(impossible)} can never be chosen{remedy}"
+        )
+    return tags
+
+
+def _reached(starts: Collection[int], pairs: Iterable[tuple[int, int]]) -> set[int]:
+    following = defaultdict(list)
+    for before, after in pairs:
+        following[before].append(after)
+    found, frontier = set(starts), list(starts)
+    while frontier:
+        new = set(following[frontier.pop()]) - found
+        found |= new
+        frontier += new
+    return found
+
+
+def transitions(scheme: str, labels: Sequence[str], never: Collection[str] = ()) -> Tagging:
+    """The tags that may come first, follow each other and come last, by their places in `labels`."""
     tags = {code: split_tag(scheme, label) for code, label in enumerate(labels) if label not in never}
     # In IOB1 it is B that needs a tag of its type before it: it only parts two entities that touch.
     continuing = {code for code, (role, _) in tags.items() if role in ("B" if scheme == "iob1" else "IE")}
