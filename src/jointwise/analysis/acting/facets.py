@@ -85,10 +85,10 @@ def _under(problem: Problem, variables: Ints, pairs: Ints) -> list[tuple[list[in
     return [([*child_places, upper + parent], tight[parent]) for parent, child_places in enumerate(children)]
 
 
-def project(facets: Facets, targets: Floats, low: Floats, high: Floats) -> tuple[Floats, Bools]:
-    """The nearest points within the facets and the bounds, and which of them did not settle."""
+def project(facets: Facets, targets: Floats, low: Floats, high: Floats, sweeps: int) -> tuple[Floats, Bools]:
+    """The nearest points within the facets and the bounds, and which of them did not settle in so many sweeps."""
     from .facets_kernel import ascend
 
     points, settled = targets.copy(), np.empty(len(targets), bool)
-    ascend(*facets, points, low, high, settled)
+    ascend(*facets, points, low, high, sweeps, settled)
     return points, ~settled

@@ -6,7 +6,6 @@ from ...base.arrays import Array
 from ...engines.jit import kernel, part
 
 _TOLERANCE = 1e-11
-_MOST_SWEEPS = 50_000
 
 
 @part
@@ -40,12 +39,14 @@ def _best_step(places: Array, free: Array, low: Array, high: Array, least: float
 
 
 @kernel
-def ascend(starts: Array, places: Array, tight: Array, points: Array, low: Array, high: Array, settled: Array) -> None:
+def ascend(
+    starts: Array, places: Array, tight: Array, points: Array, low: Array, high: Array, sweeps: int, settled: Array
+) -> None:
     """Move each of `points` from its target to its projection."""
     for row in range(len(points)):
         free, prices = points[row], np.zeros(len(tight))
         settled[row] = False
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(sweeps):
             moved = False
             for at in range(len(tight)):
                 facet = places[starts[at] : starts[at + 1]]

@@ -22,10 +22,14 @@ from ...ground.hierarchy import scored_below
 from ...ground.problem import INFEASIBLE, OPTIMAL, Problem
 from .beliefs import Beliefs, holds_beliefs
 from .facets import Facets, facets_of, project, yes_or_no
+from .paths import Paths, paths_of
 from .wolfe import nearest
 
 _WORTH = 10_000  # of marginals, in examples decoded
 _A_STEP = 1e-4  # seconds that Wolfe's algorithm takes around each best answer
+_MOST_SWEEPS = 50_000
+# Where there are `Paths`, sweeping the facets stops once those are quicker: after so many sweeps, or places read.
+_FEW_SWEEPS, _FEW_PLACES = 60, 300_000
 
 
 def without_penalties(solver: Solver) -> Solver:
@@ -66,6 +70,15 @@ class Probabilities:
     @cached_property
     def _facets(self) -> Facets | None:
         return facets_of(self._problem) if len(self._runtime.model.scored) == len(self._problem.layouts) else None
+
+    @cached_property
+    def _paths(self) -> Paths | None:
+        return paths_of(self._problem)
+
+    def _sweeps(self, facets: Facets) -> int:
+        if not self._paths:
+            return _MOST_SWEEPS
+        return max(_FEW_SWEEPS, _FEW_PLACES // max(len(facets.places), 1))
 
     def seconds(self) -> float:
         """Roughly, that `best_available` takes beyond a few passes over the scores."""
@@ -152,14 +165,18 @@ class Probabilities:
         problem, points = self._problem, np.full(targets.shape, np.nan)
         noes = problem.starts[: len(problem.sizes)][yes_or_no(problem)]
         left = np.ones(len(targets), bool)
-        if facets and not np.isinf(bans[:, self._labels :]).any():
+        only_labels_are_banned = not np.isinf(bans[:, self._labels :]).any()
+        if facets and only_labels_are_banned:
             high = np.exp(bans[:, : self._labels])
             if not high.all() or not yes_or_no(problem).all():  # implications alone always leave an answer
                 left = self._solver.best(bans, self._run).status < INFEASIBLE
             low = np.zeros(targets.shape)
             low[:, noes + 1] = 1 - high[:, noes]
-            points[left], left[left] = project(facets, targets[left], low[left], high[left])
+            points[left], left[left] = project(facets, targets[left], low[left], high[left], self._sweeps(facets))
             points[:, noes] = 1 - points[:, noes + 1]
+        if left.any() and only_labels_are_banned and self._paths:
+            counted, _ = self._counted(noes, bans[left])
+            points[left], left[left] = self._paths.nearest(targets[left], counted, bans[left], self._run)
         if left.any():
             counted, tied = self._counted(noes, bans[left])
             tied &= True if among is None else among.repeat(problem.sizes)
