@@ -409,7 +409,7 @@ class Candidates(Reading):
 
     def build(self):
         super().build()
-        self.decisions["digit"]["labels"] = "per-cell"
+        self.decisions["digit"] |= {"labels": "per-cell", "other": "none"}
         self.extra.pop("factors", None)
 
     def record(self):

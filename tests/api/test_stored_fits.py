@@ -59,6 +59,15 @@ def test_a_promise_whose_meaning_is_the_same_stands(form):
     assert opened("two_roots", form).evaluate(stored_fits.records("two_roots", 20, 3))["promise"]["promised"] == 0.9
 
 
+@pytest.mark.parametrize("form", ["calibrated.json", "calibrated.pickle"])
+def test_an_old_promise_is_not_repeated_for_tokens(form):
+    decoder, records = opened("tokens", form), stored_fits.records("tokens", 20, 3)
+    with pytest.warns(jw.JointwiseWarning, match="shortlist.*no longer promised"):
+        decoder.decide(records)
+    with pytest.warns(jw.JointwiseWarning, match="shortlist.*no longer promised"):
+        assert "promise" not in decoder.evaluate(records)
+
+
 def test_an_old_promise_stands_under_hard_rules_only_if_they_force_nothing():
     keys, weights = stored_fits.KINDS["two_roots"][0], FOLDER / "two_roots.calibrated.json"
     free = jw.Decoder(jw.Schema.from_dict(keys | {"rules": ["leaf != 'dog'"]}), weights=weights)

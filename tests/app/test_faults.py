@@ -178,21 +178,14 @@ def tokens(**logprobs):
     return [{"scores": {"s": [{"token": f" {token}", "logprob": value} for token, value in logprobs.items()]}}]
 
 
-def test_token_mass_that_fits_no_label_gets_a_warning():
-    decoder = jw.Decoder(schema_of({"s": {"labels": ["paid", "refunded"]}}))
-    with pytest.warns(jw.JointwiseWarning, match="most of the probability of s .* `tokens: prefix`"):
-        assert decoder.decode(tokens(ref=-0.05, paid=-3.2)).labels["s"] == ["paid"]
-
-
-def test_a_token_can_count_for_the_one_label_that_it_begins():
-    labels = ["paid", "Refunded", "rejected"]
-    for schema in (
-        schema_of({"s": {"labels": labels, "tokens": "prefix"}}),
-        jw.Schema(hierarchy=jw.Hierarchy(tree=dict.fromkeys(labels), levels=["s"], tokens="prefix")),
-    ):
-        assert jw.Decoder(schema).decode(tokens(ref=-0.05, paid=-3.2)).labels["s"] == ["Refunded"]
-        with pytest.warns(jw.JointwiseWarning, match="fit no label$"):
-            assert jw.Decoder(schema).decode(tokens(re=-0.05, paid=-3.2)).labels["s"] == ["paid"]
+def test_a_token_counts_for_the_label_that_it_begins_unless_tokens_are_whole():
+    labels, reply = ["paid", "Refunded", "rejected"], tokens(ref=-0.05, paid=-3.2)
+    for keys, expected in ({}, "Refunded"), ({"tokens": "whole"}, "paid"):
+        for schema in (
+            schema_of({"s": {"labels": labels, **keys}}),
+            jw.Schema(hierarchy=jw.Hierarchy(tree=dict.fromkeys(labels), levels=["s"], **keys)),
+        ):
+            assert jw.Decoder(schema).decode(reply).labels["s"] == [expected]
 
 
 def test_answers_that_hold_an_impossible_label_are_counted(cli, tmp_path):

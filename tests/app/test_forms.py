@@ -118,12 +118,11 @@ def tokens(**probabilities):
         ({"label": "OAK", "score": 0.7}, [0.1, 0.1, 0.7, 0.1]),
         ([["dog", 0.5], ["elm", 0.5]], [0, 0.5, 0, 0.5]),
         (tokens(oak=0.6, cat=0.3), [0.3, 0.05, 0.6, 0.05]),
-        (tokens(_oak=0.2, Oak=0.1, The=0.5, cat=0.1), [0.2, 0.1, 0.6, 0.1]),
-        ([tokens(oak=0.6)[0] | {"top_logprobs": tokens(oak=0.6, cat=0.3)}, *tokens(dog=1)], [0.3, 0.05, 0.6, 0.05]),
+        (tokens(_oak=0.2, Oak=0.1, The=0.5, cat=0.1), [0.1, 0.05, 0.3, 0.05]),
+        ([tokens(oak=0.6)[0] | {"top_logprobs": tokens(oak=0.6, cat=0.3)}, *tokens(_=1)], [0.3, 0.05, 0.6, 0.05]),
         ([{"token": 17, "token_str": "elm", "score": 0.4}], [0.2, 0.2, 0.2, 0.4]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.* tokens that fit no label")
 def test_top_k_lists_share_out_the_rest(cell, expected):
     assert leaf_marginals(cell) == pytest.approx(expected, abs=1e-9)
 
@@ -136,8 +135,7 @@ def test_top_k_lists_share_out_the_rest(cell, expected):
         ([["oak", 0.5], ["oak", 0.2]], {}, "twice"),
         ([{"label": "oak"}], {}, "each entry of a top-k list"),
         ([["oak", -0.5]], {}, "negative"),
-        (tokens(The=0.9), {}, "none of the tokens 'The' is a label"),
-        (tokens(oak=0.9, cat=0.9), {}, "sum to 1.8"),
+        ([tokens(oak=0.9)[0] | {"top_logprobs": tokens(oak=0.9, cat=0.9)}], {}, "sum to 1.8"),
         (tokens(oak=0.9), {"input": "logits"}, "give probabilities"),
         ([["oak", 3]], {"input": "logits"}, "only probabilities can be a top-k list"),
     ],

@@ -13,7 +13,10 @@ from jointwise.torch import JointLayer
 
 RECEIPT = {
     "version": 1,
-    "decisions": {"line": {"labels": "per-cell", "over": ["item"]}, "total": {"labels": "per-cell"}},
+    "decisions": {
+        "line": {"labels": "per-cell", "over": ["item"], "other": "none"},
+        "total": {"labels": "per-cell", "other": "none"},
+    },
     "rules": ["sum(float(line[i]) for i in item) == float(total)"],
 }
 SCORES = {"line": [{"12.50": 0.6, "72.50": 0.3}, {"5.00": 0.9}], "total": {"77.50": 0.8, "17.50": 0.1}}
@@ -71,7 +74,7 @@ def test_stored_arrays_with_labels_of_their_own(cli, tmp_path):
 
 
 def test_a_cell_answers_only_for_its_own_labels(cli, tmp_path):
-    decisions = {"field": {"labels": "per-cell", "over": ["at"]}}
+    decisions = {"field": {"labels": "per-cell", "over": ["at"], "other": "none"}}
     schema = {"version": 1, "decisions": decisions, "rules": ["int(field[1]) > 5"]}
     cells = [[{"label": "Ann", "score": 0.5}], [["3", 0.6], ["8", 0.1]]]
     record = {"id": 1, "scores": {"field": cells}, "gold": {"field": ["8", "8"]}}
@@ -83,7 +86,7 @@ def test_a_cell_answers_only_for_its_own_labels(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("total", "message"),
-    [({"1": 0.8, "2": 0.8}, "sum to 1.6"), ({"1": -0.1}, "negative"), ({}, "no labels"), ([0.5], "top-k list")],
+    [({"1": 0.8, "2": 0.8}, "sum to 1.6"), ({"1": -0.1, "2": 0.5}, "negative"), ([0.5], "top-k list")],
 )
 def test_bad_candidates(total, message):
     with pytest.raises(jw.InputError, match=message):

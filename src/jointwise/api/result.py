@@ -153,7 +153,7 @@ class Result:
 
     @cached_property
     def withheld(self) -> dict[str, Any]:
-        """Shaped like `codes`: true where `decide` left a label out because it was not likely enough."""
+        """Shaped like `codes`: true where a cell is something else, or `decide` found its label too unlikely."""
         return self._by_cell(withheld_cells, _as_marks, np.array(False))
 
     def _by_cell(

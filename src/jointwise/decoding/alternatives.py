@@ -11,6 +11,7 @@ from ..base.errors import InputError
 from ..engines.interface import Solver
 from ..engines.ranking import ranked, with_margins
 from ..engines.run import Run
+from ..engines.scores import objective_of
 from ..ground.problem import INFEASIBLE, Answers
 from .decoded import Decoded, by_group
 from .impossible import impossible
@@ -34,7 +35,7 @@ def padded_distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
     runtime.refuse_across()
 
     def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
-        part = Decoded.start(task, solver)
+        task, part = task.summed, Decoded.start(task, solver)
         values = np.empty((task.size, task.problem.width), task.inputs(slice(1)).float_type())
         part.marginals = {name: task.problem.block_of(values, layout) for name, layout in part.layouts.items()}
         totals = part.measures["log_partition"] = np.empty(task.size)
@@ -85,11 +86,21 @@ def answer(
             task.mended(part.answers.argmax, slice(None))
     else:
         parts, examples = _top_k(runtime, batch, k, progress)
-    for part, sums in zip(parts, summed, strict=False):
-        matched = sums if k is None else sums.take(np.searchsorted(sums.rows, examples[part.rows]), part.rows)
-        part.measures["probability"] = np.exp(np.minimum(part.answers.objective - matched.measures["log_partition"], 0))
+    for part, sums, group in zip(parts, summed, batch.groups, strict=False):
+        members = np.searchsorted(sums.rows, examples[part.rows])
+        matched = sums if k is None else sums.take(members, part.rows)
+        add_share(part, runtime.task(batch, group) if group.shape.open else None, members, matched)
         part.marginals = matched.marginals if "marginals" in wanted else {}
     return Ranking(parts, examples)
+
+
+def add_share(part: Decoded, task: Task | None, members: Ints, sums: Decoded) -> None:
+    """Give each answer its share of the sum over all. `members` are its examples in the task, if that is open."""
+    log_mass = part.answers.objective
+    if task:  # something else counts for all the unlisted values here, and in the objective for only one
+        summed = objective_of(task.problem, task.summed.inputs(members), part.complete().answers.codes)
+        log_mass = np.where(np.isnan(log_mass), np.nan, summed)
+    part.measures["probability"] = np.exp(np.minimum(log_mass - sums.measures["log_partition"], 0))
 
 
 def _top_k(runtime: Runtime, batch: Batch, k: int, progress: Progress) -> Ranking:

@@ -27,9 +27,10 @@ def spans_of(
     owners, members = np.empty((2, batch.size), int)
     for number, group in enumerate(batch.groups):
         owners[group.rows], members[group.rows] = number, np.arange(len(group.rows))
+    is_plain = tags.is_plain and not any(name in group.shape.open for group in batch.groups)
     sums: list[Decoded] | None = None
     with suppress(TooLargeError):
-        sums = None if runtime.model.across else distributions(runtime, batch) if tags.is_plain else []
+        sums = None if runtime.model.across else distributions(runtime, batch) if is_plain else []
     spans: list[list[Span]] = [[] for _ in examples]
     for part in parts:
         codes, rows, owner = cell_codes(part.complete(), name), examples[part.rows], owners[examples[part.rows[0]]]
@@ -60,7 +61,7 @@ def _by_pinning(
     runtime: Runtime, batch: Batch, group: Group, name: str, tags: Tags, found: Found, codes: Ints
 ) -> Floats:
     """For each span, the sum over the answers that have it, as a share of the sum over all."""
-    task, solver = runtime.task(batch, group), runtime.planner.solver(group.shape, marginals=True)
+    task, solver = runtime.task(batch, group).summed, runtime.planner.solver(group.shape, marginals=True)
     layout, step = task.problem.layouts[name], max(_SCORES_AT_ONCE // task.problem.width, 1)
     cells = np.full(codes.shape[1] + 1, -1)  # the last entry stands for either end
     cells[slice(-1) if layout.present is None else layout.present] = np.arange(len(layout.variables))
@@ -77,9 +78,10 @@ def _by_pinning(
             distinct, owners = np.unique(members, return_inverse=True)
             free = task.scores(distinct)
             scores = free[owners]
-            for block, way in zip(task.problem.block_of(scores, layout), some, strict=True):
+            for block, way in zip(task.problem.block_of(scores, layout, with_other=True), some, strict=True):
                 for position in (position for position in way if cells[position] >= 0):
-                    block[cells[position], ~way[position][:-1]] = -np.inf
+                    # Something else is in a span no more than a missing cell is.
+                    block[cells[position], ~way[position][: block.shape[1]]] = -np.inf
             probabilities = np.exp(solver.marginals(scores, run).totals - solver.marginals(free, run).totals[owners])
             np.add.at(chances, list(numbers), np.nan_to_num(probabilities))
     return np.minimum(chances, 1)

@@ -56,6 +56,21 @@ def mend_argmax(model: Model, layouts: Mapping[str, Layout], blocks: Mapping[str
 
     Sibling groups are walked from the top. A level with no model takes the parent of the label below it.
     """
+    variables = single_variables(layouts)
+    # A model that listed nothing has no label to hand on, so any will do for the levels above it.
+    unlisted = {
+        variable: (np.flatnonzero(argmax[:, variable] == layouts[name].other), layouts[name].other)
+        for name, variable in variables.items()
+        if layouts[name].open and name in model.scored
+    }
+    for variable, (rows, _) in unlisted.items():
+        argmax[rows, variable] = 0
+    _mend_levels(model, layouts, blocks, argmax)
+    for variable, (rows, other) in unlisted.items():
+        argmax[rows, variable] = other
+
+
+def _mend_levels(model: Model, layouts: Mapping[str, Layout], blocks: Mapping[str, Block], argmax: Ints) -> None:
     hierarchy, variables = model.hierarchy, single_variables(layouts)
     assert hierarchy
     levels = [name for name in hierarchy.levels if name in variables]

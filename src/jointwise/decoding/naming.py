@@ -11,12 +11,11 @@ import numpy as np
 from ..base.arrays import Array, Bools, Floats, Ints
 from ..ground.check import breaches
 from ..ground.hierarchy import scored_terms
-from ..ground.problem import INFEASIBLE, LENGTH, Family, Layout, Problem, Shape, cell_name
+from ..ground.problem import INFEASIBLE, LENGTH, Family, LabelLists, Layout, Problem, Shape, cell_name
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.taxonomy.graph import Sparse
 from .decoded import COMPLETE, Decoded
 from .inputs.batch import Batch
-from .inputs.candidates import as_places, by_place
 from .inputs.skips import Skips
 from .terms import IMPLIED, Scored, gathered, unscored_ancestors, with_implied
 from .withholding import as_if_withheld_were_yes
@@ -35,7 +34,12 @@ class BrokenRule:
 
 
 def cell_codes(part: Decoded, name: str) -> Ints:
-    """A decision's codes as [example, *grid], with -1 where there is no cell or no answer."""
+    """A decision's codes as [example, *grid], with -1 where there is no cell, no answer or no label."""
+    layout, codes = part.layouts[name], _codes_with_other(part, name)
+    return np.where(codes == layout.other, -1, codes) if layout.open else codes
+
+
+def _codes_with_other(part: Decoded, name: str) -> Ints:
     layout = part.layouts[name]
     codes = part.answers.codes[:, layout.cells]
     if layout.spec and layout.spec.terms and not (layout.labels is layout.spec.labels and layout.present is None):
@@ -82,7 +86,7 @@ def withheld_terms(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
 
 def withheld_cells(part: Decoded, name: str) -> Bools:
     """As [example, *grid]."""
-    marks: Bools = (cell_codes(part, name) < 0) & (cell_codes(part.complete(), name) >= 0)
+    marks: Bools = (cell_codes(part, name) < 0) & (_codes_with_other(part.complete(), name) >= 0)
     return marks
 
 
@@ -109,8 +113,6 @@ def user_codes(part: Decoded, name: str) -> Ints:
     for member, example_labels in enumerate(part.labels.get(name, ())):
         if example_labels.columns is not None:
             codes[member] = np.array([*example_labels.columns, -1])[codes[member]]
-        if example_labels.cells is not None:
-            codes[member] = as_places(np.asarray(codes[member]), example_labels.cells)
     return codes
 
 
@@ -121,8 +123,26 @@ def cell_labels(part: Decoded, name: str) -> Array:
         return _NO_YES[codes]
     if name not in part.labels:
         return np.array([*layout.labels, None], object)[codes]
+    if layout.shortlists is not None:
+        return _own_labels(part, name, codes)
     names = np.array([(*labels.names, None) for labels in part.labels[name]], object)
     return np.take_along_axis(names, codes.reshape(len(codes), -1), axis=1).reshape(codes.shape)
+
+
+def own_lists(part: Decoded, name: str) -> Array:
+    """For a `per-cell` decision, the labels as objects [example, *grid, place], with None where there is none."""
+    layout = part.layouts[name]
+    lists = np.full((len(part.rows), math.prod(layout.grid), len(layout.labels)), None)
+    there = slice(None) if layout.present is None else layout.present
+    for example_lists, example_labels in zip(lists, part.labels[name], strict=True):
+        if example_labels.cells:
+            example_lists[there] = example_labels.cells
+    return lists.reshape(len(lists), *layout.grid, len(layout.labels))
+
+
+def _own_labels(part: Decoded, name: str, codes: Ints) -> Array:
+    chosen = np.take_along_axis(own_lists(part, name), np.maximum(codes, 0)[..., None], axis=-1)[..., 0]
+    return np.where(codes >= 0, chosen, np.array(None))
 
 
 def padded(parts: Sequence[Decoded], values: Callable[[Decoded], Array], shape: tuple[int, ...], fill: Array) -> Array:
@@ -188,7 +208,7 @@ def _by_label(truths: list[Any], names: tuple[str, ...], depth: int) -> object:
 
 
 def variable_names(
-    layouts: Mapping[str, Layout], labels: Mapping[str, tuple[str, ...]], skips: Skips | None = None, example: int = 0
+    layouts: Mapping[str, Layout], labels: Mapping[str, LabelLists], skips: Skips | None = None, example: int = 0
 ) -> tuple[list[str], list[Sequence[Any]]]:
     """Each variable's name, as in the columns of the output, and its labels."""
     names: list[str] = []
@@ -196,7 +216,7 @@ def variable_names(
     for decision, layout in layouts.items():
         indices = layout.indices(labels[decision])
         names += [cell_name(decision, skips.index(decision, example, at) if skips else at) for at in indices]
-        options += [(False, True) if layout.multi_label else labels[decision]] * len(layout.variables)
+        options += layout.options(labels[decision])
     return names, options
 
 
@@ -274,8 +294,6 @@ def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) 
 
 def _unskipped_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) -> Any:
     marginals_of = partial(cell_marginals, name=spec.name, columns=batch.columns.get(spec.name))
-    if spec.per_cell:
-        return _candidate_marginals(batch, parts, spec.name)
     if batch.grids is not None:
         dtype = parts[0].marginals[spec.name].dtype if parts else float
         return padded(parts, marginals_of, batch.shapes[spec.name], np.zeros((), dtype))
@@ -284,20 +302,3 @@ def _unskipped_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionS
         return matrix[:, batch.columns[spec.name]] if spec.name in batch.columns else matrix
     rows = unpadded(parts, marginals_of)
     return np.array(rows) if spec.labels and not spec.axes and len({row.shape for row in rows}) == 1 else rows
-
-
-def _candidate_marginals(batch: Batch, parts: Sequence[Decoded], name: str) -> Floats | list[Floats]:
-    by_row = {
-        row: by_place(marginals, labels.cells)
-        for part in parts
-        for row, marginals, labels in zip(
-            part.rows.tolist(), cell_marginals(part, name, None), part.labels[name], strict=True
-        )
-        if labels.cells is not None
-    }
-    if batch.grids is None:
-        return [by_row[row] for row in range(len(by_row))]
-    whole = np.zeros(batch.shapes[name])
-    for row, marginals in by_row.items():
-        whole[row][tuple(map(slice, marginals.shape))] = marginals
-    return whole

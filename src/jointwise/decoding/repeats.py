@@ -129,7 +129,7 @@ def reads_in_place(model: Model, task: Task, scores: Mapping[str, Floats]) -> bo
     )
     used = all(factor.blocks == group.factors[factor.name].shape[1] for factor in task.problem.factors)
     additive = all(factor.input != "probabilities" for factor in model.factors.values())
-    return same and used and additive and task.pins is None and not group.labels
+    return same and used and additive and task.pins is None and not group.labels and not group.shape.open
 
 
 class Routes(dict[Signature | None, Route | None]):

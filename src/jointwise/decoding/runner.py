@@ -31,6 +31,7 @@ from .inputs.batch import Batch, Group, Ragged
 from .inputs.extras import Extras
 from .inputs.labels import LabelKeys
 from .inputs.listed import from_wide_frame, is_listed, read_listed
+from .inputs.pinned import with_pinned_values
 from .inputs.records import read_records, read_sparse
 from .inputs.sparse import is_long, is_sparse
 from .overflow import refuse_overflow
@@ -83,6 +84,9 @@ class Runtime:
         return Runtime(self.model, weighting, options or self.options, self.planner if same_problems else None)
 
     def read(self, scores: object, extras: Extras) -> Batch:
+        return with_pinned_values(self.model, self._read(scores, extras))
+
+    def _read(self, scores: object, extras: Extras) -> Batch:
         for name in extras.keys() - Extras.__optional_keys__:
             raise TypeError(unknown("keyword argument", name, Extras.__annotations__))
         if type(scores) is not dict and is_frame(scores):

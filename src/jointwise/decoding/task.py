@@ -1,7 +1,10 @@
 """One group's scores beside its problem: checked, weighted, and in the form that solvers take."""
 
+import math
 import warnings
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -9,7 +12,7 @@ from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, JointwiseWarning
 from ..engines.scores import Block, Inputs, argmax, as_vectors
 from ..ground.hierarchy import scored_terms
-from ..ground.problem import GroundFactor, Problem
+from ..ground.problem import GroundFactor, LabelLists, Problem
 from ..schema.model import Model
 from .inputs.batch import Batch, Group
 from .inputs.known import code_known
@@ -20,12 +23,23 @@ from .weighting import LOG, Weighting
 
 
 class Task:
+    _summed = False
+
     def __init__(self, model: Model, weighting: Weighting, problem: Problem, batch: Batch, group: Group) -> None:
         self._model, self._weighting, self._batch = model, weighting, batch
         self.problem, self.group, self.size = problem, group, len(group.rows)
         if group.factors:
             self.group = replace(group, factors={each.name: self._used_tables(each) for each in problem.factors})
         self.pins = code_known(problem, group, batch.pins, batch.locate, None, batch.grids) if batch.pins else None
+
+    @property
+    def summed(self) -> Self:
+        """The task for sums over all answers, in which something else has all the mass that was not listed."""
+        if not self.group.shape.open:
+            return self
+        task = copy(self)
+        task._summed = True
+        return task
 
     def _used_tables(self, factor: GroundFactor) -> Floats:
         tables = self.group.factors[factor.name]
@@ -39,16 +53,15 @@ class Task:
 
     def inputs(self, rows: Ints | slice, weighting: Weighting | None = None) -> Inputs:
         blocks, weighting = [], weighting or self._weighting
-        if self._model.argmax_misleads and any(spec.siblings for spec in self._model.decisions.values()):
+        has_siblings = self._model.argmax_misleads and any(spec.siblings for spec in self._model.decisions.values())
+        if has_siblings or self.group.shape.open or self.group.shape.shortlists:
             self.validate(rows)  # as solvers will only see what is made of these numbers
         for name, spec in self._model.decisions.items():
-            block = self.group.blocks[name]
-            if spec.per_cell:  # a solver sees only the logs, so it cannot tell what to suspect
-                self.validate(rows)
-            blocks.append(weighting.weighted(spec, self.problem.layouts[name], block.values[rows], block.codes))
+            block, layout = self.group.blocks[name], self.problem.layouts[name]
+            blocks.append(weighting.weighted(spec, layout, block.values[rows], block.codes, self._summed))
         for factor in self.problem.factors:
-            tables = self.group.factors[factor.name]
-            blocks.append(Block(self._additive(factor, tables, rows), repeats=factor.repeats))
+            tables = self._additive(factor, self.group.factors[factor.name], rows)
+            blocks.append(Block(self._with_others(factor, tables), repeats=factor.repeats))
 
         def check(examples: Ints | slice) -> None:
             self.validate(rows if isinstance(examples, slice) else np.arange(self.size)[rows][examples])
@@ -69,9 +82,24 @@ class Task:
             warnings.warn(message, JointwiseWarning, 2)
         return tables
 
+    def _with_others(self, factor: GroundFactor, tables: Floats) -> Floats:
+        """The tables with entries for something else, which counts as an average label."""
+        layouts = [self.problem.layouts[cell.decision] for cell in self._model.factors[factor.name].cells]
+        if not any(layout.open for layout in layouts):
+            return tables
+        if not tables.size:
+            return np.zeros((*tables.shape[:2], math.prod(factor.sizes)))
+        sizes = [size - layout.open for size, layout in zip(factor.sizes, layouts, strict=True)]
+        tables = tables.reshape(*tables.shape[:2], *sizes)
+        for axis, layout in enumerate(layouts, 2):
+            if layout.open:
+                average = np.logaddexp.reduce(tables, axis=axis, keepdims=True) - math.log(tables.shape[axis])
+                tables = np.concatenate([tables, average], axis=axis)
+        return tables.reshape(*tables.shape[:2], -1)
+
     def _first_labels(self, factor: GroundFactor) -> int:
         layout = self.problem.layouts[self._model.factors[factor.name].cells[0].decision]
-        return factor.sizes[0] - layout.spare
+        return factor.sizes[0] - layout.spare - layout.open
 
     def scores(self, rows: Ints | slice, with_pins: bool = True) -> Floats:
         """The examples' checked and weighted scores in float64, as the problem's vectors."""
@@ -85,7 +113,9 @@ class Task:
         validate(self._model, self.problem, self.group, rows, self._batch.locate)
 
     def argmax(self, rows: Ints | slice) -> Ints:
-        inputs = self.inputs(rows, LOG)  # any weighting would do, but others may need a fit
+        task = copy(self)
+        task._summed = False  # or something else would often be a model's own label
+        inputs = task.inputs(rows, LOG)  # any weighting would do, but others may need a fit
         return self.mended(argmax(self.problem, inputs), rows)
 
     def mended(self, best_scores: Ints, rows: Ints | slice) -> Ints:
@@ -99,20 +129,20 @@ class Task:
             mend_argmax(self._model, self.problem.layouts, blocks, best_scores)
         return best_scores
 
-    def label_names(self, row: int) -> dict[str, tuple[str, ...]]:
-        """One example's labels by decision, in the order of their codes."""
-        declared = {name: layout.labels for name, layout in self.problem.layouts.items()}
-        return declared | {name: lists[row].names for name, lists in self.group.labels.items()}
+    def label_lists(self, name: str) -> list[LabelLists]:
+        """A decision's labels for each example, or once for all of them if they are declared."""
+        if name not in self.group.labels:
+            return [self.problem.layouts[name].label_lists]
+        return [example.label_lists for example in self.group.labels[name]]
+
+    def label_names(self, row: int) -> dict[str, LabelLists]:
+        """One example's labels by decision."""
+        declared = {name: layout.label_lists for name, layout in self.problem.layouts.items()}
+        return declared | {name: by_example[row].label_lists for name, by_example in self.group.labels.items()}
 
     def gold(self, unknown_labels: dict[str, int]) -> Ints:
         batch = self._batch
         gold = code_known(self.problem, self.group, batch.gold, batch.locate, unknown_labels, batch.grids)
-        for name in (name for name, spec in self._model.decisions.items() if spec.per_cell):
-            codes, values = gold[:, self.problem.layouts[name].cells], self.group.blocks[name].values
-            elsewhere = np.take_along_axis(values, np.maximum(codes, 0)[..., None], axis=2)[..., 0] == -np.inf
-            for member, cell in np.argwhere(elsewhere & (codes >= 0)).tolist():  # a label only of other cells
-                label = self.group.labels[name][member].names[codes[member, cell]]
-                codes[member, cell] = -2 - unknown_labels.setdefault(label, len(unknown_labels))
         return gold if self._model.terms else self.completed(gold)  # terms are completed as they are read
 
     def completed(self, gold: Ints) -> Ints:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.arrays import Floats, Ints
+from ..base.arrays import Bools, Floats, Ints
 from ..base.errors import InputError, listing, unknown
 from ..engines import scores
 from ..engines.scores import Block
@@ -17,6 +17,7 @@ from .inputs.validation import ABOVE_ONE
 from .levels import sibling_log_softmax
 
 _FACTORS = ("entropy", "prior", "accuracy")  # in the order in which a name is written
+TIE_BREAK = 1e-9  # by which something else falls short of a listed label that it would tie with
 _WEIGHABLE = ("probabilities", "logits")
 _LOG_MODES = {
     "probabilities": scores.LOG,
@@ -36,10 +37,10 @@ class ScaleAndBias:
 
     def biases(self, layout: Layout) -> Floats:
         """As [cell or 1, label code]."""
-        by_label = np.array([self.bias.get(label, 0.0) for label in layout.labels])
+        by_label = np.array([[self.bias.get(label or "", 0.0) for label in labels] for labels in layout.label_lists])
         if not layout.multi_label:
-            return by_label[None]
-        return np.outer(by_label[layout.cell_labels()] + self.shared_bias, [0, 1])
+            return by_label.reshape(len(by_label), len(layout.labels))
+        return np.outer(by_label[0, layout.cell_labels()] + self.shared_bias, [0, 1])
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,18 @@ class Weighting:
         scale = 1.0 * labels ** (("prior" in self.name) + ("entropy" in self.name))
         return scale * self.accuracy[spec.name] ** self.exponent if "accuracy" in self.name else scale
 
-    def weighted(self, spec: DecisionSpec, layout: Layout, values: Floats, codes: Ints | None = None) -> Block:
-        """A decision's numbers [example, cell, column], with what solvers are to do to them as they read."""
+    def weighted(
+        self, spec: DecisionSpec, layout: Layout, values: Floats, codes: Ints | None = None, summed: bool = False
+    ) -> Block:
+        """A decision's numbers [example, cell, column], with what solvers are to do to them as they read.
+
+        If they are to be `summed` over all answers, something else weighs what all the unlisted values do together.
+        """
+        if layout.open or spec.per_cell:
+            return Block(self._of_shortlists(spec, layout, Block(values, codes).by_code(), summed))
         values = _two_way(spec, values) if spec.multi_label else values
         if spec.siblings and spec.input in _WEIGHABLE:
             return self._weighted_siblings(spec, layout, Block(values, codes).by_code())
-        if spec.per_cell and spec.input != "scores":
-            return self._of_candidates(spec, layout, values)
         if self.learned:
             fitted = self.learned.by_decision[spec.name]
             return Block(values, codes, _LOG_MODES[spec.input], fitted.scale, fitted.biases(layout))
@@ -131,16 +137,48 @@ class Weighting:
         weighted = self.weighted(replace(spec, input="probabilities", siblings=None), layout, np.exp(logs))
         return Block(np.where(logs == -np.inf, -np.inf, weighted.additive()))
 
-    def _of_candidates(self, spec: DecisionSpec, layout: Layout, values: Floats) -> Block:
-        """A cell's labels are those above -inf, and only they are counted."""
-        there = values != -np.inf
-        filled = np.where(there, values, 0) if spec.input == "probabilities" else values
-        additive = Block(filled, None, _LOG_MODES[spec.input]).additive()
-        if self.name not in ("log", "learned"):
-            chances = filled if spec.input == "probabilities" else np.exp(additive)
-            mode = scores.ENTROPY if "entropy" in self.name else scores.LINEAR
-            additive = Block(chances, None, mode).additive() * self._scale(spec, there.sum(axis=2, keepdims=True))
-        return self.weighted(replace(spec, input="scores"), layout, np.where(there, additive, -np.inf))
+    def _of_shortlists(self, spec: DecisionSpec, layout: Layout, values: Floats, summed: bool) -> Floats:
+        """Additive scores, with a last one for something else if the decision is open. -inf marks no label."""
+        values = values.astype(np.float64)
+        is_label = values != -np.inf
+        is_probability = spec.input == "probabilities"
+        listed = Block(np.where(is_label, values, 0) if is_probability else values, None, _LOG_MODES[spec.input])
+        logs = np.where(is_label, listed.additive(), -np.inf)
+        # A declared label that no token led to is there with a probability of 0, but the model did not list it.
+        is_listed = is_label & (values > 0) if is_probability and not spec.per_cell else is_label
+        if layout.open:
+            logs = np.concatenate([logs, _log_of_other(spec, logs, is_listed)], axis=2)
+
+        additive = logs
+        if self.learned:
+            fitted = self.learned.by_decision[spec.name]
+            additive = logs * fitted.scale
+            additive[:, :, : values.shape[2]] += fitted.biases(layout)
+        elif self.name != "log" and spec.input in _WEIGHABLE:
+            scale = self._scale(spec, np.maximum(is_label.sum(axis=2, keepdims=True), 1))
+            if "entropy" in self.name:
+                scale = scale / scores.entropy(listed.values if is_probability else np.exp(listed.additive()))
+            additive = np.where(logs == -np.inf, -np.inf, np.exp(logs) * scale)
+
+        if layout.open and not summed and spec.input != UNSCORED:
+            least = np.where(is_listed, additive[:, :, :-1], np.inf).min(axis=2)
+            one_value = np.minimum(additive[:, :, -1], least)
+            additive[:, :, -1] = one_value - TIE_BREAK * (1 + np.abs(one_value))
+        return additive
+
+
+def _log_of_other(spec: DecisionSpec, logs: Floats, is_listed: Bools) -> Floats:
+    """What the listed labels leave, and at least the share `spec.other` of the whole. As [example, cell, 1]."""
+    if spec.input == UNSCORED:
+        return np.zeros((*logs.shape[:2], 1))
+    log_listed = np.logaddexp.reduce(np.where(is_listed, logs, -np.inf), axis=2, keepdims=True)
+    log_other = np.full(log_listed.shape, -np.inf)
+    if spec.other:
+        log_other = log_listed + np.log(spec.other / (1 - spec.other))
+    if spec.other is not None and spec.input == "probabilities":
+        left = 1 - np.exp(log_listed)
+        log_other = np.maximum(log_other, np.log(np.maximum(left, scores.PROBABILITY_FLOOR)))
+    return np.where(is_listed.any(axis=2, keepdims=True), log_other, 0.0)
 
 
 LOG = Weighting("log")

@@ -18,6 +18,8 @@ ANSWERED = ("in full", "in part", "not at all")
 def withheld(part: Decoded) -> Bools:
     """As [example, variable]."""
     marks: Bools = (part.answers.codes < 0) & (part.by_variable.get(COMPLETE, part.answers.codes) >= 0)
+    for layout in (layout for layout in part.layouts.values() if layout.open):
+        marks[:, layout.cells] |= part.answers.codes[:, layout.cells] == layout.other
     return marks
 
 
@@ -31,6 +33,8 @@ def claims(model: Model, layouts: Mapping[str, Layout], codes: Ints, forced: Boo
     marks: Bools = codes >= 0 if forced is None else (codes >= 0) & ~forced
     for name, spec in model.decisions.items():
         labels, cells = layouts[name].labels, layouts[name].cells
+        if layouts[name].open:
+            marks[:, cells] &= codes[:, cells] != layouts[name].other
         nothing = "O" if name in with_outside_tag(model) else spec.none
         if spec.multi_label:
             marks[:, cells] &= codes[:, cells] != 0

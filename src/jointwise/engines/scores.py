@@ -22,6 +22,13 @@ ENTROPY_FLOOR = 1e-6
 SUM_TOLERANCE = 0.01  # probabilities that sum further from 1 are suspect
 
 
+def entropy(probabilities: Floats) -> Floats:
+    """Of each cell, as [example, cell, 1]. It has a floor, since it is divided by."""
+    terms = probabilities * np.log(np.maximum(probabilities, 1e-300))
+    floored: Floats = np.maximum(-terms.sum(axis=2, keepdims=True), ENTROPY_FLOOR)
+    return floored
+
+
 class Block(NamedTuple):
     """The numbers of one decision or factor, which are consecutive parts of a problem's vector of scores."""
 
@@ -54,8 +61,7 @@ class Block(NamedTuple):
         elif self.mode == LINEAR:
             x = x * self.scale
         elif self.mode == ENTROPY:
-            entropy = -(x * np.log(np.maximum(x, 1e-300))).sum(axis=2, keepdims=True)
-            x = x * self.scale / np.maximum(entropy, ENTROPY_FLOOR)
+            x = x * self.scale / entropy(x)
         return x if self.bias is None else x * self.scale + self.bias[: max(x.shape[1], 1)]
 
     def chosen(self, codes: Ints) -> Floats:

@@ -28,12 +28,14 @@ def _inputs(node: tree.Node) -> Iterator[tree.Node]:
     match node:
         case tree.Constant() | tree.Invariant():
             return
-        case tree.Not(operand) | tree.There(operand):
+        case tree.Not(operand) | tree.There(operand) | tree.Unsure(operand):
             parts: Sequence[tree.Node] = [operand]
         case tree.Connective(_, parts) | tree.Group(parts) | tree.Applied(_, parts):
             pass
         case tree.Equal(left, right) | tree.Member(left, right) | tree.Comparison(_, left, right):
             parts = [left, right]
+        case tree.Conditional(test, when_true, when_false):
+            parts = [test, when_true, when_false]
         case tree.WeightedSum(terms):
             parts = [side for term in terms for side in term]
         case _:
@@ -55,8 +57,10 @@ class Sorter:
 
     def classes(self, frame: Frame, bindings: list[tuple[Any, ...]]) -> Classes | None:
         """None if the rule has to be grounded one binding at a time."""
-        if not self._usable or not bindings or frame.candidates:
+        if not self._usable or not bindings:
             return None
+        if any(layout.shortlists is not None for layout in frame.layouts.values()):
+            return None  # the formula depends on each cell's own labels
         size = len(bindings)
         variables = dict(zip(self._names, zip(*bindings, strict=True), strict=True))
         cells, marks = [], [np.zeros(size, int)]

@@ -56,13 +56,16 @@ def all_different(frame: Frame, cells: Sequence[Ref | None], except_for: object)
     present = [cell for cell in cells if cell is not None]
     numbers: dict[str, int] = {}
     keys = {}
-    for decision in dict.fromkeys(cell.decision for cell in present):
-        by_code = np.full(len(frame.layouts[decision].labels), SPARE)
+    for cell in present:
+        if cell.vocabulary in keys:
+            continue
+        # Something else stays spare, as nothing says that it equals another cell's label.
+        by_code = np.full(frame.sizes[cell.variable], SPARE)
         frame.spend(0, len(by_code))
-        for label, code in frame.codes(decision).items():
+        for label, code in frame.codes_of(cell).items():
             if label not in spare:
                 by_code[code] = numbers.setdefault(label, len(numbers))
-        keys[decision] = packed(by_code)
+        keys[cell.vocabulary] = packed(by_code)
     if len(present) < 2 or not numbers:
         return True
-    return Distinct(tuple(cell.variable for cell in present), tuple(keys[cell.decision] for cell in present))
+    return Distinct(tuple(cell.variable for cell in present), tuple(keys[cell.vocabulary] for cell in present))

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from ..base.names import folded
 from ..schema.language.typed import label_text
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
+from .formula import Formula, Is
+from .guards import Guard
 from .problem import Layout, Shape
 
 MOST_TERMS = 2_000_000
@@ -41,19 +44,25 @@ class UnknownLabel(SchemaError):
     """A rule computes a label that its decision does not declare."""
 
 
+@dataclass(slots=True, eq=False)
 class Ref:
     """A one-of cell."""
 
-    __slots__ = ("decision", "variable")
+    decision: str
+    variable: int
+    shortlist: tuple[str | None, ...] | None = None  # its own labels, if it has any
+    other: int | None = None  # the code of *something else*, if it may be that
 
-    def __init__(self, decision: str, variable: int) -> None:
-        self.decision = decision
-        self.variable = variable
+    @property
+    def vocabulary(self) -> Hashable:
+        """Equal for cells whose codes mean the same labels."""
+        return self.decision, self.shortlist, self.other
 
 
 def lay_out(model: Model, shape: Shape) -> tuple[dict[str, Layout], list[int]]:
     """Number the cells that are there, and give each one's number of labels."""
     axes = dict(zip(model.axes.names, shape.axes, strict=True))
+    shortlists = dict(shape.shortlists)
     layouts = {}
     sizes: list[int] = []
     for spec, shape_labels, flags in zip(model.decisions.values(), shape.labels, shape.present, strict=True):
@@ -64,8 +73,18 @@ def lay_out(model: Model, shape: Shape) -> tuple[dict[str, Layout], list[int]]:
         if len(sizes) + cells > MOST_TERMS:
             raise TooLargeError(f"{spec.name} brings an example to more than {MOST_TERMS:,} decisions")
         variables = range(len(sizes), len(sizes) + cells)
-        layouts[spec.name] = Layout(labels, grid, present, variables, spec.multi_label, spec if spec.nodes else None)
-        sizes += [2 if spec.multi_label else len(labels)] * cells
+        is_open = spec.name in shape.open
+        layouts[spec.name] = Layout(
+            labels,
+            grid,
+            present,
+            variables,
+            spec.multi_label,
+            spec if spec.nodes else None,
+            shortlists=shortlists.get(spec.name),
+            open=is_open,
+        )
+        sizes += [2 if spec.multi_label else len(labels) + is_open] * cells
     return layouts, sizes
 
 
@@ -79,11 +98,9 @@ class Frame:
         self.sizes = sizes
         self.axes = dict(zip(model.axes.names, shape.axes, strict=True))
         self.given: dict[str, object] = json.loads(shape.given.text) if shape.given.text else {}
-        self.candidates: dict[int, tuple[int, ...]] = {}  # the codes of each cell that has its own labels
-        for name, flags in shape.candidates:
-            rows = np.frombuffer(flags, bool).reshape(-1, len(layouts[name].labels))
-            codes = (tuple(np.flatnonzero(row).tolist()) for row in rows)
-            self.candidates.update(zip(layouts[name].variables, codes, strict=True))
+        self.listed: dict[int, tuple[int, ...]] = {}  # by variable, the codes that are labels, where not all are
+        self.guards: list[Guard] = []  # that the current expression stands under
+        self.unlisted: list[Formula] = []  # for each open cell that has been read, that it is something else
         self.bound: dict[str, Any] = {}  # the loop variables
         self.memo: dict[object, Any] = {}  # what serves many instances
         self.repeats = 1  # how many times the enclosing loops evaluate the current expression
@@ -119,6 +136,29 @@ class Frame:
         if (spelt := spec.spellings.get(folded(label_text(label)))) is None:
             raise UnknownLabel(unknown(f"{decision} label", label_text(label), spec.labels))
         return self.codes(decision)[spelt]
+
+    def ref(self, decision: str, layout: Layout, variable: int, first: int = 0) -> Ref:
+        """Read a one-of cell. Its layout counts variables from `first`."""
+        if layout.shortlists is None and not layout.open:
+            return Ref(decision, first + variable)
+        shortlist = None if layout.shortlists is None else layout.shortlists[variable - layout.variables.start]
+        ref = Ref(decision, first + variable, shortlist, layout.other if layout.open else None)
+        if ref.variable not in self.listed:
+            self.listed[ref.variable] = tuple(self.codes_of(ref).values())
+        if layout.open:
+            self.unlisted.append(Is(ref.variable, frozenset({layout.other})))
+        return ref
+
+    def codes_of(self, ref: Ref) -> Mapping[str, int]:
+        """The cell's labels, with their codes."""
+        if ref.shortlist is None:
+            return self.codes(ref.decision)
+        return {label: code for code, label in enumerate(ref.shortlist) if label is not None}
+
+    def code_of(self, ref: Ref, label: object) -> int | None:
+        """As `code`, among the cell's own labels."""
+        code = self.code(ref.decision, label)  # which refuses what is no label at all
+        return code if ref.shortlist is None else self.codes_of(ref).get(label_text(label))
 
     def variable(self, spec: DecisionSpec, indices: list[Any]) -> int:
         layout = self.layouts[spec.name]

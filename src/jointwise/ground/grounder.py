@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -22,6 +23,7 @@ from .instances import FactorGrounder, Instance, RuleGrounder
 from .interpret import Binding, Interpreter
 from .padding import add_spare_labels, completed
 from .problem import Family, GroundRule, Layout, Problem, Shape, Template
+from .shortlists import lenient
 
 Grounded: TypeAlias = tuple[GroundRule, list[Family]]
 
@@ -58,9 +60,15 @@ class Grounder:
         self._model, self._bulk = model, bulk
         interpreter = Interpreter(model.decisions)
         self._rules = [RuleGrounder(spec, interpreter) for spec in model.rules]
+        self._interpreter = interpreter
         self._factors = [FactorGrounder(spec, interpreter) for spec in model.factors.values()]
         self._templates: WeakValueDictionary[tuple[Constraint, tuple[int, ...]], Template] = WeakValueDictionary()
         self._open_rules: dict[RuleSpec, _OpenRule | None] = {}
+
+    @cached_property
+    def _lenient_rules(self) -> list[RuleGrounder]:
+        """For shapes in which a cell may be something else."""
+        return [RuleGrounder(lenient(spec), self._interpreter) for spec in self._model.rules]
 
     @collector_paused()
     def ground(self, shape: Shape) -> Problem:
@@ -69,7 +77,10 @@ class Grounder:
             add_spare_labels(self._model, shape.padding, layouts, sizes)
         frame = Frame(self._model, shape, layouts, sizes, self._bulk)
         grounded = list(self._hierarchy(frame))
-        for grounder in self._rules:
+        for number, grounder in enumerate(self._rules):
+            if shape.open & grounder.spec.usage.decisions:
+                grounded.append(self._ground_rule(self._lenient_rules[number], frame))
+                continue
             if grounder.spec not in self._open_rules:
                 self._open_rules[grounder.spec] = self._ground_open(grounder)
             opened = self._open_rules[grounder.spec]
@@ -99,6 +110,7 @@ class Grounder:
             usage = grounder.spec.usage
             declared = any(model.decisions[name].labels for name in usage.decisions)
             computed = usage.tables or (usage.computes_labels and not usage.reads_axes)
+            computed = computed or usage.guards_values
             if not declared or not computed or usage.facts or usage.lists_labels:
                 continue
             try:

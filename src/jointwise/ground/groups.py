@@ -32,14 +32,15 @@ class GroupFrame(Frame):
         for name, spec in model.decisions.items():
             lists: dict[tuple[str, ...], str] = {}
             for kind, frame in used.items():
-                labels = frame.layouts[name].labels
+                labels = frame.layouts[name].all_labels
                 alias = self._names[name, kind] = lists.setdefault(labels, name + "'" * len(lists))
                 layouts[alias], specs[alias] = frame.layouts[name], spec
             if len(lists) > 1:
                 alias = name + "'" * len(lists)
                 self._names |= {key: alias for key, first in self._names.items() if first == name}
                 layouts[alias], specs[alias] = layouts[name], spec
-                layouts[name] = layouts[name]._replace(labels=tuple(dict.fromkeys(x for each in lists for x in each)))
+                every_label = tuple(dict.fromkeys(label for labels in lists for label in labels))
+                layouts[name] = layouts[name]._replace(labels=every_label, shortlists=None)
         self._frames, self._kinds = frames, kinds.tolist()
         super().__init__(model, Shape(axes, (), ()), layouts, [size for at in self._kinds for size in used[at].sizes])
         widths = np.zeros(kinds.max() + 1, int)
@@ -50,7 +51,8 @@ class GroupFrame(Frame):
 
     def cell(self, spec: DecisionSpec, indices: list[Any]) -> Ref:
         kind, first = self._row(spec, indices)
-        return Ref(self._names[spec.name, kind], first + self._frames[kind].variable(spec, indices[1:]))
+        row = self._frames[kind]
+        return self.ref(self._names[spec.name, kind], row.layouts[spec.name], row.variable(spec, indices[1:]), first)
 
     def term(self, spec: DecisionSpec, indices: list[Any]) -> Formula:
         """Of a multi-label hierarchy. It need have no score in that row."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..base.arrays import Ints
-from ..schema.hierarchy import HierarchySpec
-from ..schema.language.vocabulary import DecisionSpec
+from ..schema.hierarchy import Allowed, HierarchySpec
+from ..schema.language.vocabulary import UNSCORED, DecisionSpec
 from ..schema.taxonomy.graph import Taxonomy
-from .formula import YES, Among, Constraint, Is, junction, packed
+from .formula import YES, Among, Constraint, Formula, Is, junction, negate, packed
 from .problem import GroundRule, Layout
 
 IMPLIES = junction([Is(0, YES, False), Is(1, YES)], conjunction=False)
@@ -74,11 +74,46 @@ def level_constraints(
     null = [name for name, cells in variables.items() if not cells]
     links = [] if hierarchy.flat in null else hierarchy.links(null)
     found: dict[str, list[Constraint]] = {link.name: [] for link in hierarchy.links()}
-    for link in links:
-        found[link.name] = [Among(tuple(variables[name][0] for name in link.decisions), packed(link.rows))]
+    for link in [*links, *_links_over_open_levels(hierarchy, layouts, null)] if links else ():
+        allowed = Among(tuple(variables[name][0] for name in link.decisions), packed(link.rows))
+        unlisted = [_is_other(layouts[name]) for name in link.decisions if layouts[name].open]
+        constraint = junction([allowed, *unlisted], False)
+        if constraint not in found.setdefault(link.name, []):
+            found[link.name].append(constraint)
+    for name in hierarchy.levels:
+        spec = layouts[name].spec
+        if spec and spec.input == UNSCORED and layouts[name].open and name not in null:
+            found[f"{name} follows the levels below"] = _other_as_below(hierarchy, layouts, name)
     for name in () if links else hierarchy.levels:
         # Links exclude a none column that no path needs, but a level may stand without them.
         layout = layouts[name]
         if layout.spec and len(layout.labels) > (spare := len(layout.spec.codes)):
             found[f"{name} has a label"] = [Is(each, frozenset({spare}), False) for each in layout.variables]
     yield from found.items()
+
+
+def _is_other(layout: Layout) -> Formula:
+    return Is(layout.variables[0], frozenset({layout.other}))
+
+
+def _links_over_open_levels(
+    hierarchy: HierarchySpec, layouts: Mapping[str, Layout], null: Sequence[str]
+) -> Iterator[Allowed]:
+    """The hierarchy holds through levels that are something else, as it does through null ones."""
+    present = [name for name in hierarchy.levels if name not in null]
+    for first in range(0 if hierarchy.flat else len(present)):
+        for last in range(first, len(present)):
+            if not layouts[present[last]].open:
+                break
+            yield from hierarchy.links([*null, *present[first : last + 1]])
+
+
+def _other_as_below(hierarchy: HierarchySpec, layouts: Mapping[str, Layout], level: str) -> list[Constraint]:
+    """A level with no model is something else just when all the models below it are.
+
+    If it were left free there, each of its labels would count that answer once more.
+    """
+    below = [hierarchy.flat] if hierarchy.flat else hierarchy.levels[hierarchy.levels.index(level) + 1 :]
+    all_below = junction([_is_other(layouts[name]) for name in below if layouts[name].variables], True)
+    itself = _is_other(layouts[level])
+    return [junction([negate(itself), all_below], False), junction([itself, negate(all_below)], False)]

@@ -12,8 +12,9 @@ from ..schema.rules import FactorSpec, RuleSpec, bounds_of, checked_penalty
 from .alike import Sorter
 from .formula import Constraint, Formula, Graded, conjuncts, junction, negate
 from .frame import Frame, Missing, OffTheEnd
+from .guards import Guard
 from .interpret import Evaluate, Interpreter, Loops, truth
-from .problem import GroundFactor
+from .problem import GroundFactor, Layout
 from .sums import graded_bound
 from .values import addend
 
@@ -27,7 +28,7 @@ class Instance(NamedTuple):
 @contextmanager
 def blaming(spec: RuleSpec | FactorSpec, frame: Frame) -> Iterator[None]:
     """Name the rule, and where its loops stood, in any error."""
-    frame.bound, frame.repeats = {}, 1
+    frame.bound, frame.repeats, frame.guards = {}, 1, []
     try:
         yield
     except TooLargeError as error:
@@ -61,6 +62,7 @@ class RuleGrounder:
             frame.repeats = len(bindings)
             for number, binding in enumerate(bindings):
                 self.loops.bind(frame, binding)
+                frame.guards = []
                 try:
                     condition = True if self._condition is None else truth(self._condition(frame))
                     constraints = self._constraints(frame, condition) if condition is not False else []
@@ -70,10 +72,17 @@ class RuleGrounder:
                 yield Instance(number, constraints, penalty)
 
     def _constraints(self, frame: Frame, condition: Formula) -> list[Constraint]:
-        parts = [part for evaluate in self._parts if (part := self._part(frame, evaluate)) is not None]
+        # The condition guards every part, and each part guards those after it.
+        frame.guards.append(Guard(condition, True))
+        parts = []
+        for evaluate in self._parts:
+            if (part := self._part(frame, evaluate)) is not None:
+                parts.append(part)
+                frame.guards.append(Guard(part, True))
         if not parts:
             raise Missing
         if self._bounds and parts != [True]:
+            del frame.guards[1:]
             try:
                 sides = [(op, addend(frame, a(frame)), addend(frame, b(frame))) for op, a, b in self._bounds]
                 return [Graded(condition, graded_bound(*each)) for each in sides]
@@ -92,6 +101,11 @@ class RuleGrounder:
                 name, indices = missing.args
                 raise InputError(f"{name}{indices} is missing, and the rule says `missing: error`") from None
             return False if self.spec.missing == "fail" else None
+
+
+def _codes(layout: Layout) -> int:
+    """How many labels a one-of decision has, with its hidden one."""
+    return len(layout.labels) + layout.open
 
 
 class FactorGrounder:
@@ -115,7 +129,7 @@ class FactorGrounder:
                     positions.append(expected)
                 expected += 1
         decisions = [frame.specs[cell.decision] for cell in spec.cells]
-        sizes = tuple(2 if each.multi_label else len(frame.layouts[each.name].labels) for each in decisions)
+        sizes = tuple(2 if each.multi_label else _codes(frame.layouts[each.name]) for each in decisions)
         variables_array = np.array(scopes, np.int64).reshape(len(scopes), len(sizes))
         return GroundFactor(spec.name, spec.origin, sizes, variables_array, np.array(positions, int), expected, shared)
 

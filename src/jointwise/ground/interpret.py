@@ -14,7 +14,8 @@ from . import labels, structures, values
 from .columns import FAULTS, column
 from .distinct import all_different
 from .formula import YES, Formula, Is, is_formula, junction, negate
-from .frame import Frame, Missing, Ref
+from .frame import Frame, Missing
+from .guards import Guard
 from .intervals import no_overlap
 from .joins import Join
 from .plain import FUNCTIONS, collection, item
@@ -116,7 +117,7 @@ class Interpreter:
             case tree.Fact(name):
                 return lambda frame: _fact(frame, name)
             case tree.Labels(decision):
-                return lambda frame: frame.layouts[decision].labels
+                return lambda frame: frame.layouts[decision].all_labels
             case tree.Item():
                 container, key = self.closure(node.container), self.closure(node.key)
                 return lambda frame: item(container(frame), key(frame))
@@ -128,8 +129,12 @@ class Interpreter:
             case tree.Choice():
                 test, yes, no = map(self.closure, (node.test, node.when_true, node.when_false))
                 return lambda frame: yes(frame) if test(frame) else no(frame)
+            case tree.Conditional():
+                return self._conditional(node)
             case tree.Cell():
                 return self._cell(node)
+            case tree.Unsure():
+                return self._unsure(node)
             case tree.There():
                 return self._there(node)
             case tree.Group():
@@ -205,7 +210,37 @@ class Interpreter:
             return lambda frame: any_term(frame, spec, indices(frame)[0])
         if spec.multi_label:
             return lambda frame: Is(frame.variable(spec, indices(frame)), YES)
-        return lambda frame: Ref(spec.name, frame.variable(spec, indices(frame)))
+        return lambda frame: frame.ref(spec.name, frame.layouts[spec.name], frame.variable(spec, indices(frame)))
+
+    def _unsure(self, node: tree.Unsure) -> Evaluate:
+        operand = self.closure(node.operand)
+
+        def evaluate(frame: Frame) -> Formula:
+            # The formula cannot tell which cells were read, as those whose labels all agree are folded away.
+            frame.unlisted = []
+            formula = truth(operand(frame))
+            some_unlisted = junction(dict.fromkeys(frame.unlisted), False)
+            if node.truth:
+                return junction([formula, some_unlisted], False)
+            return junction([formula, negate(some_unlisted)], True)
+
+        return evaluate
+
+    def _conditional(self, node: tree.Conditional) -> Evaluate:
+        test, when_true, when_false = map(self.closure, (node.test, node.when_true, node.when_false))
+
+        def evaluate(frame: Frame) -> object:
+            condition = truth(test(frame))
+            branches = []
+            for branch, wanted in (when_true, True), (when_false, False):
+                frame.guards.append(Guard(condition, wanted))
+                try:
+                    branches.append(branch(frame))
+                finally:
+                    frame.guards.pop()
+            return values.chosen(frame, condition, *branches)
+
+        return evaluate
 
     def _there(self, node: tree.There) -> Evaluate:
         cell, decision = self._cell(node.cell), node.cell.decision
@@ -237,15 +272,20 @@ class Interpreter:
                 frame.spend(len(operands))
             parts: list[Formula] = []
             decided = False
-            for operand in operands:
-                # A decided result still counts as missing if a later operand names a missing decision. But that
-                # operand's faults are guarded, as in `r.parent != "" and topic[r.parent]`.
-                try:
-                    parts.append(truth(operand(frame)))
-                except (SchemaError, TypeError):
-                    if not decided:
-                        raise
-                decided = decided or parts[-1] is (not conjunction)
+            outer_guards = len(frame.guards)
+            try:
+                for operand in operands:
+                    # A decided result still counts as missing if a later operand names a missing decision. But that
+                    # operand's faults are guarded, as in `r.parent != "" and topic[r.parent]`.
+                    try:
+                        parts.append(truth(operand(frame)))
+                    except (SchemaError, TypeError):
+                        if not decided:
+                            raise
+                    decided = decided or parts[-1] is (not conjunction)
+                    frame.guards.append(Guard(parts[-1], conjunction))
+            finally:
+                del frame.guards[outer_guards:]
             return junction(parts, conjunction)
 
         return evaluate

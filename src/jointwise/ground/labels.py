@@ -14,8 +14,8 @@ def equal(frame: Frame, left: Any, right: Any) -> Formula:
         left, right = right, left
     if isinstance(left, Ref):
         if isinstance(right, Ref):
-            return among((left.variable, right.variable), _same_text(frame, left.decision, right.decision))
-        code = frame.code(left.decision, right)
+            return among((left.variable, right.variable), _same_text(frame, left, right))
+        code = frame.code_of(left, right)
         return code is not None and Is(left.variable, frozenset((code,)))
     if isinstance(left, tuple | list) or isinstance(right, tuple | list):
         _check_width(left, right)
@@ -29,36 +29,38 @@ def member(frame: Frame, element: Any, options: Any, memo_key: object | None) ->
     if not all(isinstance(cell, Ref) for cell in cells) or (memo_key is None and _holds_cells(options)):
         frame.spend(len(collection(options)))
         return junction([equal(frame, element, option) for option in options], False)
-    decisions = tuple(cell.decision for cell in cells)
-    build = frame.memo.get((memo_key, decisions))
+    key = memo_key, *(cell.vocabulary for cell in cells)
+    build = frame.memo.get(key)
     if build is None:
         rows = collection(options) if isinstance(element, tuple) else [(option,) for option in collection(options)]
         frame.spend(0, len(rows))
-        build = _membership(frame, decisions, rows)
+        build = _membership(frame, cells, rows)
         if memo_key is not None:
-            frame.memo[memo_key, decisions] = build
+            frame.memo[key] = build
     return build([cell.variable for cell in cells])
 
 
-def _membership(frame: Frame, decisions: Sequence[str], rows: Any) -> Callable[[list[int]], Formula]:
+def _membership(frame: Frame, cells: Sequence[Ref], rows: Any) -> Callable[[list[int]], Formula]:
     coded: dict[tuple[Any, ...], None] = {}
     for row in rows:
-        _check_width(decisions, row)
-        codes = tuple(map(frame.code, decisions, row))
+        _check_width(cells, row)
+        codes = tuple(map(frame.code_of, cells, row))
         if None not in codes:
             coded[codes] = None
-    if len(decisions) == 1:
+    if len(cells) == 1:
         labels = frozenset(code for (code,) in coded)
         return lambda variables: bool(labels) and Is(variables[0], labels)
     data = packed(list(coded))
     return lambda variables: among(variables, data)
 
 
-def _same_text(frame: Frame, left: str, right: str) -> bytes:
-    if (left, right) not in frame.memo:
-        others = frame.codes(right)
-        frame.memo[left, right] = packed([(code, others[t]) for t, code in frame.codes(left).items() if t in others])
-    pairs: bytes = frame.memo[left, right]
+def _same_text(frame: Frame, left: Ref, right: Ref) -> bytes:
+    key = left.vocabulary, right.vocabulary
+    if key not in frame.memo:
+        others = frame.codes_of(right)
+        shared = [(code, others[label]) for label, code in frame.codes_of(left).items() if label in others]
+        frame.memo[key] = packed(shared)
+    pairs: bytes = frame.memo[key]
     return pairs
 
 

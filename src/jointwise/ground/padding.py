@@ -47,6 +47,8 @@ def padding_for(model: Model, axis: str | None, shape: Shape) -> Padding | None:
     specs, readings = model.decisions.values(), shape.given.readings
     if (model.axes.free and not axis) or not all(shape.shared_factors) or any(spec.labels is None for spec in specs):
         return None
+    if shape.open:
+        return None
     if model.terms or model.argmax_misleads or not isinstance(readings, tuple):
         return None
     if not all(type(value) is bool for value in readings):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise, product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,6 +16,10 @@ from ..schema.model import Model
 from .formula import Constraint
 
 Derived = TypeVar("Derived")
+# For each cell that is there, its own labels in the order of their codes. None stands at a code that it does not use.
+Shortlists: TypeAlias = tuple[tuple[str | None, ...], ...]
+# The label of each code of a decision, as [cell, code]; or as [1, code], if its cells have the same labels.
+LabelLists: TypeAlias = Sequence[Sequence[str | None]]
 
 OPTIMAL, FEASIBLE, INFEASIBLE, UNKNOWN = range(4)
 STATUS_NAMES = ("optimal", "feasible", "infeasible", "unknown")
@@ -58,14 +62,15 @@ class Shape(NamedTuple):
     shared_factors: tuple[bool, ...] = ()  # for each factor, whether one table of scores serves all instances
     given: Facts = Facts()
     padding: Padding | None = None  # if it stands for many exact shapes
-    candidates: tuple[tuple[str, bytes], ...] = ()  # for decisions that rules read by cell, flags [cell, label]
+    shortlists: tuple[tuple[str, Shortlists], ...] = ()  # for each decision whose cells have their own labels
+    open: frozenset[str] = frozenset()  # the decisions whose cells may be *something else*
 
     @property
     def memory(self) -> int:
         """About how many bytes it holds."""
         labels = sum(len(names) for names in self.labels if names)
-        candidates = sum(len(flags) for _, flags in self.candidates)
-        return 2 * len(self.given.text) + candidates + 64 * labels + sum(len(flags) for flags in self.present if flags)
+        labels += sum(len(names) for _, by_cell in self.shortlists for names in by_cell)
+        return 2 * len(self.given.text) + 64 * labels + sum(len(flags) for flags in self.present if flags)
 
 
 def cell_name(decision: str, index: Sequence[object]) -> str:
@@ -83,17 +88,42 @@ class Layout(NamedTuple):
     multi_label: bool
     spec: DecisionSpec | None = None  # for the decisions of a hierarchy
     spare: int = 0  # see `Padding`; in an answer, their codes count back from -1
+    shortlists: Shortlists | None = None  # if each cell has its own labels; `labels` then only names their places
+    open: bool = False  # whether each cell has one more, hidden label: *something else*
+
+    @property
+    def other(self) -> int:
+        """The code of *something else*, if the decision is open."""
+        return len(self.labels)
+
+    @property
+    def label_lists(self) -> LabelLists:
+        return [self.labels] if self.shortlists is None else self.shortlists
+
+    @property
+    def all_labels(self) -> tuple[str, ...]:
+        """Every label that some cell has."""
+        if self.shortlists is None:
+            return self.labels
+        return tuple(dict.fromkeys(label for labels in self.shortlists for label in labels if label is not None))
 
     @property
     def cells(self) -> slice:
         """The decision's columns in an array by variable."""
         return slice(self.variables.start, self.variables.stop)
 
-    def indices(self, labels: Sequence[str]) -> list[tuple[Any, ...]]:
-        """The index of each cell that is there. A multi-label decision's ends in one of `labels`."""
+    def indices(self, lists: LabelLists) -> list[tuple[Any, ...]]:
+        """The index of each cell that is there. A multi-label decision's ends in one of its labels."""
         axes: list[Sequence[Any]] = list(map(range, self.grid))
-        cells = list(product(*axes[:-1], labels) if self.multi_label else product(*axes))
+        cells = list(product(*axes[:-1], lists[0]) if self.multi_label else product(*axes))
         return cells if self.present is None else [cells[at] for at in self.present.tolist()]
+
+    def options(self, lists: LabelLists) -> list[Sequence[Any]]:
+        """For each cell that is there, what each of its codes stands for. That is None for something else."""
+        if self.multi_label:
+            return [(False, True)] * len(self.variables)
+        options: list[Sequence[Any]] = [(*labels, *[None] * self.open) for labels in lists]
+        return options * len(self.variables) if self.shortlists is None else options
 
     def among(self, padded: "Layout") -> Ints:
         """Its variables' numbers in a padded problem."""
@@ -231,14 +261,30 @@ class Problem:
         """For each label of each variable, whether it is a spare one."""
         spare = np.ones((1, self.sizes.sum()), bool)
         for layout in self.layouts.values():
-            self.block_of(spare, layout)[:] = False
+            self.block_of(spare, layout, with_other=True)[:] = False
         return spare.ravel()
 
-    def block_of(self, vectors: Array, layout: Layout) -> Array:
+    def block_of(self, vectors: Array, layout: Layout, with_other: bool = False) -> Array:
         """A view of one decision's part of the vectors, as [example, cell, label]."""
         first, last = self.starts[layout.variables.start], self.starts[layout.variables.stop]
         labels = 2 if layout.multi_label else len(layout.labels)
-        return vectors[:, first:last].reshape(len(vectors), len(layout.variables), labels + layout.spare)[:, :, :labels]
+        block = vectors[:, first:last].reshape(len(vectors), len(layout.variables), labels + layout.open + layout.spare)
+        return block[:, :, : labels + (with_other and layout.open)]
+
+    def with_others(self, known: Ints) -> Ints:
+        """Known codes [example, variable], with each label that an open cell does not list made something else."""
+        known = known.copy()
+        for layout in (layout for layout in self.layouts.values() if layout.open):
+            codes = known[:, layout.cells]
+            codes[codes < -1] = layout.other
+        return known
+
+    def without_others(self, codes: Ints) -> Ints:
+        """Answers [example, variable], with no label for something else."""
+        for layout in (layout for layout in self.layouts.values() if layout.open):
+            codes = codes.copy()
+            codes[:, layout.cells][codes[:, layout.cells] == layout.other] = -1
+        return codes
 
     def places(self, codes: Ints) -> Ints:
         """Where in the vector of scores each answer's labels and tuples lie, as [example, term]."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..base.errors import SchemaError
 from ..schema.language.sequences import texts
-from ..schema.language.tagging import transitions
+from ..schema.language.tagging import Tagging, transitions
 from .formula import Formula, Is, Tree, among, count, junction, negate, packed
 from .frame import Frame, Ref, whole_number
 from .plain import number
@@ -14,22 +14,64 @@ from .plain import number
 
 def tagged(frame: Frame, scheme: str, cells: Sequence[Ref | None], except_for: object) -> Formula:
     """A missing cell ends one sequence and starts another."""
-    parts: list[Formula] = []
     never = frozenset(texts(except_for))
+    parts: list[Formula] = []
     for before, cell, after in zip([None, *cells], cells, [*cells[1:], None], strict=False):
         if cell is None:
             continue
-        if (key := (scheme, cell.decision, never)) not in frame.memo:
-            tags = transitions(scheme, frame.layouts[cell.decision].labels, never)
-            # A spare label stands for a missing cell.
-            spare = range(frame.sizes[cell.variable])[len(frame.layouts[cell.decision].labels) :]
-            gaps = [*product(sorted(tags.last), spare), *product(spare, [*sorted(tags.first), *spare])]
-            frame.memo[key] = tags.first.union(spare), packed([*tags.pairs, *gaps]), tags.last.union(spare)
-        first, pairs, last = frame.memo[key]
-        parts.append(Is(cell.variable, first) if before is None else among((before.variable, cell.variable), pairs))
+        if before is None:
+            parts.append(Is(cell.variable, _tags_at_an_end(frame, scheme, never, cell, is_first=True)))
+        else:
+            parts.append(among((before.variable, cell.variable), _tag_pairs(frame, scheme, never, before, cell)))
         if after is None and scheme == "bioes":
-            parts.append(Is(cell.variable, last))
+            parts.append(Is(cell.variable, _tags_at_an_end(frame, scheme, never, cell, is_first=False)))
     return junction(parts, True)
+
+
+def _tagging_of(frame: Frame, scheme: str, never: frozenset[str], cell: Ref) -> tuple[Tagging, dict[int, int]]:
+    """The scheme on all the labels of the cell's decision, and for those that the cell has, their codes there."""
+    if (key := (scheme, never, cell.decision)) not in frame.memo:
+        labels = frame.layouts[cell.decision].all_labels
+        frame.memo[key] = transitions(scheme, labels, never), {label: number for number, label in enumerate(labels)}
+    tags, numbers = frame.memo[key]
+    return tags, {numbers[label]: code for label, code in frame.codes_of(cell).items()}
+
+
+def _spare_codes(frame: Frame, cell: Ref) -> range:
+    """In a padded problem, those that stand for a missing cell."""
+    size = frame.sizes[cell.variable]
+    return range(size - frame.layouts[cell.decision].spare, size)
+
+
+def _tags_at_an_end(frame: Frame, scheme: str, never: frozenset[str], cell: Ref, is_first: bool) -> frozenset[int]:
+    """The codes that the first cell of a sequence may have, or the last."""
+    tags, codes = _tagging_of(frame, scheme, never, cell)
+    allowed = [codes[number] for number in (tags.first if is_first else tags.last) if number in codes]
+    unlisted = [] if cell.other is None else [cell.other]
+    return frozenset([*allowed, *unlisted, *_spare_codes(frame, cell)])
+
+
+def _tag_pairs(frame: Frame, scheme: str, never: frozenset[str], before: Ref, after: Ref) -> bytes:
+    """The codes that two neighbours may have together."""
+    if (key := (scheme, never, before.vocabulary, after.vocabulary)) not in frame.memo:
+        tags, codes_before = _tagging_of(frame, scheme, never, before)
+        _, codes_after = _tagging_of(frame, scheme, never, after)
+        pairs = [(codes_before[a], codes_after[b]) for a, b in tags.pairs if a in codes_before and b in codes_after]
+        pairs += product(_tags_at_an_end(frame, scheme, never, before, is_first=False), _spare_codes(frame, after))
+        pairs += product(_spare_codes(frame, before), _tags_at_an_end(frame, scheme, never, after, is_first=True))
+        # Something else may be any tag, so it goes with every one that may be chosen.
+        usable_before, usable_after = (_usable_tags(frame, never, cell) for cell in (before, after))
+        pairs += [
+            pair for pair in product(usable_before, usable_after) if pair[0] == before.other or pair[1] == after.other
+        ]
+        frame.memo[key] = packed(sorted(set(pairs)))
+    found: bytes = frame.memo[key]
+    return found
+
+
+def _usable_tags(frame: Frame, never: frozenset[str], cell: Ref) -> list[int]:
+    listed = [code for label, code in frame.codes_of(cell).items() if label not in never]
+    return listed if cell.other is None else [*listed, cell.other]
 
 
 def in_every_window(

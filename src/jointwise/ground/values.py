@@ -6,6 +6,7 @@ the remainder of a sum is one more small thing that a value can depend on.
 
 import math
 import operator
+import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -20,6 +21,7 @@ from ..schema.language.typed import label_text
 from .check import label_mask, truth_test
 from .formula import Accepts, Formula, Is, among, is_formula, junction, packed, rename, scope
 from .frame import Frame, Missing, Ref, UnknownLabel
+from .guards import rules_out
 from .plain import collection, item
 from .sums import Sum, compare
 
@@ -32,6 +34,10 @@ _COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_ORDERS = ("<", "<=", ">", ">=", "max", "min")
+# How a date or a time starts, where the order of its text is that of time.
+_DATE = re.compile(r"\d{4}[-/.]\d\d[-/.]\d\d|\d{4}-\d\d$|\d\d:\d\d")
+_DATE_OR_YEAR = re.compile(rf"{_DATE.pattern}|\d{{4}}$")
 
 
 class _Cell(NamedTuple):
@@ -156,6 +162,8 @@ def applied(frame: Frame, function: str, arguments: Sequence[Any]) -> Any:
     if function == "in" and not isinstance(values[1], ByLabel):
         frame.spend(len(collection(values[1])))
         return junction([applied(frame, "==", (values[0], option)) for option in values[1]], False)
+    if function in _ORDERS and any(map(_has_a_date, values)):
+        values = [_tabulated(frame, _date, [each]) for each in values]
     tables = [each for each in values if isinstance(each, ByLabel)]
     if any(map(_is_sum, values)) or _stay_apart(frame, function, tables):
         if function in _COMPARISONS and len(tables) == 2 and all(each.is_text for each in tables):
@@ -166,6 +174,26 @@ def applied(frame: Frame, function: str, arguments: Sequence[Any]) -> Any:
             return found
     found = _tabulated(frame, _FUNCTIONS[function], values)
     return found.where(True) if function in (*_COMPARISONS, "in") and isinstance(found, ByLabel) else found
+
+
+def chosen(frame: Frame, test: Formula, when_true: Any, when_false: Any) -> Any:
+    """One of two values, by a test that reads decisions."""
+    branches = [_labels(frame, each) if isinstance(each, Ref) else each for each in (when_true, when_false)]
+    if isinstance(test, bool):
+        return branches[0] if test else branches[1]
+    return _tabulated(frame, lambda holds, yes, no: yes if holds else no, [test, *branches])
+
+
+def _has_a_date(value: Any) -> bool:
+    texts = value.values.flat if isinstance(value, ByLabel) else [value]
+    return any(isinstance(text, str) and _DATE.match(text) for text in texts)
+
+
+def _date(value: Any) -> Any:
+    """Any text has a place in the order of dates, so that "None" would be later than all of them."""
+    if isinstance(value, str) and not _DATE_OR_YEAR.match(value):
+        raise SchemaError(f"{value!r} is put in order among dates; guard the rule, as with `if: x != {value!r}`")
+    return value
 
 
 def _stay_apart(frame: Frame, function: str, tables: Sequence[ByLabel]) -> bool:
@@ -250,11 +278,12 @@ def addend(frame: Frame, value: Any) -> Any:
 
 def _cell(frame: Frame, variable: int) -> _Cell:
     size = frame.sizes[variable]
-    return _Cell(variable, frame.candidates.get(variable) or range(size), size)
+    return _Cell(variable, frame.listed.get(variable, range(size)), size)
 
 
 def _labels(frame: Frame, ref: Ref) -> ByLabel:
-    labels, cell = frame.layouts[ref.decision].labels, _cell(frame, ref.variable)
+    labels = frame.layouts[ref.decision].labels if ref.shortlist is None else ref.shortlist
+    cell = _cell(frame, ref.variable)
     # Where a cell has a spare label, no rule looks at its value.
     return ByLabel([cell], [labels[min(code, len(labels) - 1)] for code in cell.codes])
 
@@ -297,7 +326,7 @@ def _tabulated(frame: Frame, function: Callable[..., Any], arguments: Sequence[A
         return list(np.broadcast_to(in_order.reshape(shape), sizes).flat)
 
     try:
-        return ByLabel(axes, list(map(function, *map(for_each_combination, values))))
+        return ByLabel(axes, _guarded_values(frame, function, axes, list(map(for_each_combination, values))))
     except (SchemaError, ZeroDivisionError) as error:
         read = [variable for axis in axes for variable, _ in axis.addends]
         names = [name for name, layout in frame.layouts.items() if any(each in layout.variables for each in read)]
@@ -305,3 +334,25 @@ def _tabulated(frame: Frame, function: Callable[..., Any], arguments: Sequence[A
         kind = UnknownLabel if all(frame.specs[name].labels for name in names) else InputError
         problem = "division by zero" if isinstance(error, ZeroDivisionError) else error
         raise kind(f"for a label of {' and '.join(names)}, {problem}") from None
+
+
+def _guarded_values(
+    frame: Frame, function: Callable[..., Any], axes: Sequence[_Cell | _Remainder], columns: Sequence[Sequence[Any]]
+) -> list[Any]:
+    """The function's value for each combination. Where it has none and a guard allows that, any other value will do."""
+    results: list[Any] = []
+    undefined = []
+    for at, arguments in enumerate(zip(*columns, strict=True)):
+        try:
+            results.append(function(*arguments))
+        except (SchemaError, ZeroDivisionError):
+            places = zip(axes, np.unravel_index(at, [axis.size for axis in axes]), strict=True)
+            codes = {axis.variable: axis.codes[int(place)] for axis, place in places if isinstance(axis, _Cell)}
+            if not rules_out(frame.guards, codes, frame.sizes):
+                raise
+            results.append(None)
+            undefined.append(at)
+    stand_in = next((result for result in results if result is not None), 0)
+    for at in undefined:
+        results[at] = stand_in
+    return results

@@ -17,14 +17,18 @@ class Decision:
     over: the axes along which the decision repeats within an example.
     kind: `"multi-label"` makes every label its own yes/no decision.
     input: what the model's numbers are. It is never guessed. With `"none"` there is no model.
-    tokens: with `"prefix"`, a language model's token also counts for the one label that it begins.
+    tokens: a language model's alternative token counts for the labels that it begins or, with `"whole"`, only for
+        one that it completes.
+    other: the least probability that the truth is something else than the labels that were listed. By default it is
+        0.01 for per-cell labels, and else 0. With `"none"`, the lists are complete.
     """
 
     labels: Iterable[object] | Mapping[str, str] | Literal["per-example", "per-cell"]
     over: Sequence[str] = ()
     kind: Literal["one-of", "multi-label"] = "one-of"
     input: Literal["probabilities", "logits", "scores", "none"] = "probabilities"
-    tokens: Literal["whole", "prefix"] = "whole"
+    tokens: Literal["prefix", "whole"] = "prefix"
+    other: float | Literal["none"] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +47,7 @@ class Hierarchy:
     stop: whether the none label may come under any label, or only under a childless one.
     none: the text of the none label.
     input: what the numbers of every level are.
-    tokens: as for `Decision`.
+    tokens, other: as for `Decision`.
     """
 
     edges: TableSource | None = None
@@ -60,7 +64,8 @@ class Hierarchy:
     stop: Literal["leaf", "anywhere"] = "leaf"
     none: str = "None"
     input: Literal["probabilities", "logits", "scores"] = "probabilities"
-    tokens: Literal["whole", "prefix"] = "whole"
+    tokens: Literal["prefix", "whole"] = "prefix"
+    other: float | Literal["none"] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from .taxonomy.graph import TOP, Nodes, Taxonomy
 from .taxonomy.levels import NONE, Layer, allowed_rows, distinct, layers_of, level_edges
 from .taxonomy.published import from_file
 from .taxonomy.written import Line, from_edges, from_paths, from_tree, split_path
-from .values import choice, distinct_names, listed, text
+from .values import choice, distinct_names, least_other, listed, text
 
 INPUTS = ("probabilities", "logits", "scores")
 TOKENS = ("whole", "prefix")
@@ -87,7 +87,10 @@ def expand(
         None,
         input=choice(hierarchy.input, "input", INPUTS),
         tokens=choice(hierarchy.tokens, "tokens", TOKENS),
+        other=least_other(hierarchy.other, 0.0),
     )
+    if common.other and (multi_label or hierarchy.scored == "siblings"):
+        raise SchemaError("`other` is for models that choose one label of a whole level, or one leaf")
     if not multi_label:
         return _Levels(hierarchy, taxonomy, style, common).expanded()
     if hierarchy.levels or hierarchy.scored != "levels":

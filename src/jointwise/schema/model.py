@@ -17,12 +17,13 @@ from .language.syntax import shorten
 from .language.vocabulary import UNSCORED, DecisionSpec, Table, Vocabulary
 from .rules import FactorSpec, RuleSpec, parse_factor, parse_rule
 from .tables import Sources, load_table
-from .values import as_part, choice, distinct_names, known_keys, listed, mapping, text
+from .values import as_part, choice, distinct_names, known_keys, least_other, listed, mapping, text
 
 VERSION = "1"
 _KEYS = ("version", "decisions", "hierarchy", "axes", "tables", "rules", "factors")
 # Names that the rule language and every table already use.
 _RESERVED = ("given", "id")
+_OTHER_OF_CANDIDATES = 0.01  # a model that is sure among its candidates can still have missed the truth
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +62,10 @@ class Model:
         return {name for name, spec in self.decisions.items() if spec.input == UNSCORED and not spec.nodes}
 
     @cached_property
-    def read_by_cell(self) -> set[str]:
-        """The decisions whose cells' own labels a rule reads as values, so that they are part of a shape."""
-        read = {name for rule in self.rules if rule.usage.reads_values for name in rule.usage.decisions}
-        return {name for name in read if self.decisions[name].per_cell}
+    def always_open(self) -> frozenset[str]:
+        """The decisions whose cells may be *something else*, whatever the form of their scores."""
+        specs = self.decisions.values()
+        return frozenset(spec.name for spec in specs if spec.other or (spec.per_cell and spec.other is not None))
 
     @cached_property
     def facts(self) -> list[str]:
@@ -126,6 +127,7 @@ def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Mode
 
 def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> DecisionSpec:
     over = [decision.over] if isinstance(decision.over, str) else listed(decision.over, "`over`")
+    per_cell = isinstance(decision.labels, str) and decision.labels == "per-cell"
     spec = DecisionSpec(
         name,
         _labels(decision.labels, tables),
@@ -133,8 +135,11 @@ def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> Dec
         choice(decision.kind, "kind", ("one-of", "multi-label")) == "multi-label",
         choice(decision.input, "input", (*INPUTS, UNSCORED)),
         tokens=choice(decision.tokens, "tokens", TOKENS),
-        per_cell=isinstance(decision.labels, str) and decision.labels == "per-cell",
+        per_cell=per_cell,
+        other=least_other(decision.other, _OTHER_OF_CANDIDATES if per_cell else 0.0),
     )
+    if spec.other and (spec.multi_label or spec.input == UNSCORED):
+        raise SchemaError("`other` is for a one-of decision that has a model")
     if spec.per_cell and spec.multi_label:
         raise SchemaError("per-cell labels are for a one-of decision; with per-example, a cell may leave some unscored")
     if spec.input == UNSCORED and spec.labels is None:

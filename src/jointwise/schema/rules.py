@@ -45,8 +45,8 @@ class FactorSpec:
 def parse_rule(name: str, rule: Rule, vocabulary: Vocabulary, path: Path | None) -> RuleSpec:
     parser = Parser(vocabulary)
     loops = _loops(parser, rule)
-    condition = None if rule.if_ is None else _field("if", rule.if_, parser.condition).node
-    parts = _field("then", rule.then, lambda then: tuple(parser.condition(part).node for part in _and_parts(then)))
+    condition = None if rule.if_ is None else _field("if", rule.if_, parser.guard).node
+    parts = _field("then", rule.then, lambda then: tuple(parser.guard(part).node for part in _and_parts(then)))
     penalty = None if rule.penalty is None else _field("penalty", rule.penalty, lambda cost: _penalty(parser, cost))
     per_unit = choice(rule.per, "per", ("instance", "unit")) == "unit"
     if per_unit and (penalty is None or len(parts) > 1 or not bounds_of(parts[0])):

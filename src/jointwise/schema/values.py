@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from ..base.errors import SchemaError, first_repeat, unknown
@@ -50,6 +51,18 @@ def choice(value: object, what: str, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise Located(unknown(what, value, options), line_of(value))
     return str(value)
+
+
+def least_other(value: Any, default: float) -> float | None:
+    """The key `other`: the least probability of *something else*, or None if it says that the lists are complete."""
+    if value is None:
+        return default
+    if isinstance(value, str) and value == "none":
+        return None
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and 0 <= float(value) < 1:
+            return float(value)
+    raise Located(f"`other` is a probability from 0 up to but not including 1, or none; not {value!r}", line_of(value))
 
 
 def known_keys(value: object, what: str, keys: Iterable[str]) -> dict[str, Any]:

@@ -63,9 +63,11 @@ def add_probability(runtime: Runtime, batch: Batch, ranking: Ranking) -> None:
     """Give each answer its probability, as it was before any label was withheld. There is a part for each group."""
     runtime.refuse_across()
     if not holds_beliefs(runtime):
-        for part, sums in zip(ranking.parts, alternatives.distributions(runtime, batch), strict=True):
-            totals = sums.measures["log_partition"][np.searchsorted(sums.rows, ranking.examples[part.rows])]
-            part.measures["probability"] = np.exp(np.minimum(part.answers.objective - totals, 0))
+        summed = alternatives.distributions(runtime, batch)
+        for part, sums, group in zip(ranking.parts, summed, batch.groups, strict=True):
+            members = np.searchsorted(sums.rows, ranking.examples[part.rows])
+            task = runtime.task(batch, group) if group.shape.open else None
+            alternatives.add_share(part, task, members, sums.take(members, part.rows))
         return
     with runtime.run() as run:
         for part, task in zip(ranking.parts, runtime.tasks(batch), strict=True):

@@ -14,7 +14,7 @@ from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.promise import Promise, checked_share
 from ...decoding.runner import Job, Progress, Runtime
 from ...decoding.task import Task
-from ...decoding.weighting import LOG
+from ...decoding.weighting import LOG, TIE_BREAK
 from ...decoding.withholding import FORCED, claims
 from ...engines.interface import Solver
 from ...engines.run import Run
@@ -25,6 +25,7 @@ from .beliefs import holds_beliefs
 from .costs import digest
 from .forced import forced_labels
 from .guarantee import Risks, fewest_rows, lowest_threshold, rows_to_prove
+from .outdated import as_used
 from .probabilities import Probabilities, keep_probabilities, without_penalties
 
 _ROUNDING = 1e-10  # so that a label whose probability is just the threshold is kept
@@ -34,13 +35,14 @@ _SEEN = 0.2  # of the rows of a fit
 class Policy(NamedTuple):
     threshold: float = 0.0
     costs: Mapping[str, Floats] = {}
+    promise: Promise | None = None  # that the threshold is from
 
 
 def policy_of(promise: Promise | None, costs: Mapping[str, Floats]) -> Policy:
     if promise and promise.precision and promise.costs != digest(costs):
         message = "the threshold was calibrated with other costs, so its precision is not promised for these"
         warnings.warn(message, JointwiseWarning, 3)
-    return Policy(promise.threshold if promise else 0, costs)
+    return Policy(promise.threshold if promise else 0, costs, promise)
 
 
 def decide(
@@ -48,6 +50,7 @@ def decide(
 ) -> list[Decoded]:
     """The parts may be padded. If `marginals`, they keep the probabilities that were used."""
     runtime.refuse_across()
+    as_used(policy.promise, batch)  # which says so if its precision does not hold for these scores
     if runtime.options.sequential:
         raise InputError("sequential decoding has no probabilities to decide by")
 
@@ -96,6 +99,9 @@ def least_cost(
             if name != GUARDS:
                 label_gains = problem.block_of(chances, layout)[:, : blocks[at].values.shape[1]]
                 label_gains = label_gains @ -costs[name] if name in costs else label_gains
+                if layout.open:
+                    unlisted = problem.block_of(chances, layout, with_other=True)[:, :, -1:]
+                    label_gains = _with_other(label_gains, unlisted, costs.get(name))
                 with np.errstate(all="ignore"):
                     label_gains = label_gains + only_bans(blocks[at].additive()) if banning else label_gains
                 blocks[at] = blocks[at]._replace(values=label_gains, codes=None, mode=ADDITIVE, bias=None)
@@ -111,6 +117,13 @@ def least_cost(
         objective = objective_of(problem, inputs, codes)
     objective[status >= INFEASIBLE] = np.nan
     return Answers(codes, likeliest, objective, status)
+
+
+def _with_other(gains: Floats, unlisted: Floats, costs: Floats | None) -> Floats:
+    """With a last gain for something else. That is no label to be right about, so any listed one is worth more."""
+    if costs is not None:  # if the truth is unlisted, each label costs as much as it can
+        gains = gains - unlisted * costs.max(axis=0)
+    return np.concatenate([gains, gains.min(axis=2, keepdims=True, initial=0) - TIE_BREAK], axis=2)
 
 
 def gold_rows(batch: Batch, task: Task, gold: Ints) -> Bools:

@@ -5,12 +5,15 @@ import warnings
 import numpy as np
 
 from ...base.errors import JointwiseError, JointwiseWarning
+from ...decoding.inputs.batch import Batch
 from ...decoding.promise import MEANING, Promise
 from ...decoding.runner import Runtime
 from ...decoding.spans import with_outside_tag
 from ...ground.problem import Shape
 from .forced import without_choice
 from .probabilities import without_penalties
+
+_SHORTLISTS = "probabilities now count what a shortlist leaves out"
 
 
 def as_opened(runtime: Runtime, promise: Promise | None) -> Promise | None:
@@ -19,6 +22,13 @@ def as_opened(runtime: Runtime, promise: Promise | None) -> Promise | None:
         return promise
     change = _what_changed(runtime)
     return _withdrawn(promise, change) if change else promise
+
+
+def as_used(promise: Promise | None, batch: Batch) -> Promise | None:
+    """The same for one batch, since a schema does not say whether its scores will be a language model's tokens."""
+    if promise is None or not _is_old(promise) or not any(group.shape.open for group in batch.groups):
+        return promise
+    return _withdrawn(promise, _SHORTLISTS)
 
 
 def _is_old(promise: Promise) -> bool:
@@ -37,8 +47,8 @@ def _withdrawn(promise: Promise, change: str) -> Promise:
 def _what_changed(runtime: Runtime) -> str | None:
     model = runtime.model
     specs = model.decisions.values()
-    if any(spec.per_cell or spec.tokens == "prefix" for spec in specs):
-        return "probabilities now count what a shortlist leaves out"
+    if any(spec.per_cell for spec in specs):
+        return _SHORTLISTS
     if model.terms:
         return "the scores of a multi-label hierarchy are now read otherwise"
     if with_outside_tag(model):

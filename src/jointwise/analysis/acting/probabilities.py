@@ -43,7 +43,7 @@ class Probabilities:
     def __init__(self, runtime: Runtime, task: Task, solver: Solver, run: Run, thrifty: bool = False) -> None:
         """If `thrifty`, marginals are only taken where they are not dear to prepare."""
         self._thrifty = thrifty
-        self._runtime, self._task, self._solver, self._run = runtime, task, solver, run
+        self._runtime, self._task, self._solver, self._run = runtime, task.summed, solver, run
         self._problem, model = task.problem, runtime.model
         self._labels = int(task.problem.sizes.sum())
         # One distribution over paths, which is coherent as it is.
@@ -96,7 +96,10 @@ class Probabilities:
         if self._beliefs or not self.exact:
             return self.reconciled(rows), self._task.argmax(rows)
         found = self.exact.marginals(self._task.inputs(rows), self._run)
-        argmax = self._task.argmax(rows) if found.argmax is None else self._task.mended(found.argmax, rows)
+        if found.argmax is None or self._task.group.shape.open:
+            argmax = self._task.argmax(rows)
+        else:
+            argmax = self._task.mended(found.argmax, rows)
         return found.values[:, : self._labels], argmax
 
     def of_beliefs(self, rows: slice) -> Floats:

@@ -89,13 +89,21 @@ def _listed(title: str, entries: Sequence[str], most: int = _MOST_LINES) -> list
 
 def _labels(labels: Mapping[str, object]) -> str:
     """Of many yes/no decisions, only the yeses."""
-    shown = [f"{name} = {label}" for name, label in labels.items() if label is not False or len(labels) <= _MOST_LINES]
+    shown = [
+        f"{name} = {_label(label)}"
+        for name, label in labels.items()
+        if label is not False or len(labels) <= _MOST_LINES
+    ]
     more = len(labels) - len(shown := shown[: 2 * _MOST_LINES])
     return ", ".join([*shown, *[f"and {more} more"] * (more > 0)])
 
 
 def _step(change: Mapping[str, Any]) -> str:
-    return f"{change['decision']}: {change['from']} -> {change['to']}"
+    return f"{change['decision']}: {_label(change['from'])} -> {_label(change['to'])}"
+
+
+def _label(label: object) -> object:
+    return "something else" if label is None else label
 
 
 def _steps(other: Mapping[str, Any]) -> str:

@@ -17,6 +17,7 @@ from ...ground.problem import Problem
 from ...schema.model import Model
 from ..acting.deciding import gold_rows, least_cost, risks_of
 from ..acting.forced import forced_labels
+from ..acting.outdated import as_used
 from ..acting.probabilities import Probabilities, without_penalties
 from .calibration import Reliability, binned, reliability
 from .truth import GroupTruth, Truth
@@ -53,11 +54,12 @@ class _Tally:
 
         labelled = (gold != UNLABELLED) & counted
         if labelled.any():
-            of_gold = (np.take_along_axis(chances, starts + np.maximum(gold, 0), axis=1) * (gold >= 0))[labelled]
+            truths = problem.with_others(gold)
+            of_gold = (np.take_along_axis(chances, starts + np.maximum(truths, 0), axis=1) * (truths >= 0))[labelled]
             squares = np.add.reduceat(chances**2, starts, axis=1)[labelled]
             self._losses += -np.log(np.maximum(of_gold, PROBABILITY_FLOOR)).sum(), (squares - 2 * of_gold + 1).sum()
             self._cells += len(of_gold)
-            self.bins += binned(confidence[labelled], (codes == gold)[labelled])
+            self.bins += binned(confidence[labelled], (codes == truths)[labelled])
 
     def points(self) -> list[dict[str, float]]:
         return [
@@ -99,6 +101,8 @@ class Confidence:
 
     def add(self, truth: Truth) -> None:
         runtime, seconds = self._runtime, 0.0
+        if as_used(self._promise, truth.batch) is not self._promise:
+            self._promise = None
         for group in truth.groups:
             with runtime.run() as run:
                 task = runtime.task(truth.batch, group.task.group)

@@ -150,18 +150,27 @@ class Tally:
             self._add_times(name, list(terms.spec.codes), seen % terms.width, right % terms.width)
             return
         numbers = dict(truth.unknown_labels)
-        golds: list[Ints] = []
-        choices: list[Ints] = []
+        golds: list[Ints] = [np.zeros(0, int)]
+        choices: list[Ints] = [np.zeros(0, int)]
         for (task, gold, _, none), chosen in zip(truth.groups, codes, strict=True):
             layout = task.problem.layouts[name]
-            lists = [example_labels.names for example_labels in task.group.labels.get(name, ())] or [layout.labels]
-            ids = np.array([[numbers.setdefault(label, len(numbers)) for label in labels] + [-1] for labels in lists])
+            chosen = task.problem.without_others(chosen)
+            if not layout.variables:
+                continue
+            # As [example or 1, cell or 1, code], with a last entry for no label.
+            ids = np.array(
+                [
+                    [[*(numbers.setdefault(label or "", len(numbers)) for label in labels), -1] for labels in lists]
+                    for lists in task.label_lists(name)
+                ]
+            )
             labelled = gold[:, layout.cells] != UNLABELLED
             for into, cells in ((golds, gold[:, layout.cells]), (choices, chosen[:, layout.cells])):
                 if layout.multi_label:
-                    found = np.where(cells > 0, ids[:, layout.cell_labels()], -1)
+                    found = np.where(cells > 0, ids[:, 0, layout.cell_labels()], -1)
                 else:
-                    found = np.where(cells < -1, -2 - cells, np.take_along_axis(ids, np.maximum(cells, -1), axis=1))
+                    listed = np.take_along_axis(ids, np.maximum(cells, -1)[..., None], axis=2)[..., 0]
+                    found = np.where(cells < -1, -2 - cells, listed)
                     found[cells == none[:, layout.cells]] = -1
                 into.append(found[labelled])
         gold_ids, chosen_ids, labels = np.concatenate(golds), np.concatenate(choices), list(numbers)

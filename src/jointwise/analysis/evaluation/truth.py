@@ -81,12 +81,12 @@ class Truth:
         for name, layout in task.problem.layouts.items():
             if not layout.multi_label:
                 spec = self.model.decisions[name]
-                lists = [example_labels.names for example_labels in task.group.labels.get(name, ())] or [layout.labels]
-                found = [self._none_code(labels, [spec.none] if spec.none else self.none_labels) for labels in lists]
-                codes[:, layout.cells] = np.array(found)[:, None]
+                nones = [spec.none] if spec.none else self.none_labels
+                found = [[self._none_code(labels, nones) for labels in lists] for lists in task.label_lists(name)]
+                codes[:, layout.cells] = np.array(found).reshape(len(found), -1)
         return codes
 
-    def _none_code(self, labels: tuple[str, ...], nones: Sequence[str]) -> int:
+    def _none_code(self, labels: Sequence[str | None], nones: Sequence[str]) -> int:
         offered = (labels.index(none) for none in nones if none in labels)
         return next(offered, -2 - self.unknown_labels.setdefault(nones[0], len(self.unknown_labels)))
 
@@ -105,6 +105,7 @@ class Truth:
         counts = np.zeros((self.size, len(self.model.decisions), count_kinds(self.model)), np.int32)
         by_cells = not self.terms or len(self.model.decisions) > 1
         for (task, gold, argmax, none), chosen in zip(self.groups, codes, strict=True) if by_cells else ():
+            chosen = task.problem.without_others(chosen)
             labelled, answered = gold != UNLABELLED, chosen >= 0
             right, changed, positive = (chosen == gold) & answered, (chosen != argmax) & answered, chosen != none
             cells = np.stack(

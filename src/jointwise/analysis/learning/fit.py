@@ -213,7 +213,7 @@ class _Fit:
         for group, theirs in zip(self._groups, codes, strict=True):
             for fold in np.unique(folds[group.rows]):
                 rows, values = np.flatnonzero(folds[group.rows] == fold), self._parameters.values(frees[fold])
-                theirs[rows] = group.at(values).best(group.scores(values, rows), self._run).codes
+                theirs[rows] = group.at(values).best(group.scores(values, rows, summed=False), self._run).codes
         self._advance(1)
         figures = {name: float(np.nan_to_num(value)) for name, value in headlines(self._truth.count(codes)).items()}
         return figures[metric], figures["accuracy"]

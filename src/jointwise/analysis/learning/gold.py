@@ -102,7 +102,7 @@ def _cells_named(problem: Problem, variables: Ints, codes: Ints, skips: Skips | 
         name, layout = next(each for each in problem.layouts.items() if variable in each[1].variables)
         options: Sequence[Any] = (False, True) if layout.multi_label else layout.labels
         if name != GUARDS and codes[variable] < len(options):
-            index = layout.indices(layout.labels)[variable - layout.variables.start]
+            index = layout.indices(layout.label_lists)[variable - layout.variables.start]
             cell, label = cell_name(name, skips.index(name, row, index) if skips else index), options[codes[variable]]
             named.append(cell if str(label).startswith("\0") else f"{cell} = {label}")
     return f", with {', '.join(named)}" if named else ""

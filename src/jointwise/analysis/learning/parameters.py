@@ -49,7 +49,7 @@ class Parameters:
         """The declared labels; or of the per-example ones in the dev data, those that a rule or its table names."""
         model, spec = self._model, self._model.decisions[name]
         seen = dict.fromkeys(
-            [*(spec.labels or ()), *(label for each in problems for label in each.layouts[name].labels)]
+            [*(spec.labels or ()), *(label for each in problems for label in each.layouts[name].all_labels)]
         )
         if spec.labels is not None:
             return list(seen)
@@ -88,23 +88,27 @@ class DevGroup:
     def __init__(self, parameters: Parameters, truth: GroupTruth, solver: Solver) -> None:
         problem = self.problem = solver.problem
         self.solver, self.rows, self._size = solver, truth.task.group.rows, parameters.size
-        self.gold = np.maximum(truth.gold, -1)  # a label that the example does not offer teaches nothing
-        self._logs = truth.task.scores(slice(None))
+        # A label that the example does not offer is something else, if the cell may be that; else it teaches nothing.
+        self.gold = np.maximum(problem.with_others(truth.gold), -1)
+        self._logs = truth.task.summed.scores(slice(None))
+        self._objective_logs = truth.task.scores(slice(None)) if truth.task.group.shape.open else self._logs
         self._finite = np.nan_to_num(self._logs, neginf=0) if np.isinf(self._logs).any() else self._logs
         self._scale, self._bias, self._shared = maps = np.full((3, self._logs.shape[1]), [[ONE], [ZERO], [ZERO]])
         for name, layout in problem.layouts.items():
-            scale, bias, shared = problem.block_of(maps, layout)
-            scale[:] = parameters.scale[name]
-            by_label = np.array([parameters.bias[name].get(label, ZERO) for label in layout.labels], int)
+            _, bias, shared = problem.block_of(maps, layout)
+            problem.block_of(self._scale[None], layout, with_other=True)[:] = parameters.scale[name]
+            biases = parameters.bias[name]
+            by_label = np.array([[biases.get(label or "", ZERO) for label in each] for each in layout.label_lists], int)
             if layout.multi_label:
-                bias[:, 1], shared[:, 1] = by_label[layout.cell_labels()], parameters.shared[name]
-            else:
+                bias[:, 1], shared[:, 1] = by_label[0, layout.cell_labels()], parameters.shared[name]
+            elif by_label.size:
                 bias[:] = by_label
         self._penalties = parameters.penalty
         self._penalty = np.array([self._penalties.get(family.rule.name, ONE) for family in problem.families], int)
 
-    def scores(self, values: Floats, rows: Ints) -> Floats:
-        scores: Floats = self._logs[rows]
+    def scores(self, values: Floats, rows: Ints, summed: bool = True) -> Floats:
+        """For sums over all answers; or if they are not `summed`, for the best one."""
+        scores: Floats = (self._logs if summed else self._objective_logs)[rows]
         scores *= values[self._scale]
         scores += values[self._bias] + values[self._shared]
         return scores

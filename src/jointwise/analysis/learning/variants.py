@@ -21,6 +21,7 @@ def for_layer(model: Model, kind: str | None, trainable: Collection[str]) -> Mod
     """For a layer, which makes the zeros of a decision with `input: none`, and whose own tables are additive."""
     for name in (name for name, spec in model.decisions.items() if spec.per_cell):
         raise InputError(f"{name} has per-cell labels, which Decoder takes; for a layer, make them per-example")
+    refuse_other(model, "a layer")
     inputs = {name: kind or spec.input for name, spec in model.scored.items()}
     inputs |= dict.fromkeys(model.without_model, "scores")
     return replace(
@@ -29,6 +30,12 @@ def for_layer(model: Model, kind: str | None, trainable: Collection[str]) -> Mod
         | {name: replace(model.decisions[name], input=input_kind) for name, input_kind in inputs.items()},
         factors=model.factors | {name: replace(model.factors[name], input="scores") for name in trainable},
     )
+
+
+def refuse_other(model: Model, learner: str) -> None:
+    """A learner scores every label itself, so it leaves none unlisted."""
+    for name in sorted(model.always_open):
+        raise InputError(f"{name} has `other`, which is for a model's shortlists; {learner} scores every label")
 
 
 def without_rules(model: Model) -> Model:
@@ -46,3 +53,4 @@ def require_declared_labels(model: Model, learner: str) -> None:
     for name, spec in model.decisions.items():
         if spec.labels is None:
             raise InputError(f"{name} has per-example labels, but {learner} needs the schema to list them")
+    refuse_other(model, learner)

@@ -14,6 +14,7 @@ from ...decoding.inputs.arrays import read_arrays
 from ...decoding.inputs.batch import Batch, OnFault
 from ...decoding.inputs.extras import Extras
 from ...decoding.inputs.labels import LabelKeys
+from ...decoding.inputs.pinned import with_pinned_values
 from ...decoding.inputs.records import read_records
 from ...schema.model import Model
 
@@ -66,7 +67,8 @@ class Chunk(ABC):
             what = "pins" if batch.pins and self.pins else "gold"
             raise InputError(f'give {what} either as a table or in the records\' "{what}", not both')
         gold, pins = (batch.skips.closed_labels(each) if batch.skips else each for each in (self.gold, self.pins))
-        return replace(batch, ids=self.ids, gold=batch.gold or gold, pins=batch.pins or pins, partial=True)
+        batch = replace(batch, ids=self.ids, gold=batch.gold or gold, pins=batch.pins or pins, partial=True)
+        return with_pinned_values(model, batch)
 
     @abstractmethod
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:

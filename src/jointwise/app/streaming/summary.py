@@ -51,7 +51,8 @@ class Summary:
                 summary._count_changes(runtime, part, best)
             lost = status >= INFEASIBLE
             unanswered |= zip(ranking.examples[part.rows[best][lost]].tolist(), status[lost].tolist(), strict=True)
-        if any(COMPLETE in part.by_variable for part in ranking.parts):
+        may_withhold = any(COMPLETE in part.by_variable or part.shape.open for part in ranking.parts)
+        if may_withhold and labelled and len(is_best) == batch.size:
             counts = np.bincount(how_answered(runtime.model, ranking.parts, batch.size), minlength=len(ANSWERED))
             summary.answered.update(dict(zip(ANSWERED, counts.tolist(), strict=True)))
         summary.impossible = count_impossible(ranking.parts)

@@ -11,6 +11,7 @@ from ...base.errors import InputError, TooLargeError
 from ...ground.frame import Frame
 from ...ground.groups import GroupFrame, GroupGrounder
 from ...ground.problem import GroundRule, Problem
+from ...ground.shortlists import lenient
 from ...ground.tallies import Tally, TallyGrounder, is_tally
 from ...schema.across import AcrossRule
 from ...schema.model import Model
@@ -53,7 +54,10 @@ class Tie:
         self.alike: list[Alike] = []
         self.tallied: dict[int, Tallied] = {}
         self.place = np.zeros((2, len(groups.sizes)), int)  # of a small group: among `alike`, and then within that
-        grounder = GroupGrounder(model, rule.spec)
+        # A bound on a sum over the rows stays in force, or one withheld label would lift a quota from all the others.
+        some_open = any(layout.open for frame in frames for layout in frame.layouts.values())
+        is_lenient = some_open and not is_tally(rule.spec)
+        grounder = GroupGrounder(model, lenient(rule.spec) if is_lenient else rule.spec)
         for same, rows in groups.alike(np.flatnonzero(~self.large), self.marks):
             frame = self._frame(rows[0])
             with self._naming(rows[0]):

@@ -1,5 +1,6 @@
 """Read a batch given as arrays, tensors or data frames, with the batch axis first."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any
@@ -20,15 +21,14 @@ from .batch import (
     Ragged,
     as_mask,
     as_scores,
-    candidate_flags,
     check_names,
     factor_tables,
 )
-from .candidates import pooled
 from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_skips
 from .facts import fact_columns, facts_of, readings_of
 from .frames import read_frames, require_same_index
-from .labels import Columns, ExampleLabels, LabelKeys, label_names, match_columns
+from .labels import Columns, ExampleLabels, Keyed, LabelKeys, label_names, match_columns, shortlists_of
+from .shortlists import OwnLabels, has_an_empty_list, open_decisions, own_labels
 from .unscored import fill_arrays, fill_masks, unscored_zeros
 
 
@@ -77,12 +77,9 @@ class _ArrayReader:
             self._lengths |= self._skips.lengths
         self._differences += self._lengths.values()
         self._missing = self._read_missing()
-        places = {name: self._pool(spec, labels) for name, spec in model.decisions.items() if spec.per_cell}
+        per_cell = [spec for spec in model.decisions.values() if spec.per_cell]
+        self._own = {spec.name: self._read_own_labels(spec, labels[spec.name]) for spec in per_cell}
         self._keyed_labels = self._read_keyed_labels(keys, labels)
-        for name, by_example in places.items():
-            for row, cells in enumerate(by_example):
-                key, example_labels = self._keyed_labels[row][name]
-                self._keyed_labels[row] = {**self._keyed_labels[row], name: (key, example_labels._replace(cells=cells))}
         self._given = self._read_given()
 
     def _add(self, spec: DecisionSpec, values: Floats, labels: object) -> None:
@@ -123,40 +120,34 @@ class _ArrayReader:
             fill_masks(self._model, masks)
         return masks
 
-    def _pool(self, spec: DecisionSpec, labels: dict[str, Any]) -> list[Ints]:
-        """Turn a decision's per-cell labels and scores into per-example ones. Return each example's places."""
+    def _read_own_labels(self, spec: DecisionSpec, labels: Any) -> list[OwnLabels]:
+        """Of each example, for a `per-cell` decision."""
         name, values = spec.name, self._values[spec.name]
         try:
-            names = np.broadcast_to(np.array(labels[name], object), values.shape)
+            names = np.broadcast_to(np.array(labels, object), values.shape)
         except ValueError:
             raise InputError(f"the labels of {name} must be shaped like its scores, with None for padding") from None
-        names, pools = self._skips.closed(name, names) if self._skips else names, []
+        if self._skips:
+            names = self._skips.closed(name, names)
+        by_example = []
         for row in range(self.size):
-            there = np.zeros(values.shape[1:-1], bool)
             axes = self._axes(row)
-            there[tuple([slice(axes[axis]) for axis in spec.axes])] = True
-            there &= ~self._missing[name][row] if name in self._missing else True
-            rows = zip(values[row].reshape(there.size, values.shape[-1]).tolist(), there.flat, strict=True)
-            cells = [cell if is_there else None for cell, is_there in rows]
+            grid = [axes[axis] for axis in spec.axes]
+            inside: tuple[Any, ...] = (row, *map(slice, grid))
+            numbers, listed = (
+                each[inside].reshape(math.prod(grid), values.shape[-1]).tolist() for each in (values, names)
+            )
+            is_null = np.ravel(self._missing[name][inside]) if name in self._missing else [False] * len(numbers)
+            cells = {at: cell for at, cell in enumerate(numbers) if not is_null[at]}
             try:
-                pools.append(
-                    pooled(spec, there.shape, cells, names[row].reshape(there.size, values.shape[-1]).tolist())
-                )
+                by_example.append(own_labels(self._model, spec, grid, cells, listed))
             except InputError as error:
                 raise InputError(f"{self._locate(name, row)}: {error}") from None
-        wide = np.full((*values.shape[:-1], max([1, *(len(pool.names) for pool in pools)])), -np.inf)
-        for example_scores, pool in zip(wide, pools, strict=True):
-            example_scores.reshape(-1, wide.shape[-1])[:, : len(pool.names)] = pool.values
-        self._values[name], labels[name] = wide, [pool.names for pool in pools]
-        if name in self._model.read_by_cell:
-            self._distinguish(row.tobytes() for row in wide != -np.inf)
-        return [pool.places for pool in pools]
+        return by_example
 
-    def _read_keyed_labels(
-        self, keys: LabelKeys, labels: Mapping[str, Any]
-    ) -> list[dict[str, tuple[tuple[str, ...], ExampleLabels]]]:
-        decisions = [name for name in self._values if name not in self._columns]
-        if not decisions:
+    def _read_keyed_labels(self, keys: LabelKeys, labels: Mapping[str, Any]) -> list[dict[str, Keyed]]:
+        decisions = [name for name in self._values if name not in self._columns and name not in self._own]
+        if not decisions and not self._own:
             return []
         lists = []
         for name in decisions:
@@ -165,18 +156,20 @@ class _ArrayReader:
                 isinstance(entry, list | tuple | np.ndarray) for entry in given[:1]
             )
             lists.append(one_an_example(given, f"labels of {name}", self.size) if nested else [given] * self.size)
-        known: dict[tuple[int, ...], dict[str, tuple[tuple[str, ...], ExampleLabels]]] = {}
+        known: dict[tuple[int, ...], dict[str, Keyed]] = {}
         by_example = []
-        for row, entries in enumerate(zip(*lists, strict=True)):
-            if (identity := tuple(map(id, entries))) not in known:
+        for row in range(self.size):
+            entries = [by_row[row] for by_row in lists]
+            shortlists = {name: by_row[row].shortlists for name, by_row in self._own.items()}
+            if (identity := tuple(map(id, [*entries, *shortlists.values()]))) not in known:
                 names = {name: label_names(entry, name) for name, entry in zip(decisions, entries, strict=True)}
                 for name, texts in names.items():
                     if not 0 < len(texts) <= (columns := self._values[name].shape[-1]):
                         raise InputError(f"row {row}: {name} has {len(texts)} labels, but {columns} columns of scores")
-                known[identity] = keys.of(names)
+                known[identity] = keys.of(names, shortlists)
             by_example.append(known[identity])
-        for name in decisions:
-            self._distinguish(labels[name][0] for labels in by_example)
+        for name in [*decisions, *self._own]:
+            self._distinguish((keyed[name].labels, keyed[name].shortlists) for keyed in by_example)
         return by_example
 
     def _read_given(self) -> dict[str, Sequence[Any]]:
@@ -231,7 +224,7 @@ class _ArrayReader:
                 columns[name] = columns.get(name, np.arange(shape[-1]))[: shape[-1]]
         if (terms := self._terms) and terms.name not in self._columns:
             grids[terms.name] = (len(terms.codes),)
-            names = self._keyed_labels[0][terms.name][0] if self._keyed_labels else ()
+            names = self._keyed_labels[0][terms.name].labels if self._keyed_labels else ()
             columns[terms.name] = np.array([terms.codes[name] for name in names], int)
         batch.columns = columns
 
@@ -267,12 +260,17 @@ class _ArrayReader:
         axes = self._padded if whole else self._axes(first)
         blocks, example_labels, shape_labels, present, sizes = {}, {}, [], [], {}
         for name, spec in model.decisions.items():
-            labels, codes = self._columns.get(name) or (self._keyed_labels[first][name][0], None)
+            labels, codes = self._columns.get(name) or (self._keyed_labels[first][name].labels, None)
             sizes[name] = len(labels or spec.labels or ())
             if spec.labels is None:
-                example_labels[name] = [self._keyed_labels[row][name][1] for row in rows.tolist()]
+                example_labels[name] = [self._keyed_labels[row][name].real for row in rows.tolist()]
             if spec.labels and not (spec.axes or spec.multi_label or self._missing):  # one cell, as it was given
                 blocks[name], there = Block(self._values[name][picked, None], codes), None
+            elif spec.per_cell:
+                blocks[name] = Block(np.array([self._own[name][row].values for row in rows.tolist()]))
+                inside: tuple[Any, ...] = (first, *(slice(axes[axis]) for axis in spec.axes))
+                is_null = np.ravel(self._missing[name][inside]) if name in self._missing else np.zeros(0, bool)
+                there = (~is_null).tobytes() if is_null.any() else None
             else:
                 cells = tuple([slice(axes[axis]) for axis in spec.axes])
                 blocks[name], there = self._cells(
@@ -283,8 +281,18 @@ class _ArrayReader:
         factors = {name: self._factor(name, picked, sizes) for name in model.factors}
         shared = tuple([self._factors[name].ndim == len(spec.cells) for name, spec in model.factors.items()])
         given = facts_of(model, {name: values[first] for name, values in self._given.items()})
-        flags = candidate_flags(model, {name: blocks[name].values[0] for name in sorted(model.read_by_cell)})
-        shape = Shape(tuple(axes.values()), tuple(shape_labels), tuple(present), shared, given, candidates=flags)
+        shortlists = shortlists_of(self._keyed_labels[first]) if self._own else ()
+        emptied = [name for name, cells in shortlists if has_an_empty_list(cells)]
+        nulls = [name for name, flags in zip(model.decisions, present, strict=True) if flags is not None]
+        shape = Shape(
+            tuple(axes.values()),
+            tuple(shape_labels),
+            tuple(present),
+            shared,
+            given,
+            shortlists=shortlists,
+            open=open_decisions(model, emptied, nulls),
+        )
         return Group(shape, rows, blocks, factors, example_labels)
 
     def _cells(

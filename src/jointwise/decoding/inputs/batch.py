@@ -170,13 +170,6 @@ def check_names(model: Model, scores: Mapping[str, object]) -> None:
         raise InputError(f"there are no scores for {listing(name for name in expected if name not in scores)}")
 
 
-def candidate_flags(model: Model, values: Mapping[str, Floats]) -> tuple[tuple[str, bytes], ...]:
-    """For a shape, from one example's scores [cell, label] by decision."""
-    return tuple(
-        [(name, (scores != -np.inf).tobytes()) for name, scores in values.items() if name in model.read_by_cell]
-    )
-
-
 def as_array(value: Any, what: str) -> Array:
     """An array, a tensor or nested lists as a NumPy array, without a copy where that can be."""
     if type(value) is np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...base.names import respelt
-from ...ground.problem import Layout, Problem
+from ...ground.problem import Layout, Problem, Shortlists
 from ...schema.model import Model
 from .batch import Group, Locate
 from .spelling import UNLABELLED, Spelling, declared, is_blank, lists_names, names_in, truth_code
@@ -68,6 +68,9 @@ def code_known(
             try:
                 if is_terms:
                     cells = pinned_terms(layout, entry) if unknown_labels is None else gold_terms(layout, entry, strays)
+                elif layout.shortlists is not None:
+                    _check_lengths(name, entry, layout.grid if grids is None else grids[name], False)
+                    cells = _own_codes(name, layout, entry, group.labels[name][member].cells or (), unknown_labels)
                 else:
                     _check_lengths(name, entry, layout.grid if grids is None else grids[name], layout.multi_label)
                     spelling = Spelling(lookup, None if per_example else spec or declared(name, layout.labels))
@@ -76,9 +79,8 @@ def code_known(
                 raise InputError(
                     f"the {'pins' if unknown_labels is None else 'gold'} for {locate('', row)}: {error}"
                 ) from None
-            codes[member, layout.cells] = (
-                cells if layout.present is None or is_terms else np.array(cells)[layout.present]
-            )
+            has_null_cells = layout.present is not None and not is_terms and layout.shortlists is None
+            codes[member, layout.cells] = np.array(cells)[layout.present] if has_null_cells else cells
         for stray in sorted(strays) if strays and not per_example else ():
             # Looking for the nearest of an ontology's names would take longer than all the rest.
             complaint = unknown(f"{name} label", stray, () if is_terms else lookup)
@@ -103,24 +105,47 @@ def _cells(
     unknown_labels: dict[str, int] | None,
     strays: set[str] | None,
 ) -> list[int]:
-    cells, lookup = [entry], labels.codes
-    for size in layout.grid[: -1 if layout.multi_label else None]:
-        cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
+    cells = _flat(name, layout, entry)
     if layout.multi_label:
         return [code for cell in cells for code in _truths(name, cell, labels, strays, unknown_labels is not None)]
+    return [_code(name, cell, labels, unknown_labels) for cell in cells]
+
+
+def _flat(name: str, layout: Layout, entry: Any) -> list[Any]:
+    """What is known of each cell of the grid, in order."""
+    cells = [entry]
+    for size in layout.grid[: -1 if layout.multi_label else None]:
+        cells = list(chain.from_iterable(_padded(name, cell, size) for cell in cells))
+    return cells
+
+
+def known_cells(name: str, layout: Layout, entry: Any) -> list[Any]:
+    """What is known of each cell that is there, for a one-of decision."""
+    cells = _flat(name, layout, entry)
+    return cells if layout.present is None else [cells[at] for at in layout.present.tolist()]
+
+
+def _own_codes(
+    name: str, layout: Layout, entry: Any, shortlists: Shortlists, unknown_labels: dict[str, int] | None
+) -> list[int]:
+    """For each cell that is there, the place of its known label in its own list."""
     codes = []
-    for cell in cells:
-        if isinstance(cell, list | tuple | dict):
-            raise InputError(f"{name} takes one label here, not {cell!r}")
-        if is_blank(cell):
-            codes.append(UNLABELLED)
-        elif (text := labels.spelt(cell)) in lookup:
-            codes.append(lookup[text])
-        elif unknown_labels is None:
-            raise InputError(unknown(f"{name} label", cell, lookup))
-        else:
-            codes.append(-2 - unknown_labels.setdefault(str(cell), len(unknown_labels)))
+    for cell, labels in zip(known_cells(name, layout, entry), shortlists, strict=True):
+        places = {label: place for place, label in enumerate(labels) if label is not None}
+        codes.append(_code(name, cell, Spelling(places, None), unknown_labels))
     return codes
+
+
+def _code(name: str, cell: Any, labels: Spelling, unknown_labels: dict[str, int] | None) -> int:
+    if isinstance(cell, list | tuple | dict):
+        raise InputError(f"{name} takes one label here, not {cell!r}")
+    if is_blank(cell):
+        return UNLABELLED
+    if (text := labels.spelt(cell)) in labels.codes:
+        return labels.codes[text]
+    if unknown_labels is None:
+        raise InputError(unknown(f"{name} label", cell, labels.codes))
+    return -2 - unknown_labels.setdefault(str(cell), len(unknown_labels))
 
 
 def _check_lengths(name: str, entry: Any, grid: tuple[int, ...], multi_label: bool) -> None:

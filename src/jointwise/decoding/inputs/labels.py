@@ -9,6 +9,7 @@ import numpy as np
 from ...base.arrays import Ints
 from ...base.errors import InputError, first_repeat, listing
 from ...base.names import folded, in_id_order, respelt
+from ...ground.problem import LabelLists, Shortlists
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 
@@ -26,7 +27,11 @@ class ExampleLabels(NamedTuple):
 
     names: tuple[str, ...]  # in the order of their codes
     columns: tuple[int, ...] | None  # where each stands in the example's own order; None if that is the same
-    cells: Ints | None = None  # for per-cell labels, [*grid, a cell's own label]: its place in that order, or -1
+    cells: Shortlists | None = None  # if each cell has its own labels; `names` then only names their places
+
+    @property
+    def label_lists(self) -> LabelLists:
+        return [self.names] if self.cells is None else self.cells
 
     def as_given(self) -> tuple[str, ...]:
         return (
@@ -86,6 +91,19 @@ def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = Fa
     return Columns(labels, np.array([codes[name] for name in names], int))
 
 
+class Keyed(NamedTuple):
+    """One example's labels for one decision, as grounding sees them and as they really are."""
+
+    labels: tuple[str, ...]
+    real: ExampleLabels
+    shortlists: Shortlists | None = None
+
+
+def places_of(shortlists: Shortlists) -> tuple[str, ...]:
+    """Names for the places in the lists of a `per-cell` decision."""
+    return tuple(_stand_ins(len(shortlists[0]) if shortlists else 1))
+
+
 class LabelKeys:
     """Lets examples with other labels share a plan: those that rules name go first, and the rest lose their text."""
 
@@ -106,14 +124,14 @@ class LabelKeys:
             self._verbatim |= compared
         self._in_factors = {cell.decision for factor in model.factors.values() for cell in factor.cells}
 
-    def of(self, labels: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[tuple[str, ...], ExampleLabels]]:
-        """For each decision of one example: the labels that grounding sees, and the real ones behind them."""
+    def of(self, labels: Mapping[str, tuple[str, ...]], shortlists: Mapping[str, Shortlists]) -> dict[str, Keyed]:
+        """For each decision of one example that has its own labels, or whose cells have theirs."""
         keys = {}
         shared: dict[str, str] = {}
         for decision, names in labels.items():
             real = ExampleLabels(names, None)
             if decision in self._verbatim:
-                keys[decision] = names, real
+                keys[decision] = Keyed(names, real)
                 continue
             named = sorted(self.named.intersection(names))
             if decision not in self._in_factors and list(names[: len(named)]) != named:
@@ -124,8 +142,28 @@ class LabelKeys:
                 key = tuple(n if n in named else stand_ins.setdefault(n, f"\0{len(stand_ins)}") for n in real.names)
             else:
                 key = (*named, *_stand_ins(len(names) - len(named)))
-            keys[decision] = key, real
+            keys[decision] = Keyed(key, real)
+        for decision, cells in shortlists.items():
+            places = places_of(cells)
+            stand_ins = shared if decision in self._compared else {}
+            seen = cells if decision in self._verbatim else self._without_text(cells, stand_ins)
+            keys[decision] = Keyed(places, ExampleLabels(places, None, cells), seen)
         return keys
+
+    def _without_text(self, cells: Shortlists, stand_ins: dict[str, str]) -> Shortlists:
+        """With a stand-in for each label that no rule names. Equal labels keep equal stand-ins."""
+
+        def key(label: str | None) -> str | None:
+            if label is None or label in self.named:
+                return label
+            return stand_ins.setdefault(label, f"\0{len(stand_ins)}")
+
+        return tuple(tuple(map(key, labels)) for labels in cells)
+
+
+def shortlists_of(keyed: Mapping[str, Keyed]) -> tuple[tuple[str, Shortlists], ...]:
+    """As a shape has them."""
+    return tuple((name, each.shortlists) for name, each in keyed.items() if each.shortlists is not None)
 
 
 def _stand_ins(count: int) -> Sequence[str]:

@@ -15,6 +15,7 @@ from .headers import wide_table
 from .labels import LabelKeys
 from .ranked import are_fasttext_labels
 from .records import read_records
+from .replies import is_sdk_object
 
 
 def from_wide_frame(model: Model, given: object, extras: Extras) -> tuple[dict[str, Any], Extras]:
@@ -46,6 +47,8 @@ def is_listed(values: object) -> bool:
     while isinstance(values, list | tuple):
         is_pair = len(values) == 2 and isinstance(values[1], Real)
         values = next((each for each in values if each is not None and not (isinstance(each, list) and not each)), None)
+    if is_sdk_object(values):
+        return True
     return isinstance(values, Mapping) or (isinstance(values, str) and (values.startswith("__label__") or is_pair))
 
 

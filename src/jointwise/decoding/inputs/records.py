@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError
 from ...engines.scores import Block
 from ...ground.frame import MOST_TERMS
-from ...ground.problem import Shape
+from ...ground.problem import Shape, Shortlists
 from ...schema.language.vocabulary import UNSCORED, DecisionSpec
 from ...schema.model import Model
 from . import ranked
@@ -24,20 +25,29 @@ from .batch import (
     OnFault,
     as_array,
     as_scores,
-    candidate_flags,
     check_names,
     factor_tables,
     refuse,
 )
-from .candidates import pooled
 from .extras import Extras, by_name, read_known_labels
 from .facts import facts_of, plain_fact
 from .known import named_truths
-from .labels import ExampleLabels, LabelKeys, label_names, match_columns, narrowed
+from .labels import ExampleLabels, LabelKeys, label_names, match_columns, narrowed, shortlists_of
+from .replies import Step
+from .shortlists import (
+    has_an_empty_list,
+    label_probabilities,
+    open_decisions,
+    own_labels,
+    reply_in,
+    value_probabilities,
+)
 from .skips import Skips, closed_fact, closed_record
 from .sparse import as_records
 from .unscored import fill_record, with_listed_terms
 from .validation import cell_at
+
+Read = TypeVar("Read")
 
 
 class _Example(NamedTuple):
@@ -54,7 +64,10 @@ class _Cells(NamedTuple):
     names: tuple[str, ...]  # of the columns
     values: Floats  # [cell, column]
     present: Any  # [cell], or [cell, column] for a multi-label decision
-    places: Ints | None = None  # of each cell's own labels
+    shortlists: Shortlists | None = (
+        None  # of a `per-cell` decision, whose `values` are only of the cells that are there
+    )
+    is_open: bool = False  # whether these scores, whatever the schema says, leave room for something else
 
 
 def read_records(
@@ -152,16 +165,21 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
     seen: list[tuple[str, int, str]] = []
     nested = {name: _measure(spec, scores[name], seen) for name, spec in model.decisions.items() if name in scores}
     axes = model.axes.fit(seen)
-    cells = {name: _cells(spec, nested.get(name), axes, listed.get(name)) for name, spec in model.decisions.items()}
-    keyed_labels = keys.of({name: cells[name].names for name, spec in model.decisions.items() if spec.labels is None})
+    cells = {
+        name: _cells(model, spec, nested.get(name), axes, listed.get(name)) for name, spec in model.decisions.items()
+    }
+    shortlists = {name: each.shortlists for name, each in cells.items() if each.shortlists is not None}
+    per_example = [name for name, spec in model.decisions.items() if spec.labels is None and not spec.per_cell]
+    keyed_labels = keys.of({name: cells[name].names for name in per_example}, shortlists)
 
     values, shape_labels, present, sizes = {}, [], [], {}
     orders: dict[str, Ints | None] = {}
     for name, spec in model.decisions.items():
-        names, numbers, there, _ = cells[name]
+        names, numbers, there, _, _ = cells[name]
         if spec.labels is None:
-            labels: tuple[str, ...] | None = keyed_labels[name][0]
-            numbers = numbers if keyed_labels[name][1].columns is None else numbers[:, keyed_labels[name][1].columns]
+            labels: tuple[str, ...] | None = keyed_labels[name].labels
+            columns = keyed_labels[name].real.columns
+            numbers = numbers if columns is None else numbers[:, columns]
         else:
             labels, codes = match_columns(spec, names, partial=spec.multi_label)
             orders[name] = codes if name in listed else None
@@ -171,7 +189,7 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
         sizes[name] = numbers.shape[1]
         numbers, there = (numbers.reshape(-1, 1), there.ravel()) if spec.multi_label else (numbers, there)
         complete = np.count_nonzero(there) == there.size
-        values[name] = numbers if complete else numbers[there]
+        values[name] = numbers if complete or spec.per_cell else numbers[there]
         shape_labels.append(labels)
         present.append(None if complete else there.tobytes())
 
@@ -188,16 +206,18 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
             )
     given = by_name(record.get("given"), "given", "fact", None) if model.facts else {}
     facts = facts_of(model, {name: given[name] for name in model.facts if name in given})
+    shortlisted = [name for name, each in cells.items() if each.is_open]
+    nulls = [name for name, flags in zip(cells, present, strict=True) if flags is not None]
     shape = Shape(
         tuple(axes.values()),
         tuple(shape_labels),
         tuple(present),
         tuple(shared),
         facts,
-        candidates=candidate_flags(model, values),
+        shortlists=shortlists_of(keyed_labels),
+        open=open_decisions(model, shortlisted, nulls),
     )
-    placed = {name: labels._replace(cells=cells[name].places) for name, (_, labels) in keyed_labels.items()}
-    return _Example(shape, values, factors, placed, skip)
+    return _Example(shape, values, factors, {name: keyed.real for name, keyed in keyed_labels.items()}, skip)
 
 
 def _widened(columns: Any, codes: Ints, width: int) -> Any:
@@ -227,7 +247,7 @@ def _flat(nested: Any, grid: Sequence[int]) -> list[Any]:
     return cells
 
 
-def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: Any) -> _Cells:
+def _cells(model: Model, spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: Any) -> _Cells:
     grid = [axes[axis] for axis in spec.axes]
     if math.prod(grid) > MOST_TERMS:
         raise InputError(f"{spec.name} has more than {MOST_TERMS:,} cells")
@@ -241,8 +261,54 @@ def _cells(spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: Any
             listed = _flat(_measure(spec, listed, seen), grid)
             if any(size != axes[axis] for axis, size, _ in seen):
                 raise InputError(f"the labels of {spec.name} must be nested as its scores are")
-        pool = pooled(spec, grid, cells, listed)
-        return _Cells(pool.names, pool.values, np.array([cell is not None for cell in cells], bool), pool.places)
+        own = own_labels(model, spec, grid, {at: cell for at, cell in enumerate(cells) if cell is not None}, listed)
+        present = np.array([cell is not None for cell in cells], bool)
+        return _Cells((), own.values, present, own.shortlists, has_an_empty_list(own.shortlists))
+
+    replies = {}
+    try:
+        for at, cell in enumerate(cells):
+            if (steps := reply_in(spec, cell)) is not None:
+                replies[at] = steps
+    except InputError as error:
+        raise InputError(f"{cell_at(spec.name, grid, at)}: {error}") from None
+    if replies:
+        return _replied(model, spec, grid, cells, replies, listed)
+    return _scored(spec, grid, cells, listed)
+
+
+def _located(read: Callable[..., Read], spec: DecisionSpec, grid: Sequence[int], at: int, *arguments: Any) -> Read:
+    """Read one cell, and name it in any error."""
+    try:
+        return read(spec, *arguments)
+    except InputError as error:
+        raise InputError(f"{cell_at(spec.name, grid, at)}: {error}") from None
+
+
+def _replied(
+    model: Model, spec: DecisionSpec, grid: Sequence[int], cells: list[Any], replies: dict[int, list[Step]], listed: Any
+) -> _Cells:
+    """For cells of which some are a language model's tokens."""
+    names = spec.labels if listed is None else label_names(listed, spec.name)
+    cells = list(cells)
+    if names is None:
+        by_value = {
+            at: _located(partial(value_probabilities, model), spec, grid, at, steps) for at, steps in replies.items()
+        }
+        named = (by_value[at] if at in by_value else _labels_in(cell) or () for at, cell in enumerate(cells))
+        listed = names = tuple(dict.fromkeys(chain.from_iterable(named))) or ("",)  # a decision needs a label
+        for at, numbers in by_value.items():
+            cells[at] = [numbers.get(name, None if spec.multi_label else 0.0) for name in names]
+    else:
+        for at, steps in replies.items():
+            cells[at] = _located(label_probabilities, spec, grid, at, steps, names)
+    has_nothing = any(not any(cells[at]) for at in replies)
+    is_open = not (spec.multi_label or spec.siblings) and (spec.other is not None or has_nothing)
+    return _scored(spec, grid, cells, listed)._replace(is_open=is_open)
+
+
+def _scored(spec: DecisionSpec, grid: Sequence[int], cells: list[Any], listed: Any) -> _Cells:
+    """For cells that share their labels."""
     objects = (labels for cell in cells if (labels := _labels_in(cell)) is not None)
     if listed is not None:
         names = label_names(listed, spec.name)
@@ -279,7 +345,7 @@ def _labels_in(cell: Any) -> Collection[str] | None:
     """The labels that a cell names, if it names any."""
     if (entries := ranked.entries_of(cell)) is None:
         return cell if isinstance(cell, Mapping) else None
-    return [entry.name.strip() if entry.is_token else entry.name for entry in entries]
+    return [entry.name for entry in entries]
 
 
 def _in_order(spec: DecisionSpec, cell: Any, names: tuple[str, ...]) -> Any:

@@ -19,7 +19,9 @@ from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from . import ranked
 from .labels import declared_names, label_names
+from .replies import steps_of
 from .terms import term_labels
+from .tokens import label_reader
 
 # A term that is pinned to yes, and has no score, is listed with one that adds nothing to the objective.
 _CERTAIN = {"probabilities": 1.0, "logits": 40.0, "scores": 0.0}
@@ -105,12 +107,18 @@ def fill_record(model: Model, scores: Mapping[str, Any], labels: Mapping[str, An
         elif name not in model.scored and spec.nodes:
             is_null = all(scores[each] is None for each in models_below(model, name))
             scores[name] = None if is_null else [0.0] * len(spec.codes)
-        elif spec.partial and (cell := scores[name]) is not None and ranked.entries_of(cell) is None:
+        elif spec.partial and (cell := scores[name]) is not None and not _is_a_list_of_some(spec, cell):
             names, numbers = _named(cell, labels.get(name))
             if isinstance(numbers, Sequence):
                 labels[name], absent = absent_columns(spec, names, len(numbers))
                 scores[name] = [*numbers, *absent]
     return scores, labels
+
+
+def _is_a_list_of_some(spec: DecisionSpec, cell: Any) -> bool:
+    """Whether it is a top-k list or a language model's tokens, whose reader fills in the other labels."""
+    is_reply = spec.input == "probabilities" and steps_of(cell) is not None
+    return is_reply or ranked.entries_of(cell) is not None
 
 
 def _named(cell: Any, names: object) -> tuple[Any, Any]:
@@ -122,6 +130,9 @@ def _named(cell: Any, names: object) -> tuple[Any, Any]:
 def _listed_terms(spec: DecisionSpec, cell: Any, names: object) -> dict[str, Any]:
     if cell is None:
         return {}
+    if spec.input == "probabilities" and (steps := steps_of(cell)) is not None:
+        by_code = label_reader(spec.labels or (), spec.tokens == "prefix").probabilities(steps)
+        return {spec.label(code): probability for code, probability in by_code.items()}
     if not isinstance(cell, Mapping) and (entries := ranked.entries_of(cell)) is not None:
         names, numbers = [entry.name for entry in entries], ranked.numbers_of(spec, entries)
     else:

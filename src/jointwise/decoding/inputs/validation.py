@@ -13,7 +13,8 @@ from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .batch import Group, Locate, OnFault, refuse
 
-ABOVE_ONE = 2e-5  # what a yes/no probability may exceed 1 by; fastText adds 1e-5
+_FASTTEXT_ADDS = 1e-5  # to every probability
+ABOVE_ONE = 2 * _FASTTEXT_ADDS  # what a yes/no probability may exceed 1 by
 _DECIMALS = (2, 3, 4, 5, 6)
 _LOGITS_HINT = "; if these are logits or additive scores, say so with `input: logits` or `input: scores`"
 
@@ -28,7 +29,10 @@ def validate(
     """Check these examples of the group. `on_fault` is told of each bad one's first fault."""
     members = np.arange(len(group.rows))[rows]
     values = {name: group.blocks[name].values[rows] for name in model.scored}
-    faulty = {name: _faulty_cells(spec, values[name], group.blocks[name].codes) for name, spec in model.scored.items()}
+    faulty = {
+        name: _faulty_cells(spec, values[name], group.blocks[name].codes, problem.layouts[name].open)
+        for name, spec in model.scored.items()
+    }
     bad = np.logical_or.reduce([cells.any(axis=1) for cells in faulty.values()])
     for row in np.flatnonzero(bad).tolist():
         name = next(name for name, cells in faulty.items() if cells[row].any())
@@ -59,11 +63,11 @@ def _wrong(spec: DecisionSpec, values: Floats) -> Bools:
     return wrong & (values != -np.inf) if spec.per_cell else wrong
 
 
-def _faulty_cells(spec: DecisionSpec, values: Floats, codes: Ints | None) -> Any:
+def _faulty_cells(spec: DecisionSpec, values: Floats, codes: Ints | None, is_open: bool) -> Any:
     faulty: Any = _wrong(spec, values).any(axis=2)
     if spec.input != "probabilities" or spec.multi_label:
         return faulty
-    if spec.per_cell:  # a top-k list need not hold all the mass
+    if spec.per_cell or is_open:  # a shortlist need not hold all the mass
         values = np.maximum(values, 0)
         return faulty | (_unnormalised(values) & (values.sum(axis=2) > 1))
     for columns in _suspect_groups(spec, values, codes) if spec.siblings else [slice(None)]:
@@ -108,12 +112,17 @@ def _unnormalised(values: Floats) -> Bools:
             rounded = (np.abs(rows - rows.round(decimals)) <= 1e-6 * rows).all(axis=1)
             slack = 0.5 * 10.0**-decimals * np.where(totals > 1, (rows > 0).sum(axis=1), rows.shape[1])
             explained |= rounded & (totals > 0) & (np.abs(totals - 1) <= slack + 1e-6)
+        smoothed = np.abs(totals - 1 - _FASTTEXT_ADDS * rows.shape[1]) <= SUM_TOLERANCE
+        explained |= smoothed & (rows >= 0.99 * _FASTTEXT_ADDS).all(axis=1)
     off[off] = ~explained
     return off
 
 
 def _describe(spec: DecisionSpec, layout: Layout, group: Group, member: int, cell: int, column: int | None) -> str:
-    labels = group.labels[spec.name][member].names if spec.labels is None else layout.labels
+    labels: Sequence[str | None] = layout.labels
+    if spec.labels is None:
+        own = group.labels[spec.name][member]
+        labels = own.names if own.cells is None else own.cells[cell]
     flat, grid = cell if layout.present is None else int(layout.present[cell]), layout.grid
     if spec.multi_label:
         (flat, column), grid = divmod(flat, grid[-1]), grid[:-1]

@@ -26,6 +26,7 @@ from ..naming import (
     cell_labels,
     cell_marginals,
     nested_labels,
+    own_lists,
     padded,
     term_marginals,
     terms_that_hold,
@@ -187,7 +188,7 @@ class Fields:
         return found
 
     def _changed(self, part: Decoded) -> Marks:
-        labels = {name: layout.labels for name, layout in part.layouts.items()}
+        labels = {name: layout.label_lists for name, layout in part.layouts.items()}
         by_row = cache(lambda row: variable_names(part.layouts, labels, self._skips, row)[0])
 
         def names(member: int) -> Sequence[str]:
@@ -237,7 +238,13 @@ class Fields:
         """`P(level1=cat)`, `P(tag[3]=B)`, or for a multi-label decision `P(topic[sport])`."""
         spec = self._runtime.model.decisions[name]
         cells: dict[tuple[Any, ...], Array] = {}
-        for rows, values, labels in self._marginals(name):
+        for row, by_cell in self._own_marginals(name) if spec.per_cell else ():
+            for index, by_label in np.ndenumerate(by_cell):
+                for label, probability in by_label.items():
+                    if (*index, label) not in cells:
+                        cells[*index, label] = np.full(self._size, np.nan)
+                    cells[*index, label][row] = probability
+        for rows, values, labels in () if spec.per_cell else self._marginals(name):
             self._fill(cells, np.array(np.nan), rows, values, labels)
         return {
             f"P({cell_name(name, index)})"
@@ -270,16 +277,25 @@ class Fields:
             return
         for part in self._parts:
             values = cell_marginals(part, name, None)
-            for member, example_labels in enumerate(part.labels.get(name, ())):
-                if example_labels.cells is not None:  # a cell says nothing of the other cells' labels
-                    cells = example_labels.cells[tuple(map(slice, values.shape[1:-1]))]
-                    values[member][~(cells[..., None] == np.arange(values.shape[-1])).any(axis=-2)] = np.nan
-            blank = np.array(np.nan if spec.per_cell else 0.0)
-            values = self._skips.placed(name, values, part.rows, blank) if self._skips else values
+            values = self._skips.placed(name, values, part.rows, np.array(0.0)) if self._skips else values
             if name not in part.labels:
                 yield part.rows, values, part.layouts[name].labels
             for member, example_labels in enumerate(part.labels.get(name, ())):
                 yield part.rows[member : member + 1], values[member : member + 1], example_labels.as_given()
+
+    def _own_marginals(self, name: str) -> Iterator[tuple[int, Array]]:
+        """For a `per-cell` decision: each row, with a mapping from labels to probabilities in each cell."""
+        for part in self._parts:
+            lists, values = own_lists(part, name), cell_marginals(part, name, None)
+            mappings = np.empty(lists.shape[:-1], object)
+            for index in np.ndindex(mappings.shape):
+                pairs = zip(lists[index], values[index].tolist(), strict=True)
+                mappings[index] = {label: p for label, p in pairs if label is not None and not math.isnan(p)}
+            if self._skips:
+                mappings = self._skips.placed(name, mappings, part.rows, np.array({}))
+            for member, row in enumerate(part.rows.tolist()):
+                by_cell = mappings[member, ...]
+                yield row, self._skips.cut(name, row, by_cell) if self._skips else by_cell
 
     def _nested_marginals(self, name: str) -> dict[int, Any]:
         def by_label(nested: Array, labels: Sequence[str]) -> object:
@@ -294,6 +310,8 @@ class Fields:
             for row, node, marginal in zip(*(each.tolist() for each in term_marginals(self._parts, spec)), strict=True):
                 by_term[row][spec.label(node)] = marginal
             return by_term
+        if spec.per_cell:
+            return {row: by_cell.tolist() for row, by_cell in self._own_marginals(name)}
         found = self._marginals(name)
         return {
             row: by_label(self._skips.cut(name, row, marginals) if self._skips else marginals, labels)

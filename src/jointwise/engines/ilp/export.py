@@ -11,7 +11,7 @@ import numpy as np
 
 from ...base.arrays import Floats
 from ...base.errors import InputError
-from ...ground.problem import Problem, cell_name
+from ...ground.problem import LabelLists, Problem, cell_name
 from .formats import Column, Row, lp_lines, mps_lines, one_sided
 from .program import Program, Tactics
 
@@ -25,7 +25,7 @@ _RISKY = re.compile(
 )
 
 
-def export(problem: Problem, scores: Floats, labels: Mapping[str, tuple[str, ...]], path: Path) -> None:
+def export(problem: Problem, scores: Floats, labels: Mapping[str, LabelLists], path: Path) -> None:
     """The objective is the decoder's own: weighted scores and factors, less penalties. `labels` are the example's."""
     program = Program(problem, Tactics(), whole=True)
     part, columns = program.part(np.ones(program.units, bool), flow=True), program.columns
@@ -60,17 +60,20 @@ def export(problem: Problem, scores: Floats, labels: Mapping[str, tuple[str, ...
         file.writelines(line + "\n" for line in lines(written, rows, _legend(names, meanings)))
 
 
-def _names(problem: Problem, labels: Mapping[str, tuple[str, ...]]) -> tuple[list[str], list[str], list[str]]:
+def _names(problem: Problem, labels: Mapping[str, LabelLists]) -> tuple[list[str], list[str], list[str]]:
     """Names for all the units and for the columns of the variables, and what those columns mean in the user's words."""
     units, columns, meanings = [], [], []
     for name, layout in problem.layouts.items():
-        for cell in layout.indices(labels[name]):
+        for cell, options in zip(layout.indices(labels[name]), layout.options(labels[name]), strict=True):
             units.append(_indexed(name, cell))
             if layout.multi_label:
                 columns.append(units[-1])
                 meanings.append(cell_name(name, cell))
                 continue
-            for label in labels[name][1:] if len(labels[name]) == 2 else labels[name]:
+            texts = ["no label" if label is None else label for label in options]
+            if layout.open:
+                texts[-1] = "something else"
+            for label in texts[1:] if len(texts) == 2 else texts:
                 columns.append(f"{units[-1]}.{_word(label)}")
                 meanings.append(f"{cell_name(name, cell)} = {label}")
     for family in problem.families:

@@ -1,16 +1,16 @@
 """Expressions that use a label as a value: `int(x)`, `str(x)`, and lookups by label."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ...base.errors import SchemaError, first_repeat, unknown
 from ...base.names import respelt
 from . import tree
-from .numbers import as_decimal, as_int
+from .numbers import CONVERSIONS
 from .tree import Kind
 from .typed import Typed, constant, typed
 from .vocabulary import Usage, Vocabulary
-
-_CONVERSIONS = {"int": as_int, "float": as_decimal}
+from .walk import descendants
 
 
 class Computed:
@@ -19,26 +19,47 @@ class Computed:
     def __init__(self, vocabulary: Vocabulary, usage: Usage) -> None:
         self._vocabulary = vocabulary
         self._usage = usage
+        self._guarded: set[str] = set()
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """The guards that are added inside this block end with it."""
+        outer = set(self._guarded)
+        yield
+        self._guarded = outer
+
+    def add_guard(self, condition: Typed) -> None:
+        """The condition may rule out labels of the decisions that it reads, so only grounding can check those."""
+        self._guarded |= {node.decision for node in descendants(condition.node) if isinstance(node, tree.Cell)}
 
     def applied(self, function: str, *arguments: Typed, kind: Kind = Kind.COMPUTED) -> Typed:
-        self._usage.computes_labels = self._usage.reads_values = True
+        self._usage.computes_labels = True
         for argument in arguments:
             if argument.kind is Kind.GROUP:
                 raise SchemaError(
                     f"{function}() cannot take a list of decisions; bound each, with all(...) or any(...)"
                 )
-        if function in _CONVERSIONS:
+        if function in CONVERSIONS:
+            if isinstance(cell := arguments[0].node, tree.Cell):
+                self._usage.conversions.add((cell.decision, function))
             for label, text in self._texts(arguments[0].node).items():
                 try:
-                    _CONVERSIONS[function](text)
+                    CONVERSIONS[function](text)
                 except SchemaError as error:
                     whose = "" if label == text else f" for the label {label!r}"
                     raise SchemaError(f"{function}() needs a number{whose}, but {error}") from None
         return typed(tree.Applied(function, tuple(each.node for each in arguments)), kind, *arguments)
 
+    def conditional(self, test: Typed, when_true: Typed, when_false: Typed) -> Typed:
+        """`when_true if test else when_false`, where the test reads a decision."""
+        parts = test, when_true, when_false
+        return self.applied("+", typed(tree.Conditional(*(part.node for part in parts)), Kind.COMPUTED, *parts))
+
     def _texts(self, node: tree.Node) -> dict[str, str]:
-        """What the node is for each declared label, if it is a decision or a table's cell for one."""
+        """What the node is for each declared label, if it is an unguarded decision or a table's cell for one."""
         match node:
+            case tree.Cell(decision) if decision in self._guarded:
+                self._usage.guards_values = True
             case tree.Cell(decision) if not self._vocabulary.decisions[decision].multi_label:
                 return {label: label for label in self._vocabulary.decisions[decision].labels or ()}
             case tree.Applied("item", (tree.Constant(dict() as cells), key)):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -37,3 +38,7 @@ def as_decimal(value: Any) -> Fraction:
     if _THOUSANDS.fullmatch(value):
         raise SchemaError(f"the comma in {value!r} could mark decimals or thousands; write it with a point or none")
     return Fraction(value.replace(",", "."))
+
+
+# The functions of the rule language that read a label as a number.
+CONVERSIONS: dict[str, Callable[[Any], Any]] = {"int": as_int, "float": as_decimal}

@@ -75,6 +75,12 @@ class Parser:
             raise SchemaError(f"{quote(node)} is not a condition; compare with `==`, `<=` or `in`")
         return found
 
+    def guard(self, node: ast.expr) -> Typed:
+        """A condition that protects what is read after it."""
+        found = self.condition(node)
+        self.scope.computed.add_guard(found)
+        return found
+
     def expression(self, node: ast.expr) -> Typed:
         self._depth += 1
         if self._depth > _MOST_DEPTH:
@@ -123,7 +129,11 @@ class Parser:
     def _connective(self, node: ast.BoolOp) -> Typed:
         """Between plain values it gives one of them, as in `given.fee or 0`, until it is used as a condition."""
         conjunction = isinstance(node.op, ast.And)
-        operands = [self._operand(part) for part in node.values]
+        operands = []
+        with self.scope.computed.guarding():
+            for part in node.values:
+                operands.append(self._operand(part))
+                self.scope.computed.add_guard(operands[-1])
         if not all_plain(*operands):
             operands = list(map(_as_condition, operands))
         elif conjunction:
@@ -131,12 +141,29 @@ class Parser:
         return connective(conjunction, operands)
 
     def _choice(self, node: ast.IfExp) -> Typed:
-        parts = [self.test(node.test), self.expression(node.body), self.expression(node.orelse)]
+        with self.scope.computed.guarding():
+            test = self.expression(node.test)
+            self.scope.computed.add_guard(test)
+            parts = [_as_condition(test), self.expression(node.body), self.expression(node.orelse)]
+        if not all_plain(test):
+            self.condition(node.test)  # which refuses a bare label or count
+            return self._conditional(*parts)
         choice = typed(tree.Choice(*(part.node for part in parts)), Kind.VALUE, *parts)
         for branch, part in zip((node.body, node.orelse), parts[1:], strict=True):
             if part.kind is not Kind.COMPUTED and not all_plain(part):
                 self.value(branch)  # which refuses it
         return choice if all_plain(*parts) else self.scope.computed.applied("+", choice)
+
+    def _conditional(self, test: Typed, when_true: Typed, when_false: Typed) -> Typed:
+        """`a if test else b`, where the test reads a decision."""
+        kinds = {when_true.kind, when_false.kind}
+        if Kind.GROUP in kinds:
+            raise SchemaError("a conditional cannot choose between lists of decisions")
+        truths = [part.kind is Kind.CONDITION or _is_true_or_false(part.node) for part in (when_true, when_false)]
+        if not all(truths):
+            return self.scope.computed.conditional(test, when_true, when_false)
+        cases = connective(False, [negation(test), when_true]), connective(False, [test, when_false])
+        return connective(True, list(cases))
 
     def _number(self, node: ast.expr) -> Typed:
         found = self.expression(node)
@@ -221,17 +248,17 @@ class Parser:
 
     def _generator(self, node: ast.GeneratorExp | ast.ListComp | ast.SetComp, aggregate: str | None) -> Typed:
         loops, parts, guards = [], [], []
-        with self.scope.nested():
+        with self.scope.nested(), self.scope.computed.guarding():
             for loop in node.generators:
                 source = self.value(loop.iter)
                 names = self.scope.bind(loop)
-                tests = [self.condition(test) if aggregate else self.test(test) for test in loop.ifs]
+                tests = [self.guard(test) if aggregate else self.test(test) for test in loop.ifs]
                 loops.append(tree.Loop(names, source.node, tuple(test.node for test in tests if all_plain(test))))
                 guards += [test for test in tests if not all_plain(test)]
                 parts += [source, *tests]
             element = self.expression(node.elt)
         if guards and aggregate == "sum" and element.kind is Kind.COMPUTED:
-            element = self.scope.computed.applied("*", connective(True, guards), element)
+            element = self.scope.computed.conditional(connective(True, guards), element, constant(0))
         elif guards:
             element = _guarded(aggregate, connective(True, guards), element)
         free = typed(element.node, element.kind, element, *parts).loop_variables
@@ -368,6 +395,10 @@ def _written(node: tree.Node) -> object:
         items = tuple(map(_written, node.items))
         return None if None in items else items
     return node.value if isinstance(node, tree.Constant) else None
+
+
+def _is_true_or_false(node: tree.Node) -> bool:
+    return isinstance(node, tree.Constant) and isinstance(node.value, bool)
 
 
 def _is_interval(term: Typed) -> bool:

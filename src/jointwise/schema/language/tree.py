@@ -77,6 +77,15 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Conditional:
+    """`a if test else b` between values, where the test reads a decision. A `Choice` has a plain test."""
+
+    test: "Node"
+    when_true: "Node"
+    when_false: "Node"
+
+
+@dataclass(frozen=True)
 class Cell:
     """One decision of one example. The last index of a multi-label decision is the label."""
 
@@ -90,6 +99,14 @@ class There:
 
     cell: Cell
     even_if_null: bool = False  # then it is false, not missing, for a cell that is off the end
+
+
+@dataclass(frozen=True)
+class Unsure:
+    """A condition that has a set truth wherever a cell that it reads is *something else*. No text makes this node."""
+
+    operand: "Node"
+    truth: bool
 
 
 @dataclass(frozen=True)
@@ -185,8 +202,10 @@ Node: TypeAlias = (
     | Call
     | Applied
     | Choice
+    | Conditional
     | Cell
     | There
+    | Unsure
     | Group
     | Generator
     | Invariant

@@ -22,12 +22,13 @@ class DecisionSpec:
     multi_label: bool = False
     input: str = "probabilities"
     none: str | None = None  # a hierarchy level's none label, whether or not a path needs it
-    tokens: str = "whole"  # or "prefix": how a language model's tokens are matched to labels
+    tokens: str = "prefix"  # or "whole": how a language model's tokens are matched to labels
     nodes: Nodes | None = None  # for the decisions of a hierarchy
     terms: Taxonomy | None = None  # of a multi-label hierarchy: its nodes are the label codes
     siblings: tuple[int, ...] | None = None  # each label's group, if the probabilities add up within each
     partial: bool = False  # its scores may leave out the labels of `when_absent`
     per_cell: bool = False  # each cell brings its own labels
+    other: float | None = 0.0  # the least probability of *something else*; None if the lists are complete
 
     @cached_property
     def codes(self) -> dict[str, int]:
@@ -99,7 +100,8 @@ class Usage:
     samples: dict[str, float] = field(default_factory=dict)
     literals: set[str] = field(default_factory=set)  # labels that the text spells out
     computes_labels: bool = False  # a decision meets a label that comes from a table, a fact or a loop
-    reads_values: bool = False  # a label is read as a number or as text, or looked up
+    conversions: set[tuple[str, str]] = field(default_factory=set)  # each decision that `int` or `float` reads, with it
+    guards_values: bool = False  # a label is read as a value under a condition on its decision
     compares_decisions: bool = False  # two different decisions are compared by label text
     lists_labels: bool = False  # `labels(...)` of a decision whose labels differ by example
     aggregates: bool = False  # some term can be left out while the instance stays
