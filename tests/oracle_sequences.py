@@ -53,8 +53,11 @@ def runs(cells, label=None, at_least=1, at_most=math.inf, open_ends=False):
     return True
 
 
-def matches(cells, pattern):
-    return bool(re.fullmatch(pattern, "".join(there(cells))))
+def matches(cells, pattern, blank=None):
+    labels = there(cells)
+    if blank is not None:
+        labels = [label for label, _ in itertools.groupby(labels) if label != blank]
+    return bool(re.fullmatch(pattern, "".join(labels)))
 
 
 def automaton(cells, table, start, accept):

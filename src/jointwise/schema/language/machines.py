@@ -68,6 +68,22 @@ def with_gaps(machine: Machine, restarts: bool) -> Machine:
     return Machine.of(moves, np.append(machine.accepting, False))
 
 
+@functools.lru_cache(64)
+def collapsing(machine: Machine, blank: int | None) -> Machine:
+    """Read frames as CTC does: a repeated symbol counts once, and then the blank is dropped (Graves et al., 2006)."""
+    moves, accepting = machine.moves.tolist(), machine.accepting.tolist()
+    stuck = {state for state, row in enumerate(moves) if not accepting[state] and set(row) == {state}}
+
+    def step(state: tuple[int, int | None], symbol: int) -> tuple[int, int | None] | None:
+        inner, previous = state
+        if symbol not in (previous, blank):
+            inner = moves[inner][symbol]
+        return None if inner in stuck else (inner, symbol)
+
+    start: tuple[int, int | None] = (0, blank)
+    return explore(start, step, lambda state: accepting[state[0]], range(machine.symbols))
+
+
 def check_size(states: int, symbols: int) -> None:
     if states > MOST_STATES or states * symbols > MOST_MOVES:
         raise SchemaError(

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...base.errors import SchemaError, unknown
-from .machines import Machine, from_table, is_digits, luhn, run_lengths, table_rows
+from .machines import Machine, collapsing, from_table, is_digits, luhn, run_lengths, table_rows
 from .patterns import matching
 from .typed import label_text
 
-ANY_LABEL = ...
+ANY_LABEL = NO_BLANK = ...
 
 # For each structure: its options with their defaults (None: it must be given). They may be given by position.
 OPTIONS: dict[str, dict[str, object]] = {
     "automaton": {"table": None, "start": None, "accept": None},
     "luhn": {},
-    "matches": {"pattern": None},
+    "matches": {"pattern": None, "blank": NO_BLANK},
     "runs": {"label": ANY_LABEL, "at_least": 1, "at_most": math.inf, "open_ends": False},
 }
 
@@ -49,7 +49,12 @@ def machine_for(
     if function == "matches":
         if not isinstance(options["pattern"], str):
             raise SchemaError(f"the pattern of matches() is text, not {options['pattern']!r}")
-        return matching(options["pattern"], labels), identity
+        machine = matching(options["pattern"], labels)
+        if options["blank"] is NO_BLANK:
+            return machine, identity
+        blank = label_text(options["blank"])
+        check([blank])
+        return collapsing(machine, labels.index(blank) if blank in labels else None), identity
     least, most = (_length(options[name], name) for name in ("at_least", "at_most"))
     if least > most:
         raise SchemaError(f"runs() has at_least={least} above at_most={most}")
