@@ -151,14 +151,15 @@ def side_by_side(formulas: Sequence[Formula], sizes: Sequence[int]) -> Test:
 def _total(bound: Count, sizes: Sequence[int]) -> Test:
     """Literals on one variable, as from `int(x)`, take one lookup between them."""
     literals = Counter(term.variable for _, term in bound.terms if isinstance(term, Is))
-    gains = {variable: np.zeros(sizes[variable], np.int64) for variable, count in literals.items() if count > 2}
+    whole: type = object if bound.is_wide else np.int64
+    gains = {variable: np.zeros(sizes[variable], whole) for variable, count in literals.items() if count > 2}
     rest = []
     for weight, term in bound.terms:
         if isinstance(term, Is) and term.variable in gains:
-            gains[term.variable] += weight * label_mask(term, sizes[term.variable])
+            gains[term.variable] += weight * label_mask(term, sizes[term.variable]).astype(whole)
         else:
             rest.append((weight, term))
-    weights = np.array([weight for weight, _ in rest], np.int64)
+    weights = np.array([weight for weight, _ in rest], whole)
     terms = side_by_side([term for _, term in rest], sizes)
     return lambda codes: sum(
         (by_label[codes[:, variable]] for variable, by_label in gains.items()), weights @ terms(codes)

@@ -12,6 +12,8 @@ import numpy as np
 from ..base.arrays import Array, Bools, Ints
 from ..schema.language.machines import Machine
 
+WIDE = 10**15  # below it, whole numbers add up exactly in both float64 and int64
+
 
 class Is(NamedTuple):
     """The variable takes one of these label codes (or, if not positive, none of them)."""
@@ -45,6 +47,11 @@ class Count(NamedTuple):
     low: int
     high: int
     positive: bool = True
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether its totals need Python's whole numbers, as those of unrounded floats do."""
+        return sum(abs(weight) for weight, _ in self.terms) >= WIDE
 
 
 class Tree(NamedTuple):

@@ -8,12 +8,13 @@ from typing import Any
 
 from ..base.errors import SchemaError
 from ..schema.language import numbers
-from .formula import Count, Formula, count, is_formula, negate, raw_count
+from .formula import WIDE, Count, Formula, count, is_formula, negate, raw_count
 from .frame import whole_number
 from .plain import number
 
 LARGEST_WEIGHT = 10**9
-_LARGEST_BOUND = 10**15
+_MOST_DIGITS = 100  # of a sum, from its largest value to its finest decimal place
+_LARGEST_BOUND = 10 ** (_MOST_DIGITS + 20)  # beyond the reach of such a sum, over any number of rows
 
 
 class Sum:
@@ -65,9 +66,10 @@ def bounded(operator: str, left: object, right: object) -> tuple[list[tuple[int,
     terms, scale = difference.terms, difference.scale()
     if difference.exact:
         terms = [(int(weight * scale), term) for weight, term in terms]
-        if sum(abs(weight) for weight, _ in terms) >= _LARGEST_BOUND:
+        if sum(abs(weight) for weight, _ in terms) >= 10**_MOST_DIGITS:
             raise SchemaError(
-                "the values of a sum need more than 15 digits; round its weights, or order long numbers by str(...)"
+                f"the values of a sum need more than {_MOST_DIGITS} digits; "
+                "round its weights, or order long numbers by str(...)"
             )
     limit = min(max(-difference.constant * scale, -_LARGEST_BOUND), _LARGEST_BOUND)
     low = {">": math.floor(limit) + 1, "<": -math.inf, "<=": -math.inf}.get(operator, math.ceil(limit))
@@ -84,4 +86,8 @@ def graded_bound(operator: str, left: object, right: object) -> Count:
     """The comparison as a count that stays one even if it can never hold, since its distance matters."""
     if Sum([(1, left), (-1, right)]).scale() > 1:
         raise SchemaError("`per: unit` counts whole units, so multiply both sides until the values are whole")
-    return raw_count(*bounded(operator, left, right))
+    terms, low, high = bounded(operator, left, right)
+    bound = raw_count(terms, min(low, WIDE), max(high, -WIDE))
+    if bound.is_wide:
+        raise SchemaError("with `per: unit`, the values of a sum have at most 15 digits")
+    return bound

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints, offsets
+from ...base.arrays import Array, Bools, Floats, Ints, offsets
 from ...engines.interface import Solver
 from ...engines.planner import Planner
 from ...engines.run import Run
@@ -53,10 +53,8 @@ class Pool:
             flags[np.arange(len(flags))[:, None], unit_codes + solver.problem.starts[: unit_codes.shape[1]]] = True
         return chosen
 
-    def totals(self, codes: Sequence[Ints]) -> Floats:
-        sums = self.sums
-        used = np.flatnonzero(self.chosen(codes)[sums.places])
-        return np.bincount(sums.sums[used], sums.weights[used], len(sums.low)).astype(float)
+    def totals(self, codes: Sequence[Ints]) -> Array:
+        return self.sums.totals(self.chosen(codes)[self.sums.places])
 
     def worth(self, codes: Sequence[Ints]) -> float:
         return sum(

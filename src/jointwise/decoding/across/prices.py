@@ -54,7 +54,7 @@ class Pricing:
             value = found.total + float(signs * limits @ (steps * position))
             best = min(best, (value, prices), key=lambda each: each[0])
             return value / units / deviation, signs * steps * (
-                limits - self._pool.totals(found.codes)[sides]
+                limits - self._pool.totals(found.codes)[sides].astype(float)
             ) / units / deviation
 
         box = Bounds(0, np.minimum(sums.slopes[sides] / steps, 1e4))
@@ -78,7 +78,9 @@ class Pricing:
         least, allowed = -sum(float(each.objective.sum()) for each in answers), self._paid_back(sums, prices)
         return not any(each.status.any() for each in answers) and least - allowed > 1e-9 * (abs(least) + abs(allowed))
 
-    def best(self, sums: Sums) -> Found:
+    def best(self, exact: Sums) -> Found:
+        """Prices only bound the total, so they may round. What an answer has to keep is exact."""
+        sums = exact.rounded()
         prices, vectors = self._prices(sums), [each.vectors for each in self._pool.units]
         if self._cannot_keep(sums, np.where(sums.slopes == np.inf, prices, 0)):
             return Found(INFEASIBLE)
@@ -94,8 +96,8 @@ class Pricing:
         needed = len(doubts)
         while not tried or (needed := int(np.searchsorted(ordered, bound - best.total - slack))) > tried:
             tried = min(4 * tried, needed) if tried else _FIRST_DOUBTS + _DOUBTS_A_SUM * len(sums.low)
-            status, codes = self._among(sums, relaxed.codes, doubts[:tried])
-            if status < INFEASIBLE and (total := self._pool.charged(sums, codes)) > best.total:
+            status, codes = self._among(exact, relaxed.codes, doubts[:tried])
+            if status < INFEASIBLE and (total := self._pool.charged(exact, codes)) > best.total:
                 best = Found(FEASIBLE, codes, total, bound)
             if status in (FEASIBLE, UNKNOWN):
                 return best
@@ -141,7 +143,7 @@ class Pricing:
             first += len(members) * len(problem.sizes)
         problem, scores = end_to_end([(problem, piece_scores) for problem, _, piece_scores in pieces])
         moving = variable_at[sums.places] >= 0
-        settled = np.bincount(sums.sums, sums.weights * (chosen[sums.places] & ~moving), len(sums.low))
+        settled = sums.totals(chosen[sums.places] & ~moving)
         terms: list[list[tuple[int, Formula]]] = [[] for _ in sums.low]
         columns = (
             sums.sums[moving],

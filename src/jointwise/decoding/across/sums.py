@@ -5,29 +5,45 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Array, Floats, Ints, ranges
+from ...base.arrays import Array, Bools, Floats, Ints, ranges
 from ...ground.check import label_mask
-from ...ground.formula import YES, Formula, Is
+from ...ground.formula import WIDE, YES, Formula, Is
 from .rows import Rows
 from .ties import Tie
 
 
 class Sums(NamedTuple):
+    """Weights and bounds are whole: floats, or Python's own integers where floats would round their totals."""
+
     sums: Ints  # [entry]
     places: Ints
-    weights: Floats
-    low: Floats  # [sum]
-    high: Floats
+    weights: Array
+    low: Array  # [sum]
+    high: Array
     slopes: Floats  # what each unit outside the bounds costs: infinite, unless the rule says `per: unit`
     instances: Ints  # [sum]: into the two below
     fines: Floats  # [instance]: what breaking any of its sums costs; infinite if it may not, or pays by the unit
     at: list[dict[str, Any]]
 
-    def misses(self, totals: Floats) -> Floats:
-        distance: Floats = np.maximum(self.low - totals, 0) + np.maximum(totals - self.high, 0)
-        return distance
+    def totals(self, counted: Bools) -> Array:
+        """Each sum's exact total, over the entries that are counted."""
+        entries = np.flatnonzero(counted)
+        if self.weights.dtype != object:
+            return np.bincount(self.sums[entries], self.weights[entries], len(self.low)).astype(float)
+        totals = np.zeros(len(self.low), object)
+        np.add.at(totals, self.sums[entries], self.weights[entries])
+        return totals
 
-    def costs(self, totals: Floats) -> Floats:
+    def rounded(self) -> "Sums":
+        """The sums in floats, which will do for prices."""
+        weights, low, high = (each.astype(float, copy=False) for each in (self.weights, self.low, self.high))
+        return self._replace(weights=weights, low=low, high=high)
+
+    def misses(self, totals: Array) -> Floats:
+        distance: Floats = np.maximum(self.low - totals, 0) + np.maximum(totals - self.high, 0)
+        return distance.astype(float, copy=False)
+
+    def costs(self, totals: Array) -> Floats:
         """What each instance charges; infinity where a hard one is broken."""
         misses = self.misses(totals)
         charged = np.bincount(self.instances, np.where(misses > 0, self.slopes, 0) * misses, len(self.fines))
@@ -59,20 +75,28 @@ def sums_of(tie: Tie, group: int, rows: Rows, helpers: Sequence[dict[Formula, in
             for label in literal.labels if literal.positive else np.flatnonzero(label_mask(literal, size)).tolist():
                 weights[like, start + label] = weights.get((like, start + label), 0) + weight
         entries += [(number, *key, weight) for key, weight in weights.items() if weight]
-    numbers, likes, places, amounts = np.array(entries, int).reshape(-1, 4).T
-    times = alike.sizes[likes]
+    numbers, likes, places = np.array([entry[:3] for entry in entries], int).reshape(-1, 3).T
+    amounts, times = np.array([entry[3] for entry in entries], object), alike.sizes[likes]
+    whole: type = object if np.abs(amounts) @ times.astype(object) >= WIDE else float
     everywhere = rows.first_place[members[alike.rows]][ranges(alike.starts[likes], times)] + places.repeat(times)
     penalties = np.array([np.inf if instance[0].penalty is None else instance[0].penalty for instance in instances])
     owners, never = np.repeat(np.arange(len(instances)), list(map(len, instances))), np.full(len(instances), np.inf)
     slopes, fines = (penalties, never) if tie.spec.per_unit else (never, penalties)
-    low, high = np.array([(tally.low, tally.high) for tally in tallies], float).reshape(-1, 2).T
-    by_term = numbers.repeat(times), everywhere, amounts.astype(float).repeat(times)
+    low, high = np.array([(tally.low, tally.high) for tally in tallies], whole).reshape(-1, 2).T
+    by_term = numbers.repeat(times), everywhere, amounts.astype(whole).repeat(times)
     return Sums(*by_term, low, high, slopes[owners], owners, fines, [instance[0].at for instance in instances])
+
+
+def _in_whole_numbers(sums: Sums) -> Sums:
+    weights = np.array(list(map(int, sums.weights)), object)
+    return sums._replace(weights=weights)
 
 
 def side_by_side(parts: Sequence[Sums]) -> Sums:
     if len(parts) == 1:
         return parts[0]
+    if any(part.weights.dtype == object for part in parts):
+        parts = list(map(_in_whole_numbers, parts))
     shifted, sums, instances = [], 0, 0
     for part in parts:
         shifted.append(part._replace(sums=part.sums + sums, instances=part.instances + instances)[:-1])

@@ -254,7 +254,7 @@ class Table:
                     yield int(rows[at, 0]), tie.named(groups[at]) | instance
             for large in (each for each in tie.tallied if group in (None, each)):
                 chosen, sums = self._chosen(codes) if chosen is None else chosen, self._sums[tie, large]
-                totals = np.bincount(sums.sums, sums.weights * chosen[sums.places], len(sums.low)).astype(float)
+                totals = sums.totals(chosen[sums.places])
                 costs = sums.costs(totals)
                 for at in np.unique(sums.instances[sums.misses(totals) > 0]).tolist():
                     cost = float(costs[at]) if tie.spec.penalty else None

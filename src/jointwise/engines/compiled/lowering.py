@@ -218,6 +218,8 @@ class Lowering:
         return signals
 
     def _adders(self, bound: Count) -> tuple[list[int], list[Adder]]:
+        if bound.is_wide:
+            raise OverBudget
         weights = np.array([weight for weight, _ in bound.terms] or [0], np.int64)
         signals = self._read([term for _, term in bound.terms])
         gains = [weights[list(by_term)] @ np.array(list(by_term.values())) for by_term in signals.values()]

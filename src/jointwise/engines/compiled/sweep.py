@@ -123,7 +123,7 @@ class Sweeper:
             if not formula.conjunction:
                 return self._diagram(negate(formula), sizes).negated()
             return self._conjunction([self._part(each, sizes) for each in formula.parts], sizes)
-        if isinstance(formula, Count):
+        if isinstance(formula, Count) and not formula.is_wide:
             return self._count(formula, sizes)
         raise _OutOfOrder
 

@@ -66,7 +66,7 @@ class Encoding(NamedTuple):
 
 
 def _combine(*weighted: tuple[float, Linear]) -> Linear:
-    total: Linear = defaultdict(float)
+    total: Linear = defaultdict(int)  # whole coefficients stay exact, however long
     for weight, linear in weighted:
         for column, value in linear.items():
             total[column] += weight * value
@@ -85,7 +85,7 @@ def _is_small(linear: Linear) -> bool:
 
 
 def _ones(columns: Iterable[int]) -> Linear:
-    return dict.fromkeys(columns, 1.0)
+    return dict.fromkeys(columns, 1)
 
 
 class _Encoder:
@@ -113,7 +113,7 @@ class _Encoder:
         first = self._first[variable]
         if self._sizes[variable] != 2:
             return _ones(first + label for label in labels)
-        return _combine(*((1, {first: 1.0} if label else {ONE: 1.0, first: -1.0}) for label in labels))
+        return _combine(*((1, {first: 1} if label else {ONE: 1, first: -1}) for label in labels))
 
     def value(self, formula: Formula) -> Linear:
         """A sum that is 1 where the formula holds and 0 elsewhere."""
