@@ -7,6 +7,7 @@ import numpy as np
 
 from ..base.collector import collector_paused
 from ..ground.problem import Problem
+from .automaton.engine import LONG, Automata, unrolled_states
 from .closure.reading import read_closure
 from .compiled.engine import Compiled
 from .flow.reading import read_flow
@@ -27,7 +28,12 @@ READERS = (read_dependencies, read_spanning, read_intervals, read_flow, read_exc
 
 def all_engines() -> list[Engine]:
     """New ones, as an engine may remember what the problems of one schema have in common."""
-    return [Compiled(), IntegerProgram(), Lookup(), specialists(READERS)]
+    return [Compiled(), IntegerProgram(), Lookup(), specialists(READERS), Automata()]
+
+
+def is_worth_padding(problem: Problem) -> bool:
+    """Padding lets many lengths share a plan, but a long sequence under automata is quicker with no plan at all."""
+    return unrolled_states(problem) < LONG
 
 
 def specialists(readers: Sequence[Reader]) -> Engine:

@@ -16,6 +16,8 @@ from .scores import Inputs, Scores
 if TYPE_CHECKING:
     from .compiled.plan import Plan
 
+MOST_SUMMED_NODES = 1000  # of a tree, for its marginals, whose time goes as the cube
+
 
 class Query(NamedTuple):
     """What a solver is wanted for. It comes from the schema and the task, never from a batch."""

@@ -13,9 +13,10 @@ from ..ground.grounder import Grounder
 from ..ground.lifting import CannotLift, lift
 from ..ground.padding import axis_to_pad, bucket, first_bucket, padded_shape, padding_for
 from ..ground.problem import Padding, Problem, Shape
+from ..ground.tree_sizes import dense_nodes, tree_generators
 from ..schema.model import Model
-from .choice import all_engines, choose
-from .interface import Declined, Engine, Query, Solver
+from .choice import all_engines, choose, is_worth_padding
+from .interface import MOST_SUMMED_NODES, Declined, Engine, Query, Solver
 
 ENGINES = ("auto", "compiled", "ilp")
 
@@ -49,6 +50,7 @@ class Planner:
         self._lock = threading.RLock()
         self._model, self._engine, self.axis = model, engine, axis_to_pad(model)
         self._first_bucket = first_bucket(model, self.axis) if self.axis else 0
+        self._trees = tree_generators(model)
         self._grounders: dict[Padding | None, Grounder | None] = {None: Grounder(model, bulk)}
         self._problems: Cache[Problem] = Cache(_MOST_BYTES)
         self._pads: Cache[bool | None] = Cache(_MOST_BYTES)
@@ -87,6 +89,8 @@ class Planner:
 
         It depends on nothing but the example, or answers in a tie would.
         """
+        if marginals:  # this is the first question about any shape, so the refusal comes before grounding
+            self._refuse_large_trees(shape)
         padding = padding_for(self._model, self.axis, shape)
         if padding is None or not (marginals or self._engine in ("auto", _PADS)):
             return None
@@ -98,6 +102,14 @@ class Planner:
                 longest = bucket(length, None)
         padded, skips = self._skips(shape, padding, longest)
         return None if skips is None else padded
+
+    def _refuse_large_trees(self, shape: Shape) -> None:
+        for rule, edges in self._trees:
+            nodes = dense_nodes(self._model, shape, rule, edges)
+            if nodes > MOST_SUMMED_NODES:
+                raise TooLargeError(
+                    f"{rule.origin} has a tree of {nodes:,} nodes; probabilities take at most {MOST_SUMMED_NODES:,}"
+                )
 
     def lengths_of(self, shape: Shape, padded: Shape) -> range:
         """The lengths of `shape` that its padded shape stands for."""
@@ -119,7 +131,8 @@ class Planner:
                     self._grounders[padding] = Grounder(lift(self._model, padding), self._bulk)
             # A fault in a rule may come from the padding. If not, the exact shape reports it.
             with suppress(Declined, JointwiseError):
-                return self.solver(padded).skips_padding if self._grounders[padding] else None
+                if self._grounders[padding] and (self._engine == _PADS or is_worth_padding(self.problem(padded))):
+                    return self.solver(padded).skips_padding
             return None
 
         with self._lock:

@@ -8,13 +8,13 @@ from ...base.arrays import Bools, Floats, Ints, offsets
 from ...ground.check import label_mask
 from ...ground.formula import Count, Formula, Is, Tree
 from ...ground.problem import INFEASIBLE, Family, Template, per_template
+from ..interface import MOST_SUMMED_NODES
 from ..run import Run
 from ..specialist import Reading
 from ..switches import Literals, Switches, literals_of
 
 _AN_ARC, _AN_EDGE = 1e-8, 1e-7  # seconds
 _MOST_NODES = 4000  # where a matrix of all the pairs is kept
-_MOST_SUMMED = 1000  # nodes, for marginals, whose time goes as the cube
 _FEW = 4  # nodes; a plan for so few is small, and beside other rules one for a few more pays
 
 
@@ -114,7 +114,7 @@ class Dependencies(Reading):
             _AN_ARC * (starts[-1] + int((nodes**2).sum())),
             nodes.max() <= _FEW + 3 * bool(rest),
         )
-        self.has_marginals = bool(nodes.max() <= _MOST_SUMMED)
+        self.has_marginals = bool(nodes.max() - 1 <= MOST_SUMMED_NODES)  # the root is a node of our own
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
         from .directed import best_trees
@@ -164,7 +164,7 @@ class Spanning(Reading):
         self._switches, self._trees, self.rest = switches, trees, rest
         most = max(nodes for nodes, _, _ in trees)
         self.seconds = _AN_EDGE * sum(len(ends) for _, ends, _ in trees)
-        self.compiles, self.has_marginals = most <= _FEW, most <= _MOST_SUMMED
+        self.compiles, self.has_marginals = most <= _FEW, most <= MOST_SUMMED_NODES
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
         from .undirected import best_spanning

@@ -1,0 +1,213 @@
+"""The automaton engine. A plan writes out every step, which for a long sequence costs far more than solving it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Floats, Ints
+from ...ground.check import breach_table, charges, score
+from ...ground.formula import Accepts
+from ...ground.problem import OPTIMAL, Answers, Family, Problem
+from ..interface import Declined, Marginals, Query, Solver
+from ..run import Run
+from ..scores import Scores, argmax, as_inputs, as_vectors
+from .reading import Chain, is_automaton, read_chains
+
+LONG = 400_000  # cells times states; with fewer, a plan compiles within a second, and is then quicker for a batch
+MOST_NUMBERS = 50_000_000  # in a chain's table of states by step, and in that of pairs of labels by step
+_SECONDS_AN_EDGE = 3e-9
+
+
+def unrolled_states(problem: Problem) -> int:
+    """How many states the automata of its hard rules have, over all the cells that they read."""
+    total = 0
+    for family in filter(is_automaton, problem.families):
+        assert isinstance(family.template.constraint, Accepts)
+        total += family.variables.size * len(family.template.constraint.machine.accepting)
+    return total
+
+
+class Automata:
+    name = "automaton"
+
+    def __init__(self, long: int = LONG) -> None:
+        self._long = long
+
+    def bid(self, part: Problem, query: Query) -> float | None:
+        """It bids nothing for a long problem, as the compiled engine bids as if its plan were small."""
+        return 0.0 if unrolled_states(part) >= self._long else None
+
+    def prepare(self, part: Problem, query: Query) -> Solver:
+        chains = read_chains(part)
+        if chains is None:
+            raise Declined("beside automata on a long sequence, rules and factors may only read neighbouring cells")
+        numbers = [(chain.stop - chain.first) * len(chain.graph.accepting) for chain in chains]
+        numbers.append(len(part.sizes) * int(part.sizes.max()) ** 2 if _has_pairs(part) else 0)
+        if max(numbers) > MOST_NUMBERS:
+            raise Declined(f"a sequence's cells times its states are more than {MOST_NUMBERS:,}")
+        return ChainSolver(part, chains)
+
+
+def _has_pairs(problem: Problem) -> bool:
+    local = [family.variables for family in problem.families if not is_automaton(family)]
+    return any(variables.shape[1] == 2 for variables in local + [factor.variables for factor in problem.factors])
+
+
+class Tables(NamedTuple):
+    """A number for each label of each variable, and for each pair of its labels with those of the one before."""
+
+    singles: Floats  # [variable, label]
+    pairs: Floats  # [variable, label before, label]; it has no variables if no neighbours meet
+
+    @staticmethod
+    def full(problem: Problem, value: float) -> "Tables":
+        variables, labels = len(problem.sizes), int(problem.sizes.max())
+        pairs = np.full((variables if _has_pairs(problem) else 0, labels, labels), value)
+        return Tables(np.full((variables, labels), value), pairs)
+
+    def of(self, chain: Chain) -> "Tables":
+        return Tables(self.singles[chain.first : chain.stop], self.pairs[chain.first : chain.stop])
+
+    def at(self, variables: Ints, sizes: Sequence[int]) -> tuple[Floats, tuple[Ints, ...]]:
+        """The table for instances on these variables, and the index of their entries as [instance, *labels]."""
+        if len(sizes) == 1:
+            return self.singles, (variables, np.arange(sizes[0]))
+        one, other = variables[:, 0, None, None], variables[:, 1, None, None]
+        its_label, other_label = np.indices(sizes)
+        before = np.where(one < other, its_label, other_label)
+        after = np.where(one < other, other_label, its_label)
+        return self.pairs, (np.maximum(one, other), before, after)
+
+    def add(self, variables: Ints, values: Floats) -> None:
+        """`values` is [instance, *labels]."""
+        table, index = self.at(variables, values.shape[1:])
+        np.add.at(table, index, values)
+
+    def read(self, variables: Ints, sizes: Sequence[int]) -> Floats:
+        table, index = self.at(variables, sizes)
+        return table[index]
+
+
+def _costs(family: Family) -> Floats:
+    """What each member charges for each tuple of labels, as [member, *labels]. A hard one charges infinity."""
+    breaches = breach_table(family.template)
+    if family.penalties is not None:
+        return np.multiply.outer(family.penalties, breaches)
+    return np.broadcast_to(np.where(breaches, np.inf, 0), (len(family.variables), *breaches.shape))
+
+
+class ChainSolver(Solver):
+    name = Automata.name
+    has_marginals = has_max_marginals = True
+
+    def __init__(self, problem: Problem, chains: Sequence[Chain]) -> None:
+        edges = sum((chain.stop - chain.first) * len(chain.graph.sources) for chain in chains)
+        super().__init__(problem, _SECONDS_AN_EDGE * (edges + problem.width))
+        self._chains, self._edges = chains, edges
+        self._local = {at: family for at, family in enumerate(problem.families) if not is_automaton(family)}
+        self._is_label = np.arange(problem.sizes.max()) < problem.sizes[:, None]
+        self._labels = slice(int(problem.sizes.sum()))  # of a vector of scores
+        self._factor_places = [
+            problem.starts[blocks, None] + np.arange(np.prod(factor.sizes))
+            for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True)
+        ]
+
+    def _tables(self, vector: Floats) -> tuple[Tables, float]:
+        """One example's scores and penalties; and what was taken off, so that huge scores do not drown the others."""
+        tables = Tables.full(self.problem, 0.0)
+        tables.singles[self._is_label] = vector[self._labels]
+        tables.singles[~self._is_label] = -np.inf
+        for family in self._local.values():
+            tables.add(family.variables, -_costs(family))
+        for factor, places in zip(self.problem.factors, self._factor_places, strict=True):
+            tables.add(factor.variables, vector[places].reshape(len(places), *factor.sizes))
+        tops = tables.singles.max(axis=1, keepdims=True)
+        tops[tops == -np.inf] = 0
+        tables.singles[:] -= tops
+        return tables, float(tops.sum())
+
+    def _forward(self, chain: Chain, tables: Tables, summing: bool) -> tuple[float, Floats]:
+        from .kernel import forward
+
+        reached = np.empty((chain.stop - chain.first + 1, len(chain.graph.accepting)))
+        return forward(*chain.graph, *tables.of(chain), summing, reached), reached
+
+    def best(self, scores: Scores, run: Run) -> Answers:
+        vectors = as_vectors(self.problem, scores).astype(np.float64, copy=False)
+        own = argmax(self.problem, scores)
+        traced = np.array([self._best_path(vector) for vector in vectors], np.int32).reshape(own.shape)
+        traced_worth, own_worth = self._worth(vectors, traced, own)
+        # The models' own labels stand in a tie.
+        codes = np.where((own_worth >= traced_worth)[:, None], own, traced)
+        objective = np.maximum(own_worth, traced_worth)
+
+        answers, valid = Answers.none(own), objective > -np.inf
+        answers.codes[valid], answers.objective[valid], answers.status[valid] = codes[valid], objective[valid], OPTIMAL
+        return answers
+
+    def _best_path(self, vector: Floats) -> Ints:
+        """A chain that has no path keeps codes of 0, which the check of the answer then refuses."""
+        from .kernel import trace_back
+
+        tables, _ = self._tables(vector)
+        codes = np.zeros(len(self.problem.sizes), np.int32)
+        for chain in self._chains:
+            total, reached = self._forward(chain, tables, summing=False)
+            if total > -np.inf:
+                trace_back(*chain.graph, *tables.of(chain), reached, codes[chain.first : chain.stop])
+        return codes
+
+    def _worth(self, vectors: Floats, *candidates: Ints) -> Floats:
+        """The objective of each candidate answer, as [candidate, example]; -inf where it breaks a hard rule."""
+        penalties, invalid = charges(self.problem, np.concatenate(candidates))
+        totals = np.concatenate([score(self.problem, vectors, codes) for codes in candidates])
+        return np.where(invalid, -np.inf, totals - penalties).reshape(len(candidates), len(vectors))
+
+    def _through(self, vector: Floats, summing: bool) -> tuple[float, Tables]:
+        """The total of all paths, and that of the paths through each label and pair, less the former."""
+        from .kernel import backward
+
+        tables, total = self._tables(vector)
+        through = Tables.full(self.problem, -np.inf)
+        for chain in self._chains:
+            chain_total, reached = self._forward(chain, tables, summing)
+            if chain_total == -np.inf:
+                return np.nan, Tables.full(self.problem, np.nan)
+            backward(*chain.graph, *tables.of(chain), summing, reached, *through.of(chain))
+            for table in through.of(chain):
+                table -= chain_total
+            total += chain_total
+        return total, through
+
+    def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
+        problem = self.problem
+        vectors = as_vectors(problem, scores)
+        values = np.empty(vectors.shape, as_inputs(problem, scores).float_type()) if out is None else out
+        totals, penalties = np.empty(len(vectors)), np.zeros((len(vectors), len(problem.families)))
+        for row, vector in enumerate(vectors):
+            totals[row], through = self._through(vector, summing=True)
+            chances = Tables(*map(np.exp, through))
+            by_place = np.zeros(problem.width)
+            by_place[self._labels] = chances.singles[self._is_label]
+            for factor, places in zip(problem.factors, self._factor_places, strict=True):
+                np.add.at(by_place, places, chances.read(factor.variables, factor.sizes).reshape(places.shape))
+            values[row] = by_place
+            for at, family in self._local.items():
+                if family.penalties is not None:
+                    penalties[row, at] = (chances.read(family.variables, family.template.sizes) * _costs(family)).sum()
+        return Marginals(totals, values, penalties)
+
+    def max_marginals(self, scores: Scores, run: Run) -> Marginals:
+        vectors = as_vectors(self.problem, scores)
+        totals, values = np.empty(len(vectors)), np.zeros(vectors.shape)
+        for row, vector in enumerate(vectors):
+            totals[row], through = self._through(vector, summing=False)
+            values[row, self._labels] = through.singles[self._is_label]
+        return Marginals(totals, values)
+
+    def with_penalties(self, scales: Mapping[str, float]) -> Solver:
+        return ChainSolver(self.problem.with_penalties(scales), self._chains)
+
+    def dimensions(self) -> dict[str, int]:
+        return {"chains": len(self._chains), "edges": self._edges}
