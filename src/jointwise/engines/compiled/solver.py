@@ -71,7 +71,10 @@ class PlanSolver(Solver):
     def best_with_margins(self, scores: Scores, run: Run) -> tuple[Answers, Floats]:
         inputs = as_inputs(self.problem, scores)
         margins = np.full(inputs.size, np.inf)
-        return self._best(inputs, margins), margins
+        answers = self._best(inputs, margins)
+        # The kernel breaks a tie by taking the least float off each label that is not the model's own.
+        margins[margins <= self._plan.decisions * float(np.finfo(inputs.float_type()).tiny)] = 0
+        return answers, margins
 
     def bind(self, inputs: Inputs) -> Bound | None:
         from .best_kernel import best_tiles
