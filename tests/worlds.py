@@ -382,6 +382,7 @@ class Reading(World):
             f"runs({cells}, at_least={self.pick(0, 2, 3)}, open_ends={self.pick(True, False)})",
             f"runs({cells}, at_most={self.pick(1, 2)})",
             f"matches({cells}, {self.pattern(self.pick(1, 2, 3))!r})",
+            f"matches({cells}, {self.pattern(self.pick(1, 2))!r}, blank={label})",
             r"matches([digit[t], amount, digit[0], digit[t]], '[0-5]+[.-].*[^2]')",
             f"automaton({cells}, moves, start='p', accept=['q'])",
             f"luhn({cells})",
@@ -422,6 +423,73 @@ class Candidates(Reading):
 
     def cell(self, name, labels=None, null=0.0):
         return super().cell(name, self.rng.sample(self.digits, 3) if name == "digit" else labels, null)
+
+
+class Gaps(World):
+    """What padding makes an input of one problem, all at once: lengths, null cells and conditions on facts."""
+
+    def build(self):
+        self.loops = self.pick("t in step", "t in step", "t in range(len(step) - 1)", "t in range(2)")
+        self.decisions = {
+            "x": {"labels": ["1", "5"], "over": ["step"]},
+            "sign": {"labels": ["p"], "kind": "multi-label", "over": ["step"]},
+            "a": {"labels": ["5", "1", "2"]},
+        }
+        if self.rng.random() < 0.3:
+            between = self.pick("x[t], x[t + 1]", "x[t], x[t - 1]")
+            self.extra["factors"] = {"move": {"for": "t in step", "between": between}}
+
+    def factor_sizes(self, name, record):
+        return [2, 2]
+
+    def fact(self):
+        return self.pick("given.k > 1", "given.k == 3", "given.on", "not given.off", "given.on and given.k < 3")
+
+    def test(self):
+        """A condition that reads no decision."""
+        return self.pick(self.fact(), self.fact(), "t % 2", "t > 0", "len(step) > 2", "t == len(step) - 1")
+
+    def number(self):
+        return self.pick("int(x[t])", "int(x[0])", "int(x[t + 1])", "int(x[t - 1])", "int(a)", "int(a)", "5")
+
+    def atoms(self):
+        compare, cells = self.pick(*COMPARISONS), "(x[u] for u in step)"
+        return [
+            f"({self.number()} if {self.test()} else {self.number()}) {compare} 2",
+            f"({self.number()} if {self.test()} else ({self.number()} if {self.test()} else int(a))) == 5",
+            f"any((int(x[u]) if {self.test()} else int(a)) == 5 for u in step)",
+            f"sum((int(x[u]) if u % 2 else int(a)) > 1 for u in step) {compare} 1",
+            f'x[t] == ("1" if {self.test()} else "5")',
+            f'x[0 if {self.test()} else t] == "5"',
+            f"{self.number()} + int(a) {compare} 6",
+            f'(({self.fact()}) or x[t] == "1")',
+            f'(({self.fact()}) and a == "1")',
+            f'((a == "5") == ({self.fact()}))',
+            f'(({self.fact()}) + (x[t] == "5") + sign[t, "p"] {compare} 1)',
+            '(len(step) > 2 or a == "2")',
+            '(t + 1 < len(step) and sign[t, "p"])',
+            'x[len(step) - 1] == "5"',
+            "x[t] == a",
+            "x[t] != x[t + 1]",
+            '(x[t], a) not in [("1", "1"), ("5", "2")]',
+            'a in (x[0], x[1], "2")',
+            'sign[t, "p"]',
+            f'sum(sign[u, "p"] for u in step if {self.test()}) {compare} 1',
+            f'sum(u + 1 for u in step if x[u] == "5") {compare} 2',
+            f"sum(2 - (x[u] == a) for u in range(len(step) - 1)) {compare} 2",
+            'all([x[0] == "1", a == "1", sign[1, "p"]])',
+            'all(x[u] == "1" for u in step if sign[u, "p"])',
+            f"runs({cells}, at_least=2, open_ends={self.pick(True, False)})",
+            f'matches({cells}, "1*5?1*")',
+            f'matches({cells}, "5", blank="1")',
+            'in_every_window((x[u] == "5" or sign[u, "p"] for u in step), size=2, at_least=1)',
+        ]
+
+    def record(self):
+        steps = range(self.pick(0, 1, 2, 2, 3, 3))
+        scores = {name: [self.cell(name, null=0.2) for _ in steps] for name in ("x", "sign")}
+        given = {"k": self.pick(1, 2, 3), "on": self.pick(True, False), "off": self.pick(True, False)}
+        return {"scores": scores | {"a": self.cell("a", null=0.3)}, "given": given}
 
 
 WORLDS = [Reading, Flat, Sequence, Graph, Heads, Facts, Places]
