@@ -13,8 +13,8 @@ from oracle import Oracle
 from worlds import COMPARISONS, FORMS, Flat
 
 import jointwise as jw
-from jointwise.engines.ilp import watch
 from jointwise.engines.ilp.carries import LARGEST_COEFFICIENT, small_rows
+from jointwise.engines.ilp.highs import left_running
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 
@@ -60,7 +60,7 @@ def test_a_solver_that_never_returns_is_left_with_its_best_answer(monkeypatch):
 
     def stuck(highs):
         run(highs)
-        if threading.current_thread() in watch.left_running():
+        if threading.current_thread() in left_running():
             released.wait(30)
 
     monkeypatch.setattr(highspy.Highs, "run", stuck)

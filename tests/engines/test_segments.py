@@ -49,7 +49,7 @@ def test_long_sequences_get_the_answers_of_the_plan(case, given):
         assert ours.status.tolist() == plan.status.tolist()
         np.testing.assert_allclose(ours.objective, plan.objective, rtol=1e-12)
         assert (ours.codes["s"][16:] == plan.codes["s"][16:]).all()
-    assert any(solver._segments for solver, _ in decoder._runtime.planner._solvers._entries.values())
+    assert any(getattr(solver, "_segments", None) for solver, _ in decoder._runtime.planner._solvers._entries.values())
 
 
 def test_valid_labels_stand_in_a_tie_and_bad_numbers_are_named():

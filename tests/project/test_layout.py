@@ -13,7 +13,7 @@ ROOT = Path(jointwise.__file__).parent
 # Each imports only from itself and those before it. The modules after `app` only export what is public.
 ROOMS = ["base", "schema", "ground", "engines", "decoding", "analysis", "api", "app"]
 HOMES = {
-    "numba": ("engines.compiled.lanes", "engines.jit"),
+    "numba": ("engines.plans.lanes", "engines.jit"),
     "highspy": ("engines.ilp.highs",),
     "duckdb": ("base.tabular",),
     "narwhals": ("base.frames",),

@@ -6,15 +6,13 @@ An engine *bids* for a problem, cheaply. The lowest bidder *prepares* a solver, 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from ..base.arrays import Floats, Ints
 from ..ground.problem import Answers, Problem
+from .plans.plan import Plan
 from .run import Run
 from .scores import Inputs, Scores
-
-if TYPE_CHECKING:
-    from .compiled.plan import Plan
 
 MOST_SUMMED_NODES = 1000  # of a tree, for its marginals, whose time goes as the cube
 
@@ -60,7 +58,7 @@ class Solver(ABC):
     skips_padding = False  # for a padded problem, an example costs about as much as its own length
     has_max_marginals = False
     branches = False  # it is quick enough, with any pins, to solve once for each variable
-    circuit: "Plan | None" = None  # the same sums as flat index arrays, which a tensor library can run on any device
+    plan: Plan | None = None  # the same sums as flat index arrays, which a kernel on any device can run
 
     def __init__(self, problem: Problem, seconds: float) -> None:
         self.problem = problem

@@ -127,7 +127,7 @@ class Switches:
 
     def gains(self, vectors: Floats) -> tuple[Floats, Ints, Bools]:
         """What each variable gains by being on; its best label for off and for on; and if the example has no answer."""
-        from .switch_kernel import best_of_each_side
+        from .scanning import best_of_each_side
 
         gains = np.empty((len(vectors), len(self._sizes)))
         labels, hopeless = np.empty((2, *gains.shape), np.int32), np.zeros(len(vectors), bool)

@@ -152,14 +152,16 @@ def _total(bound: Count, sizes: Sequence[int]) -> Test:
     """Literals on one variable, as from `int(x)`, take one lookup between them."""
     literals = Counter(term.variable for _, term in bound.terms if isinstance(term, Is))
     whole: type = object if bound.is_wide else np.int64
-    gains = {variable: np.zeros(sizes[variable], whole) for variable, count in literals.items() if count > 2}
+    gains: dict[int, Array] = {
+        variable: np.zeros(sizes[variable], whole) for variable, count in literals.items() if count > 2
+    }
     rest = []
     for weight, term in bound.terms:
         if isinstance(term, Is) and term.variable in gains:
             gains[term.variable] += weight * label_mask(term, sizes[term.variable]).astype(whole)
         else:
             rest.append((weight, term))
-    weights = np.array([weight for weight, _ in rest], whole)
+    weights: Array = np.array([weight for weight, _ in rest], whole)
     terms = side_by_side([term for _, term in rest], sizes)
     return lambda codes: sum(
         (by_label[codes[:, variable]] for variable, by_label in gains.items()), weights @ terms(codes)

@@ -58,13 +58,13 @@ class _Marginals(torch.autograd.Function):
         table, impossible = ctx.saved_tensors
         # A marginal of 0 cannot move, and a further loss, such as its log, may have no finite slope there.
         direction = upstream.masked_fill(impossible, 0)
-        if all(part.solver.circuit for part in ctx.parts):
+        if all(part.solver.plan for part in ctx.parts):
             return Sweep(table, ctx.parts, summing=True).change_of_marginals(direction), None
         return _central_difference(table, ctx.parts, direction), None
 
 
 def _central_difference(table: Tensor, parts: Sequence[Part], direction: Tensor) -> Tensor:
-    """How the marginals change in a direction, for solvers with no circuit. In float64, it is good to about 1e-10."""
+    """How the marginals change in a direction, for solvers with no plan. In float64, it is good to about 1e-10."""
     scores, along = table.detach().cpu().double(), direction.cpu().double()
     step = 1e-5 / along.abs().amax(dim=1, keepdim=True).clamp_min(1e-300)
     ahead, behind = (sum_of_answers(scores + side * step * along, parts).marginals for side in (1, -1))

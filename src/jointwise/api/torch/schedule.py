@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ...base.arrays import Ints, offsets, ranges, row_keys, runs
-from ...engines.compiled.plan import BASE, TERMS_AT, Plan
+from ...engines.plans.plan import BASE, TERMS_AT, Plan
 from .arrangement import Part
 
 # The fields of a step of one example.
@@ -88,7 +88,7 @@ class Schedule:
         self.constants = [0.0]
         slots = terms = 0
         for solver, rows, places, _ in parts:
-            plan = solver.circuit
+            plan = solver.plan
             assert plan is not None
             outline, scores, members = _outline(plan), len(plan.columns), np.arange(len(rows))[:, None]
             slot_sources = np.full((len(rows), plan.slots), cells)

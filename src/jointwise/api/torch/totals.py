@@ -56,7 +56,7 @@ def _on_host(table: Tensor) -> bool:
 
 def _quicker_on_host(table: Tensor, parts: Sequence[Part]) -> bool:
     """A device starts many small operations for each link of a plan, which takes longer than copying a small table."""
-    terms = sum(len(part.rows) * part.solver.circuit.work if part.solver.circuit else math.inf for part in parts)
+    terms = sum(len(part.rows) * part.solver.plan.work if part.solver.plan else math.inf for part in parts)
     return terms == math.inf or (not table.is_cpu and terms < _FEW_TERMS)
 
 
@@ -94,8 +94,8 @@ def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -
     if _on_host(table):
         totals = Totals(np.zeros(len(table)), table.new_zeros(table.shape))
     else:
-        sweep = Sweep(table, [part for part in parts if part.solver.circuit], summing=False)
-        totals, parts = Totals(sweep.totals(), sweep.marginals()), [part for part in parts if not part.solver.circuit]
+        sweep = Sweep(table, [part for part in parts if part.solver.plan], summing=False)
+        totals, parts = Totals(sweep.totals(), sweep.marginals()), [part for part in parts if not part.solver.plan]
     if parts:
         chosen, unanswered = _decode(table.cpu().numpy(), parts, threads)
         add_answers(totals, table, chosen, sign=1)

@@ -19,7 +19,7 @@ class Sweep:
         self._table = table
         self._bans, feasible = np.zeros(len(table)), []  # -inf where the rules alone leave no answer
         for part in parts:
-            if part.solver.circuit and part.solver.circuit.feasible:
+            if part.solver.plan and part.solver.plan.feasible:
                 feasible.append(part)
             else:
                 self._bans[part.rows] = -np.inf

@@ -82,8 +82,9 @@ def sums_of(tie: Tie, group: int, rows: Rows, helpers: Sequence[dict[Formula, in
     penalties = np.array([np.inf if instance[0].penalty is None else instance[0].penalty for instance in instances])
     owners, never = np.repeat(np.arange(len(instances)), list(map(len, instances))), np.full(len(instances), np.inf)
     slopes, fines = (penalties, never) if tie.spec.per_unit else (never, penalties)
-    low, high = np.array([(tally.low, tally.high) for tally in tallies], whole).reshape(-1, 2).T
-    by_term = numbers.repeat(times), everywhere, amounts.astype(whole).repeat(times)
+    bounds: Array = np.array([(tally.low, tally.high) for tally in tallies], whole)
+    low, high = bounds.reshape(-1, 2).T
+    by_term: tuple[Ints, Ints, Array] = numbers.repeat(times), everywhere, amounts.astype(whole).repeat(times)
     return Sums(*by_term, low, high, slopes[owners], owners, fines, [instance[0].at for instance in instances])
 
 

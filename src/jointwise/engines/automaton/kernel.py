@@ -67,7 +67,7 @@ def trace_back(
     """Write the labels of a best path, after a forward pass that found one."""
     state = np.argmax(np.where(accepting, reached[-1], -np.inf))
     for step in range(len(singles) - 1, -1, -1):
-        first = np.searchsorted(targets, state)
+        first = int(np.searchsorted(targets, state))
         best, most = first, -np.inf
         for edge in range(first, np.searchsorted(targets, state + 1)):
             source = sources[edge]

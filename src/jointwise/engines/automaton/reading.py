@@ -38,7 +38,7 @@ def reads_neighbours(variables: Ints) -> bool:
     """Whether each row of `variables` is one variable, or two that are next to each other."""
     if variables.shape[1] == 2:
         return bool((np.abs(variables[:, 0] - variables[:, 1]) == 1).all())
-    return variables.shape[1] == 1
+    return bool(variables.shape[1] == 1)
 
 
 def read_chains(problem: Problem) -> list[Chain] | None:

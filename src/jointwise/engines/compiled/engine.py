@@ -6,10 +6,11 @@ from ...base.cache import Cache
 from ...base.errors import TooLargeError
 from ...ground.problem import Problem
 from ..interface import Declined, Query, Solver
+from ..plans.solver import PlanSolver
+from .compiler import Compilation, Compiler
 from .lowering import Tabling
-from .plan import Compiler, Plan
 from .relations import DEADLINE, OverBudget, is_late
-from .solver import PlanSolver
+from .segments import SegmentSolver
 
 # Seconds of compiling: for any problem, for each variable or rule instance, and for each label that a rule reads.
 _A_PROBLEM, _A_VARIABLE, _A_LABEL = 1e-3, 3e-5, 5e-7
@@ -22,13 +23,15 @@ _MOST_BYTES = 200_000_000
 
 
 class Compiled:
+    """The engine that writes any rules as a plan, if that plan is small enough."""
+
     name = "compiled"
 
     def __init__(self, tabling: Tabling | None = None, prefers_sweep: bool = False) -> None:
         """If it `prefers_sweep`, the hard rules become one diagram wherever they can, even if tables are leaner."""
         self._prefers_sweep = prefers_sweep
         self._compiler = Compiler(tabling or Tabling(), prefers_sweep)
-        self._plans: Cache[Plan | str] = Cache(_MOST_BYTES)
+        self._plans: Cache[Compilation | str] = Cache(_MOST_BYTES)
 
     def bid(self, part: Problem, query: Query) -> float:
         """It takes the plan to be small. Only compiling can tell, and that stops once the budget is spent."""
@@ -39,18 +42,21 @@ class Compiled:
     def prepare(self, part: Problem, query: Query) -> Solver:
         repaid = min(int(query.rival * query.examples / _A_TERM), _QUICK_HEADROOM)
         headroom = max(_HEADROOM_AN_EXAMPLE * query.examples, repaid)
-        plan = self._plans.get(
+        compiled = self._plans.get(
             (part.structure, headroom, query.seconds),
             lambda: self._compile(part, headroom, query.seconds),
-            lambda made: part.memory + (0 if isinstance(made, str) else PlanSolver(part, made).memory()),
+            lambda made: part.memory + (0 if isinstance(made, str) else PlanSolver(part, made.plan).memory()),
         )
-        if isinstance(plan, str):
-            raise Declined(plan)
+        if isinstance(compiled, str):
+            raise Declined(compiled)
+        plan, diagram = compiled
         if part.positions is not None and not plan.feasible:
             raise Declined("no length has a valid answer")
-        return PlanSolver(part, plan, self._prefers_sweep)
+        if diagram is not None and plan.feasible:
+            return SegmentSolver(part, plan, diagram, self._prefers_sweep)
+        return PlanSolver(part, plan)
 
-    def _compile(self, problem: Problem, headroom: int, seconds: float) -> Plan | str:
+    def _compile(self, problem: Problem, headroom: int, seconds: float) -> Compilation | str:
         """The plan, or why there is none."""
         DEADLINE.set(time.monotonic() + seconds)
         try:

@@ -5,6 +5,9 @@ Most states of a rule on durations only count how long a run has lasted, and hav
 is a difference of that label's running sums. The segments that may end at a step lie side by side, as a *window*.
 """
 
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +15,13 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints, offsets, row_keys
 from ...ground.diagrams import TRUE, Diagram
 from ...ground.problem import Answers, Problem
-from ..scores import ADDITIVE, LOGITS, Block
+from ..interface import Bound, Solver
+from ..plans.plan import Plan
+from ..plans.solver import PlanSolver
+from ..run import Run
+from ..scores import ADDITIVE, LOGITS, Block, Inputs, Scores, as_inputs
 
+_TERMS_A_SEGMENT = 12  # the terms that a plan sums for each example, in the time that one segment or edge takes
 _NO_PINS = np.zeros((0, 0), np.int32)
 
 
@@ -43,6 +51,51 @@ class Segments(NamedTuple):
         known = _NO_PINS if pins is None else np.ascontiguousarray(pins, np.int32)
         best_segments(*self, raw, scores, block.mode not in (ADDITIVE, LOGITS), sizes, known, *answers, left)
         return answers, left
+
+
+class SegmentSolver(PlanSolver):
+    """A plan's solver that finds best answers by segments, where that is quicker or `always` asks for it."""
+
+    def __init__(self, problem: Problem, plan: Plan, diagram: Diagram, always: bool) -> None:
+        super().__init__(problem, plan)
+        self._diagram = diagram
+        self._most_work = sys.maxsize if always else plan.work // _TERMS_A_SEGMENT
+
+    @cached_property
+    def _segments(self) -> Segments | None:
+        found = segments_of(self._diagram, self.problem.positions is not None, self._most_work // 3)
+        return found if found and found.work <= self._most_work else None
+
+    def _segments_for(self, inputs: Inputs) -> Segments | None:
+        segments = self._segments
+        examples, _, labels = inputs.blocks[0].values.shape
+        return segments if segments and (examples, labels) == (inputs.size, segments.labels) else None
+
+    def best(self, scores: Scores, run: Run) -> Answers:
+        inputs = as_inputs(self.problem, scores)
+        segments = self._segments_for(inputs)
+        if segments is None:
+            return super().best(inputs, run)
+        answers, left = segments.best(inputs.blocks[0], inputs.lengths, inputs.pins)
+        again = np.flatnonzero(left)
+        if len(again):
+            answers.put(again, super().best(inputs.take(again), run))
+        return answers
+
+    def bind(self, inputs: Inputs) -> Bound | None:
+        segments = self._segments_for(inputs)
+        if segments is None:
+            return super().bind(inputs)
+        form = inputs.blocks[0]._replace(values=np.zeros(0))
+
+        def best(arrays: Sequence[Floats], lengths: Ints | None) -> Answers | None:
+            answers, left = segments.best(form._replace(values=arrays[0]), lengths, None)
+            return None if left.any() else answers
+
+        return best
+
+    def with_penalties(self, scales: Mapping[str, float]) -> Solver:
+        return self  # all its rules are hard
 
 
 def is_one_sequence(problem: Problem) -> bool:

@@ -113,7 +113,8 @@ class _Encoder:
         first = self._first[variable]
         if self._sizes[variable] != 2:
             return _ones(first + label for label in labels)
-        return _combine(*((1, {first: 1} if label else {ONE: 1, first: -1}) for label in labels))
+        by_label: tuple[Linear, Linear] = {ONE: 1, first: -1}, {first: 1}
+        return _combine(*((1, by_label[label]) for label in labels))
 
     def value(self, formula: Formula) -> Linear:
         """A sum that is 1 where the formula holds and 0 elsewhere."""

@@ -1,5 +1,8 @@
 """Solve programs with HiGHS: its one home."""
 
+import atexit
+import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +13,13 @@ from ...base.arrays import Bools, Floats, offsets
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
 from .cuts import Cuts
 from .program import Part
-from .watch import returns
 
 _TINY_MIP = 500  # columns; below this, presolve and feasibility jump cost more than the search
 _LONG_LP = 30_000  # coefficients; above this, an LP is worth the cost of checking for Ctrl-C
 _ROUNDING = 1e-3  # in scaled costs, of which the largest is 1e6
 _GRACE = 0.2  # seconds that a search may run past its time limit before it is left behind
+_POLL, _PATIENCE_AT_EXIT = 0.05, 10.0  # seconds
+_THREAD_NAME = "jointwise-highs"
 _MINIMISE, _BY_ROWS = 1, 2
 
 
@@ -133,3 +137,40 @@ def _proven(highs: Any) -> Outcome:
     if status == "kOptimal":
         return Outcome(OPTIMAL, np.array(highs.getSolution().col_value))
     return Outcome(INFEASIBLE if status in ("kInfeasible", "kUnboundedOrInfeasible") else UNKNOWN)
+
+
+def returns(call: Callable[[], object], leave: Callable[[], bool]) -> bool:
+    """Make a call on a thread of its own, and say whether it returned before `leave` said to go on without it.
+
+    HiGHS's MIP solver asks whether to stop only between some of its stages, which can be many seconds apart.
+    """
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            call()
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
+    thread.start()
+    while thread.is_alive():
+        if leave():
+            return False
+        thread.join(_POLL)
+    if errors:
+        raise errors[0]
+    return True
+
+
+def left_running() -> list[threading.Thread]:
+    return [thread for thread in threading.enumerate() if thread.name == _THREAD_NAME]
+
+
+@atexit.register
+def _let_them_end() -> None:
+    """A solver that comes back to Python while Python shuts down aborts the process. After Ctrl-C, that is no loss."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        deadline = time.monotonic() + _PATIENCE_AT_EXIT
+        for thread in left_running():
+            thread.join(max(deadline - time.monotonic(), 0))

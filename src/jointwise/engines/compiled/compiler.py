@@ -1,4 +1,4 @@
-"""Compile a ground problem to a plan: flat arrays in which each slot is a reduction of sums of earlier slots."""
+"""Compile a ground problem to a plan, by eliminating variables from tables or by sweeping the rules into a diagram."""
 
 import math
 from contextlib import suppress
@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
 from ...ground.diagrams import Diagram
 from ...ground.formula import Accepts, Among, within
 from ...ground.problem import Problem, Template, per_template
+from ..plans.plan import Plan
 from .elimination import Elimination, Order
 from .lowering import Tabling
 from .network import Network
@@ -28,31 +28,16 @@ _MOST_SPARE_STATES = 20_000
 _MANY_STATES = 64  # terms for each score; a sequence with more may be quicker to read a run at a time
 _FEW_ANSWERS = 1 << 16
 
-# The columns of Plan.steps.
-SLOTS, STARTS_AT, INDEXES_AT, WIDTH, TERMS_AT, BASE = range(6)
 
+class Compilation(NamedTuple):
+    """A problem's plan, with the diagram of all its rules if they were swept whole and in the variables' order."""
 
-class Plan(NamedTuple):
-    """The slots hold an example's scores, then the constants, then what the steps write.
+    plan: Plan
+    diagram: Diagram | None = None
 
-    Slot `BASE + i` of a step reduces its rows `starts[STARTS_AT + i]` to `starts[STARTS_AT + i + 1]`. Row r is the sum,
-    over t below WIDTH, of the slots `terms[TERMS_AT + t, 0] + indexes[INDEXES_AT + r * WIDTH + t]`. Steps of the same
-    structure share their starts and indexes, so a long chain costs a few numbers a link.
-    """
-
-    steps: Ints
-    terms: Ints  # [term, (base, block)]; a block is a decision, or the number of decisions plus a step, or -1
-    starts: Ints
-    indexes: Ints
-    constants: Floats
-    charged: Ints  # the family whose penalties each constant is
-    roots: Ints  # the steps whose one slot is the best score of a component
-    columns: Ints  # 0, 1, ... for each slot that holds a score
-    decisions: int
-    slots: int
-    work: int
-    feasible: bool
-    diagram: Diagram | None = None  # of all the rules, if they were swept whole and in the order of the variables
+    @property
+    def work(self) -> int:
+        return self.plan.work
 
 
 class Compiler:
@@ -61,51 +46,63 @@ class Compiler:
     def __init__(self, tabling: Tabling, prefers_sweep: bool) -> None:
         self._relations, self._tabling, self._prefers_sweep = Relations(), tabling, prefers_sweep
 
-    def compile(self, problem: Problem, headroom: int) -> Plan:
+    def compile(self, problem: Problem, headroom: int) -> Compilation:
         """Raise OverBudget if the plan is more than `headroom` larger than its tables warrant."""
-        plan = self._smallest(problem, headroom)
-        if not is_one_sequence(problem) or (plan.work < _MANY_STATES * problem.width and not self._prefers_sweep):
-            return plan._replace(diagram=None)
-        if plan.diagram is None and _moves(problem):
+        plan, diagram = self._smallest(problem, headroom)
+        has_many_states = plan.work >= _MANY_STATES * problem.width
+        if not is_one_sequence(problem) or not (has_many_states or self._prefers_sweep):
+            return Compilation(plan)
+        if diagram is None and _moves(problem):
             with suppress(OverBudget):
-                return plan._replace(diagram=_whole(problem, self._sweep(problem, headroom, plan.work)))
-        return plan
+                diagram = _whole(problem, self._sweep(problem, headroom, plan.work))
+        return Compilation(plan, diagram)
 
-    def _smallest(self, problem: Problem, headroom: int) -> Plan:
+    def _smallest(self, problem: Problem, headroom: int) -> Compilation:
+        """Try the likelier of the two methods, and then the other if its plan failed or is not lean."""
         if self._relations.cells > _MOST_REMEMBERED:
             self._relations = Relations()
         refuse_tangles(problem, headroom)
         entangled = looks_wider_than(problem, min(headroom, _LOOK_FIRST))
+        little_headroom = headroom < _LOOK_FIRST
         # A problem that few examples share cannot repay a sweep that is likely to fail, or to gain little.
-        rare = headroom < _LOOK_FIRST and not self._prefers_sweep
+        rare = little_headroom and not self._prefers_sweep
         if rare and entangled and _on_two_axes(problem):
             raise OverBudget
-        sweep_first = self._prefers_sweep or entangled or _overlapping(problem)
-        plan = self._by_sweep(problem, headroom, _MOST_WORK) if sweep_first else None
-        lean = max(problem.labels_read, _LEAN * problem.width)
-        if plan and (self._prefers_sweep or plan.work <= lean or headroom < _LOOK_FIRST):
-            return plan
-        try:
-            if entangled and headroom < _LOOK_FIRST:
-                raise OverBudget
-            plan = self._by_tables(problem, headroom, plan.work if plan else _MOST_WORK)
-        except OverBudget:
-            if plan := plan if sweep_first else self._by_sweep(problem, headroom, _MOST_WORK):
-                return plan
-            raise
-        if sweep_first or plan.work <= _LEAN * problem.width + 2 * _moves(problem):
-            return plan
-        if rare and problem.positions is None and not is_one_sequence(problem):
-            return plan
-        return self._by_sweep(problem, headroom, plan.work // 2) or plan
+        if self._prefers_sweep or entangled or _overlapping(problem):
+            return self._sweep_first(problem, headroom, tables_may_fit=not (entangled and little_headroom))
 
-    def _by_sweep(self, problem: Problem, headroom: int, most_work: int) -> Plan | None:
+        try:
+            plan = self._by_tables(problem, headroom, _MOST_WORK)
+        except OverBudget:
+            swept = self._by_sweep(problem, headroom, _MOST_WORK)
+            if swept is None:
+                raise
+            return swept
+        is_lean = plan.work <= _LEAN * problem.width + 2 * _moves(problem)
+        is_sequence = problem.positions is not None or is_one_sequence(problem)
+        if is_lean or (rare and not is_sequence):
+            return Compilation(plan)
+        return self._by_sweep(problem, headroom, plan.work // 2) or Compilation(plan)
+
+    def _sweep_first(self, problem: Problem, headroom: int, tables_may_fit: bool) -> Compilation:
+        swept = self._by_sweep(problem, headroom, _MOST_WORK)
+        if swept is None:
+            if not tables_may_fit:
+                raise OverBudget
+            return Compilation(self._by_tables(problem, headroom, _MOST_WORK))
+        is_lean = swept.work <= max(problem.labels_read, _LEAN * problem.width)
+        if not (self._prefers_sweep or is_lean or headroom < _LOOK_FIRST):
+            with suppress(OverBudget):
+                return Compilation(self._by_tables(problem, headroom, swept.work))
+        return swept
+
+    def _by_sweep(self, problem: Problem, headroom: int, most_work: int) -> Compilation | None:
         """With all the hard rules as one diagram."""
         with suppress(OverBudget):
             if headroom >= _WORTH_A_SWEEP:
                 swept = self._sweep(problem, headroom, most_work)
                 plan = self._compile(problem, headroom, most_work, self._tabling, swept)
-                return plan._replace(diagram=_whole(problem, swept))
+                return Compilation(plan, _whole(problem, swept))
         return None
 
     def _sweep(self, problem: Problem, headroom: int, most_work: int) -> Swept:

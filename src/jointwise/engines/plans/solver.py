@@ -1,8 +1,7 @@
 """Run a plan on blocks of scores."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -10,15 +9,12 @@ from ...base.arrays import Floats, Ints
 from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
 from ..interface import Bound, Marginals, Solver
 from ..run import Run
-from ..scores import Block, Inputs, Scores, argmax, as_inputs
+from ..scores import Inputs, Scores, argmax, as_inputs
 from .launch import NOTHING, Launch
-from .plan import BASE, Plan
-from .segments import Segments, segments_of
-from .sleep import evaluate, idle_values, waking
+from .plan import BASE, Plan, evaluate, idle_values, waking
 from .sources import EXCLUDED, IMPRECISE, ITSELF, SUSPECT
 
 _SECONDS_A_TERM = 5e-10
-_TERMS_A_SEGMENT = 12  # the terms that a tile sums for each example, in the time that one segment or edge takes
 # An example that gives up more score than this to the rules is done again in float64.
 _PRECISE_LOSS, _PRECISE_LOSS_A_DECISION = 1024.0, 32.0
 _PRECISE_MARGINALS = 128.0  # lower, since a rounded sum shows in a marginal and not only in a near tie
@@ -27,16 +23,15 @@ _NO_WAKES = np.zeros((0, 2), int)
 
 
 class PlanSolver(Solver):
-    """It works in float32 if no block is wider."""
+    """A solver that runs a plan on the CPU. It works in float32 if no block is wider."""
 
     name = "compiled"
     lanes = 16
     has_marginals = has_max_marginals = True
 
-    def __init__(self, problem: Problem, plan: Plan, prefers_segments: bool = False) -> None:
+    def __init__(self, problem: Problem, plan: Plan) -> None:
         super().__init__(problem, _SECONDS_A_TERM * (plan.work + 1))
-        self.circuit = self._plan = plan
-        self._prefers_segments = prefers_segments
+        self.plan = self._plan = plan
         self._precise_loss = _PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions
         self._idle: dict[tuple[bool, type], Floats] = {}
         if problem.positions is not None:
@@ -47,26 +42,8 @@ class PlanSolver(Solver):
     def _wakes(self) -> Ints:
         return _NO_WAKES if self.problem.positions is None else waking(self._plan, self.problem.positions)
 
-    @cached_property
-    def _segments(self) -> Segments | None:
-        if self._plan.diagram is None or not self._plan.feasible:
-            return None
-        most = sys.maxsize if self._prefers_segments else self._plan.work // _TERMS_A_SEGMENT
-        found = segments_of(self._plan.diagram, self.problem.positions is not None, most // 3)
-        return found if found and found.work <= most else None
-
-    def _segments_for(self, inputs: Inputs) -> Segments | None:
-        segments = self._segments
-        return segments if segments and inputs.blocks[0].values.shape[::2] == (inputs.size, segments.labels) else None
-
     def best(self, scores: Scores, run: Run) -> Answers:
-        inputs = as_inputs(self.problem, scores)
-        if not (segments := self._segments_for(inputs)):
-            return self._best(inputs, NOTHING)
-        answers, left = segments.best(inputs.blocks[0], inputs.lengths, inputs.pins)
-        if len(again := np.flatnonzero(left)):
-            answers.put(again, self._best(inputs.take(again), NOTHING))
-        return answers
+        return self._best(as_inputs(self.problem, scores), NOTHING)
 
     def best_with_margins(self, scores: Scores, run: Run) -> tuple[Answers, Floats]:
         inputs = as_inputs(self.problem, scores)
@@ -79,8 +56,6 @@ class PlanSolver(Solver):
     def bind(self, inputs: Inputs) -> Bound | None:
         from .best_kernel import best_tiles
 
-        if segments := self._segments_for(inputs):
-            return partial(_by_segments, segments, inputs.blocks[0]._replace(values=NOTHING))
         launch, size, decisions = self._launch(inputs, False), inputs.size, self._plan.decisions
 
         def best(arrays: Sequence[Floats], lengths: Ints | None) -> Answers | None:
@@ -171,7 +146,9 @@ class PlanSolver(Solver):
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
         by_family = np.array([scales.get(family.rule.name, 1) for family in self.problem.families], float)
         plan = self._plan._replace(constants=self._plan.constants * by_family[self._plan.charged])
-        return PlanSolver(self.problem.with_penalties(scales), plan)
+        scaled = PlanSolver(self.problem.with_penalties(scales), plan)
+        scaled.name = self.name
+        return scaled
 
     def dimensions(self) -> dict[str, int]:
         return {"terms": self._plan.work, "slots": self._plan.slots}
@@ -187,11 +164,6 @@ class PlanSolver(Solver):
             return 0
         evaluate(plan, slots, np.multiply, np.add)
         return int(slots[plan.steps[plan.roots, BASE]].prod())
-
-
-def _by_segments(segments: Segments, form: Block, arrays: Sequence[Floats], lengths: Ints | None) -> Answers | None:
-    answers, left = segments.best(form._replace(values=arrays[0]), lengths, None)
-    return None if left.any() else answers
 
 
 def _in_float64(inputs: Inputs, examples: Ints) -> Inputs:

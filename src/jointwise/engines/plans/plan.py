@@ -1,0 +1,79 @@
+"""A plan is a problem's sums written out as flat index arrays, which a kernel on any device can run.
+
+With max it gives the best answer, and with log-sum-exp the partition function. Run backwards, it gives marginals.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Array, Floats, Ints
+from .sources import ITSELF, READERS
+
+# The columns of `Plan.steps`.
+SLOTS, STARTS_AT, INDEXES_AT, WIDTH, TERMS_AT, BASE = range(6)
+
+_ALWAYS, _NEVER = -2, 1 << 40
+
+
+class Plan(NamedTuple):
+    """A plan is a list of steps over numbered slots, each of which holds one number for an example.
+
+    The slots hold the problem's vector of scores, then the constants, then what the steps write, in order. A step
+    writes SLOTS slots from BASE on. Its slot i is the max, or the log-sum-exp, of its rows from `starts[STARTS_AT + i]`
+    up to `starts[STARTS_AT + i + 1]`. Its row r is the sum, over t below WIDTH, of the slots
+
+        terms[TERMS_AT + t, 0] + indexes[INDEXES_AT + r * WIDTH + t]
+
+    The total is the sum of the roots' slots. Each valid answer is one choice of rows under the roots, and no more than
+    one. Steps of the same structure share their starts and indexes, so a long chain costs a few numbers a link.
+    """
+
+    steps: Ints  # [step, column]
+    # [term, (base, block)]. The block says whose slots the term reads: a variable's, a step's (numbered after the
+    # variables), or -1 for a factor's or the constants. One term reads each variable and each step but the roots.
+    terms: Ints
+    starts: Ints
+    indexes: Ints
+    constants: Floats  # what soft rules charge, negated
+    charged: Ints  # [constant]: the family whose penalties it is
+    roots: Ints  # the steps that have one slot, which is the total of an independent component
+    columns: Ints  # 0, 1, ... for each slot that holds a score
+    decisions: int  # how many variables the problem has
+    slots: int
+    work: int  # how many terms it sums for one example
+    feasible: bool  # false if no answer keeps the hard rules, whatever the scores
+
+
+def waking(plan: Plan, positions: Ints) -> Ints:
+    """For each step of a padded plan, and for its reader, the length above which it reads a cell that is there."""
+    wakes = np.full((len(plan.steps), 2), _ALWAYS)
+    # One early, as the first cell of padding may switch on a factor for the end.
+    of_blocks, blocks = (positions - 1).tolist(), plan.terms[:, 1].tolist()
+    for first, width in plan.steps[:, [TERMS_AT, WIDTH]].tolist():
+        read = [block for block in blocks[first : first + width] if block >= 0]
+        of_blocks.append(min([of_blocks[block] for block in read], default=_NEVER))
+        for block in read:
+            if block >= plan.decisions:
+                wakes[block - plan.decisions, READERS] = of_blocks[-1]
+    wakes[:, ITSELF] = of_blocks[plan.decisions :]
+    return wakes
+
+
+def idle_values(plan: Plan, sizes: Ints, summing: bool) -> Floats:
+    """Each slot's value when every cell has its last label, which along the padded axis is the padding."""
+    slots = np.zeros(plan.slots)
+    slots[: sizes.sum()] = -np.inf
+    slots[sizes.cumsum() - 1] = 0
+    slots[len(plan.columns) : len(plan.columns) + len(plan.constants)] = plan.constants
+    evaluate(plan, slots, np.add, np.logaddexp if summing else np.maximum)
+    return slots
+
+
+def evaluate(plan: Plan, slots: Array, join: np.ufunc, choose: np.ufunc) -> None:
+    """Run the plan for one example, with any pair of operations and in any type of number."""
+    for count, starts_at, indexes_at, width, terms_at, base in plan.steps.tolist():
+        starts = plan.starts[starts_at : starts_at + count + 1]
+        indexes = plan.indexes[indexes_at : indexes_at + starts[-1] * width].reshape(-1, width)
+        rows = join.reduce(slots[indexes + plan.terms[terms_at : terms_at + width, 0]], axis=1)
+        slots[base : base + count] = choose.reduceat(rows, starts[:-1])
