@@ -85,7 +85,6 @@ def test_decide_and_reconcile_against_brute_force(kind):
 def test_hierarchies_are_reconciled_to_the_nearest_mixture_of_paths(seed, by_paths, monkeypatch):
     if by_paths:  # as for a large tree, whose sweeps do not settle
         monkeypatch.setattr(probabilities.Probabilities, "_sweeps", lambda *_: 0)
-        monkeypatch.setattr(probabilities, "nearest", None)
     rng, generator = random.Random(seed), np.random.default_rng(seed)
     names = iter(range(1000))
 
