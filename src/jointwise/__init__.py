@@ -1,5 +1,6 @@
 """The best consistent labels from several models' scores and your rules."""
 
+from . import _startup  # noqa: F401
 from .api import stored as _stored
 from .api.decoder import Decoder
 from .api.explanation import Explanation

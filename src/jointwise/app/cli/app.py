@@ -99,12 +99,13 @@ def script() -> None:
     received: list[int] = []
 
     def unwind(number: int, _: object) -> None:
-        """As for Ctrl-C, so that temporary files are removed."""
+        """Leave by an exception, so that temporary files are removed."""
         received.append(number)
-        sys.exit(128 + number)
+        sys.unraisablehook = lambda _: None  # it may be raised in a callback, as of an import, that can only print it
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
-    for stop in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
-        if signal.getsignal(stop) == signal.SIG_DFL:  # nohup has set its own
+    for stop in (each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup, or in the background
             signal.signal(stop, unwind)
     _end_soon_after_a_signal()
     try:
@@ -113,5 +114,5 @@ def script() -> None:
         gc.freeze()
         with suppress(OSError, AttributeError):  # or Python would try a failed write again, and change the exit status
             sys.stdout.close()
-        if received:  # DuckDB reports any signal as Ctrl-C
+        if received:  # DuckDB reports any signal as Ctrl-C, and an import may report one as its own failure
             sys.exit(128 + received[0])
