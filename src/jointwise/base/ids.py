@@ -34,5 +34,10 @@ class ArrowIds(Sequence[Any]):
         return ArrowIds, (pa.concat_arrays([self.array]),)  # a pickled slice would carry the whole array
 
 
+def id_key(name: Any) -> Any:
+    """What an id is matched by. White space around text does not count, as in the cells of a table."""
+    return name.strip() if isinstance(name, str) else name
+
+
 def ids_at(ids: Sequence[Any], rows: Ints) -> Sequence[Any]:
     return ids.take(rows) if isinstance(ids, ArrowIds) else [ids[row] for row in rows.tolist()]

@@ -1,6 +1,7 @@
 """Read tables of costs, as [true label, chosen label]."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,9 @@ from ...decoding.inputs.labels import label_names
 from ...decoding.inputs.spelling import Spelling, truth_code
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
+
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 
 
 class _Whole(dict[Any, dict[str, Any]]):
@@ -71,6 +75,7 @@ def _table(spec: DecisionSpec, size: int, given: Mapping[Any, Any], what: str) -
         return spec.codes[text]
 
     table, filled = 1 - np.eye(size), np.zeros((size, size), bool)
+    has_decimal_commas = _has_decimal_commas(given)
     for true, row in given.items():
         if not isinstance(row, Mapping):
             raise InputError(f"{what} must map each true label to the cost of each chosen one")
@@ -79,8 +84,14 @@ def _table(spec: DecisionSpec, size: int, given: Mapping[Any, Any], what: str) -
             if filled[at]:
                 raise InputError(f"{what}: choosing {chosen!r} for {true!r} has two costs")
             filled[at] = True
+            has_comma = isinstance(cost, str) and _DECIMAL_COMMA.fullmatch(cost)
+            if has_comma and not has_decimal_commas:
+                raise InputError(
+                    f"{what}: choosing {chosen!r} for {true!r} costs {cost}, whose comma could mark decimals or "
+                    "thousands; write it with a point, or with no mark"
+                )
             try:
-                table[at] = float(cost)
+                table[at] = float(cost.replace(",", ".") if has_comma else cost)
             except (TypeError, ValueError):
                 table[at] = np.nan
             if not abs(table[at]) < 1e30:
@@ -90,6 +101,13 @@ def _table(spec: DecisionSpec, size: int, given: Mapping[Any, Any], what: str) -
         true, chosen = (names[at] for at in np.argwhere(~filled)[0])
         raise InputError(f"{what} need a row and a column for each label; choosing {chosen!r} for {true!r} has none")
     return table
+
+
+def _has_decimal_commas(given: Mapping[Any, Any]) -> bool:
+    """Whether some cost, such as 0,5, has a comma that cannot mark thousands."""
+    rows = (row for row in given.values() if isinstance(row, Mapping))
+    texts = (cost for row in rows for cost in row.values() if isinstance(cost, str))
+    return any(_DECIMAL_COMMA.fullmatch(text) and not _THOUSANDS.fullmatch(text) for text in texts)
 
 
 def digest(costs: Mapping[str, Floats]) -> str:

@@ -8,6 +8,7 @@ from ...analysis.learning.fit import STEPS, refuse_large_dev
 from ...api.decoder import Decoder
 from ...api.schema import Schema
 from ...base.errors import InputError, unknown
+from ...base.ids import id_key
 from ...base.text_input import STANDARD_INPUT, Encodings
 from ...decoding.inputs.batch import Batch, joined
 from ...decoding.runner import Runtime
@@ -53,13 +54,14 @@ class Inputs:
     def example(self, scores: Scores, wanted: str) -> tuple[Batch, int]:
         """The chunk that holds an id, and its row there."""
         near: list[str] = []
+        wanted = id_key(wanted)
         with scores:
             for batch in whole_groups(self.runtime, scores.chunks()) if self.model.across else ():
-                if wanted in (ids := list(map(str, batch.ids or ()))):
+                if wanted in (ids := [id_key(str(each)) for each in batch.ids or ()]):
                     return batch, ids.index(wanted)
                 near = near or ids
             for chunk in () if self.model.across else scores.chunks():
-                if wanted in (ids := list(map(str, chunk.ids))):
+                if wanted in (ids := [id_key(str(each)) for each in chunk.ids]):
                     return read_chunk(self.runtime, chunk, tolerant=False)[0], ids.index(wanted)
                 near = near or ids
         raise InputError(unknown("id", wanted, near))

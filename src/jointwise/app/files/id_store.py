@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Self
 
 from ...base.errors import InputError
+from ...base.ids import id_key
 
 _IDS_A_QUERY = 500
 
@@ -19,7 +20,8 @@ def _naming_failure() -> Iterator[None]:
 
 
 def _key(name: str) -> bytes:
-    return name.encode(errors="surrogatepass")
+    key: str = id_key(name)
+    return key.encode(errors="surrogatepass")
 
 
 class IdStore:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...base.errors import InputError, JointwiseWarning, first_repeat, listing
+from ...base.ids import id_key
 from ...base.names import folded
 from ...base.tabular.sheet import POSITION, Sheet
 from ...decoding.inputs.known import is_added_to_output, known_from_columns, respelt_column
@@ -62,7 +63,8 @@ class KnownTable:
         """An id has a row for each term, anywhere in the table. Its other labels may be on any of them."""
         done = 0
         for texts in sheet.texts(columns, rows_a_chunk(16 * len(columns))):
-            rows = list(zip(*([unguarded(cell) for cell in column] for column in texts), strict=True))
+            names, *cells = ([unguarded(cell) for cell in column] for column in texts)
+            rows = list(zip(map(id_key, names), *cells, strict=True))
             ids = list(dict.fromkeys(row[0] for row in rows))
             merged = {
                 name: marshal.loads(stored) for name, stored in zip(ids, self._store.pop(ids), strict=True) if stored
@@ -92,7 +94,7 @@ class KnownTable:
 
     def of(self, ids: Sequence[Any]) -> dict[str, list[Any]]:
         """By decision, these examples' labels."""
-        stored = self._store.pop([str(name).strip() for name in ids])
+        stored = self._store.pop(list(map(str, ids)))
         lacking, blank = stored.count(None), ("",) * (len(self._columns) + 1)
         self._found, self._lacking = self._found + len(ids) - lacking, self._lacking + lacking
         rows = [blank if row is None else marshal.loads(row) for row in stored]
@@ -104,7 +106,7 @@ class KnownTable:
         if name is None:
             self._nameless = True
         else:
-            self._found += self._store.pop([str(name).strip()]) != [None]
+            self._found += self._store.pop([str(name)]) != [None]
 
     def finish(self) -> None:
         """Once all the scores have been seen, complain of ids that were not among them."""

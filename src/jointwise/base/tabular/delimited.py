@@ -20,7 +20,7 @@ from ..arrays import Floats
 from ..errors import InputError, JointwiseWarning
 from ..names import folded
 from ..text_input import Encodings
-from .sheet import SPACES, Sheet, as_numpy, literal, quoted, refuse_width
+from .sheet import Sheet, as_numpy, literal, quoted, refuse_width
 from .utf8_copy import LONGEST_LINE, copy_as_utf8
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ _DIALECT = (
     "all_varchar=true, header=false, quote='\"', escape='\"', comment='', new_line='\\n', "
     f"max_line_size={LONGEST_LINE}, buffer_size={2 * LONGEST_LINE}"
 )
+_BLANKS = "' \t\xa0'"  # all that a blank row holds; each further character would slow the trimming of every row
 _VECTOR_ROWS = 2048
 _NUMBER = re.compile(r"[-+\d.,e]*\d(\.|\s?%)?|[-+]?(inf|infinity|nan)", re.IGNORECASE)
 _TOP_ROWS = 50
@@ -171,7 +172,7 @@ def _warn_of_swallowed_rows(connection: "duckdb.DuckDBPyConnection", path: Path,
 
 
 def _any_filled(cells: Sequence[str]) -> str:
-    return f"trim(concat({', '.join(cells)}), {SPACES}) <> ''"
+    return f"trim(concat({', '.join(cells)}), {_BLANKS}) <> ''"
 
 
 def _unclosed(path: Path, place: str) -> InputError:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array, Floats
 from ..errors import InputError, TooLargeError, first_repeat, listing
-from ..names import folded
+from ..names import WHITE_SPACE, folded
 
 if TYPE_CHECKING:
     import duckdb
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MOST_COLUMNS = 20_000
 MOST_CELLS = 10_000_000  # of a table that is read whole
-SPACES = "' \t\xa0'"
+_SPACES = f"'{WHITE_SPACE}'"
 # Prefetching holds a whole row group in memory, however large the file's writer made it.
 SESSION = "SET enable_progress_bar = false; SET disable_parquet_prefetching = true"
 
@@ -121,10 +121,11 @@ class Sheet(ABC):
         return None
 
     def as_text(self, column: str) -> str:
-        """An expression for the cell without surrounding spaces. An empty one is the empty string."""
+        """An expression for the cell stripped of white space, as by `str.strip`. An empty one is the empty string."""
         cell = f"c{self._position[column]}::VARCHAR"
-        spaced = f"{cell} < '!' OR ends_with({cell}, ' ')"  # trimming every cell would take longer than reading it
-        return f"coalesce(CASE WHEN {spaced} THEN trim({cell}) ELSE {cell} END, '')"
+        # Trimming every cell would take longer than reading it, so those with visible ASCII at both ends are spared.
+        spaced = f"{cell} < '!' OR {cell} > '~' OR ({cell})[-1] NOT BETWEEN '!' AND '~'"
+        return f"coalesce(CASE WHEN {spaced} THEN trim({cell}, {_SPACES}) ELSE {cell} END, '')"
 
     @abstractmethod
     def as_numbers(self, columns: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from ...base.arrays import Floats, Ints
 from ...base.errors import InputError, first_repeat, listing
 from ...base.frames import Frame, as_frame, cells_of, index_of, is_frame, matrix_of
+from ...base.ids import id_key
 from ...schema.model import Model
 from .batch import Batch, as_scores
 
@@ -19,9 +20,13 @@ class Named(NamedTuple):
 
 
 def join_order(ids: Sequence[Any], source: str, wanted: Sequence[Any], wanted_source: str) -> Ints | None:
-    """The row of `ids` for each of the distinct `wanted` ids; None if they are already in that order."""
+    """The row of `ids` for each of the `wanted` ids; None if they are already in that order."""
     if ids == wanted:
         return None
+    ids, wanted = list(map(id_key, ids)), list(map(id_key, wanted))
+    if ids == wanted:
+        return None
+    refuse_repeats(wanted, wanted_source)
     rows = {each: row for row, each in enumerate(ids)}
     if len(rows) < len(ids):
         refuse_repeats(ids, source)
@@ -69,21 +74,16 @@ def join_frames(frames: Mapping[str, Frame], has_ids: Mapping[str, bool]) -> tup
     orders = {}
     first: tuple[list[Any], str] | None = None
     for name, frame in frames.items() if by_id or len(frames) > 1 else ():
-        if (keys := frame.get_column("id").to_numpy() if by_id else index_of(frame)) is not None:
-            these = np.asarray(keys).tolist(), f"the {'data frame' if by_id else 'index'} of {name}"
+        if (keys := cells_of(frame, "id") if by_id else index_of(frame)) is not None:
+            # NumPy would make integers of times, and floats of integers that can be null.
+            these = list(keys), f"the {'data frame' if by_id else 'index'} of {name}"
             first = first or these
-            if these[0] != first[0]:
-                refuse_repeats(*first)
             if (order := join_order(*these, *first)) is not None:
                 orders[name] = order
     if by_id:
         return orders, first[0] if first else None
-    ids = [
-        frames[name].get_column("id").to_numpy()[orders.get(name, slice(None))].tolist()
-        for name in frames
-        if has_ids[name]
-    ]
-    if any(each != ids[0] for each in ids[1:]):
+    ids = [cells_of(frames[name][orders.get(name, slice(None))], "id") for name in frames if has_ids[name]]
+    if any(list(map(id_key, each)) != list(map(id_key, ids[0])) for each in ids[1:]):
         lacking = listing(name for name in frames if not has_ids[name])
         raise InputError(f"the data frames' ids are in different orders; to join them, give {lacking} an `id` column")
     return orders, ids[0] if ids else None

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Container, Iterable, Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from ...schema.language.vocabulary import DecisionSpec
 
 UNLABELLED = -1
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
+_DECIMAL = re.compile(r"[0-9]+(\.[0-9]+)?")
+_MOST_LOST_ZEROS = 12
 _LISTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""")
 
 
@@ -39,7 +42,24 @@ class Spelling(NamedTuple):
                 raise InputError(complaint)
             if text.startswith("__label__"):
                 return spec.spelt([text])[0]
+        refuse_lost_zeros(text, self.codes)
+        refuse_lost_zeros(text, self.spec.spellings if self.spec else ())
         return str(int(cell)) if isinstance(cell, bool | np.bool_) and str(int(cell)) in self.codes else text
+
+
+def refuse_lost_zeros(text: str, labels: Container[str]) -> None:
+    """Refuse text that is no label, but is what a spreadsheet or pandas makes of one by reading it as a number."""
+    if not _DECIMAL.fullmatch(text):
+        return
+    whole, _, fraction = text.removesuffix(".0").partition(".")
+    endings = [f".{fraction}{'0' * zeros}" for zeros in range(4)] + [""] * (not fraction)
+    for zeros, ending in product(range(_MOST_LOST_ZEROS + 1), endings):
+        label = "0" * zeros + whole + ending
+        if label in labels and (zeros or len(label) > len(whole) + len(".0")):
+            raise InputError(
+                f"{text!r} is no label, but {label!r} is: it has lost a {'leading' if zeros else 'trailing'} zero by "
+                "being read as a number; read and save that column as text"
+            )
 
 
 declared = functools.lru_cache(maxsize=64)(DecisionSpec)  # so that its spellings are worked out once
