@@ -7,8 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...base.arrays import Bools
+from ...decoding.inputs.batch import as_array
 from ...decoding.inputs.extras import Extras, by_name
 from ...decoding.inputs.unscored import absent_columns
+from ...decoding.inputs.zeros import zero_is_unscored
 from ...ground.problem import Problem
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
@@ -18,7 +21,7 @@ from .arrangement import Arrangement
 def with_absent_columns(
     model: Model, scores: Mapping[str, Tensor], extras: Extras
 ) -> tuple[Mapping[str, Tensor], Extras]:
-    """They go after those that were given."""
+    """The columns that a decision may leave out go after those that were given. A term of probability 0 is missing."""
     for name, spec in model.scored.items():
         if spec.partial and name in scores and (values := scores[name]).ndim == 2:
             labels = by_name(extras.get("labels"), "labels", "decision", model.decisions)
@@ -26,7 +29,22 @@ def with_absent_columns(
             if absent:
                 scores = {**scores, name: torch.cat([values, values.new_tensor(absent).expand(len(values), -1)], dim=1)}
                 extras = {**extras, "labels": {**labels, name: names}}
+        if zero_is_unscored(spec) and name in scores and not scores[name].all():
+            extras = _with_missing(model, extras, name, (scores[name] == 0).cpu().numpy())
     return scores, extras
+
+
+def _with_missing(model: Model, extras: Extras, name: str, terms: Bools) -> Extras:
+    """With these terms [example, term] missing too."""
+    masks = by_name(extras.get("missing"), "missing", "decision", model.decisions)
+    if name in masks:
+        given = as_array(masks[name], f"the mask of {name}").astype(bool)
+        is_by_example = given.shape == terms.shape[:1]
+        try:
+            terms = terms | np.broadcast_to(given[:, None] if is_by_example else given, terms.shape)
+        except ValueError:  # the reader says what is wrong with the mask
+            return extras
+    return {**extras, "missing": {**masks, name: terms}}
 
 
 def as_drawn(model: Model, problem: Problem) -> Problem:

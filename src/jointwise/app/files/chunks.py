@@ -16,6 +16,7 @@ from ...decoding.inputs.extras import Extras
 from ...decoding.inputs.labels import LabelKeys
 from ...decoding.inputs.pinned import with_pinned_values
 from ...decoding.inputs.records import read_records
+from ...decoding.inputs.zeros import without_zero_terms
 from ...schema.model import Model
 
 SCORES_A_CHUNK = 1 << 21
@@ -68,7 +69,7 @@ class Chunk(ABC):
             raise InputError(f'give {what} either as a table or in the records\' "{what}", not both')
         gold, pins = (batch.skips.closed_labels(each) if batch.skips else each for each in (self.gold, self.pins))
         batch = replace(batch, ids=self.ids, gold=batch.gold or gold, pins=batch.pins or pins, partial=True)
-        return with_pinned_values(model, batch)
+        return without_zero_terms(model, with_pinned_values(model, batch))
 
     @abstractmethod
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:

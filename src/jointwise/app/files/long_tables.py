@@ -138,7 +138,7 @@ class Pivot:
             raise InputError(self._tables[tables[at]].complaint(rows[at], fault))
         if (terms := self._model.terms) and set(cells) == {terms.name}:
             by_term = dict(zip(labels, scores, strict=True))
-            if len(by_term) == len(labels):  # or else the reader of lists will name the repeat
+            if len(by_term) == len(labels):  # or else the reader of lists settles the repeats
                 return {terms.name: by_term}, len(labels)
         entries: dict[str, list[tuple[str, float]]] = {}
         for cell, label, score in zip(cells, labels, scores, strict=True):

@@ -36,7 +36,7 @@ class Scores:
     ) -> None:
         self._model, self._found = model, find(model, arguments)
         without_ids = (path for path in self._found.files if fasttext.is_fasttext(path, reading.encodings))
-        self._reading = replace(reading, without_ids=next(without_ids, None))
+        self._reading = replace(reading, without_ids=next(without_ids, None), of_terms=model.terms is not None)
         self.files = [*self._found.files, *([pins] if pins else [])]
         self.as_lines = bool(self._found.lines)
         self.most_rows: int | None = None  # a bound on the number of examples, where there is a close one

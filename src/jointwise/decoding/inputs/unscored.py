@@ -20,8 +20,9 @@ from ...schema.model import Model
 from . import ranked
 from .labels import declared_names, label_names
 from .replies import steps_of
-from .terms import term_labels
+from .terms import is_obsolete, keep_highest, term_labels, warn_of_obsolete
 from .tokens import label_reader
+from .zeros import zero_is_unscored
 
 # A term that is pinned to yes, and has no score, is listed with one that adds nothing to the objective.
 _CERTAIN = {"probabilities": 1.0, "logits": 40.0, "scores": 0.0}
@@ -127,7 +128,7 @@ def _named(cell: Any, names: object) -> tuple[Any, Any]:
     return names, cell.tolist() if hasattr(cell, "tolist") else cell
 
 
-def _listed_terms(spec: DecisionSpec, cell: Any, names: object) -> dict[str, Any]:
+def _listed_terms(spec: DecisionSpec, cell: Any, names: Any) -> dict[str, Any]:
     if cell is None:
         return {}
     if spec.input == "probabilities" and (steps := steps_of(cell)) is not None:
@@ -137,11 +138,28 @@ def _listed_terms(spec: DecisionSpec, cell: Any, names: object) -> dict[str, Any
         names, numbers = [entry.name for entry in entries], ranked.numbers_of(spec, entries)
     else:
         names, numbers = _named(cell, names)
+        names = None if names is None else label_names(names, spec.name)
     if not isinstance(numbers, list | tuple):
         raise InputError(f"the scores of {spec.name} must be a {{term: score}} object, a list or null, not {cell!r}")
     if not numbers:
         return {}
-    terms = spec.labels or () if names is None else declared_names(spec, label_names(names, spec.name))
+    terms = spec.labels or () if names is None else spec.spelt(names)
     if len(terms) != len(numbers):
         raise InputError(f"{spec.name} has {len(terms)} labels, but {len(numbers)} scores")
-    return dict(zip(terms, numbers, strict=True))
+    by_term = dict(zip(terms, numbers, strict=True))
+    if len(by_term) < len(terms):  # a row is repeated, or an id stands beside a former one
+        by_term = {}
+        for term, number in zip(terms, numbers, strict=True):
+            keep_highest(by_term, term, number)
+    for term in [term for term in by_term if term not in spec.codes]:
+        if not is_obsolete(spec, term):
+            raise InputError(spec.unknown(term))
+        warn_of_obsolete(spec, "scores")
+        del by_term[term]
+    if zero_is_unscored(spec):
+        return {
+            term: number
+            for term, number in by_term.items()
+            if not (isinstance(number, float | int | np.number) and number == 0)
+        }
+    return by_term
