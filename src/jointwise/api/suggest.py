@@ -1,8 +1,9 @@
 """The public way from gold to a schema."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from ..base.errors import InputError, JointwiseWarning
 from ..base.frames import as_frame, cells_of, is_frame
 from ..base.safe_write import replacing
 from ..decoding.inputs.batch import Batch
+from ..decoding.inputs.listed import is_listed
 from .decoder import Decoder, Scores
 from .schema import Schema
 
@@ -27,10 +29,11 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
 
     gold: a data frame with the columns of the output, a mapping of such columns, or records that have "gold".
     scores: data frames by decision, or records. They only give labels, so that those the gold lacks stay possible.
+        Records of gold that have "scores" give their own.
     output: a file to write the schema to, as YAML with each rule's support in a comment.
     """
 
-    def scored_labels(decisions: Mapping[str, Found]) -> dict[str, list[str]]:
+    def given_labels(decisions: Mapping[str, Found]) -> dict[str, list[str]]:
         scored = {name: found for name, found in decisions.items() if not isinstance(scores, Mapping) or name in scores}
         if not scored:
             raise InputError("the scores have none of the gold's decisions")
@@ -39,7 +42,12 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
                 raise InputError(f"the scores of {name} do not name their labels; pass a data frame, or no scores")
         return labels_of(scored, lambda schema: [Decoder(schema)._runtime.read(scores, {})])
 
-    text, schema = suggestion(cells_in(gold), None if scores is None else scored_labels)
+    def own_labels(decisions: Mapping[str, Found]) -> dict[str, Sequence[str]]:
+        return labels_in_records(decisions, lambda: [gold])
+
+    has_records = isinstance(gold, Sequence)
+    scored_labels: ScoredLabels | None = given_labels if scores is not None else own_labels if has_records else None
+    text, schema = suggestion(cells_in(gold), scored_labels)
     if output is not None:
         write_schema(text, Path(output))
     return schema
@@ -103,6 +111,45 @@ def open_schema(decisions: Mapping[str, Found], declared: Collection[str] = ()) 
         for name, found in decisions.items()
     }
     return Schema.from_dict({"decisions": specs})
+
+
+def labels_in_records(
+    decisions: Mapping[str, Found], chunks: Callable[[], Iterable[Sequence[Any]]]
+) -> dict[str, Sequence[str]]:
+    """As `ScoredLabels`, from the scores that stand beside the gold. Bare numbers leave the labels to the gold."""
+    scored: set[str] = set()
+    named: set[str] = set()
+    for record in filter(_has_scores, chain.from_iterable(chunks())):
+        scored.update(record["scores"])
+        named.update(name for name in record["scores"] if _names_its_labels(record, name))
+
+    def read(schema: Schema) -> Iterator[Batch]:
+        (name,) = schema.decisions
+        runtime = Decoder(schema)._runtime
+        for chunk in chunks():
+            usable = (record for record in chunk if _has_scores(record) and _names_its_labels(record, name))
+            yield runtime.read([_only(record, name) for record in usable], {})
+
+    labels: dict[str, Sequence[str]] = {name: found.labels for name, found in decisions.items() if name in scored}
+    for name in (name for name in decisions if name in named):
+        labels |= labels_of({name: decisions[name]}, read)
+    return labels
+
+
+def _has_scores(record: Any) -> bool:
+    return isinstance(record.get("scores"), Mapping)
+
+
+def _names_its_labels(record: Any, name: str) -> bool:
+    cells = record["scores"].get(name)
+    return cells is not None and (is_listed([cells]) or name in (record.get("labels") or ()))
+
+
+def _only(record: Any, name: str) -> dict[str, Any]:
+    """The record with the scores of one decision, and nothing that a schema of that one could not read."""
+    listed = record.get("labels") or {}
+    labels = {name: listed[name]} if name in listed else None
+    return {"id": record.get("id"), "scores": {name: record["scores"][name]}, "labels": labels}
 
 
 def labels_of(decisions: Mapping[str, Found], read: Callable[[Schema], Iterable[Batch]]) -> dict[str, list[str]]:

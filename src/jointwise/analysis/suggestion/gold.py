@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -15,8 +15,9 @@ from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
 from ...base.names import respelt
 from ...decoding.inputs.headers import prefixed
 from ...decoding.inputs.known import OUTPUT_COLUMNS
-from ...decoding.inputs.spelling import UNLABELLED, is_blank, split_names, truth_code
+from ...decoding.inputs.spelling import UNLABELLED, is_blank, refuse_lost_zeros, split_names, truth_code
 from ...ground.problem import STATUS_NAMES
+from .variants import usual_spellings
 
 FEWEST_ROWS = 30
 MOST_LABELS = 5000  # of one decision
@@ -191,6 +192,8 @@ def _names(text: str) -> list[str]:
 def _plain(name: str, values: list[Any], codes: Ints) -> Found:
     if any(isinstance(value, frozenset) for value in values):
         truths = [dict(value) if isinstance(value, frozenset) else {} for value in values]
+        names = _spelt_as_usual([[*each] for each in truths], np.bincount(codes, minlength=len(truths)).tolist())
+        truths = [dict(zip(spelt or (), each.values(), strict=True)) for spelt, each in zip(names, truths, strict=True)]
         terms = sorted(set(chain.from_iterable(truths)))
         return _indexed(name, {term: ([each.get(term) for each in truths], codes) for term in terms})
     if _are_lists(values):
@@ -199,12 +202,23 @@ def _plain(name: str, values: list[Any], codes: Ints) -> Found:
         labels, (label_codes,) = _labelled(name, [(values, codes)])
         return Found(labels, [Column(name, labels, label_codes)])
     lists = [None if is_blank(v) else [_text(each) for each in (v if isinstance(v, tuple) else [v])] for v in values]
+    lists = _spelt_as_usual(lists, np.bincount(codes, minlength=len(lists)).tolist())
     if any(each and len(set(each)) < len(each) for each in lists):
         labels, recoded = _labelled(name, [(lists[at] or [], np.arange(len(lists[at] or []))) for at in codes.tolist()])
         return Found(labels, sequences=recoded)
     terms = sorted({term for each in lists for term in each or () if term is not None})
     _check_size(name, terms)
     return _indexed(name, {term: ([None if each is None else term in each for each in lists], codes) for term in terms})
+
+
+def _spelt_as_usual(lists: list[list[str | None] | None], rows: list[int]) -> list[list[str | None] | None]:
+    """Lists of labels, each of which stands in that many rows, with no label in an odd spelling."""
+    counts: Counter[str] = Counter()
+    for labels, count in zip(lists, rows, strict=True):
+        for label in filter(None, labels or ()):
+            counts[label] += count
+    usual = usual_spellings(counts)
+    return [labels and [label and usual[label] for label in labels] for labels in lists]
 
 
 def _indexed(name: str, columns: Mapping[str, tuple[list[Any], Ints]]) -> Found:
@@ -224,8 +238,15 @@ def _indexed(name: str, columns: Mapping[str, tuple[list[Any], Ints]]) -> Found:
 
 def _labelled(name: str, parts: Sequence[tuple[list[Any], Ints]]) -> tuple[tuple[str, ...], list[Ints]]:
     texts = [list(map(_text, values)) for values, _ in parts]
-    labels = tuple(sorted({text for part_texts in texts for text in part_texts if text is not None}))
-    numbers: dict[str | None, int] = {label: code for code, label in enumerate(labels)} | {None: UNLABELLED}
+    seen: Counter[str] = Counter()
+    for part_texts, (_, codes) in zip(texts, parts, strict=True):
+        for text, count in zip(part_texts, np.bincount(codes, minlength=len(part_texts)).tolist(), strict=True):
+            if text is not None:
+                seen[text] += count
+    usual = usual_spellings(seen)
+    labels = tuple(sorted(set(usual.values())))
+    label_codes = {label: code for code, label in enumerate(labels)}
+    numbers: dict[str | None, int] = {text: label_codes[label] for text, label in usual.items()} | {None: UNLABELLED}
     recoded = [
         np.array([numbers[text] for text in part_texts], np.int32)[codes]
         for part_texts, (_, codes) in zip(texts, parts, strict=True)
@@ -252,6 +273,8 @@ def with_scored_labels(name: str, found: Found, scored: Sequence[str]) -> Found:
     labels, spelt = tuple(scored), respelt(found.labels, set(scored))
     numbers = {label: code for code, label in enumerate(labels)}
     if lacking := [label for label in spelt if label not in numbers]:
+        for label in lacking:
+            refuse_lost_zeros(label, numbers)
         if len(lacking) == len(spelt):
             raise InputError(f"the gold of {name} has {listing(lacking)}, but its scores have {listing(labels)}")
         _warn(f"{name} has no scores for {listing(lacking)}, so that gold is left out")

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ...analysis.suggestion.gold import Cells, Found
 from ...api.schema import Schema
-from ...api.suggest import cells_in, labels_of, open_schema, suggestion, write_schema
+from ...api.suggest import cells_in, labels_in_records, labels_of, open_schema, suggestion, write_schema
 from ...base.errors import InputError, printable
 from ...base.tabular import opening
 from ...base.text_input import format_of, stem_of
@@ -52,14 +52,17 @@ def suggest(
     if entries and not tables and format_of(gold) != ".parquet":
         raise InputError(f"{gold}: there is no gold.csv, .tsv or .parquet")
     path = tables[0] if tables else gold
+    are_lines = format_of(path) in jsonl.SUFFIXES
     if output:
         check_destination(output, [path], (".yaml", ".yml"))
 
     def scored_labels(decisions: Mapping[str, Found]) -> Mapping[str, Sequence[str]]:
+        if are_lines and not scores:
+            return labels_in_records(decisions, lambda: _records(path, how))
         return _scored_labels(decisions, scores or [str(gold)], how, required=bool(scores))
 
     with progress_bar("Suggesting", None):
-        text, schema = suggestion(_read(path, how), scored_labels if scores or tables else None)
+        text, schema = suggestion(_read(path, how), scored_labels if scores or tables or are_lines else None)
     if output:
         write_schema(text, output)
         print(printable(f"wrote {output}: {_summary(schema)}"), file=sys.stderr)
@@ -76,10 +79,14 @@ def _summary(schema: Schema) -> str:
     return ", ".join(parts)
 
 
+def _records(path: Path, how: Reading) -> Iterator[list[Any]]:
+    """The lines of JSON Lines, a chunk at a time."""
+    return (chunk.records for chunk in jsonl.chunks([path], how.id_keys, how.encodings, rows_a_chunk(0), stop_at))
+
+
 def _read(path: Path, how: Reading) -> dict[str, Cells]:
     if format_of(path) in jsonl.SUFFIXES:
-        chunks = jsonl.chunks([path], how.id_keys, how.encodings, rows_a_chunk(0), stop_at)
-        gold = [{"gold": record.get("gold") or {}} for chunk in chunks for record in chunk.records]
+        gold = [{"gold": record.get("gold") or {}} for records in _records(path, how) for record in records]
         if not any(record["gold"] for record in gold):
             raise InputError(f'{path}: no line has "gold"')
         return cells_in(gold)
