@@ -27,6 +27,7 @@ from ..decoding.decoded import Decoded, by_group, count_impossible
 from ..decoding.impossible import warn_of_impossible
 from ..decoding.inputs.batch import Batch
 from ..decoding.inputs.extras import Extras, read_known_labels
+from ..decoding.inputs.sparse import with_gold_ids
 from ..decoding.naming import batch_marginals
 from ..decoding.output.fields import Fields
 from ..decoding.output.frames import arrow_table, as_native
@@ -376,7 +377,7 @@ class Decoder:
 
     def _with_gold(self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str) -> Batch:
         runtime = self._runtime
-        batch = runtime.read(scores, extras)
+        batch = runtime.read(with_gold_ids(runtime.model, scores, gold), extras)
         if gold is not None:
             batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
         if not batch.gold:
