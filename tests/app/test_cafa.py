@@ -57,7 +57,7 @@ def test_a_long_frame_keeps_the_highest_score_of_each_live_term(tmp_path):
     with pytest.warns(jw.JointwiseWarning, match="obsolete"):
         result = decoder.decode(pd.DataFrame(PREDICTIONS, columns=["id", "term", "score"]))
     assert result.objective[:2] == pytest.approx(np.log([0.805 * 0.505, 0.705 * 0.605]))
-    with pytest.raises(jw.InputError, match="NaN"):
+    with pytest.raises(jw.InputError, match=r"(?i)nan"):
         decoder.decode([{"scores": {"term": {"GO:1": 0.5, "GO:11": np.nan}}}])
     with pytest.raises(jw.InputError, match="unknown term label 'GO:5'"):
         decoder.decode([{"scores": {"term": {"GO:5": 0.5}}}])

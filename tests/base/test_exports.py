@@ -206,9 +206,9 @@ def test_the_short_header_of_rs_write_table(cli, job):
     assert table(cli("decode", *job, "--id-column", "")[1]) == EXPECTED
 
 
-def test_stray_quotes_that_swallow_rows_get_a_warning(tmp_path):
+def test_stray_quotes_that_swallow_rows_are_refused(tmp_path):
     write(tmp_path, t_tsv='id\ttext\ta\n1\t"hello\t1\n2\tb\t1\n3\tworld"\t1\n')
-    with pytest.warns(jw.JointwiseWarning, match="seems to hold whole rows"), open_sheet(tmp_path / "t.tsv"):
+    with pytest.raises(jw.InputError, match="whole rows between two stray quotes"), open_sheet(tmp_path / "t.tsv"):
         pass
 
 

@@ -65,7 +65,9 @@ def test_the_command_reads_a_zero_as_no_score(cli, tmp_path):
 
 def test_gold_ids_that_a_long_table_lacks_predict_nothing(cli, tmp_path, decoder):
     write(tmp_path, term_csv="id,term,score\nP,c,0.9\nQ,d,0.8\n", gold_csv="id,term\nP,c\nQ,d\nR,b\n")
-    figures = json.loads(cli("evaluate", tmp_path / "s.yaml", tmp_path / "term.csv", f"gold={tmp_path / 'gold.csv'}", "--json")[1])
+    figures = json.loads(
+        cli("evaluate", tmp_path / "s.yaml", tmp_path / "term.csv", f"gold={tmp_path / 'gold.csv'}", "--json")[1]
+    )
     ours = decoder.evaluate(pd.read_csv(tmp_path / "term.csv"), pd.read_csv(tmp_path / "gold.csv"))
     assert ours["examples"] == figures["examples"] == 3
     assert ours["rankings"] == figures["rankings"]

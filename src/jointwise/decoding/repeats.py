@@ -14,6 +14,7 @@ from ..schema.model import Model
 from .decoded import Decoded
 from .impossible import impossible, may_hold_zero
 from .inputs.batch import Batch
+from .inputs.zeros import zero_is_unscored
 from .task import Task
 from .weighting import Weighting
 
@@ -65,6 +66,7 @@ class Route:
             for at, (name, spec) in enumerate(model.decisions.items())
             if not np.may_share_memory(self._inputs.blocks[at].values, group.blocks[name].values)
         ]
+        self._terms = model.terms.name if model.terms and zero_is_unscored(model.terms) else None
         self._may_overflow = any(each.mode != LOG and each.values.itemsize > 4 for each in self._inputs.blocks)
         self._logs = [at for at, block in enumerate(self._inputs.blocks) if block.mode == LOG]
         blocks = [block._replace(values=np.zeros(0)) for block in self._inputs.blocks]  # so as not to keep the scores
@@ -89,6 +91,8 @@ class Route:
 
     def decode(self, scores: Mapping[str, Floats], lengths: Mapping[str, Any] | None) -> Decoded | None:
         """None if there is anything to look into, which the long path then does."""
+        if self._terms and not scores[self._terms].all():  # a term of 0 is unscored, which is another problem
+            return None
         sizes: Any = self._lengths
         if lengths is not None:
             (given,) = lengths.values()

@@ -34,6 +34,7 @@ from .inputs.listed import from_wide_frame, is_listed, read_listed
 from .inputs.pinned import with_pinned_values
 from .inputs.records import read_records, read_sparse
 from .inputs.sparse import is_long, is_sparse
+from .inputs.zeros import without_zero_terms
 from .overflow import refuse_overflow
 from .padding import PaddedTask, gathered
 from .repeats import Route, Routes, Signature, reads_in_place
@@ -84,6 +85,10 @@ class Runtime:
         return Runtime(self.model, weighting, options or self.options, self.planner if same_problems else None)
 
     def read(self, scores: object, extras: Extras) -> Batch:
+        return without_zero_terms(self.model, self.read_form(scores, extras))
+
+    def read_form(self, scores: object, extras: Extras) -> Batch:
+        """For numbers that only stand in for scores, so that a 0 among them means nothing."""
         return with_pinned_values(self.model, self._read(scores, extras))
 
     def _read(self, scores: object, extras: Extras) -> Batch:

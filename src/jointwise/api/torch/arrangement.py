@@ -63,7 +63,7 @@ class Arrangement:
     ) -> None:
         self.runtime, self.model = runtime, runtime.model
         positions = {name: self._positions(name, shape) for name, shape in shapes.items()}
-        self.batch = runtime.read(positions, extras)
+        self.batch = runtime.read_form(positions, extras)
         self.size = self.batch.size
         shapes = {**self.batch.shapes, **shapes}  # with the levels that have no model
         self.width = 0

@@ -10,14 +10,13 @@ import re
 import secrets
 import statistics
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from ..arrays import Floats
-from ..errors import InputError, JointwiseWarning
+from ..errors import InputError
 from ..names import folded
 from ..text_input import Encodings
 from .sheet import Sheet, as_numpy, literal, quoted, refuse_width
@@ -94,7 +93,7 @@ class DelimitedSheet(Sheet):
             header[last - 1] = rows[above - 1][last - 1]  # a heading that spans both rows
         width = _reach(header)
         if self._delimiter == "\t" and copied.has_quoted_lines:
-            _warn_of_swallowed_rows(connection, path, filled, cells[:width])
+            _refuse_swallowed_rows(connection, path, filled, cells[:width])
         fields = f"list_count([{', '.join(cells)}])::INTEGER"
         self.ragged = (
             f"CASE WHEN c{width - 1} IS NULL THEN {fields} WHEN c{width} IS NULL THEN 0 "
@@ -158,17 +157,17 @@ def _sniffed(connection: "duckdb.DuckDBPyConnection", path: Path, copy: Path) ->
         raise InputError(f'{path}: a quote (") is opened and never closed, or has text right after its end') from None
 
 
-def _warn_of_swallowed_rows(connection: "duckdb.DuckDBPyConnection", path: Path, rows: str, cells: list[str]) -> None:
+def _refuse_swallowed_rows(connection: "duckdb.DuckDBPyConnection", path: Path, rows: str, cells: list[str]) -> None:
     """TSV is often written with no quoting, and then two stray quotes make one cell of all the rows between them."""
     breaks, tabs = (f"(len(string_split(cell, chr({code}))) - 1)" for code in (10, 9))
     whole_rows = f"[cell FOR cell IN [{', '.join(cells)}] IF {breaks} > 0 AND {tabs} = {breaks} * {len(cells) - 1}]"
     for (cell,) in connection.sql(
         f"SELECT cell FROM (SELECT {whole_rows}[1] AS cell {rows}) WHERE cell NOT NULL LIMIT 1"
     ).fetchall():
-        message = (
-            f"{path}: the quoted cell {cell[:30]!r}... seems to hold whole rows; if so, save the file with quoting"
+        raise InputError(
+            f"{path}: the quoted cell {cell[:30]!r}... could be one cell, or whole rows between two stray quotes; "
+            "save the file as CSV or Parquet"
         )
-        warnings.warn(message, JointwiseWarning, 2)
 
 
 def _any_filled(cells: Sequence[str]) -> str:
