@@ -180,6 +180,7 @@ class Sequence(World):
         self.scheme = self.pick("bio", "bioes", "iob1")
         tags = ["O", "B-x", *(["E-x", self.pick("S-x", "I-x", "M-x")] if self.scheme == "bioes" else ["I-x", "I-x-y"])]
         self.decisions = {"tag": {"labels": tags, "over": ["step"]}}
+        self.last_tag = tags[-1]  # without which there are still entities
         if self.rng.random() < 0.5:
             self.extra["factors"] = {"move": {"for": "t in step", "between": f"tag[t], tag[t + {self.pick(1, 2)}]"}}
 
@@ -206,7 +207,7 @@ class Sequence(World):
             f"all(tag[u + 1] == {a} for u in step if tag[u] == {b})",
             f"given.flag or tag[t] == {a}",
             f"{self.scheme}(tag[u] for u in step)",
-            f"{self.scheme}((tag[u] for u in step), except_for=[{a}])",
+            f"{self.scheme}((tag[u] for u in step), except_for=[{self.pick('O', self.last_tag)!r}])",
             f"in_every_window((tag[u] == {a} for u in step), size={self.pick(1, 2, 3)}, at_least=1)",
             f"in_every_window((tag[u] != {a} for u in step), size=3, at_least=1, at_most=2)",
             "all_different(tag[u] for u in step)",

@@ -16,6 +16,7 @@ from jointwise.analysis.evaluation.truth import Truth
 from jointwise.analysis.learning import fit
 from jointwise.analysis.learning.likelihood import Exact
 from jointwise.analysis.learning.parameters import DevGroup, Parameters
+from jointwise.decoding.questions import decode
 from jointwise.decoding.weighting import Weighting
 from jointwise.engines import planner
 from jointwise.engines.ilp.engine import IntegerProgram
@@ -91,7 +92,7 @@ def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):
         assert [result.objective[0], oracle.score(oracle.answer_of(result, 0))] == pytest.approx([oracle.best()] * 2)
 
     # As gold, the best answer under other weights, with some of it unlabelled.
-    plain = runtime.decode(batch)[0].answers.codes
+    plain = decode(runtime, batch)[0].answers.codes
     known = [at == 0 or rng.random() < 0.8 for at in range(plain.shape[1])]
     cells = oracle.answer_of(jw.Decoder(jw.Schema.from_dict(schema), engine="compiled").decode([record]), 0)
     gold = {cell: label for (cell, label), keep in zip(cells.items(), known, strict=True) if keep}
@@ -195,7 +196,7 @@ def test_a_weighting_that_was_asked_for_stays():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda w: w.update(version=3), "reads weights of version.* not 3"),
+        (lambda w: w.update(version=99), "reads weights of version.* not 99"),
         (lambda w: w["decisions"].pop("top"), "are for 'leaf', but the schema has 'top', 'leaf'"),
         (lambda w: w["decisions"]["leaf"]["bias"].update(elm=0), "other labels of leaf: they differ in 'elm'"),
         (lambda w: w["decisions"]["leaf"]["bias"].pop("oak"), "they differ in 'oak'"),

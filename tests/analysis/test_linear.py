@@ -96,7 +96,7 @@ def test_slopes_equal_brute_force(kind, rng):
     valid = [(answer, penalty) for answer in oracle.answers() if (penalty := oracle.penalty(answer)) is not None]
     assume(valid and oracle.options)
 
-    cells = [(name, *index) for name, layout in problem.layouts.items() for index in layout.indices(layout.labels)]
+    cells = [(name, *index) for name, layout in problem.layouts.items() for index in layout.indices([layout.labels])]
     codes = np.array([[list(oracle.options[cell]).index(answer[cell]) for cell in cells] for answer, _ in valid])
     scores = np.array([[rng.gauss(0, 1) for _ in range(problem.starts[-1])]])
     uses = np.array([np.bincount(places, minlength=scores.size) for places in problem.places(codes)])

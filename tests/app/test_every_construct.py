@@ -26,7 +26,7 @@ CONSTRUCTS = {
     "no_overlap": (ROW, "no_overlap((x[i] != '0', i, i + 2) for i in t)", {}),
     "total_order": (GRID, f"total_order({PAIRS})", {}),
     "equivalence": (GRID, f"equivalence({PAIRS})", {}),
-    "per-cell": ({"x": {"labels": "per-cell", "over": ["t"]}}, "sum(int(x[i]) for i in t) <= 8", {}),
+    "per-cell": ({"x": {"labels": "per-cell", "over": ["t"], "other": "none"}}, "sum(int(x[i]) for i in t) <= 8", {}),
     "no model": (
         ROW | {"total": {"labels": ["1", "8", "9"], "input": "none"}},
         "sum(int(x[i]) for i in t) == int(total)",

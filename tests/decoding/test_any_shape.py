@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import jointwise as jw
+from jointwise.decoding import reading
 from jointwise.engines.planner import Planner
 from jointwise.torch import JointLayer
 
@@ -130,7 +131,7 @@ def test_a_repeated_call_takes_the_short_path_and_is_checked_all_the_same(weight
     for call, shortest in enumerate([5, 5, 5, 0]):
         scores["tag"] = rng.dirichlet([1] * 3, (BATCH, WIDTH)).astype(np.float32)
         lengths = {"t": np.array([shortest, *rng.integers(5, 60, BATCH - 1)])}
-        with mock.patch.object(decoder._runtime, "read", wraps=decoder._runtime.read) as read:
+        with mock.patch.object(reading, "read_arrays", wraps=reading.read_arrays) as read:
             result = decoder.decode(scores, lengths=lengths)
         assert read.called == (call in (0, 3))
         fresh = jw.Decoder(schema, weighting=weighting).decode(scores, lengths=lengths)
@@ -169,7 +170,7 @@ def test_arrays_of_a_new_length_take_the_short_path_of_their_bucket(with_lengths
         scores = {"tag": rng.dirichlet([1] * 3, (2, width)), "gap": rng.normal(size=(2, width, 2))}
         scores["topic"] = rng.normal(size=(2, 2))
         lengths = {"t": [width, width - width % 2 * (width > 65)]} if with_lengths else None
-        with mock.patch.object(decoder._runtime, "read", wraps=decoder._runtime.read) as read:
+        with mock.patch.object(reading, "read_arrays", wraps=reading.read_arrays) as read:
             result = decoder.decode(scores, lengths=lengths)
         long_paths += [width] * read.called
         with exactly():

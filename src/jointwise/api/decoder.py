@@ -22,9 +22,8 @@ from ..analysis.learning.gold import require_whole_lists
 from ..base.arrays import Floats, equal_groups
 from ..base.errors import InputError, JointwiseWarning
 from ..base.frames import is_frame
-from ..decoding.alternatives import Ranking
-from ..decoding.decoded import Decoded, by_group, count_impossible
-from ..decoding.impossible import warn_of_impossible
+from ..decoding.decoded import Decoded, Ranking, by_group
+from ..decoding.extremes import count_impossible, warn_of_impossible
 from ..decoding.inputs.batch import Batch
 from ..decoding.inputs.extras import Extras, read_known_labels
 from ..decoding.inputs.sparse import with_gold_ids
@@ -32,7 +31,7 @@ from ..decoding.naming import batch_marginals
 from ..decoding.output.fields import Fields
 from ..decoding.output.frames import arrow_table, as_native
 from ..decoding.promise import Promise, checked_threshold
-from ..decoding.repeats import signature
+from ..decoding.questions import decode, export_program
 from ..decoding.runner import Options, Progress, Runtime
 from ..decoding.sequential import turns_of
 from ..decoding.weighting import LOG, Weighting
@@ -45,6 +44,8 @@ from .stored import keeps_options, rebuild, state_of
 
 # Arrays, tensors or data frames by decision, with the batch axis first; or records shaped like lines of JSON Lines.
 Scores: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+_NO_EXTRAS = Extras()
 
 
 class Decoder:
@@ -147,20 +148,14 @@ class Decoder:
         given: by fact, each example's value; or a data frame with a column a fact.
         pins: by decision, labels that are known, shaped like `Result.labels` with None for the free ones.
         """
-        runtime, key = self._runtime, None
-        if skip is None and missing is None and given is None and pins is None and not (probability or margin):
-            key = signature(scores, labels, lengths)
-            if (route := runtime.routes[key]) and (part := route.decode(scores, lengths)):  # type: ignore[arg-type]
-                if part.impossible is not None:
-                    warn_of_impossible(count_impossible([part]))
-                return Result(runtime, [part], route.batch, (dict(scores), {"labels": labels, "lengths": lengths}))  # type: ignore[arg-type]
-        batch = runtime.read(
-            scores, Extras(labels=labels, lengths=lengths, skip=skip, missing=missing, given=given, pins=pins)
-        )
-        wanted = ["probability"] * bool(probability) + ["margin"] * bool(margin)
-        parts = answer(runtime, batch, wanted).parts if wanted or batch.grids is None else runtime.decode_padded(batch)
-        if key is not None and key not in runtime.routes and len(parts) == 1:
-            runtime.add_route(key, scores, batch)  # type: ignore[arg-type]
+        runtime, extras = self._runtime, _NO_EXTRAS
+        if not (labels is lengths is skip is missing is given is pins is None):
+            extras = Extras(labels=labels, lengths=lengths, skip=skip, missing=missing, given=given, pins=pins)
+        batch = runtime.read(scores, extras)
+        if probability or margin or (runtime.model.argmax_misleads and batch.grids is None):
+            parts = answer(runtime, batch, ["probability"] * bool(probability) + ["margin"] * bool(margin)).parts
+        else:
+            parts = decode(runtime, batch)
         warn_of_impossible(count_impossible(parts))
         return Result(runtime, parts, batch)
 
@@ -183,8 +178,7 @@ class Decoder:
         """
         runtime = self._runtime
         batch = runtime.read(scores, extras)
-        parts = answering.marginals(runtime, batch, may_pad=not as_frame and batch.grids is not None)
-        return self._probabilities(batch, parts, as_frame)
+        return self._probabilities(batch, answering.marginals(runtime, batch), as_frame)
 
     @overload
     def reconcile(
@@ -205,6 +199,7 @@ class Decoder:
     def _probabilities(self, batch: Batch, parts: list[Decoded], as_frame: bool) -> Any:
         if not as_frame:
             return {name: batch_marginals(batch, parts, spec) for name, spec in self._runtime.model.decisions.items()}
+        parts = by_group(self._runtime.model, batch, parts)
         columns = Fields(self._runtime, batch, Ranking(parts, np.arange(batch.size)), (), False).marginal_columns()
         ids = next(list(each) for each in (batch.ids, batch.index, range(batch.size)) if each is not None)
         return as_native(arrow_table(columns, ids), None, batch)
@@ -227,11 +222,7 @@ class Decoder:
         """
         runtime = self._runtime
         policy, batch = self._policy(threshold, costs, extras.get("labels")), runtime.read(scores, extras)
-        parts = deciding.decide(runtime, batch, policy)
-        if probability or batch.grids is None:
-            parts = by_group(runtime.model, batch, parts)
-        if probability:
-            answering.add_probability(runtime, batch, Ranking(parts, np.arange(batch.size)))
+        parts = deciding.decide(runtime, batch, policy, ["probability"] * bool(probability))
         return Result(runtime, parts, batch)
 
     def _policy(self, threshold: float | None, costs: object, labels: Any = None) -> deciding.Policy:
@@ -396,7 +387,7 @@ class Decoder:
 
     def export(self, scores: Scores, path: str | PathLike[str], *, example: int = 0, **extras: Unpack[Extras]) -> None:
         """Write the integer program of one example of the batch to an .lp or .mps file."""
-        self._runtime.export(self._runtime.read(scores, extras), example, Path(path))
+        export_program(self._runtime, self._runtime.read(scores, extras), example, Path(path))
 
     def __getstate__(self) -> dict[str, Any]:
         model, learned = self._schema._model, self._runtime.weighting.learned

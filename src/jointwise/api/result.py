@@ -1,21 +1,18 @@
 """The public result."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from ..base.arrays import Array, Floats, Ints
 from ..base.errors import InputError
-from ..decoding.alternatives import Ranking
-from ..decoding.decoded import COMPLETE, Decoded
+from ..decoding.decoded import COMPLETE, Decoded, Ranking
 from ..decoding.entities import spans_of
 from ..decoding.inputs.batch import Batch
-from ..decoding.inputs.extras import Extras
 from ..decoding.inputs.skips import Skips
 from ..decoding.naming import (
     BrokenRule,
@@ -33,27 +30,13 @@ from ..decoding.naming import (
 from ..decoding.output.fields import Fields
 from ..decoding.output.frames import arrow_table, as_native
 from ..decoding.runner import Runtime
-from ..decoding.spans import Span, tagged, tags_of
+from ..decoding.spans import Span, tags_of
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.taxonomy.graph import Sparse
 from .stored import current, public_values, versioned
 
-# Scores with what came beside them, where the batch does not hold them.
-Source: TypeAlias = tuple[Mapping[str, Any], Extras] | None
-
 _NO_CODE = np.array(-1, np.int32)
-
-
-def _copied(scores: Mapping[str, Any], extras: Any) -> Source:
-    """The arguments of a call on the short path, whose `labels` and `lengths` are flat lists or arrays."""
-    kept: Any = {}
-    for key, by_name in extras.items():
-        if by_name:
-            kept[key] = {
-                name: each.copy() if isinstance(each, np.ndarray) else list(each) for name, each in by_name.items()
-            }
-    return {name: values.copy("K") for name, values in scores.items()}, kept
 
 
 def _as_marks(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
@@ -64,19 +47,10 @@ def _as_marks(parts: Sequence[Decoded], spec: DecisionSpec) -> Sparse:
 class Result:
     """The answers for a batch, in its order. `Decoder.decode` and `Decoder.decide` make it."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        parts: Sequence[Decoded],
-        batch: Batch,
-        scores: Source = None,
-        example: int | None = None,
-    ) -> None:
+    def __init__(self, runtime: Runtime, parts: Sequence[Decoded], batch: Batch, example: int | None = None) -> None:
         """The rows are the batch's examples, or the answers of one `example`. It copies the scores, for spans."""
-        self._batch, self._example = batch if scores else replace(batch, groups=(), pins={}, gold={}), example
-        self._scores: Source | Batch = None
-        if runtime.model.axes.names and tagged(runtime.model):
-            self._scores = _copied(*scores) if scores else batch.snapshot
+        self._batch, self._example = batch.outline(), example
+        self._with_scores = batch.snapshot() if runtime.has_spans else None
         self._runtime, self._parts, self._columns = runtime, parts, batch.columns
         self._size = len(parts[0].rows) if len(parts) == 1 else sum(len(part.rows) for part in parts)
         # The decisions that come back as arrays. Those of records that differ in size come back as lists.
@@ -103,7 +77,8 @@ class Result:
         """For each example, the entities that a decision's tags spell out. Tags that are ill formed spell none."""
         self._require_parts("spans")
         tags_of(self._runtime.model, decision)
-        batch = self._scores if isinstance(self._scores, Batch) else self._runtime.read(*self._scores)  # type: ignore[misc]
+        assert self._with_scores
+        batch = self._with_scores()
         return spans_of(self._runtime, batch, self._parts, None if self._example is None else self._examples, decision)
 
     def to_frame(self, library: Literal["pandas", "polars", "pyarrow"] | None = None) -> Any:
@@ -149,7 +124,13 @@ class Result:
         A multi-label decision has 0 or 1 for each label. -1 stands for no label. For records and sparse scores, a
         multi-label hierarchy has a sparse matrix [example, term] of the terms that hold.
         """
-        return self._by_cell(user_codes, terms_that_hold, _NO_CODE)
+        plain = self._parts[0].plain_cells if self._parts else None
+        if plain is None:
+            return self._by_cell(user_codes, terms_that_hold, _NO_CODE)
+        codes, by_decision = self._parts[0].answers.codes, {}
+        for name, (cells, shape) in plain.items():
+            by_decision[name] = codes[:, cells].copy() if shape is None else codes[:, cells].reshape(shape).copy()
+        return by_decision
 
     @cached_property
     def withheld(self) -> dict[str, Any]:

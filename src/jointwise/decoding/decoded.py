@@ -1,18 +1,23 @@
-"""The answers for a group of examples."""
+"""What a question found for some examples, and how that is joined, cut and put back in the caller's places."""
 
-from collections.abc import Sequence
+import functools
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Array, Bools, Floats, Ints
-from ..engines.interface import Solver
+from ..base.arrays import Array, Bools, Floats, Ints, offsets, ranges
 from ..ground.frame import lay_out
+from ..ground.placement import Placement, among_padded, as_slice
 from ..ground.problem import Answers, Layout, Shape
 from ..schema.model import Model
 from .inputs.batch import Batch
 from .inputs.labels import ExampleLabels
-from .task import Task
+from .task import EVERYONE, Task
+
+PlainCells: TypeAlias = dict[str, tuple[slice, tuple[int, ...] | None]]
 
 # Of an answer in which labels may be withheld: its codes before that, and the probability of each.
 COMPLETE, CONFIDENCE = "complete", "confidence"
@@ -20,7 +25,7 @@ COMPLETE, CONFIDENCE = "complete", "confidence"
 
 @dataclass
 class Decoded:
-    """The answers for one group, with what it takes to name them."""
+    """These are the answers for some examples of one problem, with what it takes to name them."""
 
     shape: Shape
     rows: Ints
@@ -32,6 +37,9 @@ class Decoded:
     marginals: dict[str, Floats] = field(default_factory=dict)  # by decision, [example, cell, label code]
     impossible: Bools | None = None  # the answers that hold a label of probability 0, where that was looked for
     by_variable: dict[str, Array] = field(default_factory=dict)  # more about each label, as [example, variable]
+    has_labels: bool = True  # or it has only marginals, and its answers mean nothing
+    # If it is known that the caller's cells are runs of the variables: by decision, those and their shape.
+    plain_cells: PlainCells | None = field(default=None, init=False)
 
     def take(self, members: Ints, rows: Ints, answers: Answers | None = None) -> "Decoded":
         """These of the group's examples, as the given rows of another batch; with other answers, if there are any."""
@@ -52,37 +60,145 @@ class Decoded:
         """With no label withheld."""
         if COMPLETE not in self.by_variable:
             return self
-        return replace(self, answers=self.answers._replace(codes=self.by_variable[COMPLETE]), by_variable={})
+        return replace(self, answers=self.complete_answers(), by_variable={})
+
+    def complete_answers(self) -> Answers:
+        return self.answers._replace(codes=self.by_variable[COMPLETE]) if COMPLETE in self.by_variable else self.answers
 
     @staticmethod
-    def start(task: Task, solver: Solver) -> "Decoded":
-        group, answers = task.group, Answers.empty(task.size, len(task.problem.sizes))
-        return Decoded(group.shape, group.rows, task.problem.layouts, group.labels, solver.name, answers)
+    def of(task: Task, rows: Ints | slice, engine: str, answers: Answers | None) -> "Decoded":
+        """For these of a task's examples. With no answers, it is to hold marginals."""
+        binding = task.binding
+        labels, batch_rows = binding.labels, binding.rows
+        if rows is not EVERYONE:
+            members = np.arange(task.size)[rows].tolist() if labels else []
+            labels = {name: [by_example[member] for member in members] for name, by_example in labels.items()}
+            batch_rows = batch_rows[rows]
+        if answers is not None:
+            return Decoded(binding.shape, batch_rows, task.problem.layouts, labels, engine, answers, {}, {}, None, {})
+        unused = Answers.empty(len(batch_rows), len(task.problem.sizes))
+        return Decoded(binding.shape, batch_rows, task.problem.layouts, labels, engine, unused, has_labels=False)
 
 
-def count_impossible(parts: Sequence[Decoded]) -> int:
-    return sum(int(np.count_nonzero(part.impossible)) for part in parts if part.impossible is not None)
+class Ranking(NamedTuple):
+    """A ranking is a batch of answers in which each example has a run of rows, best first."""
+
+    parts: list[Decoded]
+    examples: Ints  # the example of each row
+
+    @staticmethod
+    def of_runs(parts: Sequence[Decoded], size: int) -> "Ranking":
+        """From parts whose rows name an example once for each of its answers, and are in order."""
+        counts = np.zeros(size, int)
+        for part in parts:
+            np.add.at(counts, part.rows, 1)
+        starts, numbered = offsets(counts), []
+        for part in parts:
+            examples = np.unique(part.rows)
+            numbered.append(replace(part, rows=ranges(starts[examples], counts[examples])))
+        return Ranking(numbered, np.repeat(np.arange(size), counts))
+
+
+class Chunks:
+    """This gathers the answers of a task that is asked a chunk at a time, perhaps by several threads."""
+
+    def __init__(self, task: Task, answer: Callable[[slice], Decoded]) -> None:
+        self._task, self._answer, self._lock = task, answer, threading.Lock()
+        self._whole: Decoded | None = None
+        self._runs: dict[int, Decoded] = {}
+
+    def add(self, rows: slice) -> None:
+        """For a question with one answer an example, which goes straight to its place."""
+        chunk = self._answer(rows)
+        with self._lock:
+            whole = self._whole = self._whole or self._room_for(chunk)
+            for own, theirs in zip(_by_name(whole), _by_name(chunk), strict=True):
+                for name in theirs.keys() - own.keys():
+                    own[name] = np.zeros((self._task.size, *theirs[name].shape[1:]), theirs[name].dtype)
+        whole.answers.put(rows, chunk.answers)
+        for own, theirs in zip(_by_name(whole), _by_name(chunk), strict=True):
+            for name, values in theirs.items():
+                own[name][rows] = values  # NumPy copies nothing if they are there already
+        if chunk.impossible is not None and whole.impossible is not None:
+            whole.impossible[rows] = chunk.impossible
+
+    def _room_for(self, chunk: Decoded) -> Decoded:
+        task = self._task
+        whole = Decoded.of(task, EVERYONE, chunk.engine, Answers.empty(task.size, chunk.answers.codes.shape[1]))
+        whole.has_labels, whole.impossible = chunk.has_labels, np.zeros(task.size, bool)
+        if task.all_marginals is not None:
+            layouts = task.problem.layouts.items()
+            whole.marginals = {name: task.problem.block_of(task.all_marginals, layout) for name, layout in layouts}
+        return whole
+
+    def add_run(self, rows: slice) -> None:
+        """For a question that gives each example a run of answers."""
+        self._runs[rows.start] = self._answer(rows)
+
+    def joined(self) -> Decoded:
+        return self._whole or end_to_end([self._runs[first] for first in sorted(self._runs)])
+
+
+def _by_name(part: Decoded) -> tuple[dict[str, Array], ...]:
+    return part.measures, part.marginals, part.by_variable
+
+
+def end_to_end(parts: Sequence[Decoded]) -> Decoded:
+    """Parts of one shape, as one."""
+    first = parts[0]
+
+    def joined(mappings: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+        return {name: np.concatenate([each[name] for each in mappings]) for name in mappings[0]}
+
+    measures, marginals, by_variable = map(joined, zip(*map(_by_name, parts), strict=True))
+    return replace(
+        first,
+        rows=np.concatenate([part.rows for part in parts]),
+        labels={name: [example for part in parts for example in part.labels[name]] for name in first.labels},
+        answers=Answers.joined([part.answers for part in parts]),
+        measures=measures,
+        marginals=marginals,
+        impossible=None,
+        by_variable=by_variable,
+    )
 
 
 def by_group(model: Model, batch: Batch, parts: list[Decoded]) -> list[Decoded]:
-    """A part for each of the batch's groups, in their order, with the padding cut away."""
+    """A part for each of the batch's groups, in their order, with any padding cut away."""
     if not any(part.shape.padding for part in parts):
         return parts
-    owners, members = np.empty((2, batch.size), int)
+    members = batch.members()
+    if len(members) == 1:
+        return [_without_padding(model, members[0][0], parts[0])]
+    owners, places = np.empty((2, batch.size), int)
     for number, part in enumerate(parts):
-        owners[part.rows], members[part.rows] = number, np.arange(len(part.rows))
+        owners[part.rows], places[part.rows] = number, np.arange(len(part.rows))
     exact = []
-    for group in batch.groups:
-        part = parts[owners[group.rows[0]]]
-        if part.shape.padding:
-            part, (layouts, _) = part.take(members[group.rows], group.rows), lay_out(model, group.shape)
-            kept = {name: layout.among(part.layouts[name]) for name, layout in layouts.items()}
-            variables = np.concatenate(list(kept.values()))
-            codes, argmax = (each.take(variables, axis=1) for each in part.answers[:2])
-            part.by_variable = {name: values.take(variables, axis=1) for name, values in part.by_variable.items()}
-            for name in part.marginals.keys() & layouts.keys():
-                part.marginals[name] = part.marginals[name][:, kept[name] - part.layouts[name].variables.start]
-            part.shape, part.layouts = group.shape, layouts
-            part.answers = part.answers._replace(codes=codes, argmax=argmax)
-        exact.append(part)
+    for shape, rows in members:
+        part = parts[owners[rows[0]]]
+        exact.append(_without_padding(model, shape, part.take(places[rows], rows)) if part.shape.padding else part)
     return exact
+
+
+def _without_padding(model: Model, shape: Shape, part: Decoded) -> Decoded:
+    layouts, placement, cells = _own_cells(model, shape, tuple(layout.variables for layout in part.layouts.values()))
+    answers = part.answers._replace(
+        codes=placement.gather_codes(part.answers.codes), argmax=placement.gather_codes(part.answers.argmax)
+    )
+    marginals = {name: cells[name].gather_codes(values) for name, values in part.marginals.items() if name in cells}
+    by_variable = {name: placement.gather_codes(values) for name, values in part.by_variable.items()}
+    fields = part.engine, answers, part.measures, marginals, part.impossible, by_variable, part.has_labels
+    return Decoded(shape, part.rows, layouts, part.labels, *fields)
+
+
+@functools.lru_cache(maxsize=256)
+def _own_cells(
+    model: Model, shape: Shape, padded: tuple[range, ...]
+) -> tuple[dict[str, Layout], Placement, dict[str, Placement]]:
+    """A shape's layouts; where they lie among these variables by decision; and where each lies among its own."""
+    layouts, _ = lay_out(model, shape)
+    wider = {
+        name: layout._replace(variables=each) for (name, layout), each in zip(layouts.items(), padded, strict=False)
+    }
+    cells = {name: Placement(as_slice(layout.positions())) for name, layout in layouts.items()}
+    return layouts, among_padded(layouts, wider), cells

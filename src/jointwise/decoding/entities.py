@@ -7,10 +7,10 @@ import numpy as np
 
 from ..base.arrays import Floats, Ints
 from ..base.errors import TooLargeError
-from .alternatives import distributions
 from .decoded import COMPLETE, Decoded, by_group
 from .inputs.batch import Batch, Group
 from .naming import cell_codes, cell_marginals, withheld_cells
+from .questions import distributions
 from .runner import Runtime
 from .spans import Found, Span, Tags, tags_of
 
@@ -30,7 +30,8 @@ def spans_of(
     is_plain = tags.is_plain and not any(name in group.shape.open for group in batch.groups)
     sums: list[Decoded] | None = None
     with suppress(TooLargeError):
-        sums = None if runtime.model.across else distributions(runtime, batch) if is_plain else []
+        if not runtime.model.across:
+            sums = by_group(runtime.model, batch, distributions(runtime, batch)) if is_plain else []
     spans: list[list[Span]] = [[] for _ in examples]
     for part in parts:
         codes, rows, owner = cell_codes(part.complete(), name), examples[part.rows], owners[examples[part.rows[0]]]

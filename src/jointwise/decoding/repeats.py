@@ -1,31 +1,37 @@
-"""A short path for arrays like those of an earlier call: all that depends only on their form is bound once."""
+"""Remember how a call was bound, so that the next call of the same form needs no reading but that of its numbers."""
 
-from collections.abc import Collection, Hashable, Mapping
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Floats
-from ..engines.interface import Bound, Solver
-from ..engines.scores import LOG, Inputs
+from ..base.arrays import Floats, Ints
+from ..engines.scores import LOG
+from ..ground.problem import Shape
 from ..schema.model import Model
-from .decoded import Decoded
-from .impossible import impossible, may_hold_zero
-from .inputs.batch import Batch
-from .inputs.zeros import zero_is_unscored
+from .decoded import Decoded, PlainCells
+from .extremes import ON_THE_FLOOR, adds_logs_only, may_hold_zero, total_of
+from .inputs.batch import Batch, Group, Repeat, locate_row
+from .inputs.extras import Extras
+from .inputs.known import plain_codes
+from .inputs.spelling import UNLABELLED
+from .inputs.zeros import has_unscored_zeros
 from .task import Task
-from .weighting import Weighting
 
-_MOST_BYTES, _BYTES_A_ROUTE = 100_000_000, 10_000
+_MOST_BYTES, _BYTES_A_FORM = 100_000_000, 10_000
 
 # The name, shape and type of each array in turn, and then whatever else sets a call apart.
 Signature: TypeAlias = tuple[Any, ...]
+Arrays: TypeAlias = Mapping[str, Floats]
+Read: TypeAlias = Callable[[Any, Extras], Batch]
 
 
-def signature(scores: object, labels: Any, lengths: Any) -> Signature | None:
-    """None for a call that has no short path."""
+def signature(scores: object, extras: Extras) -> Signature | None:
+    """None for a call whose form lies in more than the shapes of its arrays and the names of their columns."""
     if type(scores) is not dict:
         return None
     form: list[Hashable] = []
@@ -33,149 +39,262 @@ def signature(scores: object, labels: Any, lengths: Any) -> Signature | None:
         if type(values) is not np.ndarray:
             return None
         form += name, values.shape, values.dtype
-    if lengths is not None:
-        if type(lengths) is not dict or len(lengths) != 1:
+    for key, given in extras.items():
+        if given is None:
+            continue
+        if type(given) is not dict or key not in ("lengths", "labels", "pins"):
             return None
-        form += lengths
-    if labels is not None:
-        if type(labels) is not dict:
-            return None
-        for name, names in labels.items():
-            if not isinstance(names, list | tuple | np.ndarray) or not getattr(names, "ndim", 1):
-                return None
-            if len(names) and isinstance(names[0], list | tuple | np.ndarray):  # by example
-                return None
-            form += name, repr(names.tolist() if isinstance(names, np.ndarray) else names)
+        if key == "lengths":
+            form += "the lengths", *given
+        elif key == "labels":
+            for name, names in given.items():
+                if not _is_one_list(names):
+                    return None
+                form += name, repr(names.tolist() if isinstance(names, np.ndarray) else names)
     return tuple(form)
 
 
-class Route:
-    """From arrays to answers, for one signature whose examples all go to one solver."""
+def _is_one_list(names: object) -> bool:
+    if not isinstance(names, list | tuple | np.ndarray) or not getattr(names, "ndim", 1):
+        return False
+    return not len(names) or not isinstance(names[0], list | tuple | np.ndarray)
+
+
+class Form:
+    """A form is what the calls with one signature have in common. All their examples go to one binding."""
+
+    def __init__(self, task: Task, scores: Arrays, bucket: range, width: int, is_small: bool) -> None:
+        """`bucket` has the lengths that its problem takes, if that is padded along an axis of this `width`.
+
+        `is_small` says that its best answers are found in one job, on the caller's thread.
+        """
+        self.binding, self.outline = task.binding, task.batch.outline()
+        if self.outline.grids is None:  # it was a record
+            self.outline = replace(self.outline, grids=task.batch.array_grids, ids=None, locate=locate_row)
+        self.bucket, self.width, self._lengths = bucket, width, task.lengths
+        ragged = task.batch.ragged
+        self.own_shape = (task.batch.groups[0] if ragged is None else ragged.whole).shape  # of an example of that width
+        names = [*task.binding.columns, *(factor.name for factor in task.problem.factors)]
+        self._cuts = [
+            (name, None if _is_as_given(values, scores[name]) else (len(values), -1, values.shape[2]), values.shape[1])
+            for name, values in zip(names, task.arrays, strict=True)
+        ]
+        self._cells = self._plain_cells()
+        self._terms = task.binding.model.terms
+        inputs = task.inputs()
+        solver = self.binding.solver() if is_small else None
+        self._solve = solver.bind(inputs) if solver and self.binding.reads_in_place else None
+        self._origin = (
+            task.binding.shape,
+            task.binding.rows,
+            task.problem.layouts,
+            task.binding.labels,
+            task.solver().name,
+        )
+        self._has_logs = [at for at, block in enumerate(inputs.blocks) if block.mode == LOG]
+        self._adds_logs_only = adds_logs_only(inputs)
+
+    def _plain_cells(self) -> PlainCells | None:
+        """Where each decision's cells lie among the variables, if they are there in the caller's order."""
+        grids, found = self.outline.grids or {}, {}
+        for name, layout in self.binding.problem.layouts.items():
+            cells, is_reordered = math.prod(grids[name]), layout.multi_label and name in self.outline.columns
+            if cells > len(layout.variables) or is_reordered or (layout.spec and layout.spec.terms):
+                return None
+            shape = None if len(grids[name]) == 1 else (self.outline.size, *grids[name])
+            found[name] = slice(layout.variables.start, layout.variables.start + cells), shape
+        return found
+
+    def best(self, arrays: list[Floats], lengths: Ints | None, pins: Ints | None) -> Decoded | None:
+        """The best answers in one pass, with the road's steps bound beforehand; None if any needs a closer look."""
+        answers = self._solve and self._solve(arrays, lengths, pins)
+        if not answers or self.binding.checker.invalid(answers, pins, lengths):
+            return None
+        total = total_of(answers.objective)
+        if not math.isfinite(total):
+            return None
+        may_be_on_the_floor = self._has_logs and not (self._adds_logs_only and total >= ON_THE_FLOOR)
+        if may_be_on_the_floor and any(may_hold_zero(arrays[at]) for at in self._has_logs):
+            return None
+        part = Decoded(*self._origin, answers, {}, {}, None, {})
+        part.plain_cells = self._cells
+        return part
+
+    def resized(self, along: set[str], width: int) -> "Form":
+        """For arrays of these decisions that have another length in its bucket."""
+        form, outline = copy(self), copy(self.outline)
+        assert outline.grids
+        outline.grids = {name: (width, *grid[1:]) if name in along else grid for name, grid in outline.grids.items()}
+        outline.shapes = {
+            name: (sizes[0], width, *sizes[2:]) if name in along else sizes for name, sizes in outline.shapes.items()
+        }
+        form._cuts = [
+            (name, shape, cells // self.width * width if name in along else cells) for name, shape, cells in self._cuts
+        ]
+        model, padding = self.binding.model, self.binding.shape.padding
+        offsets = model.axes.offsets(padding.axis) if padding and padding.axis else {}
+        sizes = zip(model.axes.names, self.own_shape.axes, strict=True)
+        axes = tuple(max(width + offsets[axis], 0) if axis in offsets else size for axis, size in sizes)
+        form.own_shape = self.own_shape._replace(axes=axes)
+        form.outline, form.width, form._lengths = outline, width, np.full(outline.size, width)
+        form._cells = form._plain_cells()
+        return form
+
+    def batch(self, scores: Arrays, extras: Extras, read: Read) -> Batch | None:
+        """None if there is anything to look into, which the full reading then does."""
+        lengths, pins = self._lengths, None
+        if extras:
+            if extras.get("lengths") is not None:
+                lengths = self._checked_lengths(extras["lengths"])
+                if lengths is None:
+                    return None
+            if extras.get("pins"):
+                pins = self._coded(extras["pins"])
+                if pins is None:
+                    return None
+        terms = self._terms
+        if terms and has_unscored_zeros(terms, scores[terms.name]):
+            return None
+        arrays = []
+        for name, shape, cells in self._cuts:
+            values = scores[name] if shape is None else scores[name].reshape(shape)
+            arrays.append(values if values.shape[1] == cells else values[:, :cells])
+        batch = Batch.__new__(Batch)
+        batch.__dict__ = self.outline.__dict__.copy()  # as `copy` does, in a fraction of its time
+        batch.groups = batch.repeat = Repeated(self, (arrays, lengths, pins), (read, scores, extras))
+        if pins is not None:
+            batch.pins = extras["pins"] or {}
+        return batch
+
+    def _checked_lengths(self, by_axis: Any) -> Ints | None:
+        given = next(iter(by_axis.values()), None)
+        if len(by_axis) != 1 or not isinstance(given, list | np.ndarray):
+            return None
+        lengths = np.array(given) if isinstance(given, np.ndarray) or set(map(type, given)) == {int} else np.zeros(0)
+        if lengths.dtype.kind != "i" or lengths.shape != (self.outline.size,):
+            return None
+        fit_the_bucket = self.bucket.start <= lengths.min() and lengths.max() <= min(self.width, self.bucket.stop - 1)
+        return lengths.astype(np.int64, copy=False) if fit_the_bucket else None
+
+    def _coded(self, pins: Any) -> Ints | None:
+        problem, specs, grids = self.binding.problem, self.binding.model.decisions, self.outline.grids
+        assert grids
+        codes = np.full((self.outline.size, len(problem.sizes)), UNLABELLED, np.int32)
+        for name, entries in pins.items():
+            cells = plain_codes(specs[name], entries, (len(codes), *grids[name])) if name in specs else None
+            if cells is None or problem.layouts[name].labels != specs[name].labels:
+                return None
+            columns = codes[:, problem.layouts[name].cells][:, : cells.shape[1]]
+            columns[:] = cells[:, : columns.shape[1]]
+        return codes
+
+
+def _is_as_given(block: Floats, array: Floats) -> bool:
+    return array.ndim == 3 and array.shape[::2] == block.shape[::2]
+
+
+class Repeated(Repeat):
+    """This is one call of a known form."""
 
     def __init__(
-        self, model: Model, weighting: Weighting, task: Task, solver: Solver, batch: Batch, best: Bound
+        self, form: Form, numbers: tuple[list[Floats], Ints | None, Ints | None], call: tuple[Read, Arrays, Extras]
     ) -> None:
-        self.batch = replace(batch, groups=[])
-        group, self._inputs = task.group, task.inputs(slice(None))
-        self._part = group.shape, group.rows, task.problem.layouts, group.labels, solver.name
-        self._best, self._weighting, self._lengths = best, weighting, group.lengths
-        self._arrays = [(name, (len(each), -1, each.shape[2]), each.shape[1]) for name, each in _read(task).items()]
-        # The decisions whose numbers are changed before a solver reads them.
-        self._weighed = [
-            (at, spec, task.problem.layouts[name], group.blocks[name].codes)
-            for at, (name, spec) in enumerate(model.decisions.items())
-            if not np.may_share_memory(self._inputs.blocks[at].values, group.blocks[name].values)
-        ]
-        self._terms = model.terms.name if model.terms and zero_is_unscored(model.terms) else None
-        self._may_overflow = any(each.mode != LOG and each.values.itemsize > 4 for each in self._inputs.blocks)
-        self._logs = [at for at, block in enumerate(self._inputs.blocks) if block.mode == LOG]
-        blocks = [block._replace(values=np.zeros(0)) for block in self._inputs.blocks]  # so as not to keep the scores
-        self._inputs = Inputs(task.size, blocks, lambda _: None)
-        self.bucket, self.width = range(0), 0  # the lengths that its solver takes, and that of the arrays
+        """The numbers are a task's arrays, lengths and pins. The call says how to read it in full."""
+        self.form, self.numbers, self._call = form, numbers, call
 
-    def resized(self, names: Collection[str], width: int) -> "Route":
-        """For arrays of these decisions that have another length in its bucket."""
-        route, batch = copy(self), self.batch
-        assert batch.grids
-        route.batch = copy(batch)
-        route.batch.grids = {name: (width, *grid[1:]) if name in names else grid for name, grid in batch.grids.items()}
-        route.batch.shapes = {
-            n: (dims[0], width, *dims[2:]) if n in names else dims for n, dims in batch.shapes.items()
-        }
-        route._arrays = [
-            (name, shape, cells // self.width * width if name in names else cells)
-            for name, shape, cells in self._arrays
-        ]
-        route.width, route._lengths = width, np.full(batch.size, width)
-        return route
+    @functools.cached_property
+    def _groups(self) -> Sequence[Group]:
+        read, scores, extras = self._call
+        return read(scores, extras).groups
 
-    def decode(self, scores: Mapping[str, Floats], lengths: Mapping[str, Any] | None) -> Decoded | None:
-        """None if there is anything to look into, which the long path then does."""
-        if self._terms and not scores[self._terms].all():  # a term of 0 is unscored, which is another problem
-            return None
-        sizes: Any = self._lengths
-        if lengths is not None:
-            (given,) = lengths.values()
-            sizes = np.array(given) if isinstance(given, list | np.ndarray) else np.zeros(0)
-            if sizes.dtype.kind != "i" or sizes.shape != (self._inputs.size,):
-                return None
-            if (sizes := sizes.astype(np.int64)).min() < self.bucket.start:
-                return None
-            if sizes.max() > min(self.width, self.bucket.stop - 1):
-                return None
-        arrays = [scores[name].reshape(shape)[:, :cells] for name, shape, cells in self._arrays]
-        for at, spec, layout, codes in self._weighed:
-            with np.errstate(all="ignore"):
-                arrays[at] = self._weighting.weighted(spec, layout, arrays[at], codes).values
-        if (answers := self._best(arrays, sizes)) is None:
-            return None
-        if self._may_overflow and not np.isfinite(answers.objective).all():
-            return None
-        for at in self._logs:
-            if may_hold_zero(arrays[at]):
-                blocks = [
-                    each._replace(values=values) for each, values in zip(self._inputs.blocks, arrays, strict=True)
-                ]
-                return Decoded(*self._part, answers, {}, {}, impossible(self._inputs._replace(blocks=blocks), answers))
-        return Decoded(*self._part, answers, {}, {})
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._groups[at]
+
+    def members(self) -> list[tuple[Shape, Ints]]:
+        if self._call[2].get("lengths") is None:
+            return [(self.form.own_shape, self.form.binding.rows)]
+        return [(group.shape, group.rows) for group in self._groups]
+
+    def outline(self) -> Batch:
+        return self.form.outline
+
+    def snapshot(self) -> Callable[[], Batch]:
+        read, scores, extras = self._call
+        copies = {}
+        for name, values in scores.items():
+            copies[name] = values.copy()
+        return functools.partial(read, copies, _copied(extras) if extras else extras)
 
 
-def _read(task: Task) -> dict[str, Floats]:
-    return {name: block.values for name, block in task.group.blocks.items()} | task.group.factors
+def _copied(extras: Any) -> Any:
+    """The arguments of a repeated call are mappings of arrays, and of lists that are at most two deep."""
+
+    def copied(values: Any) -> Any:
+        if isinstance(values, np.ndarray):
+            return values.copy()
+        return [list(each) if type(each) is list else each for each in values]
+
+    return {key: {name: copied(values) for name, values in given.items()} for key, given in extras.items() if given}
 
 
-def reads_in_place(model: Model, task: Task, scores: Mapping[str, Floats]) -> bool:
-    """Whether the task has each array as it was given, but for its shape and for padding that a solver never reads."""
-    group, read = task.group, _read(task)
-    same = read.keys() == scores.keys() and all(
-        np.may_share_memory(each, scores[name]) and (group.shape.padding or each.size == scores[name].size)
-        for name, each in read.items()
-    )
-    used = all(factor.blocks == group.factors[factor.name].shape[1] for factor in task.problem.factors)
-    additive = all(factor.input != "probabilities" for factor in model.factors.values())
-    return same and used and additive and task.pins is None and not group.labels and not group.shape.open
-
-
-class Routes(dict[Signature | None, Route | None]):
-    """They keep their solvers alive, so all are dropped once those hold too much."""
+class Forms(dict[Signature | None, Form | None]):
+    """The forms that a decoder has met, by signature. They keep solvers alive, so all go once those hold too much."""
 
     def __init__(self, model: Model, axis: str | None) -> None:
         axes = {name: spec.axes for name, spec in model.decisions.items() if spec.axes}
         self._along = set(axes) if all(decision_axes == (axis,) for decision_axes in axes.values()) else set()
-        self._of_any_length: dict[Signature, list[Route]] = {}
-        self._solvers: set[Solver] = set()
+        self._of_any_length: dict[Signature, list[Form]] = {}
+        self._shapes: set[Shape] = set()
         self._bytes = 0
 
-    def __missing__(self, key: Signature | None) -> Route | None:
-        """Arrays of a new length take the route of another length in their bucket."""
-        form, width = self._apart(key) if key and self._of_any_length else ((), 0)
-        for known in (route for route in self._of_any_length.get(form, ()) if width in route.bucket and width):
-            self._keep(key, route := known.resized(self._along, width), _BYTES_A_ROUTE + 8 * route.batch.size)
-            return route
+    def __missing__(self, key: Signature | None) -> Form | None:
+        """Arrays of a new length take the form of another length in their bucket."""
+        rest, width = self._apart(key) if key and self._of_any_length else ((), 0)
+        for known in self._of_any_length.get(rest, ()):
+            if width and width in known.bucket:
+                form = known.resized(self._along, width)
+                self._keep(key, form, _BYTES_A_FORM + 8 * form.outline.size)
+                return form
         return None
 
     def _apart(self, key: Signature) -> tuple[Signature, int]:
         """The signature without the length of its arrays, and that length; or 0, if they do not have just one."""
-        form, widths = list(key), set()
+        rest, widths = list(key), set()
         for at in range(1, len(key)):
             if type(key[at]) is tuple and key[at - 1] in self._along:
-                form[at] = key[at][:1] + key[at][2:]
+                rest[at] = key[at][:1] + key[at][2:]
                 widths.add(key[at][1] if len(key[at]) > 1 else 0)
-        return tuple(form), widths.pop() if len(widths) == 1 else 0
+        return tuple(rest), widths.pop() if len(widths) == 1 else 0
 
-    def add(self, key: Signature, route: Route, solver: Solver) -> None:
-        size = _BYTES_A_ROUTE + 12 * solver.problem.width + 16 * route.batch.size
-        if solver not in self._solvers:
-            self._solvers.add(solver)
-            size += solver.problem.memory + solver.memory()
-        form, width = self._apart(key)
-        if width and width in route.bucket:
-            self._of_any_length.setdefault(form, []).append(route)
-        self._keep(key, route, size)
+    def add(self, key: Signature, form: Form) -> None:
+        binding = form.binding
+        size = _BYTES_A_FORM + 12 * binding.problem.width + 16 * form.outline.size
+        if binding.shape not in self._shapes:
+            self._shapes.add(binding.shape)
+            size += binding.problem.memory + binding.memory()
+        rest, width = self._apart(key)
+        if width and width in form.bucket:
+            self._of_any_length.setdefault(rest, []).append(form)
+        self._keep(key, form, size)
 
-    def _keep(self, key: Signature | None, route: Route, size: int) -> None:
-        self[key] = route
+    def _keep(self, key: Signature | None, form: Form, size: int) -> None:
+        self[key] = form
         self._bytes += size
         if self._bytes > _MOST_BYTES:
             self.clear()
-            self._of_any_length, self._solvers, self._bytes = {}, set(), 0
+            self._of_any_length, self._shapes, self._bytes = {}, set(), 0
+
+
+def reads_in_place(task: Task, scores: Arrays) -> bool:
+    """Whether the task has each array as it was given, but for its shape and for padding that a solver never reads."""
+    binding, group = task.binding, task.group
+    if binding.labels or binding.hides_faults or len(task.arrays) != len(scores):
+        return False
+    for name, values in ({name: block.values for name, block in group.blocks.items()} | group.factors).items():
+        is_whole = name in scores and (binding.shape.padding or values.size == scores[name].size)
+        if not is_whole or not np.may_share_memory(values, scores[name]):
+            return False
+    return True

@@ -1,52 +1,47 @@
-"""A schema with its options and caches: the decoder behind the public class and the command line."""
+"""The road that every operation takes: bind a batch to its problems, ask their solvers, and restore the answers."""
 
-import functools
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
-from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Floats, Ints
+from ..base.arrays import Ints
 from ..base.errors import InputError, JointwiseWarning, unknown
-from ..base.frames import is_frame
-from ..base.safe_write import replacing
+from ..engines.checking import Checkers
 from ..engines.dispatch import in_chunks, is_one_job
-from ..engines.ilp.export import export
-from ..engines.interface import Solver
 from ..engines.planner import ENGINES, Planner
 from ..engines.run import Run
+from ..ground.problem import UNKNOWN
 from ..schema.model import Model
-from .across.batches import refuse_too_many, scores_in
-from .across.table import Table
-from .decoded import Decoded, by_group
-from .impossible import impossible
-from .inputs.arrays import read_arrays
-from .inputs.batch import Batch, Group, Ragged
-from .inputs.extras import Extras
-from .inputs.labels import LabelKeys
-from .inputs.listed import from_wide_frame, is_listed, read_listed
-from .inputs.pinned import with_pinned_values
-from .inputs.records import read_records, read_sparse
-from .inputs.sparse import is_long, is_sparse
-from .inputs.zeros import without_zero_terms
-from .overflow import refuse_overflow
-from .padding import PaddedTask, gathered
-from .repeats import Route, Routes, Signature, reads_in_place
-from .sequential import Turn, decode_in_turn
-from .task import Task
+from .decoded import Chunks, Decoded, by_group
+from .inputs.batch import Batch, Group
+from .padding import gathered
+from .reading import Reader
+from .repeats import Form, Repeated, reads_in_place
+from .sequential import Turn
+from .spans import tagged
+from .task import EVERYONE, Binding, Task
 from .weighting import Weighting
 
 _GROUNDED_TWICE = 256  # the longest axis
+_RANKED_ROWS = 4096  # examples times ranks that are worked on at once
 
-Outcome = TypeVar("Outcome")
-Job: TypeAlias = Callable[[slice], object]
 Progress: TypeAlias = Callable[[int], object] | None
+
+
+class Question(NamedTuple):
+    """A question is what an operation wants to know about each example."""
+
+    answer: Callable[[Task, slice, Run], Decoded]  # for some of a task's examples
+    summing: bool = False  # whether it is put to the solver that sums over all answers
+    takes_any_problem: bool = True  # or it reads an example's own, with no padding, as to name or to extend its rules
+    ranks: int | None = None  # if each example has a run of answers, the most that it may have
 
 
 @dataclass(frozen=True)
@@ -66,15 +61,19 @@ class Options:
 
 
 class Runtime:
-    """Its weighting and options never change: `with_weighting` makes another that shares its caches."""
+    """A runtime is a schema with its weighting, options and caches: the decoder behind the public class and command.
+
+    Its weighting and options never change. `with_weighting` makes another that shares its caches.
+    """
 
     def __init__(self, model: Model, weighting: Weighting, options: Options, planner: Planner | None = None) -> None:
         self.model, self.weighting, self.options = model, weighting, options
-        self.keys = LabelKeys(model)
         self.planner = planner or Planner(
             model, options.engine, _penalty_scales(weighting), time_limit=options.time_limit
         )
-        self.routes = Routes(model, self.planner.axis)
+        self._reader, self._checkers = Reader(model, self.planner.axis), Checkers(model)
+        self.keys, self.read, self.read_form = self._reader.keys, self._reader.read, self._reader.read_form
+        self.has_spans = bool(model.axes.names and tagged(model))
         self._idle_rules = {rule.origin for rule in model.rules}  # with neither an instance nor a warning so far
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,118 +81,108 @@ class Runtime:
 
     def with_weighting(self, weighting: Weighting, options: Options | None = None) -> "Runtime":
         same_problems = _penalty_scales(weighting) == _penalty_scales(self.weighting)
-        return Runtime(self.model, weighting, options or self.options, self.planner if same_problems else None)
-
-    def read(self, scores: object, extras: Extras) -> Batch:
-        return without_zero_terms(self.model, self.read_form(scores, extras))
-
-    def read_form(self, scores: object, extras: Extras) -> Batch:
-        """For numbers that only stand in for scores, so that a 0 among them means nothing."""
-        return with_pinned_values(self.model, self._read(scores, extras))
-
-    def _read(self, scores: object, extras: Extras) -> Batch:
-        for name in extras.keys() - Extras.__optional_keys__:
-            raise TypeError(unknown("keyword argument", name, Extras.__annotations__))
-        if type(scores) is not dict and is_frame(scores):
-            if (terms := self.model.terms) and len(self.model.scored) == 1 and is_long(terms, scores):
-                scores = {terms.name: scores}
-            else:
-                scores, extras = from_wide_frame(self.model, scores, extras)
-        if isinstance(scores, Mapping):
-            if any(map(is_listed, scores.values())):
-                return read_listed(self.model, self.keys, scores, extras)
-            if (terms := self.model.terms) and is_sparse(terms, scores.get(terms.name)):
-                return read_sparse(self.model, self.keys, scores, extras)
-            return read_arrays(self.model, self.keys, scores, extras)
-        if isinstance(scores, str | bytes) or not isinstance(scores, Sequence):
-            raise InputError(
-                "scores must be a mapping of arrays by decision, one wide data frame, or a list of records"
-            )
-        for name in (name for name, value in extras.items() if value is not None):
-            raise InputError(f"`{name}` goes with arrays; a record carries its own labels, nulls, given and pins")
-        return read_records(self.model, self.keys, scores)
-
-    def task(self, batch: Batch, group: Group) -> Task:
-        try:
-            problem = self.planner.problem(group.shape)
-        except InputError as error:
-            raise InputError(f"{batch.locate('', int(group.rows[0]))}: {error}") from None
-        return (PaddedTask if group.shape.padding else Task)(self.model, self.weighting, problem, batch, group)
-
-    def tasks(self, batch: Batch) -> Iterator[Task]:
-        return (self.task(batch, group) for group in batch.groups)
-
-    def padded_tasks(self, batch: Batch, marginals: bool = False) -> Iterator[Task]:
-        """As few as there can be. They serve solvers only: their problems are not the examples' own."""
-        return (self.task(batch, group) for group in gathered(self.model, self.planner, batch, marginals))
+        runtime = Runtime(self.model, weighting, options or self.options, self.planner if same_problems else None)
+        runtime._checkers = self._checkers
+        return runtime
 
     def run(self) -> Run:
         return Run(self.options.threads, self.options.time_limit)
 
-    def solve(
-        self,
-        batch: Batch,
-        start: Callable[[Task, Solver, Run], tuple[Outcome, Job]],
-        progress: Progress = None,
-        marginals: bool = False,
-        most_rows: int | None = None,
-        padded: bool = False,
-    ) -> list[Outcome]:
-        """For each group, `start` gives an outcome and a job that fills it in. The jobs run on chunks of rows."""
+    def task(self, batch: Batch, group: Group) -> Task:
+        try:
+            binding = Binding(self.model, self.weighting, self.planner, self._checkers, group)
+        except InputError as error:
+            raise InputError(f"{batch.locate('', int(group.rows[0]))}: {error}") from None
+        return Task.of(binding, batch, group)
+
+    def tasks(self, batch: Batch) -> Iterator[Task]:
+        """One for each of the batch's groups, with the examples' own problem."""
+        return (self.task(batch, group) for group in batch.groups)
+
+    def bind(self, batch: Batch, summing: bool = False) -> Iterable[Task]:
+        """As few tasks as there can be. They are for solvers, as their problems may not be the examples' own."""
+        repeat = batch.repeat
+        if type(repeat) is Repeated and repeat.form.binding.weighting is self.weighting:
+            return (Task(repeat.form.binding, batch, *repeat.numbers),)
         self.weighting.require_fit(self.model.decisions)
-        outcomes = []
+        return (self.task(batch, group) for group in gathered(self.model, self.planner, batch, summing))
 
-        def chunk(job: Job, rows: slice) -> None:
-            job(rows)
-            if progress:
-                progress(rows.stop - rows.start)
+    def best_at_once(self, batch: Batch) -> list[Decoded] | None:
+        """For a small call of a known form, what `ask` would give for the best answers, if they are ordinary."""
+        repeat = batch.repeat
+        if type(repeat) is not Repeated or repeat.form.binding.weighting is not self.weighting:
+            return None
+        part = repeat.form.best(*repeat.numbers)
+        if part is None:
+            return None
+        return [part] if batch.grids is not None else by_group(self.model, batch, [part])
 
+    def ask(self, batch: Batch, question: Question, progress: Progress = None) -> list[Decoded]:
+        """Put a question to every example under its own rules. Any labels in the answers have been checked."""
+        if question.takes_any_problem:
+            tasks = self.bind(batch, question.summing)
+        else:
+            self.weighting.require_fit(self.model.decisions)
+            tasks = self.tasks(batch)
+        parts = self.ask_each(tasks, question, progress)
+        if self._idle_rules and batch.size:
+            self._note_idle_rules(batch)
+        if batch.call and question.takes_any_problem and len(parts) == 1:
+            self._remember(batch, question)
+        # Padding lies where the caller's arrays have it, but records have none.
+        return parts if batch.grids is not None else by_group(self.model, batch, parts)
+
+    def ask_each(self, tasks: Iterable[Task], question: Question, progress: Progress = None) -> list[Decoded]:
+        """A part for each task. Large tasks go in chunks, and those to several threads."""
+        asked: list[Decoded | Chunks] = []
         with self.run() as run:
-            for task in self.padded_tasks(batch, marginals) if padded else self.tasks(batch):
-                started, solver = time.monotonic(), self.planner.solver(task.group.shape, marginals)
-                preparing = min((time.monotonic() - started) / task.size, (run.time_limit or 0) / 2)
-                outcome, job = start(task, solver, run.after(preparing))
-                outcomes.append(outcome)
-                in_chunks(run, solver, task.size, functools.partial(chunk, job), most_rows)
-        if batch.size and self._idle_rules:
-            self._idle_rules = self.idle_rules(batch)
-            if not batch.partial:
-                idle, self._idle_rules = self._idle_rules, set()
-                warn_of_idle(idle)
-        return outcomes
+            for task in tasks:
+                left = _after_preparing(run, task, question) if run.time_limit else run
+                solver = task.binding.solver(question.summing)
+                most_rows = question.ranks and max(_RANKED_ROWS // question.ranks, 1)
+                if is_one_job(run, solver, task.size, most_rows):
+                    asked.append(_checked_answer(question, task, EVERYONE, left, progress))
+                    continue
+                chunks = Chunks(task, partial(_checked_answer, question, task, run=left, progress=progress))
+                in_chunks(run, solver, task.size, chunks.add_run if question.ranks else chunks.add, most_rows)
+                asked.append(chunks)
+        return [each if type(each) is Decoded else each.joined() for each in asked]  # type: ignore[union-attr]
+
+    def _remember(self, batch: Batch, question: Question) -> None:
+        """Let the next call with this one's signature use its binding, if that can be."""
+        assert batch.call
+        key, scores = batch.call
+        # With the engine "ilp", only sums are padded, so no one binding serves every question.
+        if self._idle_rules or not batch.size or self.model.across or self.options.engine == "ilp":
+            return
+        (task,) = self.bind(batch, question.summing)
+        if not reads_in_place(task, scores):
+            return
+        is_small = is_one_job(self.run(), task.solver(), task.size)
+        shape, bucket, width = task.binding.shape, range(0), 0
+        if shape.padding and shape.padding.axis:
+            whole = batch.groups[0] if batch.ragged is None else batch.ragged.whole
+            bucket = self.planner.lengths_of(whole.shape, shape)
+            width = whole.shape.axes[self.model.axes.names.index(shape.padding.axis)]
+        self._reader.forms.add(key, Form(task, scores, bucket, width, is_small))  # type: ignore[arg-type]
+
+    def _note_idle_rules(self, batch: Batch) -> None:
+        self._idle_rules = self.idle_rules(batch)
+        if not batch.partial:
+            idle, self._idle_rules = self._idle_rules, set()
+            warn_of_idle(idle)
 
     def idle_rules(self, batch: Batch) -> set[str]:
         """The origins of the rules that have had no instance, in this batch or before."""
         idle = set(self._idle_rules)
         for group in batch.groups if idle else ():
             # Only an example's own problem can tell, but a long example is too dear to ground twice.
-            long = max(group.shape.axes, default=0) > _GROUNDED_TWICE
-            problem = self.planner.problem((long and self.planner.padded(group.shape)) or group.shape)
-            if not (idle := idle - {rule.origin for rule in problem.rules if rule.instances}):
+            is_long = max(group.shape.axes, default=0) > _GROUNDED_TWICE
+            problem = self.planner.problem((is_long and self.planner.padded(group.shape)) or group.shape)
+            idle -= {rule.origin for rule in problem.rules if rule.instances}
+            if not idle:
                 break
         return idle
-
-    def decode(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
-        """A part for each of the batch's groups."""
-        return by_group(self.model, batch, self.decode_padded(batch, progress))
-
-    def decode_padded(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
-        if not self.model.across or not batch.size:
-            return self.decode_alone(batch, progress)
-        self.refuse_across(self.options.sequential)
-        table = self.table(batch)
-        with self.run() as run:
-            parts = table.decoded(table.solve(run, table.everything()))
-        for part, task in zip(parts, self.tasks(batch), strict=True):
-            part.impossible = impossible(task.inputs(slice(None)), part.answers)
-        warn_of_idle(tie.rule.origin for tie in table.ties if tie.is_idle and not batch.partial)
-        return parts
-
-    def table(self, batch: Batch) -> Table:
-        """The batch under its rules across rows."""
-        refuse_too_many(scores_in(batch))
-        alone = by_group(self.model, batch, self.decode_alone(batch))
-        return Table(self.model, self.planner, batch, list(self.tasks(batch)), alone)
 
     def refuse_across(self, wanted: object = True) -> None:
         if self.model.across and wanted:
@@ -202,59 +191,45 @@ class Runtime:
                 "top k, `decide`, `reconcile`, export or sequential decoding"
             )
 
-    def decode_alone(self, batch: Batch, progress: Progress = None) -> list[Decoded]:
-        """Each example under its own rules."""
-
-        def start(task: Task, solver: Solver, run: Run) -> tuple[Decoded, Job]:
-            part, turns = Decoded.start(task, solver), self.options.sequential
-            if turns:
-                hard = self.planner.for_best(task.problem.hard_part())
-                return part, lambda rows: part.answers.put(rows, decode_in_turn(task, hard, turns, rows, run))
-            flagged = part.impossible = np.empty(task.size, bool)
-
-            def job(rows: slice) -> None:
-                part.answers.put(rows, answers := solver.best(inputs := task.inputs(rows), run))
-                flagged[rows] = impossible(inputs, answers)
-                refuse_overflow(task, rows, solver, answers.objective, run)
-
-            return part, job
-
-        return self.solve(batch, start, progress, padded=not self.options.sequential)
-
-    def add_route(self, key: Signature, scores: Mapping[str, Floats], batch: Batch) -> None:
-        """After these arrays have been decoded: give the next call with their signature a short path, if it can be."""
-        if self.options.sequential or self._idle_rules or not batch.size or self.model.argmax_misleads:
-            return
-        if self.model.across:
-            return
-        task, *others = self.padded_tasks(batch)
-        solver, shape = self.planner.solver(task.group.shape), task.group.shape
-        if others or not reads_in_place(self.model, task, scores) or not is_one_job(self.run(), solver, task.size):
-            return
-        if best := solver.bind(task.inputs(slice(None))):
-            route = Route(self.model, self.weighting, task, solver, batch, best)
-            if shape.padding and shape.padding.axis:
-                whole = (batch.groups.whole if isinstance(batch.groups, Ragged) else batch.groups[0]).shape
-                route.bucket = self.planner.lengths_of(whole, shape)
-                route.width = whole.axes[self.model.axes.names.index(shape.padding.axis)]
-            self.routes.add(key, route, solver)
-
     def example(self, batch: Batch, example: int) -> tuple[Task, Ints]:
         """The task of one example of the batch, and its row there."""
         if example not in range(batch.size):
             raise InputError(f"there is no example {example!r} among {batch.size}")
         self.weighting.require_fit(self.model.decisions)
-        group = next(group for group in batch.groups if example in group.rows)
+        group = batch.groups[batch.group_of[example]]
         return self.task(batch, group), np.flatnonzero(group.rows == example)
 
-    def export(self, batch: Batch, example: int, path: Path) -> None:
-        self.refuse_across()
-        if path.suffix.lower() not in (".lp", ".mps"):
-            raise InputError(f"{path}: an integer program is written to an .lp or .mps file")
-        task, rows = self.example(batch, example)
-        scores = task.scores(rows)[0]
-        with replacing(path) as scratch:
-            export(task.problem, scores, task.label_names(int(rows[0])), scratch)
+
+def _after_preparing(run: Run, task: Task, question: Question) -> Run:
+    """The examples share the time that their solver takes to prepare, up to half their limit."""
+    started = time.monotonic()
+    task.solver(question.summing)
+    return run.after(min((time.monotonic() - started) / task.size, (run.time_limit or 0) / 2))
+
+
+def _checked_answer(question: Question, task: Task, rows: slice, run: Run, progress: Progress) -> Decoded:
+    part = question.answer(task, rows, run)
+    if part.has_labels:
+        members = np.searchsorted(task.binding.rows, part.rows) if question.ranks else rows
+        withdraw(part, task.invalid(part.complete_answers(), members))
+    if progress:
+        progress(len(task.binding.rows[rows]))
+    return part
+
+
+def withdraw(part: Decoded, invalid: list[int]) -> None:
+    """An answer that breaks a hard rule shows a fault of ours. It does not go out, nor does it fail the others."""
+    if not invalid:
+        return
+    for codes in part.answers.codes, part.complete_answers().codes:
+        codes[invalid] = -1
+    part.answers.objective[invalid] = np.nan
+    part.answers.status[invalid] = UNKNOWN
+    message = (
+        f"the engine {part.engine!r} gave {len(invalid):,} of the examples an answer that breaks a hard rule, so their "
+        "status is 'unknown'; this is a fault in jointwise, and another `engine` may avoid it"
+    )
+    warnings.warn(message, JointwiseWarning, 2)
 
 
 def warn_of_idle(origins: Iterable[str]) -> None:

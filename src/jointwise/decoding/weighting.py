@@ -158,7 +158,10 @@ class Weighting:
             scale = self._scale(spec, np.maximum(is_label.sum(axis=2, keepdims=True), 1))
             if "entropy" in self.name:
                 scale = scale / scores.entropy(listed.values if is_probability else np.exp(listed.additive()))
-            additive = np.where(logs == -np.inf, -np.inf, np.exp(logs) * scale)
+            chances = np.exp(logs)
+            if is_probability:  # as they were given, with no floor under them
+                chances[:, :, : values.shape[2]] = listed.values
+            additive = np.where(logs == -np.inf, -np.inf, chances * scale)
 
         if layout.open and not summed and spec.input != UNSCORED:
             least = np.where(is_listed, additive[:, :, :-1], np.inf).min(axis=2)

@@ -25,10 +25,12 @@ def in_chunks(run: Run, solver: Solver, size: int, job: Callable[[slice], object
             job(rows)
 
 
-def is_one_job(run: Run, solver: Solver, size: int) -> bool:
+def is_one_job(run: Run, solver: Solver, size: int, most: int | None = None) -> bool:
     """Whether so many examples are solved at once, on the caller's thread."""
+    if size == 1 and solver.seconds <= _A_SEARCH:
+        return True
     step, elsewhere = _split(run, solver, size)
-    return size <= step and not elsewhere
+    return size <= min(step, most or step) and not elsewhere
 
 
 def _split(run: Run, solver: Solver, size: int) -> tuple[int, bool]:

@@ -8,11 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
+from numpy.random import Generator
+
 from ..base.arrays import Floats, Ints
 from ..ground.problem import Answers, Problem
 from .plans.plan import Plan
 from .run import Run
-from .scores import Inputs, Scores
+from .scores import Inputs, Scores, objective_of
 
 MOST_SUMMED_NODES = 1000  # of a tree, for its marginals, whose time goes as the cube
 
@@ -24,6 +26,7 @@ class Query(NamedTuple):
     marginals: bool = False
     seconds: float = math.inf  # that preparing may take, where another engine can do without it
     rival: float = 0.0  # seconds an example, as the next engine bids
+    estimates: bool = False  # whether marginals may be estimated where no engine has exact ones
 
 
 class Declined(Exception):
@@ -37,14 +40,24 @@ class Marginals(NamedTuple):
     values: Floats  # [example, place of the problem's vector]
     penalties: Floats | None = None  # [example, family]: the penalty that it is expected to charge, if any is soft
     argmax: Ints | None = None  # as in `Answers`, where it comes for nothing
+    # [example]: how far a probability may be out; None if all are exact. Past the run's tolerance, the rest is NaN.
+    errors: Floats | None = None
 
     def take(self, examples: Ints) -> "Marginals":
         penalties = None if self.penalties is None else self.penalties[examples]
         return Marginals(self.totals[examples], self.values[examples], penalties)
 
 
-# Takes each block's numbers, and the lengths. It gives None for inputs that need more than one plain pass.
-Bound: TypeAlias = Callable[[Sequence[Floats], Ints | None], Answers | None]
+class Draws(NamedTuple):
+    """Answers that were drawn by their probability. The totals and errors are those of `Marginals`."""
+
+    codes: Ints  # [example, draw, variable]; -1 where the total is NaN
+    totals: Floats
+    errors: Floats
+
+
+# Takes each block's numbers, the lengths and the pins. It gives None for inputs that need more than one plain pass.
+Bound: TypeAlias = Callable[[Sequence[Floats], Ints | None, Ints | None], Answers | None]
 
 
 class Solver(ABC):
@@ -55,6 +68,7 @@ class Solver(ABC):
     lanes = 1  # it takes no longer for this many examples than for one
     leeway = 1  # how many times quicker than `seconds` its examples may well be
     has_marginals = False
+    estimates = False  # its marginals may be estimates, and it draws its own samples
     skips_padding = False  # for a padded problem, an example costs about as much as its own length
     has_max_marginals = False
     branches = False  # it is quick enough, with any pins, to solve once for each variable
@@ -66,7 +80,7 @@ class Solver(ABC):
 
     @abstractmethod
     def best(self, scores: Scores, run: Run) -> Answers:
-        """Each example's best answer. One that breaks a hard rule never goes out."""
+        """Each example's best answer. The caller checks it against the hard rules."""
 
     @abstractmethod
     def with_penalties(self, scales: Mapping[str, float]) -> "Solver":
@@ -84,6 +98,10 @@ class Solver(ABC):
         """`best` for any inputs of the same form, if that saves much of a small call's time."""
         return None
 
+    def objective(self, inputs: Inputs, codes: Ints, run: Run) -> Floats:
+        """What valid answers score that were not found by this objective."""
+        return objective_of(self.problem, inputs, codes)
+
     def best_with_margins(self, scores: Scores, run: Run) -> tuple[Answers, Floats | None]:
         """Also how far each next best answer falls short, if that comes with the search."""
         return self.best(scores, run), None
@@ -93,6 +111,14 @@ class Solver(ABC):
 
         The values go in `out`, if it is given. If `rough`, errors of about 1e-4 will do, as for a gradient.
         """
+        raise NotImplementedError
+
+    def totals(self, scores: Scores, run: Run) -> Floats:
+        """Those of `marginals`, for a caller that needs no more."""
+        return self.marginals(scores, run).totals
+
+    def sample(self, scores: Scores, count: int, rngs: Sequence[Generator], run: Run) -> Draws:
+        """Draw answers, with a generator for each example. `sampling.draws` serves the solvers that do not estimate."""
         raise NotImplementedError
 
     def max_marginals(self, scores: Scores, run: Run) -> Marginals:

@@ -17,6 +17,8 @@ from ..base.arrays import Array
 
 Outcome = TypeVar("Outcome")
 
+TOLERANCE = 0.01  # how far an estimated probability may be out, by default
+
 _LONG = 0.005  # seconds; a kernel that should take less is not watched
 _POLL = 0.05
 
@@ -28,13 +30,24 @@ def available_threads() -> int:
 class Run:
     """No thread outlives the block, so the process can be forked or pickled between calls."""
 
-    def __init__(self, threads: int | None = 1, time_limit: float | None = None) -> None:
-        self.threads, self.time_limit = threads or available_threads(), time_limit
-        self._whole = self  # which has the threads
-        self._stopping = False
-        self._pool: ThreadPoolExecutor | None = None
+    _stopping = False
+    _pool: ThreadPoolExecutor | None = None
+    _parent: "Run | None" = None  # which has the threads, if this is the same run with less time
+
+    def __init__(self, threads: int | None = 1, time_limit: float | None = None, tolerance: float = TOLERANCE) -> None:
+        self.tolerance = tolerance
+        self._threads, self.time_limit = threads, time_limit
         self._running: deque[Future[Any]] = deque()
         self._kept: dict[int, dict[object, Any]] = {}  # by worker thread
+
+    @property
+    def threads(self) -> int:
+        self._threads = self._threads or available_threads()
+        return self._threads
+
+    @property
+    def _whole(self) -> "Run":
+        return self._parent or self
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +65,7 @@ class Run:
         if self.time_limit is None:
             return self
         shorter = copy.copy(self)
+        shorter._parent = self._whole
         shorter.time_limit = max(self.time_limit - seconds, 0.0)
         return shorter
 

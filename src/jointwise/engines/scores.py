@@ -88,8 +88,10 @@ class Inputs(NamedTuple):
 
     def float_type(self) -> type[np.floating]:
         """The narrowest that holds every block. With no block there are only penalties, which are float64."""
-        widest = max((block.values.itemsize for block in self.blocks), default=8)
-        return np.float32 if widest <= 4 else np.float64
+        for block in self.blocks:
+            if block.values.itemsize > 4:
+                return np.float64
+        return np.float32 if self.blocks else np.float64
 
     def take(self, examples: Ints | slice) -> "Inputs":
         rows = np.arange(self.size)[examples]

@@ -17,7 +17,7 @@ from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .formula import Formula, Is
 from .guards import Guard
-from .problem import Layout, Shape
+from .problem import Layout, Problem, Shape
 
 MOST_TERMS = 2_000_000
 MOST_LOOP_STEPS = 20_000_000
@@ -83,9 +83,16 @@ def lay_out(model: Model, shape: Shape) -> tuple[dict[str, Layout], list[int]]:
             spec if spec.nodes else None,
             shortlists=shortlists.get(spec.name),
             open=is_open,
+            decision=spec.name,
         )
         sizes += [2 if spec.multi_label else len(labels) + is_open] * cells
     return layouts, sizes
+
+
+def without_rules(model: Model, shape: Shape) -> Problem:
+    """A problem that has only the shape's cells, and so needs no grounding."""
+    layouts, sizes = lay_out(model, shape)
+    return Problem(np.array(sizes, np.int64), layouts, [], [], [])
 
 
 class Frame:

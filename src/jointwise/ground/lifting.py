@@ -57,14 +57,15 @@ def _unless(gates: Sequence[Node], node: Node) -> Node:
     return tree.Connective(False, (*map(tree.Not, gates), node)) if gates else node
 
 
-def _position(node: Node) -> Position:
+def position_of(node: Node) -> Position:
+    """An index as its plain terms and the number that is added to them."""
     match node:
         case tree.Constant(int() as number):
             return (), number
         case tree.Call("-", (tree.Constant(int() as number),)):
             return (), -number
         case tree.Call("+", terms):
-            return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), map(_position, terms))
+            return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), map(position_of, terms))
     return (node,), 0
 
 
@@ -155,7 +156,7 @@ class _Lifter:
 
     def _beyond_length(self, node: Node) -> Position:
         """What a sum adds to the length."""
-        terms, number = _position(node)
+        terms, number = position_of(node)
         lengths = [offset for term in terms if (offset := self._length_offset(term)) is not None]
         rest = tuple(term for term in terms if self._length_offset(term) is None)
         self._require_plain(rest)
@@ -184,7 +185,7 @@ class _Lifter:
         for cell in cells:
             axes = self._model.decisions[cell.decision].axes
             if axes and axes[0] in self._offsets:
-                terms, number = _position(cell.indices[0])
+                terms, number = position_of(cell.indices[0])
                 if terms == at[0] and number - self._offsets[axes[0]] >= at[1]:
                     return True
         return False
@@ -319,7 +320,7 @@ class _Lifter:
                 if self._varies(right):
                     operator, left, right = _FLIPPED[operator], right, left
                 self._require_plain(right)
-                (added, more), (terms, number) = self._beyond_length(left), _position(right)
+                (added, more), (terms, number) = self._beyond_length(left), position_of(right)
                 terms, number = (*terms, *(tree.Call("-", (term,)) for term in added)), number - more
                 if operator in ("==", "!="):
                     exactly = self._exactly((terms, number))

@@ -90,6 +90,7 @@ class Layout(NamedTuple):
     spare: int = 0  # see `Padding`; in an answer, their codes count back from -1
     shortlists: Shortlists | None = None  # if each cell has its own labels; `labels` then only names their places
     open: bool = False  # whether each cell has one more, hidden label: *something else*
+    decision: str = ""  # its name. A problem of tied rows may have several layouts of one decision, under other keys.
 
     @property
     def other(self) -> int:
@@ -125,13 +126,13 @@ class Layout(NamedTuple):
         options: list[Sequence[Any]] = [(*labels, *[None] * self.open) for labels in lists]
         return options * len(self.variables) if self.shortlists is None else options
 
-    def among(self, padded: "Layout") -> Ints:
-        """Its variables' numbers in a padded problem."""
-        return padded.variables.start + (np.arange(len(self.variables)) if self.present is None else self.present)
+    def positions(self) -> Ints:
+        """The flat position in the grid of each cell that is there."""
+        return np.arange(len(self.variables)) if self.present is None else self.present
 
     def cell_labels(self) -> Ints:
         """For a multi-label decision, the label of each cell that is there."""
-        return (np.arange(len(self.variables)) if self.present is None else self.present) % max(len(self.labels), 1)
+        return self.positions() % max(len(self.labels), 1)
 
 
 @dataclass(eq=False)
@@ -238,6 +239,11 @@ class Problem:
         return int(self.starts[-1])
 
     @functools.cached_property
+    def labels(self) -> int:
+        """How many places of the vector are the variables' labels. The factors' tables follow them."""
+        return int(self.sizes.sum())
+
+    @functools.cached_property
     def spans(self) -> list[Span]:
         """The vector of scores, in runs of blocks that are alike."""
         edges = np.flatnonzero(np.diff(self.sizes, prepend=-1, append=-1)).tolist()
@@ -255,6 +261,14 @@ class Problem:
     def memory(self) -> int:
         """About how many bytes it holds."""
         return 40 * (self.width + sum(family.variables.size + 20 for family in self.families))
+
+    @functools.cached_property
+    def own_sizes(self) -> Ints:
+        """The number of labels of each variable, without the spare ones of a padded problem."""
+        sizes = self.sizes.copy()
+        for layout in self.layouts.values():
+            sizes[layout.cells] -= layout.spare
+        return sizes
 
     @functools.cached_property
     def spare(self) -> Bools:
@@ -348,6 +362,10 @@ class Answers(NamedTuple):
     def none(argmax: Ints) -> "Answers":
         size = len(argmax)
         return Answers(np.full_like(argmax, -1), argmax, np.full(size, np.nan), np.full(size, INFEASIBLE, np.int8))
+
+    @staticmethod
+    def joined(runs: Sequence["Answers"]) -> "Answers":
+        return Answers(*map(np.concatenate, zip(*runs, strict=True)))
 
     def view(self, rows: Ints | slice) -> "Answers":
         return Answers(self.codes[rows], self.argmax[rows], self.objective[rows], self.status[rows])

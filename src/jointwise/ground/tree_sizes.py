@@ -40,7 +40,7 @@ def dense_nodes(model: Model, shape: Shape, rule: RuleSpec, edges: tree.Generato
         mostly_null = flags is not None and 4 * flags.count(1) < len(flags)
         if mostly_null and name in rule.usage.decisions:
             return 0
-    frame = Frame(model, shape._replace(candidates=()), {}, [])
+    frame = Frame(model, shape, {}, [])
     triangle = tree.Call("range", (tree.Variable(edges.loops[0].names[0]),))  # `for j in range(i)` gives half the pairs
     try:
         return min(len(column(loop.source, frame, {}, 1)[0]) for loop in edges.loops if loop.source != triangle)

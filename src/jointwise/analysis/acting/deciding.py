@@ -1,7 +1,8 @@
 """Take the valid answer of least expected cost, and withhold its labels that are not likely enough."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,14 @@ from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.promise import Promise, checked_share
-from ...decoding.runner import Job, Progress, Runtime
+from ...decoding.questions import add_sums
+from ...decoding.runner import Progress, Question, Runtime
 from ...decoding.task import Task
 from ...decoding.weighting import LOG, TIE_BREAK
 from ...decoding.withholding import FORCED, claims
 from ...engines.interface import Solver
 from ...engines.run import Run
-from ...engines.scores import ADDITIVE, Inputs, objective_of, only_bans
+from ...engines.scores import ADDITIVE, Inputs, only_bans
 from ...ground.problem import GUARDS, INFEASIBLE, Answers
 from ..learning.seen import share_seen
 from .beliefs import holds_beliefs
@@ -46,43 +48,37 @@ def policy_of(promise: Promise | None, costs: Mapping[str, Floats]) -> Policy:
 
 
 def decide(
-    runtime: Runtime, batch: Batch, policy: Policy, progress: Progress = None, marginals: bool = False
+    runtime: Runtime, batch: Batch, policy: Policy, wanted: Collection[str] = (), progress: Progress = None
 ) -> list[Decoded]:
-    """The parts may be padded. If `marginals`, they keep the probabilities that were used."""
+    """With "marginals", the parts keep the probabilities that were used. They may also have a "probability"."""
     runtime.refuse_across()
     as_used(policy.promise, batch)  # which says so if its precision does not hold for these scores
     if runtime.options.sequential:
         raise InputError("sequential decoding has no probabilities to decide by")
-
-    def start(task: Task, solver: Solver, run: Run) -> tuple[tuple[Decoded, Task, Floats | None], Job]:
-        part, source, problem = Decoded.start(task, solver), Probabilities(runtime, task, solver, run), task.problem
-        chooser, starts = without_penalties(solver), problem.starts[: len(problem.sizes)]
-        complete, confidence = np.empty_like(part.answers.codes), np.empty(part.answers.codes.shape)
-        forced = np.empty(complete.shape, bool)
-        part.by_variable = {COMPLETE: complete, CONFIDENCE: confidence, FORCED: forced}
-        kept = np.empty((task.size, problem.sizes.sum())) if marginals else None
-        source.exact  # noqa: B018  # compiled before the threads start
-
-        def job(rows: slice) -> None:
-            chances, argmax = source.best_available(rows)
-            answers = least_cost(task, chooser, rows, chances, policy.costs, run)
-            complete[rows] = codes = answers.codes
-            confidence[rows] = picked(chances, starts + np.maximum(codes, 0))
-            forced[rows] = forced_labels(runtime.model, task, chooser, rows, codes, confidence[rows], run)
-            withheld = (codes >= 0) & (confidence[rows] < policy.threshold - _ROUNDING)
-            part.answers.put(rows, answers._replace(codes=np.where(withheld, -1, codes), argmax=argmax))
-            if kept is not None:
-                kept[rows] = chances
-
-        return (part, task, kept), job
-
     # Only an example's own problem can be reconciled.
-    padded = not marginals and not holds_beliefs(runtime)
-    found = runtime.solve(batch, start, progress, padded=padded)
-    for part, task, kept in found:
-        if kept is not None:
-            keep_probabilities(runtime, part, task, kept)
-    return [part for part, _, _ in found]
+    question = Question(partial(_decided, runtime, policy, wanted), takes_any_problem=not holds_beliefs(runtime))
+    return runtime.ask(batch, question, progress)
+
+
+def _decided(runtime: Runtime, policy: Policy, wanted: Collection[str], task: Task, rows: slice, run: Run) -> Decoded:
+    solver, problem = task.solver(), task.problem
+    source, chooser = Probabilities(runtime, task, solver, run), without_penalties(solver)
+    chances, argmax = source.best_available(rows)
+    answers = least_cost(task, chooser, rows, chances, policy.costs, run)
+    codes = answers.codes
+    confidence = picked(chances, problem.starts[: len(problem.sizes)] + np.maximum(codes, 0))
+    forced = forced_labels(runtime.model, task, chooser, rows, codes, confidence, run)
+    withheld = (codes >= 0) & (confidence < policy.threshold - _ROUNDING)
+
+    part = Decoded.of(task, rows, solver.name, answers._replace(codes=np.where(withheld, -1, codes), argmax=argmax))
+    part.by_variable = {COMPLETE: codes, CONFIDENCE: confidence.astype(np.float64), FORCED: forced}
+    if "probability" in wanted and holds_beliefs(runtime):
+        source.add_probability(part, np.arange(task.size)[rows])
+    elif "probability" in wanted:
+        add_sums(part, task, rows, run)
+    if "marginals" in wanted:
+        keep_probabilities(runtime, part, task, chances.astype(np.float64))
+    return part
 
 
 def least_cost(
@@ -110,11 +106,11 @@ def least_cost(
         return inputs._replace(blocks=blocks, check=lambda _: None)
 
     codes, likeliest, _, status = solver.best(gains(banning=False), run)
-    objective = objective_of(problem, inputs, codes)
+    objective = task.solver().objective(inputs, codes, run)
     # A label that its score forbids has no probability, but might still link two likely ones.
     if len(again := np.flatnonzero((objective == -np.inf) & (status < INFEASIBLE))):
         codes[again], _, _, status[again] = solver.best(gains(banning=True).take(again), run)
-        objective = objective_of(problem, inputs, codes)
+        objective = task.solver().objective(inputs, codes, run)
     objective[status >= INFEASIBLE] = np.nan
     return Answers(codes, likeliest, objective, status)
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints, equal_groups, row_keys
-from ...decoding.padding import PaddedTask
 from ...decoding.task import Task
 from ...decoding.withholding import claims
 from ...engines.interface import Solver
@@ -24,7 +23,7 @@ def forced_labels(
     """
     # An example with no answer says nothing about which labels are free.
     may_be_forced: Bools = (confidence > _CERTAIN) | (codes < 0)
-    pins = task.fixed if isinstance(task, PaddedTask) else task.pins
+    pins = task.pins if task.lengths is None else task.fixed
     if pins is None:
         suspects = may_be_forced.all(axis=0, keepdims=True)
         if suspects.any():

@@ -3,7 +3,7 @@
 import math
 import warnings
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import JointwiseWarning, TooLargeError
 from ...decoding.decoded import Decoded
 from ...decoding.inputs.batch import Batch
-from ...decoding.runner import Job, Progress, Runtime
+from ...decoding.runner import Progress, Question, Runtime
 from ...decoding.task import Task
 from ...decoding.terms import IMPLIED
 from ...decoding.weighting import LOG, Weighting
@@ -19,7 +19,7 @@ from ...engines.interface import Solver
 from ...engines.run import Run
 from ...engines.scores import as_vectors, objective_of, only_bans, pinned
 from ...ground.hierarchy import scored_below
-from ...ground.problem import INFEASIBLE, OPTIMAL, Problem
+from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
 from .beliefs import Beliefs, holds_beliefs
 from .facets import Facets, facets_of, project, yes_or_no
 from .paths import Paths, paths_of
@@ -45,7 +45,7 @@ class Probabilities:
         self._thrifty = thrifty
         self._runtime, self._task, self._solver, self._run = runtime, task.summed, solver, run
         self._problem, model = task.problem, runtime.model
-        self._labels = int(task.problem.sizes.sum())
+        self._labels = task.problem.labels
         # One distribution over paths, which is coherent as it is.
         self._of_paths = bool(model.hierarchy and model.hierarchy.flat) or any(
             s.siblings for s in model.scored.values()
@@ -62,7 +62,7 @@ class Probabilities:
         with suppress(TooLargeError):
             planner = self._runtime.planner
             if not self._thrifty:
-                return planner.solver(self._task.group.shape, marginals=True)
+                return planner.solver(self._task.binding.shape, marginals=True)
             if (solver := planner.for_use(self._problem, _WORTH, marginals=True)).has_marginals:
                 return solver
         return None
@@ -96,7 +96,7 @@ class Probabilities:
         if self._beliefs or not self.exact:
             return self.reconciled(rows), self._task.argmax(rows)
         found = self.exact.marginals(self._task.inputs(rows), self._run)
-        if found.argmax is None or self._task.group.shape.open:
+        if found.argmax is None or self._task.binding.shape.open:
             argmax = self._task.argmax(rows)
         else:
             argmax = self._task.mended(found.argmax, rows)
@@ -116,23 +116,23 @@ class Probabilities:
         is_reconciled = beliefs.tied.repeat(self._problem.sizes) & ~np.isnan(others)
         return np.where(is_reconciled, self.reconciled(rows, among=beliefs.tied), others)
 
-    def of_answers(self, members: Ints, codes: Ints) -> Floats:
-        """The probability of an answer for each of these examples, where a hierarchy holds beliefs."""
+    def add_probability(self, part: Decoded, members: Ints) -> None:
+        """Give the answers for these examples their probability, where a hierarchy holds beliefs."""
         assert self._beliefs
         self._beliefs.require_distribution()
-        everyone = slice(None)
-        inputs = self._beliefs.rescored(self._task.inputs(everyone), self._of_terms_alone(everyone))
-        totals = self._summing().marginals(inputs, self._run).totals
-        objective = objective_of(self._problem, inputs.take(members), codes)
-        chances: Floats = np.exp(np.minimum(objective - totals[members], 0))
-        return chances
+        rows, places = slice(members[0], members[-1] + 1), members - members[0]
+        inputs = self._beliefs.rescored(self._task.inputs(rows), self._of_terms_alone(rows))
+        totals = self._summing().totals(inputs, self._run)
+        objective = objective_of(self._problem, inputs.take(places), part.complete_answers().codes)
+        chances = np.exp(np.minimum(objective - totals[places], 0))
+        part.measures["probability"] = np.where(np.isnan(part.answers.objective), np.nan, chances)
 
     def _of_terms_alone(self, rows: slice) -> Floats:
         assert self._beliefs
         return self.reconciled(rows, among=self._beliefs.terms)
 
     def _summing(self) -> Solver:
-        return self._runtime.planner.solver(self._task.group.shape, marginals=True)
+        return self._runtime.planner.solver(self._task.binding.shape, marginals=True)
 
     def alone(self, rows: slice, weighting: Weighting = LOG) -> Floats:
         """The models' probabilities, each by itself."""
@@ -144,7 +144,7 @@ class Probabilities:
         scores = as_vectors(problem, inputs._replace(pins=None))
         bans = only_bans(scores) if inputs.pins is None else pinned(problem, only_bans(scores), inputs.pins)
         if self._of_paths:
-            solver = self._runtime.planner.solver(self._task.group.shape, marginals=True)
+            solver = self._runtime.planner.solver(self._task.binding.shape, marginals=True)
             return solver.marginals(inputs, self._run).values[:, : self._labels].astype(np.float64), bans
         logs, starts = scores[:, : self._labels], problem.starts[: len(problem.sizes)]
         if not logs.size:
@@ -224,20 +224,16 @@ def keep_probabilities(runtime: Runtime, part: Decoded, task: Task, values: Floa
 def reconcile(runtime: Runtime, batch: Batch, progress: Progress = None) -> list[Decoded]:
     """A part for each group, whose `marginals` are the reconciled probabilities, and which has no labels."""
     runtime.refuse_across()
+    return runtime.ask(batch, Question(partial(_reconciled, runtime), takes_any_problem=False), progress)
 
-    def start(task: Task, solver: Solver, run: Run) -> tuple[tuple[Decoded, Task, Floats], Job]:
-        source, values = Probabilities(runtime, task, solver, run), np.empty((task.size, task.problem.sizes.sum()))
 
-        def job(rows: slice) -> None:
-            values[rows] = source.reconciled(rows)
-
-        return (Decoded.start(task, solver), task, values), job
-
-    parts = []
-    for part, task, values in runtime.solve(batch, start, progress):
-        keep_probabilities(runtime, part, task, values)
-        part.answers.codes[:] = part.answers.argmax[:] = -1
-        part.answers.status[:] = np.where(np.isnan(values).any(axis=1), INFEASIBLE, OPTIMAL)
-        part.answers.objective[:] = np.where(part.answers.status == OPTIMAL, 0, np.nan)
-        parts.append(part)
-    return parts
+def _reconciled(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decoded:
+    solver = task.solver()
+    values = Probabilities(runtime, task, solver, run).reconciled(rows).astype(np.float64, copy=False)
+    answers = Answers.none(np.full((len(values), len(task.problem.sizes)), -1, np.int32))
+    is_coherent = ~np.isnan(values).any(axis=1)
+    answers.status[is_coherent], answers.objective[is_coherent] = OPTIMAL, 0
+    part = Decoded.of(task, rows, solver.name, answers)
+    part.has_labels = False
+    keep_probabilities(runtime, part, task, values)
+    return part

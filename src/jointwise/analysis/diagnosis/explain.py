@@ -10,9 +10,11 @@ import numpy as np
 
 from ...base.arrays import Floats, Ints
 from ...base.errors import InputError
+from ...decoding.decoded import by_group
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.known import code_known, known_from_columns
 from ...decoding.naming import broken_at, variable_names
+from ...decoding.questions import decode
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
 from ...engines.ranking import ranked
@@ -84,7 +86,8 @@ class _Explainer:
         if self._tied:
             self._best = self._tied.best
         elif runtime.planner.padded(task.group.shape):
-            self._best = runtime.decode(replace(batch.take(task.group.rows[rows]), partial=True))[0].answers
+            alone = replace(batch.take(task.group.rows[rows]), partial=True)
+            self._best = by_group(runtime.model, alone, decode(runtime, alone))[0].answers
         else:
             self._best = self._solver.best(task.inputs(rows), run)
         self._argmax_labels = self._named(self._argmax)

@@ -9,9 +9,10 @@ import numpy as np
 
 from ...base.arrays import Ints
 from ...base.errors import InputError
-from ...decoding.decoded import Decoded
+from ...decoding.decoded import Decoded, by_group
 from ...decoding.inputs.batch import Batch
 from ...decoding.promise import Promise
+from ...decoding.questions import decode
 from ...decoding.runner import Runtime
 from ...decoding.sequential import turns_of
 from ...decoding.weighting import LOG, Learned, Weighting
@@ -122,7 +123,7 @@ class Comparison:
         baseline = truth.count(argmaxes)
         self._tallies[BASELINE].add(truth, argmaxes, baseline, baseline)
         for name, method in self._methods.items():
-            parts = method.decode(batch)
+            parts = by_group(method.model, batch, decode(method, batch))
             codes = [part.answers.codes for part in parts]
             self._tallies[name].add(truth, codes, truth.count(codes), baseline)
             self._unanswered[name] += sum(int((part.answers.status >= INFEASIBLE).sum()) for part in parts)

@@ -57,7 +57,7 @@ def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batc
 
     grids = {name: (size, *(axes[axis] for axis in spec.axes)) for name, spec in model.decisions.items()}
     shapes = {name: (*grid, len(model.decisions[name].codes)) for name, grid in grids.items()} | table_shapes(model)
-    batch = runtime.read_form({name: np.broadcast_to(np.float32(0), shape) for name, shape in shapes.items()}, extras)
+    batch = runtime.read_form(shapes, extras)
     batch.ids, batch.index = ids, index_of(next(iter(by_example.values()), None))
 
     read = {}

@@ -78,14 +78,14 @@ class Training:
         used = self._feature_rows(wiring, members)
         for name, wire in wiring.wires.items():
             products = used[name].values @ self._weights[name].read(used[name].columns, time)
-            scores[:, wire.places] += products.reshape(count, -1)[:, wire.products]
+            scores[:, wire.places] += wire.placement.gather_scores(products.reshape(count, -1))
 
         slopes = self._slopes(self._groups[number], members, scores, run)
         for name, wire in wiring.wires.items():
             if (wire_slopes := slopes[:, wire.places]).any():
                 rows, labels = used[name], len(self._model.decisions[name].codes)
                 by_product = np.zeros((count, wire.rows.shape[1] * labels))
-                by_product[:, wire.products] = wire_slopes
+                wire.placement.restore_scores(by_product, wire_slopes)
                 self._weights[name].add(rows.columns, rows.values.T @ by_product.reshape(-1, labels), time)
         totals = np.bincount(wiring.constants, slopes.sum(axis=0)[wiring.constant_places], self._constants.size)
         self._constant_weights.add(_ALL, np.asarray(totals, float)[:, None], time)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Array, Floats, Ints, offsets
+from ...ground.placement import Placement
 from ...ground.problem import Layout, Problem
 from ...schema.model import Model
 from ..learning.variants import table_shapes
@@ -29,8 +30,8 @@ class Wire(NamedTuple):
     """For one decision. An example's *products* are its rows of features times the weights, flattened."""
 
     rows: Ints  # [example, cell], into the decision's feature matrix
-    products: Ints | slice  # those that are scores: all, unless some labels of a multi-label cell are missing
-    places: slice  # where they go
+    placement: Placement  # of its scores among the products: all, unless some labels of a multi-label cell are missing
+    places: slice  # of its scores in the problem's vector
 
 
 class Wiring:
@@ -42,7 +43,8 @@ class Wiring:
         sources = np.full(self.width, -1)  # a multi-label decision's "no" has no constant, and stays at 0
         for name, layout in problem.layouts.items():
             wire, labels = self.wires[name], np.arange(len(layout.labels))
-            sources[wire.places] = constants.starts[name] + np.tile(labels, wire.rows.shape[1])[wire.products]
+            by_product = np.tile(labels, (1, wire.rows.shape[1]))
+            sources[wire.places] = constants.starts[name] + wire.placement.gather_scores(by_product)[0]
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
             if factor.blocks:
                 tuples = np.arange(math.prod(factor.sizes))
@@ -54,8 +56,8 @@ class Wiring:
 def _wire(problem: Problem, layout: Layout, first_rows: Ints) -> Wire:
     start, stop = problem.starts[[layout.variables.start, layout.variables.stop]].tolist()
     if not layout.multi_label:
-        return Wire(first_rows[:, None] + np.arange(len(layout.variables)), slice(None), slice(start, stop))
-    present = np.arange(len(layout.variables)) if layout.present is None else layout.present
-    cells, ranks = np.unique(present // len(layout.labels), return_inverse=True)
+        rows = first_rows[:, None] + np.arange(len(layout.variables))
+        return Wire(rows, Placement(places=slice(None)), slice(start, stop))
+    cells, ranks = np.unique(layout.positions() // len(layout.labels), return_inverse=True)
     products = ranks * len(layout.labels) + layout.cell_labels()
-    return Wire(first_rows[:, None] + np.arange(len(cells)), products, slice(start + 1, stop, 2))
+    return Wire(first_rows[:, None] + np.arange(len(cells)), Placement(places=products), slice(start + 1, stop, 2))

@@ -1,7 +1,6 @@
-"""Find where each example's vector of scores lies in a table that has all its tensors side by side in one row.
+"""Bind a batch of tensors to its problems. The tensors lie side by side in a table, with a row an example.
 
-Only shapes are needed. The decoder's own reader is given arrays that hold positions in place of scores, so padding,
-null cells and the order of labels are dealt with as they are in decoding, and no score has to leave its device.
+Only shapes are needed, so no score has to leave its device.
 """
 
 import math
@@ -12,46 +11,52 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...analysis.acting.beliefs import holds_beliefs
-from ...base.arrays import Array, Bools, Floats, Ints
-from ...decoding.inputs.batch import Ragged
+from ...base.arrays import Array, Bools, Ints
 from ...decoding.inputs.extras import Extras
-from ...decoding.padding import PaddedTask
+from ...decoding.placing import ABSENT, given_places
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
 from ...engines.interface import Solver
+from ...ground.placement import Placement
 
 # Two more columns, for the places of a padded problem that have no score: one holds 0, and the other -inf.
 SPARE, SPARE_SCORES = "", (0.0, -math.inf)
 _MANY = 32  # examples
+_THE_WHOLE_TABLE = Placement(places=slice(None))
 
 Prepare: TypeAlias = Callable[[Task], Solver]
 
 
-class Part(NamedTuple):
-    """Examples of one shape."""
+class Placed(NamedTuple):
+    """These are some rows of the table, with their solver and where their vectors of scores lie."""
 
     solver: Solver
     rows: Ints
-    places: Ints | None  # [example, place of the problem's vector], in the flat table; None if those are the table
+    placement: Placement
     lengths: Ints | None = None  # if its problem is padded
 
-    def only(self, members: Array, width: int) -> "Part":
-        rows = self.rows[members]
-        places = rows[:, None] * width + np.arange(width) if self.places is None else self.places[members]
-        return Part(self.solver, rows, places, None if self.lengths is None else self.lengths[members])
+    @property
+    def is_the_table(self) -> bool:
+        """Whether its vectors are the table's rows, as they are."""
+        return self.placement is _THE_WHOLE_TABLE
 
-    def read(self, table: Array) -> Array:
-        return table if self.places is None else table.take(self.places)
+    def positions(self, width: int) -> Ints:
+        """[example, place of the problem's vector], in the flattened table."""
+        places = self.placement.places
+        return self.rows[:, None] * width + np.arange(width) if isinstance(places, slice) else places
 
-    def write(self, table: Array, vectors: Array) -> None:
-        if self.places is None:
-            table[:] = vectors
-        else:
-            table.reshape(-1)[self.places] = vectors
+    def only(self, members: Array, width: int) -> "Placed":
+        rows, lengths = self.rows[members], None if self.lengths is None else self.lengths[members]
+        if self.is_the_table:
+            return Placed(self.solver, rows, Placement(places=rows[:, None] * width + np.arange(width)), lengths)
+        return Placed(self.solver, rows, self.placement.take(members), lengths)
 
 
 class Arrangement:
-    """A multi-label decision takes two columns a label, for no and yes. A shared factor is repeated in every row."""
+    """An arrangement says which columns of the table each tensor takes, and which problem each row has.
+
+    A multi-label decision takes two columns a label, for no and yes. A shared factor is repeated in every row.
+    """
 
     def __init__(
         self,
@@ -62,92 +67,54 @@ class Arrangement:
         summing: bool = False,
     ) -> None:
         self.runtime, self.model = runtime, runtime.model
-        positions = {name: self._positions(name, shape) for name, shape in shapes.items()}
-        self.batch = runtime.read_form(positions, extras)
+        self.batch = runtime.read_form(shapes, extras)
         self.size = self.batch.size
-        shapes = {**self.batch.shapes, **shapes}  # with the levels that have no model
+        self._shapes = {**self.batch.shapes, **shapes}  # with the levels that have no model
         self.width = 0
         self.columns: dict[str, slice] = {}
         for name in (*self.model.decisions, *self.model.factors):
-            count = math.prod(self._of_one_example(name, shapes[name]))
-            count *= 2 if name in self.model.decisions and self.model.decisions[name].multi_label else 1
-            self.columns[name] = slice(self.width, self.width + count)
-            self.width += count
-        groups = self.batch.groups
-        # A large batch of one shape repays a plan of its own, which reads the table as it is.
-        uniform = not np.ptp(groups.lengths) if isinstance(groups, Ragged) else len(groups) == 1
-        padded = prepare and not (uniform and summing and self.size >= _MANY)
-        padded = padded and not holds_beliefs(runtime)  # only an example's own problem can be reconciled
-        self.tasks = list(runtime.padded_tasks(self.batch, summing) if padded else runtime.tasks(self.batch))
-        if any(isinstance(task, PaddedTask) for task in self.tasks):
-            self.columns[SPARE] = slice(self.width, self.width + len(SPARE_SCORES))
-            self.width += len(SPARE_SCORES)
-        self.parts = [self._part(task, prepare(task)) for task in self.tasks] if prepare else []
+            shape = self._shapes[name]
+            count = math.prod(shape if self.is_shared(name, shape) else shape[1:])
+            is_multi_label = name in self.model.decisions and self.model.decisions[name].multi_label
+            self._add_columns(name, 2 * count if is_multi_label else count)
+
+        ragged = self.batch.ragged
+        is_uniform = len(self.batch.groups) == 1 if ragged is None else not np.ptp(ragged.lengths)
+        # A large batch of one shape repays a plan of its own, which reads the table as it is. And only an example's own
+        # problem can be reconciled.
+        needs_own_problems = not prepare or (is_uniform and summing and self.size >= _MANY) or holds_beliefs(runtime)
+        self.tasks = list(runtime.tasks(self.batch) if needs_own_problems else runtime.bind(self.batch, summing))
+        if any(task.binding.shape.padding for task in self.tasks):
+            self._add_columns(SPARE, len(SPARE_SCORES))
+        self.parts = [self._placed(task, prepare(task)) for task in self.tasks] if prepare else []
+
+    def _add_columns(self, name: str, count: int) -> None:
+        self.columns[name] = slice(self.width, self.width + count)
+        self.width += count
 
     def is_shared(self, name: str, shape: Sequence[int]) -> bool:
         return name in self.model.factors and len(shape) == len(self.model.factors[name].cells)
 
-    def _of_one_example(self, name: str, shape: Sequence[int]) -> Sequence[int]:
-        return shape if self.is_shared(name, shape) else shape[1:]
-
-    def _positions(self, name: str, shape: Sequence[int]) -> Floats:
-        example_shape = self._of_one_example(name, shape)
-        return np.broadcast_to(np.arange(math.prod(example_shape), dtype=float).reshape(example_shape), shape)
-
-    def _part(self, task: Task, solver: Solver) -> Part:
-        group = task.group
-        if isinstance(task, PaddedTask):
-            places = task.allowed() * (self._padded_columns(task) - (self.width - 1))  # np.where is slower
-            places += group.rows[:, None] * self.width + (self.width - 1)
-            return Part(solver, group.rows, places, group.lengths)
-        # Only per-example labels can put the examples of a group in different orders.
-        examples = task.size if group.labels else 1
-        pieces = []
-        for name, (positions, codes, *_) in group.blocks.items():
-            positions = positions[:examples]
-            if name not in self.model.scored:
-                positions = positions + np.arange(positions.shape[2])
-            elif self.model.decisions[name].multi_label:
-                positions = 2 * positions + [0, 1]
-            elif codes is not None:
-                positions = positions[:, :, np.argsort(codes)]
-            pieces.append(positions.reshape(examples, -1) + self.columns[name].start)
-        for name, positions in group.factors.items():
-            pieces.append(positions[:1].reshape(1, -1).repeat(examples, axis=0) + self.columns[name].start)
-        columns = np.concatenate(pieces, axis=1).astype(np.int64)
+    def _placed(self, task: Task, solver: Solver) -> Placed:
+        rows = task.binding.rows
+        columns = given_places(task, {name: each.start for name, each in self.columns.items()}, self._shapes)
+        if task.binding.shape.padding:
+            forbidden = self.width - 1
+            columns[columns == ABSENT] = self.columns[SPARE].start
+            positions = task.allowed() * (columns - forbidden)  # np.where is slower
+            positions += rows[:, None] * self.width + forbidden
+            return Placed(solver, rows, Placement(places=positions), task.lengths)
         if task.size == self.size and columns.shape[1] == self.width and (columns == np.arange(self.width)).all():
-            return Part(solver, group.rows, None)
-        return Part(solver, group.rows, group.rows[:, None] * self.width + columns)
-
-    def cells(self, name: str) -> Ints:
-        """For each of a decision's cells in a padded problem's order, its place among those of the user's array."""
-        shape, multi_label = self.batch.shapes[name], self.model.decisions[name].multi_label
-        cells = np.arange(math.prod(shape[1 : None if multi_label else -1]))
-        if multi_label and name in self.batch.columns:
-            return cells.reshape(-1, shape[-1])[:, np.argsort(self.batch.columns[name])].ravel()
-        return cells
-
-    def _padded_columns(self, task: PaddedTask) -> Ints:
-        problem = task.problem
-        columns = np.full((1, problem.width), self.columns[SPARE].start)
-        for name in self.model.decisions:
-            block, codes = problem.block_of(columns, problem.layouts[name])[0], task.group.blocks[name].codes
-            cells, labels = self.cells(name)[: len(block)], block.shape[1]
-            order = np.arange(labels) if codes is None else np.argsort(codes)
-            block[: len(cells)] = self.columns[name].start + cells[:, None] * labels + order
-        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
-            if factor.blocks:
-                positions = task.group.factors[factor.name][0, 0] + self.columns[factor.name].start
-                columns[0, problem.starts[blocks[0]] + task.entries(factor)] = positions
-        return columns
+            return Placed(solver, rows, _THE_WHOLE_TABLE)
+        return Placed(solver, rows, Placement(places=rows[:, None] * self.width + columns))
 
     @cached_property
     def unread(self) -> Bools | None:
         """The table's padding and null cells, if it may have any."""
-        if self.parts and self.parts[0].places is None:
+        if self.parts and self.parts[0].is_the_table:
             return None
         unread = np.ones((self.size, self.width), bool)
         for part in self.parts:
-            part.write(unread, np.array(False))
+            part.placement.restore_scores(unread, np.array(False))
         unread[:, self.columns.get(SPARE, slice(0))] = False
         return unread

@@ -63,10 +63,12 @@ class _Projection:
         with runtime.run() as run:
             for task, part in zip(arrangement.tasks, arrangement.parts, strict=True):
                 source = Probabilities(runtime, task, runtime.planner.solver(task.group.shape), run)
-                vectors, labels = part.read(targets).copy(), task.problem.sizes.sum()
+                vectors, labels = part.placement.gather_scores(targets).copy(), task.problem.sizes.sum()
                 terms = Beliefs(task.problem, self._name).terms
-                vectors[:, :labels] = source.nearest(vectors[:, :labels], part.read(self._bans), terms)
-                part.write(found, np.nan_to_num(vectors))
+                vectors[:, :labels] = source.nearest(
+                    vectors[:, :labels], part.placement.gather_scores(self._bans), terms
+                )
+                part.placement.restore_scores(found, np.nan_to_num(vectors))
         return found[:, yeses]
 
 

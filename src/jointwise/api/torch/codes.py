@@ -13,8 +13,9 @@ from ...decoding.inputs.batch import as_array
 from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.naming import variable_names
-from ...decoding.padding import PaddedTask
+from ...decoding.placing import ABSENT, given_cells, given_columns
 from ...decoding.task import Task
+from ...ground.placement import Placement, as_slice
 from .arrangement import Arrangement
 
 _INTEGER = re.compile("0|-?[1-9][0-9]*")
@@ -41,12 +42,10 @@ def by_variable(
     for name, cells in coded.items():
         group_codes = _of_group(arrangement, task, name, cells)
         codes[:, task.problem.layouts[name].cells][:, : group_codes.shape[1]] = group_codes
-    sizes, fixed = task.problem.sizes, None
-    if isinstance(task, PaddedTask):
-        fixed = task.fixed
+    fixed = task.fixed if task.binding.shape.padding else None
+    if fixed is not None:
         codes[fixed >= 0] = UNLABELLED
-        sizes = np.add.reduceat(~task.problem.spare, task.problem.starts[: len(sizes)], dtype=int)
-    if np.count_nonzero(beyond := codes >= sizes):
+    if np.count_nonzero(beyond := codes >= task.problem.own_sizes):
         member, variable = np.argwhere(beyond)[0]
         names, options = variable_names(task.problem.layouts, task.label_names(member))
         raise InputError(
@@ -114,18 +113,16 @@ def _refuse_ambiguity(arrangement: Arrangement, name: str, what: str) -> None:
 
 def _of_group(arrangement: Arrangement, task: Task, name: str, cells: Array) -> Array:
     """One decision's codes for the cells that are there."""
-    spec, group = arrangement.model.decisions[name], task.group
     if task.size < arrangement.size:
-        cells = cells[group.rows]
-    if isinstance(task, PaddedTask):
-        return cells[:, arrangement.cells(name)[: len(task.problem.layouts[name].variables)]]
-    if spec.multi_label or len(task.problem.layouts[name].variables) < cells.shape[1]:
-        labels = 1 if spec.multi_label else arrangement.batch.shapes[name][-1]
-        cells = cells[:, group.blocks[name].values[0, :, 0].astype(np.int64) // labels]
-    if name in group.labels and not spec.multi_label:
+        cells = cells[task.binding.rows]
+    given = given_cells(task, name)
+    if len(given) > 1:
+        cells = np.take_along_axis(cells, given, axis=1)
+    else:  # only the end of a padded problem has no cells of the caller's
+        cells = Placement(as_slice(given[given != ABSENT])).gather_codes(cells)
+    if name in task.binding.labels and not arrangement.model.decisions[name].multi_label:
         cells = cells.astype(np.int64)
-        for example_labels, row in zip(group.labels[name], cells, strict=True):
-            if example_labels.columns is not None:
-                inside = (row >= 0) & (row < len(example_labels.columns))
-                row[inside] = np.argsort(example_labels.columns)[row[inside]]
+        for columns, row in zip(given_columns(task, name), cells, strict=True):
+            inside = (row >= 0) & (row < len(columns))
+            row[inside] = np.argsort(columns)[row[inside]]
     return cells

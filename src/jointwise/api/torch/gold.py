@@ -11,9 +11,9 @@ from ...analysis.learning.gold import TrainingGold, against_the_rules, require_v
 from ...base.arrays import Bools, Ints
 from ...base.errors import InputError
 from ...decoding.inputs.spelling import UNLABELLED
-from ...decoding.padding import PaddedTask
 from ...decoding.task import Task
 from ...engines.scores import PROBABILITY_FLOOR, pinned
+from ...ground.placement import among_padded
 from .arrangement import SPARE, Arrangement
 from .codes import by_variable, split_codes
 
@@ -37,13 +37,14 @@ def read_gold(arrangement: Arrangement, gold: Any) -> list[Ints]:
 
 def _codes(arrangement: Arrangement, texts: TrainingGold, task: Task) -> Ints:
     """Labels are read against each example's own cells."""
-    if not isinstance(task, PaddedTask):
+    if not task.binding.shape.padding:
         return texts.codes(task)
     codes, rows = np.full((task.size, len(task.problem.sizes)), UNLABELLED), task.group.rows
     for group in (group for group in arrangement.batch.groups if group.rows[0] in rows):
         unpadded = arrangement.runtime.task(arrangement.batch, group)
-        variables = [layout.among(task.problem.layouts[name]) for name, layout in unpadded.problem.layouts.items()]
-        codes[np.searchsorted(rows, group.rows)[:, None], np.concatenate(variables)] = texts.codes(unpadded)
+        own = np.full((len(group.rows), codes.shape[1]), UNLABELLED)
+        among_padded(unpadded.problem.layouts, task.problem.layouts).restore_codes(own, texts.codes(unpadded))
+        codes[np.searchsorted(rows, group.rows)] = own
     return codes
 
 
@@ -52,7 +53,9 @@ def wrong_labels(arrangement: Arrangement, gold: list[Ints]) -> Bools:
     wrong = np.zeros((arrangement.size, arrangement.width), bool)
     for part, codes in zip(arrangement.parts, gold, strict=True):
         problem = part.solver.problem
-        part.write(wrong, pinned(problem, np.zeros((len(codes), problem.starts[-1]), np.float32), codes) < 0)
+        part.placement.restore_scores(
+            wrong, pinned(problem, np.zeros((len(codes), problem.starts[-1]), np.float32), codes) < 0
+        )
     wrong[:, arrangement.columns.get(SPARE, slice(0))] = False
     return wrong
 
@@ -66,9 +69,10 @@ def floored_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints]) -> s
             cells = problem.layouts[name].cells
             members, variables = np.nonzero(codes[:, cells] >= 0)
             gold_places = problem.starts[cells][variables] + codes[:, cells][members, variables]
-            places.append(
-                members * arrangement.width + gold_places if part.places is None else part.places[members, gold_places]
-            )
+            if part.is_the_table:
+                places.append(members * arrangement.width + gold_places)
+            else:
+                places.append(part.positions(arrangement.width)[members, gold_places])
         if places and (table.take(torch.as_tensor(np.concatenate(places), device=table.device)) < _ON_THE_FLOOR).any():
             return name
     return None
@@ -88,6 +92,6 @@ def unlabel_invalid(arrangement: Arrangement, gold: list[Ints]) -> int:
     count = 0
     for task, part, codes in zip(arrangement.tasks, arrangement.parts, gold, strict=True):
         if len(members := np.flatnonzero(against_the_rules(arrangement.runtime, part.solver, codes))):
-            codes[members] = task.fixed[members] if isinstance(task, PaddedTask) else UNLABELLED
+            codes[members] = task.fixed[members]
             count += len(members)
     return count

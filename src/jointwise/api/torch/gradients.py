@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .arrangement import Part
+from .arrangement import Placed
 from .totals import Totals, sum_of_answers
 from .waves import Sweep
 
@@ -17,7 +17,7 @@ def attached(table: Tensor, totals: Totals, weight: float | None = None) -> Tens
     return values
 
 
-def marginals(table: Tensor, parts: Sequence[Part]) -> Tensor:
+def marginals(table: Tensor, parts: Sequence[Placed]) -> Tensor:
     probabilities: Tensor = _Marginals.apply(table, parts)  # type: ignore[no-untyped-call]
     return probabilities
 
@@ -46,7 +46,7 @@ class _Attached(torch.autograd.Function):
 
 class _Marginals(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: Tensor, parts: Sequence[Part]) -> Tensor:
+    def forward(ctx: Any, table: Tensor, parts: Sequence[Placed]) -> Tensor:
         probabilities = sum_of_answers(table.detach(), parts).marginals
         ctx.save_for_backward(table, probabilities == 0)
         ctx.parts = parts
@@ -63,7 +63,7 @@ class _Marginals(torch.autograd.Function):
         return _central_difference(table, ctx.parts, direction), None
 
 
-def _central_difference(table: Tensor, parts: Sequence[Part], direction: Tensor) -> Tensor:
+def _central_difference(table: Tensor, parts: Sequence[Placed], direction: Tensor) -> Tensor:
     """How the marginals change in a direction, for solvers with no plan. In float64, it is good to about 1e-10."""
     scores, along = table.detach().cpu().double(), direction.cpu().double()
     step = 1e-5 / along.abs().amax(dim=1, keepdim=True).clamp_min(1e-300)

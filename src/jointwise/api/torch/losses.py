@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ...base.arrays import Bools, Ints
 from ...ground.check import charges
-from .arrangement import Arrangement, Part
+from .arrangement import Arrangement, Placed
 from .gold import refuse_invalid, wrong_labels
 from .totals import Chosen, Totals, add_answers, sum_of_answers
 
-Total: TypeAlias = Callable[[Tensor, Sequence[Part]], Totals]
+Total: TypeAlias = Callable[[Tensor, Sequence[Placed]], Totals]
 
 
 def against_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints], total: Total, cost: float = 0) -> Totals:
@@ -31,7 +31,7 @@ def against_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints], tota
     return loss
 
 
-def _by_completeness(arrangement: Arrangement, gold: list[Ints]) -> tuple[list[Chosen], list[Part], Bools]:
+def _by_completeness(arrangement: Arrangement, gold: list[Ints]) -> tuple[list[Chosen], list[Placed], Bools]:
     """Complete gold is one answer, so it needs no plan. Also mark the examples where it breaks a hard rule."""
     complete, partial, invalid = [], [], np.zeros(arrangement.size, bool)
     for part, codes in zip(arrangement.parts, gold, strict=True):

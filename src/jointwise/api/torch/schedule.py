@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...base.arrays import Ints, offsets, ranges, row_keys, runs
 from ...engines.plans.plan import BASE, TERMS_AT, Plan
-from .arrangement import Part
+from .arrangement import Placed
 
 # The fields of a step of one example.
 _DEPTH, _KIND, _FIRST_TERM, _OUTPUT, _EXAMPLE = range(5)
@@ -80,19 +80,19 @@ def _outline(plan: Plan) -> _Outline:
 class Schedule:
     """For parts that have feasible plans, in a table of the given shape."""
 
-    def __init__(self, parts: Sequence[Part], shape: Sequence[int], device: torch.device) -> None:
+    def __init__(self, parts: Sequence[Placed], shape: Sequence[int], device: torch.device) -> None:
         self._device, cells = device, shape[0] * shape[1]
         kinds: dict[Structure, int] = {}
         none = np.zeros(0, int)
         sources, roots, bases, steps = [none], [none], [none], [none.reshape(5, 0)]
         self.constants = [0.0]
         slots = terms = 0
-        for solver, rows, places, _ in parts:
-            plan = solver.plan
+        for part in parts:
+            plan, rows = part.solver.plan, part.rows
             assert plan is not None
             outline, scores, members = _outline(plan), len(plan.columns), np.arange(len(rows))[:, None]
             slot_sources = np.full((len(rows), plan.slots), cells)
-            slot_sources[:, :scores] = np.arange(cells).reshape(shape) if places is None else places
+            slot_sources[:, :scores] = part.positions(shape[1])
             slot_sources[:, scores:][:, : len(plan.constants)] += len(self.constants) + np.arange(len(plan.constants))
             self.constants += plan.constants.tolist()
             firsts = slots + plan.slots * members

@@ -15,7 +15,7 @@ from ...engines.run import Run
 from ...engines.scores import Scores, as_inputs
 from ...ground.check import charges
 from ...ground.problem import INFEASIBLE
-from .arrangement import Part
+from .arrangement import Placed
 from .waves import Sweep
 
 _FEW_TERMS = 20_000_000
@@ -44,7 +44,7 @@ class Totals(NamedTuple):
 class Chosen(NamedTuple):
     """One valid answer for each example of a part."""
 
-    part: Part
+    part: Placed
     codes: Ints
     penalties: Floats
 
@@ -54,13 +54,13 @@ def _on_host(table: Tensor) -> bool:
     return table.is_cpu
 
 
-def _quicker_on_host(table: Tensor, parts: Sequence[Part]) -> bool:
+def _quicker_on_host(table: Tensor, parts: Sequence[Placed]) -> bool:
     """A device starts many small operations for each link of a plan, which takes longer than copying a small table."""
     terms = sum(len(part.rows) * part.solver.plan.work if part.solver.plan else math.inf for part in parts)
     return terms == math.inf or (not table.is_cpu and terms < _FEW_TERMS)
 
 
-def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
+def sum_of_answers(table: Tensor, parts: Sequence[Placed]) -> Totals:
     """The log partition function and the marginals; -inf and 0 where there is no valid answer."""
     if _on_host(table):
         totals = _sum_with_kernel(table.numpy(), parts)
@@ -74,22 +74,22 @@ def sum_of_answers(table: Tensor, parts: Sequence[Part]) -> Totals:
     return totals
 
 
-def _sum_with_kernel(scores: Floats, parts: Sequence[Part]) -> Totals:
+def _sum_with_kernel(scores: Floats, parts: Sequence[Placed]) -> Totals:
     with Run() as run:
-        if parts and parts[0].places is None:  # the table is its vectors, so nothing is copied
+        if parts and parts[0].is_the_table:  # the table is its vectors, so nothing is copied
             values, marginals, *_ = parts[0].solver.marginals(scores, run, rough=True)
             return Totals(values, torch.from_numpy(marginals))
         values, marginals = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
         for part in parts:
-            vectors: Scores = part.read(scores)
+            vectors: Scores = part.placement.gather_scores(scores)
             if part.solver.skips_padding:
                 vectors = as_inputs(part.solver.problem, vectors)._replace(lengths=part.lengths)
             values[part.rows], part_marginals, *_ = part.solver.marginals(vectors, run, rough=True)
-            part.write(marginals, part_marginals)
+            part.placement.restore_scores(marginals, part_marginals)
     return Totals(values, torch.from_numpy(marginals))
 
 
-def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -> Totals:
+def best_of_answers(table: Tensor, parts: Sequence[Placed], threads: int | None) -> Totals:
     """The best answer's objective, or -inf if there is none, and how many times it uses each score."""
     if _on_host(table):
         totals = Totals(np.zeros(len(table)), table.new_zeros(table.shape))
@@ -103,13 +103,13 @@ def best_of_answers(table: Tensor, parts: Sequence[Part], threads: int | None) -
     return totals
 
 
-def _decode(scores: Floats, parts: Sequence[Part], threads: int | None) -> tuple[list[Chosen], Bools]:
+def _decode(scores: Floats, parts: Sequence[Placed], threads: int | None) -> tuple[list[Chosen], Bools]:
     chosen, unanswered = [], np.zeros(len(scores), bool)
     with Run(threads) as run:
 
-        def solve(part: Part, members: slice) -> None:
+        def solve(part: Placed, members: slice) -> None:
             part = part.only(np.arange(len(part.rows))[members], scores.shape[1])
-            codes, _, _, status = part.solver.best(part.read(scores).astype(np.float64), run)
+            codes, _, _, status = part.solver.best(part.placement.gather_scores(scores).astype(np.float64), run)
             if not (found := status < INFEASIBLE).all():
                 unanswered[part.rows] = ~found
                 part, codes = part.only(found, scores.shape[1]), codes[found]
@@ -127,9 +127,9 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
     if not answers:
         return
     width, used = table.shape[1], []
-    for (solver, rows, places, _), codes, _ in answers:
-        answer_places = solver.problem.places(codes)
-        used.append(rows[:, None] * width + answer_places if places is None else picked(places, answer_places))
+    for part, codes, _ in answers:
+        places = part.solver.problem.places(codes)
+        used.append(part.rows[:, None] * width + places if part.is_the_table else picked(part.positions(width), places))
     flat = np.concatenate(used, axis=None)
     if _on_host(table):  # where NumPy has much less overhead
         terms = table.numpy().take(flat)

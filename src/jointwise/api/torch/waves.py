@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ...base.arrays import Floats
-from .arrangement import Part
+from .arrangement import Placed
 from .schedule import Schedule, Wave
 
 
 class Sweep:
     """One pass up the parts' plans, with log-sum-exp if `summing` and else with max."""
 
-    def __init__(self, table: Tensor, parts: Sequence[Part], summing: bool) -> None:
+    def __init__(self, table: Tensor, parts: Sequence[Placed], summing: bool) -> None:
         self._table = table
         self._bans, feasible = np.zeros(len(table)), []  # -inf where the rules alone leave no answer
         for part in parts:

@@ -12,7 +12,7 @@ import typer
 from ...base.errors import InputError, needs_extra, unknown
 from ...base.tabular.sheet import MOST_COLUMNS
 from ...base.text_input import STANDARD_INPUT, format_of
-from ...decoding.impossible import warn_of_impossible
+from ...decoding.extremes import warn_of_impossible
 from ...decoding.output.fields import has_fixed_columns
 from ...decoding.runner import warn_of_idle
 from ...schema.model import Model

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ...decoding.output.fields import ADDITIONS
+from ...decoding.questions import export_program
 from ..streaming.job import Request
 from . import options
 from .answering import additions, write_answers
@@ -90,4 +91,4 @@ def export(
     source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
     inputs.check_destinations(output, suffixes=(".lp", ".mps"))
     batch, row = inputs.example(source, example)
-    inputs.fitted(held_out).export(batch, row, output)
+    export_program(inputs.fitted(held_out), batch, row, output)

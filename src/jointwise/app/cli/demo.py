@@ -12,7 +12,7 @@ import typer
 from ...analysis.evaluation.truth import Truth
 from ...base.arrays import Ints
 from ...base.errors import InputError
-from ...decoding.alternatives import answer
+from ...decoding.questions import answer
 from ...decoding.weighting import Weighting
 from ..files.reading import Reading
 from ..report.tables import TextTable

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...analysis.acting.answering import add_probability, answer
+from ...analysis.acting.answering import answer
 from ...analysis.acting.deciding import Policy, decide
 from ...analysis.acting.probabilities import reconcile
 from ...base.errors import InputError, unknown
-from ...decoding.alternatives import Ranking
-from ...decoding.decoded import by_group
+from ...decoding.decoded import Ranking, by_group
 from ...decoding.inputs.batch import Batch
 from ...decoding.output.columns import Columns
 from ...decoding.output.fields import ADDITIONS, Fields
@@ -52,12 +51,10 @@ class Request:
         if self.reconciles:
             return Ranking(reconcile(runtime, batch, progress), np.arange(batch.size))
         if self.policy:
-            parts = decide(runtime, batch, self.policy, progress, "marginals" in self.wanted)
-            ranking = Ranking(by_group(runtime.model, batch, parts), np.arange(batch.size))
-            if "probability" in self.wanted:
-                add_probability(runtime, batch, ranking)
-            return ranking
-        return answer(runtime, batch, self.wanted, self.top_k, progress)
+            parts = decide(runtime, batch, self.policy, self.wanted, progress)
+            return Ranking(by_group(runtime.model, batch, parts), np.arange(batch.size))
+        ranking = answer(runtime, batch, self.wanted, self.top_k, progress)
+        return ranking._replace(parts=by_group(runtime.model, batch, ranking.parts))
 
     def fields(self, runtime: Runtime, batch: Batch, ranking: Ranking) -> Fields:
         wanted = (*self.wanted, "answered") if self.policy else self.wanted

@@ -9,8 +9,8 @@ import numpy as np
 from ...analysis.diagnosis.explain import conflict
 from ...base.arrays import Ints
 from ...base.errors import listing, printable
-from ...decoding.alternatives import Ranking
-from ...decoding.decoded import COMPLETE, Decoded, count_impossible
+from ...decoding.decoded import COMPLETE, Decoded, Ranking
+from ...decoding.extremes import count_impossible
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
 from ...decoding.weighting import Weighting

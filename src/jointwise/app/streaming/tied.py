@@ -23,9 +23,9 @@ from ...base.ids import ids_at
 from ...base.safe_write import naming_failure
 from ...decoding.across.batches import refuse_too_many, regrouped, scores_in, shared_facts
 from ...decoding.across.facts import group_numbers, require_facts
-from ...decoding.alternatives import Ranking, answer
-from ...decoding.decoded import Decoded
+from ...decoding.decoded import Decoded, Ranking
 from ...decoding.inputs.batch import Batch, joined
+from ...decoding.questions import answer
 from ...decoding.runner import Progress, Runtime
 from ..files.chunks import Chunk, Reject
 from .job import Outcome, Request, piece_of

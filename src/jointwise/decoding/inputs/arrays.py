@@ -23,6 +23,7 @@ from .batch import (
     as_scores,
     check_names,
     factor_tables,
+    locate_row,
 )
 from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_skips
 from .facts import fact_columns, facts_of, readings_of
@@ -36,7 +37,7 @@ def read_arrays(
     model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate | None = None
 ) -> Batch:
     check_names(model, scores)
-    return _ArrayReader(model, keys, scores, extras, locate or (lambda _, row: f"row {row}")).batch()
+    return _ArrayReader(model, keys, scores, extras, locate or locate_row).batch()
 
 
 class _ArrayReader:

@@ -2,8 +2,9 @@
 
 import functools
 import math
+from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress
@@ -23,6 +24,20 @@ from .skips import Skips
 Locate: TypeAlias = Callable[[str, int], str]
 # Is told of a bad example: its place in the batch, and the whole message.
 OnFault: TypeAlias = Callable[[int, str], None]
+
+
+_NO_SCORES: dict[str, Any] = {
+    "groups": (),
+    "pins": {},
+    "gold": {},
+    "call": None,
+    "repeat": None,
+    "_copy": None,
+}
+
+
+def locate_row(decision: str, row: int) -> str:
+    return f"row {row}"
 
 
 def refuse(row: int, message: str) -> NoReturn:
@@ -60,7 +75,7 @@ class Group:
 
 
 class Ragged(Sequence[Group]):
-    """The groups of arrays whose examples differ only in length. They are not split until someone asks."""
+    """These are the groups of arrays whose examples differ only in length. They are not split until someone asks."""
 
     def __init__(
         self, whole: Group, lengths: Ints, split: Callable[[], list[Group]], copied: Callable[[], "Ragged"]
@@ -74,6 +89,19 @@ class Ragged(Sequence[Group]):
 
     def __getitem__(self, at: Any) -> Any:
         return self._split()[at]
+
+
+class Repeat(Sequence[Group]):
+    """These are the groups of a call whose form is known. They are read only if someone asks, as a fault does."""
+
+    @abstractmethod
+    def members(self) -> list[tuple[Shape, Ints]]: ...
+
+    @abstractmethod
+    def outline(self) -> "Batch": ...
+
+    @abstractmethod
+    def snapshot(self) -> Callable[[], "Batch"]: ...
 
 
 @dataclass
@@ -93,10 +121,52 @@ class Batch:
     skips: Skips | None = None
     library: str | None = None  # that the scores' data frames are from
     partial: bool = False  # it is one chunk of a run, so what none of its examples has may yet come
+    # For a call that may be repeated: its signature and its arrays, or its binding if it is a repeat already. A batch
+    # that is made from this one does not inherit them.
+    call: tuple[Hashable, Mapping[str, Floats]] | None = field(default=None, init=False)
+    repeat: Repeat | None = field(default=None, init=False)
+    array_grids: dict[str, tuple[int, ...]] | None = field(default=None, init=False)  # of records read as arrays
+
+    @property
+    def ragged(self) -> Ragged | None:
+        return self.groups if isinstance(self.groups, Ragged) else None
 
     @functools.cached_property
-    def snapshot(self) -> "Batch":
-        """The batch as it is now, whatever the caller does later to the arrays and pins that it was read from."""
+    def group_of(self) -> Ints:
+        """The number of each example's group."""
+        numbers = np.empty(self.size, int)
+        for number, group in enumerate(self.groups):
+            numbers[group.rows] = number
+        return numbers
+
+    def as_records(self, ids: list[Any], locate: Locate) -> None:
+        """Have the answers named as those of records, which were read as arrays that have no padding."""
+        self.ids = None if None in ids else ids
+        self.locate, self.array_grids, self.grids = locate, self.grids, None
+
+    def members(self) -> list[tuple[Shape, Ints]]:
+        """The shape and the rows of each group."""
+        if self.repeat is not None:
+            return self.repeat.members()
+        return [(group.shape, group.rows) for group in self.groups]
+
+    def outline(self) -> "Batch":
+        """What it takes to name the batch's answers, without its scores."""
+        if self.repeat is not None and self.grids is not None:
+            return self.repeat.outline()
+        outline = Batch.__new__(Batch)
+        outline.__dict__ = {**self.__dict__, **_NO_SCORES}  # as `replace` does, in a fraction of its time
+        return outline
+
+    def snapshot(self) -> Callable[[], "Batch"]:
+        """A way to have the batch as it is now, whatever the caller does later to the arrays and pins it came from."""
+        if self.repeat is not None:
+            return self.repeat.snapshot()
+        copied = self._copy
+        return lambda: copied
+
+    @functools.cached_property
+    def _copy(self) -> "Batch":
         groups = self.groups
         if self.grids is not None:  # records were copied as they were read
             groups = groups.copied() if isinstance(groups, Ragged) else [group.copied() for group in groups]

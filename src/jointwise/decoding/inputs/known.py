@@ -12,6 +12,7 @@ from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...base.names import respelt
 from ...ground.problem import Layout, Problem, Shortlists
+from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .batch import Group, Locate
 from .spelling import UNLABELLED, Spelling, declared, is_blank, lists_names, names_in, truth_code
@@ -86,6 +87,26 @@ def code_known(
             complaint = unknown(f"{name} label", stray, () if is_terms else lookup)
             warnings.warn(f"some gold is ignored: {complaint}", JointwiseWarning, 2)
     return codes
+
+
+def plain_codes(spec: DecisionSpec, entries: object, shape: tuple[int, ...]) -> Ints | None:
+    """The codes [example, cell] of nested lists of just this shape that hold only None and declared labels, as spelt.
+
+    It gives None for anything else, which `code_known` reads or refuses.
+    """
+    if spec.multi_label or not spec.labels:
+        return None
+    cells = [entries]
+    for size in shape:
+        if not all(type(entry) is list and len(entry) == size for entry in cells):
+            return None
+        cells = list(chain.from_iterable(cells))  # type: ignore[arg-type]
+    codes = spec.codes
+    try:
+        flat = [UNLABELLED if cell is None else codes[cell] for cell in cells]  # type: ignore[index]
+    except (KeyError, TypeError):
+        return None
+    return np.array(flat, np.int32).reshape(shape[0], -1)
 
 
 def named_truths(nested: Any, depth: int, names: Sequence[str]) -> Any:

@@ -48,6 +48,7 @@ from .unscored import fill_record, with_listed_terms
 from .validation import cell_at
 
 Read = TypeVar("Read")
+_PLAIN_KEYS = {"id", "scores"}
 
 
 class _Example(NamedTuple):
@@ -80,7 +81,7 @@ def read_records(
 ) -> Batch:
     """If `on_fault` returns, the bad record is in no group. The caller will give the batch the `other_pins`."""
     ids = [record.get("id") if isinstance(record, Mapping) else None for record in records]
-    locate = locate or (lambda _, row: f"record {row}" + ("" if ids[row] is None else f" (id {ids[row]!r})"))
+    locate = locate or partial(locate_record, ids)
     groups: dict[tuple[object, ...], list[tuple[int, _Example]]] = defaultdict(list)
     extras: dict[str, dict[str, list[Any]]] = {"pins": {}, "gold": {}}
     facts = {name: np.full(len(records), None) for name in model.across_facts}
@@ -122,6 +123,49 @@ def read_records(
         facts=facts,
         skips=skips,
     )
+
+
+def locate_record(ids: Sequence[Any], decision: str, row: int) -> str:
+    return f"record {row}" + ("" if ids[row] is None else f" (id {ids[row]!r})")
+
+
+def as_arrays(model: Model, records: object) -> dict[str, Floats] | None:
+    """One record as a batch of arrays, if it holds only an id and a number for each declared label, in their order."""
+    if type(records) is not list or len(records) != 1 or type(records[0]) is not dict or model.terms:
+        return None
+    scores = records[0].get("scores")
+    if type(scores) is not dict or not records[0].keys() <= _PLAIN_KEYS:
+        return None
+    arrays = {}
+    for name, nested in scores.items():
+        spec = model.decisions.get(name)
+        values = _plain_numbers(nested if spec is None else _in_declared_order(spec, nested, len(spec.axes)))
+        if values is None or (spec and (spec.labels is None or values.shape[-1] != len(spec.labels))):
+            return None
+        is_shared = name in model.factors and values.ndim == len(model.factors[name].cells)
+        arrays[name] = values if is_shared else values[None]
+    return arrays
+
+
+def _in_declared_order(spec: DecisionSpec, nested: Any, depth: int) -> Any:
+    """With lists in place of the {label: score} objects that are plainly those, and not tokens' log probabilities."""
+    if depth and type(nested) is list and nested and (depth > 1 or type(nested[0]) is dict):
+        return [_in_declared_order(spec, inner, depth - 1) for inner in nested]
+    if type(nested) is not dict or tuple(nested) != spec.labels:
+        return nested
+    numbers = list(nested.values())
+    is_plain = spec.input != "probabilities" or any(type(number) is float and number > 0 for number in numbers)
+    return numbers if is_plain else nested
+
+
+def _plain_numbers(nested: Any) -> Floats | None:
+    if type(nested) is not list and type(nested) is not np.ndarray:
+        return None
+    try:
+        values = np.array(nested)
+    except ValueError:
+        return None
+    return values.astype(np.float64, copy=False) if values.dtype.kind in "fi" and values.size else None
 
 
 def read_sparse(model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras) -> Batch:

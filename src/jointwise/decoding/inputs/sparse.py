@@ -57,11 +57,8 @@ def by_row(spec: DecisionSpec, matrix: Any, labels: object) -> list[dict[str, An
 
 
 def as_records(model: Model, name: str, scores: Mapping[str, Any], extras: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Records for scores in which those of `name` are sparse. Pins are left to the caller."""
+    """Records that hold only the sparse scores of `name`."""
     spec, labels = model.decisions[name], extras.get("labels") or {}
-    others = [each for each in scores if each != name]
-    if unusable := [*others, *(key for key in ("lengths", "missing", "given") if extras.get(key))]:
-        raise InputError(f"sparse scores for {name} cannot go with {listing(unusable)}; pass a list of records")
     given = scores[name]
     if hasattr(given, "tocsr"):
         return [{"scores": {name: listed}} for listed in by_row(spec, given, labels.get(name))]

@@ -14,8 +14,7 @@ from ...base.ids import ids_at
 from ...ground.check import broken_instances
 from ...ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
 from ...schema.model import Model
-from ..alternatives import Ranking
-from ..decoded import Decoded
+from ..decoded import Decoded, Ranking
 from ..inputs.batch import Batch
 from ..inputs.known import OUTPUT_PREFIX
 from ..naming import (

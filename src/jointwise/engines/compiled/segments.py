@@ -6,7 +6,7 @@ is a difference of that label's running sums. The segments that may end at a ste
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -83,16 +83,7 @@ class SegmentSolver(PlanSolver):
         return answers
 
     def bind(self, inputs: Inputs) -> Bound | None:
-        segments = self._segments_for(inputs)
-        if segments is None:
-            return super().bind(inputs)
-        form = inputs.blocks[0]._replace(values=np.zeros(0))
-
-        def best(arrays: Sequence[Floats], lengths: Ints | None) -> Answers | None:
-            answers, left = segments.best(form._replace(values=arrays[0]), lengths, None)
-            return None if left.any() else answers
-
-        return best
+        return None if self._segments_for(inputs) else super().bind(inputs)
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
         return self  # all its rules are hard

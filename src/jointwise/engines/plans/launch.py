@@ -1,5 +1,6 @@
 """The arguments that both kernels start with, worked out once for blocks of one form."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -19,12 +20,26 @@ _kept = threading.local()
 
 def _scratch(size: int, dtype: np.dtype[Any]) -> Floats:
     """Fresh pages cost as much as a long plan's work. NumPy at least asks for huge ones, which Numba does not."""
-    if not _FEWEST_KEPT <= (needed := size * dtype.itemsize) <= _MOST_KEPT:
-        return np.empty(size, dtype)
+    needed = size * dtype.itemsize
     if len(getattr(_kept, "memory", ())) < needed:
         _kept.memory = np.empty(needed, np.uint8)
     memory: Floats = _kept.memory[:needed].view(dtype)
     return memory
+
+
+@functools.cache
+def best_kernel() -> Any:
+    """Numba takes long to import, so a kernel is loaded when it is first run."""
+    from .best_kernel import best_tiles
+
+    return best_tiles
+
+
+@functools.cache
+def marginals_kernel() -> Any:
+    from .marginals_kernel import marginal_tiles
+
+    return marginal_tiles
 
 
 class Launch:
@@ -36,7 +51,10 @@ class Launch:
         from .tiles import enter
 
         self._enter = enter
+        self._kept_alive = [(block.codes, block.bias) for block in blocks]
         self.dtype, self._memory = np.dtype(dtype), (2 * plan.slots + 3) * SLOT_BYTES // np.dtype(dtype).itemsize
+        self._is_rough = self.dtype.itemsize == 4
+        self._keeps_memory = _FEWEST_KEPT <= self._memory * self.dtype.itemsize <= _MOST_KEPT
         table, slots, biases, first, variables = [], [], NOTHING, 0, 0
         padded = len(sleep[0]) > 0
         self._no_lengths = np.array([sleep[0].max() + 1 if padded else 0])
@@ -72,28 +90,27 @@ class Launch:
             plan.slots,
         )
 
-    def __call__(
+    def run(
         self,
         kernel: Any,
         arrays: Sequence[Floats],
         precise_loss: float,
         lengths: Ints | None,
         pins: Ints | None,
-        *outputs: object,
+        outputs: tuple[object, ...],
     ) -> int:
         """`arrays` are [example or 1, cell, label]. Return all the flags that the kernel set."""
-        sources, kept = self._sources.copy(), []  # copies have to live while the kernel has their addresses
+        dtype, enter, sources = self.dtype, self._enter, self._sources.copy()
+        kept = []  # copies have to live while the kernel has their addresses
         for at, values in enumerate(arrays):
-            if values.dtype != self.dtype or not self._enter(sources, at, values):
-                kept.append(np.ascontiguousarray(values, self.dtype))
-                self._enter(sources, at, kept[-1])
-        flags: int = kernel(
-            sources,
-            *self._fixed,
-            _scratch(self._memory, self.dtype),
-            -precise_loss if self.dtype.itemsize == 4 else -np.inf,
+            if values.dtype != dtype or not enter(sources, at, values):
+                kept.append(np.ascontiguousarray(values, dtype))
+                enter(sources, at, kept[-1])
+        of_this_call = (
+            _scratch(self._memory, dtype) if self._keeps_memory else np.empty(self._memory, dtype),
+            -precise_loss if self._is_rough else -np.inf,
             self._no_lengths if lengths is None else lengths,
             _NO_PINS if pins is None else np.ascontiguousarray(pins, np.int32),
-            *outputs,
         )
+        flags: int = kernel(sources, *(self._fixed + of_this_call + outputs))
         return flags

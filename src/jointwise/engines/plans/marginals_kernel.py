@@ -110,7 +110,10 @@ def marginal_tiles(
     of_scores: Array,
     of_constants: Array,
 ) -> int:
-    """Fill in the marginals [example, slot] of the scores and of the constants. Return all the flags that are set."""
+    """Fill in the marginals [example, slot] of the scores and of the constants. Return all the flags that are set.
+
+    If `of_scores` has no room for them, only the totals are worked out.
+    """
     lanes, raised, to_marginal = lanes_of(idle), 0, plan_slots
     work, order = aligned(memory, 2 * plan_slots + 2), by_length(lengths, len(of_scores))
     offsets = np.empty(lanes, np.int64)
@@ -130,6 +133,9 @@ def marginal_tiles(
                 _forward(work, step, terms, starts, indexes, 3, summing)
             else:
                 _forward(work, step, terms, starts, indexes, step[WIDTH], summing)
+        raised |= report_tile(work, suspect, gain, steps, roots, least_change, rows, objective, flags)
+        if of_scores.shape[1] < columns:
+            continue
         for slot in range(to_marginal, 2 * to_marginal):
             store(work, slot, 0 if summing else -np.inf)
         for root in roots:
@@ -150,5 +156,4 @@ def marginal_tiles(
                 row[column] = element(work, (to_marginal + column) * lanes + lane)
             for at in range(len(constants)):
                 of_constants[example, at] = element(work, (to_marginal + columns + at) * lanes + lane)
-        raised |= report_tile(work, suspect, gain, steps, roots, least_change, rows, objective, flags)
     return raised

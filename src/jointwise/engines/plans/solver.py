@@ -1,6 +1,6 @@
 """Run a plan on blocks of scores."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
 from ..interface import Bound, Marginals, Solver
 from ..run import Run
 from ..scores import Inputs, Scores, argmax, as_inputs
-from .launch import NOTHING, Launch
+from .launch import NOTHING, Launch, best_kernel, marginals_kernel
 from .plan import BASE, Plan, evaluate, idle_values, waking
 from .sources import EXCLUDED, IMPRECISE, ITSELF, SUSPECT
 
@@ -18,6 +18,8 @@ _SECONDS_A_TERM = 5e-10
 # An example that gives up more score than this to the rules is done again in float64.
 _PRECISE_LOSS, _PRECISE_LOSS_A_DECISION = 1024.0, 32.0
 _PRECISE_MARGINALS = 128.0  # lower, since a rounded sum shows in a marginal and not only in a near tie
+_TERMS_A_SCORE, _MANY_LABELS = 30, 64
+_MOST_LAUNCHES = 8
 _NO_ROWS = np.zeros(0, int)
 _NO_WAKES = np.zeros((0, 2), int)
 
@@ -34,6 +36,7 @@ class PlanSolver(Solver):
         self.plan = self._plan = plan
         self._precise_loss = _PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions
         self._idle: dict[tuple[bool, type], Floats] = {}
+        self._launches: dict[Hashable, Launch] = {}
         if problem.positions is not None:
             half = problem.positions.max(initial=0) // 2
             self.skips_padding = 3 * int((self._wakes[:, ITSELF] >= half).sum()) >= len(plan.steps)
@@ -54,22 +57,31 @@ class PlanSolver(Solver):
         return answers, margins
 
     def bind(self, inputs: Inputs) -> Bound | None:
-        from .best_kernel import best_tiles
+        launch, kernel, precise_loss = self._launch(inputs, False), best_kernel(), self._precise_loss
+        size, decisions = inputs.size, self._plan.decisions
 
-        launch, size, decisions = self._launch(inputs, False), inputs.size, self._plan.decisions
-
-        def best(arrays: Sequence[Floats], lengths: Ints | None) -> Answers | None:
-            codes, argmax, objective, flags = answers = Answers.empty(size, decisions)
-            outputs = argmax, objective, flags, codes, NOTHING
-            return None if launch(best_tiles, arrays, self._precise_loss, lengths, None, *outputs) else answers
+        def best(arrays: Sequence[Floats], lengths: Ints | None, pins: Ints | None) -> Answers | None:
+            answers = Answers.empty(size, decisions)
+            outputs = answers.argmax, answers.objective, answers.status, answers.codes, NOTHING
+            return None if launch.run(kernel, arrays, precise_loss, lengths, pins, outputs) else answers
 
         return best if self._plan.feasible else None
 
-    def _best(self, inputs: Inputs, margins: Floats) -> Answers:
-        from .best_kernel import best_tiles
+    def objective(self, inputs: Inputs, codes: Ints, run: Run) -> Floats:
+        """A small plan, with every label pinned, adds the scores up sooner than NumPy picks them out."""
+        if (
+            self._plan.work > _TERMS_A_SCORE * self.problem.width
+            or self.problem.own_sizes.max(initial=0) > _MANY_LABELS
+        ):
+            return super().objective(inputs, codes, run)
+        pins = codes if inputs.pins is None else np.where(codes < 0, inputs.pins, codes)
+        answers = self._best(Inputs(inputs.size, inputs.blocks, inputs.check, pins, inputs.lengths), NOTHING)
+        answers.objective[answers.status == INFEASIBLE] = -np.inf
+        return answers.objective
 
+    def _best(self, inputs: Inputs, margins: Floats) -> Answers:
         answers = Answers.empty(inputs.size, self._plan.decisions)
-        if len(again := self._run(best_tiles, inputs, False, self._precise_loss, answers, answers.codes, margins)):
+        if len(again := self._run(best_kernel(), inputs, False, self._precise_loss, answers, answers.codes, margins)):
             their_margins = np.full(len(again), np.inf) if len(margins) else margins
             answers.put(again, self._best(_in_float64(inputs, again), their_margins))
             margins[again[: len(their_margins)]] = their_margins
@@ -87,6 +99,11 @@ class PlanSolver(Solver):
         penalties[:, families] = np.add.reduceat(constants * -self._plan.constants, starts, axis=1)
         return Marginals(totals, values, penalties, favourites)
 
+    def totals(self, scores: Scores, run: Run) -> Floats:
+        inputs = as_inputs(self.problem, scores)
+        no_marginals = np.empty((inputs.size, 0), inputs.float_type())
+        return self._marginals(inputs, True, _PRECISE_MARGINALS, no_marginals)[0]
+
     def max_marginals(self, scores: Scores, run: Run) -> Marginals:
         return Marginals(*self._marginals(as_inputs(self.problem, scores), False, _PRECISE_LOSS, None)[:2])
 
@@ -94,21 +111,36 @@ class PlanSolver(Solver):
         self, inputs: Inputs, summing: bool, precise_loss: float, out: Floats | None
     ) -> tuple[Floats, Floats, Floats, Ints]:
         """The totals, the marginals of the scores and of the plan's constants, and the argmax."""
-        from .marginals_kernel import marginal_tiles
-
         plan, dtype = self._plan, inputs.float_type()
         values = np.empty((inputs.size, len(plan.columns)), dtype) if out is None else out
         constants = np.empty((inputs.size, len(plan.constants)), dtype)
         answers = Answers.empty(inputs.size, plan.decisions)
-        if len(again := self._run(marginal_tiles, inputs, summing, precise_loss, answers, summing, values, constants)):
+        again = self._run(marginals_kernel(), inputs, summing, precise_loss, answers, summing, values, constants)
+        if again is _NO_ROWS and plan.feasible:
+            return answers.objective, values, constants, answers.argmax
+        if len(again):
+            precise = np.empty((len(again), values.shape[1]))
             answers.objective[again], values[again], constants[again], _ = self._marginals(
-                _in_float64(inputs, again), summing, precise_loss, None
+                _in_float64(inputs, again), summing, precise_loss, precise
             )
-        if np.count_nonzero(unanswered := np.isnan(answers.objective)):
-            values[unanswered] = constants[unanswered] = np.nan
+        unanswered = np.isnan(answers.objective)
+        values[unanswered] = constants[unanswered] = np.nan
         return answers.objective, values, constants, answers.argmax
 
     def _launch(self, inputs: Inputs, summing: bool) -> Launch:
+        """Blocks of one form share a launch, which keeps their codes and biases alive, and so their ids unique."""
+        form: list[Hashable] = [summing]
+        for values, codes, mode, scale, bias, repeats, room in inputs.blocks:
+            form += values.itemsize, values.shape[2], id(codes), mode, scale, id(bias), repeats, room or values.shape[1]
+        key = tuple(form)
+        launch = self._launches.get(key)
+        if launch is None:
+            if len(self._launches) >= _MOST_LAUNCHES:
+                self._launches = {}
+            launch = self._launches[key] = self._new_launch(inputs, summing)
+        return launch
+
+    def _new_launch(self, inputs: Inputs, summing: bool) -> Launch:
         dtype, positions = inputs.float_type(), self.problem.positions
         if (summing, dtype) not in self._idle:
             idle = NOTHING if positions is None else idle_values(self._plan, self.problem.sizes, summing)
@@ -127,14 +159,14 @@ class PlanSolver(Solver):
         *outputs: object,
     ) -> Ints:
         """Return the examples that have to be done again in float64."""
-        codes, favourites, objective, flags = answers
+        codes, favourites, objective, flags = answers[:4]
         if not self._plan.feasible:
             inputs.check(slice(None))
             answers.put(slice(None), Answers.none(argmax(self.problem, inputs)))
             return _NO_ROWS
         arrays, launch = [block.values for block in inputs.blocks], self._launch(inputs, summing)
-        if not launch(
-            kernel, arrays, precise_loss, inputs.lengths, inputs.pins, favourites, objective, flags, *outputs
+        if not launch.run(
+            kernel, arrays, precise_loss, inputs.lengths, inputs.pins, (favourites, objective, flags, *outputs)
         ):
             return _NO_ROWS  # and no flag is, as a status, optimal
         if len(suspects := (flags & SUSPECT).nonzero()[0]):
