@@ -1,0 +1,146 @@
+"""The engine for the probabilities of one `total_order` of up to about twenty items."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ...base.arrays import Bools, Floats, Ints
+from ...ground.check import breach_table, label_mask
+from ...ground.formula import Is
+from ...ground.problem import Answers, Problem
+from ...ground.transitive import Transitive
+from ..interface import Declined, Marginals, Query, Solver
+from ..run import Run
+from ..scores import Scores, as_inputs, as_vectors
+
+_FEWEST_ITEMS, _MOST_ITEMS = 7, 22  # with fewer, a compiled plan is small and quicker
+_A_STEP = 3e-8  # seconds, for each subset and item
+
+
+class Pairs(NamedTuple):
+    """What each label says about the order."""
+
+    items: int
+    # [place]: 1 + first * items + second, if the label puts the first item before the second; else 0.
+    says: Ints
+
+
+def _read_order(problem: Problem) -> Pairs | None:
+    """None unless all that links variables is one hard order, in which each pair of items has a variable or more."""
+    linking = [family for family in problem.families if family.variables.shape[1] != 1]
+    if len(linking) != 1 or any(len(factor.variables) for factor in problem.factors):
+        return None
+    (family,) = linking
+    order = family.template.constraint
+    is_a_hard_order = isinstance(order, Transitive) and order.positive and not order.symmetric
+    if not is_a_hard_order or family.penalties is not None or len(family.variables) != 1:
+        return None
+    assert isinstance(order, Transitive)
+    items = order.nodes
+    is_complete = len({frozenset(ends) for ends in order.ends}) == items * (items - 1) // 2
+    if not is_complete or items > _MOST_ITEMS or len(order.terms) != family.variables.shape[1]:
+        return None
+    says = np.zeros(problem.width, np.int64)
+    for (first, second), term in zip(order.ends, order.terms, strict=True):
+        if not isinstance(term, Is):
+            return None
+        variable = family.variables[0, term.variable]
+        holds: Bools = label_mask(term, problem.sizes[variable])
+        labels = slice(*problem.starts[variable : variable + 2])
+        says[labels] = 1 + np.where(holds, first * items + second, second * items + first)
+    return Pairs(items, says)
+
+
+class Subsets:
+    """It bids only for marginals. Best orders are the integer program's."""
+
+    name = "subsets"
+
+    def __init__(self, general: Callable[[Problem, Query], Solver], fewest_items: int = _FEWEST_ITEMS) -> None:
+        """`general` makes another engine's solver, for best answers."""
+        self._general, self._fewest_items = general, fewest_items
+
+    def bid(self, part: Problem, query: Query) -> float | None:
+        # The compiled engine bids as if its plan were small, and finding that it is not is dear.
+        pairs = _read_order(part) if query.marginals else None
+        return 0.0 if pairs and pairs.items >= self._fewest_items else None
+
+    def prepare(self, part: Problem, query: Query) -> Solver:
+        pairs = _read_order(part)
+        if pairs is None:
+            raise Declined("the rules are not one order")
+        return OrderSolver(part, pairs, lambda problem: self._general(problem, Query(1)))
+
+
+class OrderSolver(Solver):
+    """It sums each variable's labels by what they say, and then sums over the orders."""
+
+    name = Subsets.name
+    has_marginals = True
+
+    def __init__(self, problem: Problem, pairs: Pairs, for_best: Callable[[Problem], Solver]) -> None:
+        super().__init__(problem, _A_STEP * pairs.items * 2**pairs.items)
+        self._pairs, self._for_best = pairs, for_best
+        # A group is the labels of one variable that say the same.
+        variables = np.arange(len(problem.sizes)).repeat(problem.sizes)
+        groups, self._group_of = np.unique(np.column_stack([variables, pairs.says]), axis=0, return_inverse=True)
+        self._group_of = self._group_of.ravel()
+        self._group_says = groups[:, 1]
+        self._one_sided = _one_sided(groups, pairs.items)
+
+        # A rule on one variable is only a change to its scores.
+        self._costs = np.zeros((len(problem.families), problem.width))
+        for costs, family in zip(self._costs, problem.families, strict=True):
+            if family.variables.shape[1] == 1:
+                times = breach_table(family.template)
+                charged = np.where(times, np.inf, 0) if family.penalties is None else np.outer(family.penalties, times)
+                np.add.at(costs, problem.starts[family.variables] + np.arange(len(times)), charged)
+
+    @cached_property
+    def _searcher(self) -> Solver:
+        return self._for_best(self.problem)
+
+    def best(self, scores: Scores, run: Run) -> Answers:
+        return self._searcher.best(scores, run)
+
+    def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
+        vectors = as_vectors(self.problem, scores) - self._costs.sum(axis=0)
+        values = np.empty(vectors.shape, as_inputs(self.problem, scores).float_type()) if out is None else out
+        totals = np.full(len(vectors), np.nan)
+        values[:] = np.nan
+        for row, vector in enumerate(vectors):
+            if not run.cancelled():
+                totals[row], values[row] = self._summed(vector)
+        return Marginals(totals, values, values @ np.where(self._costs < np.inf, self._costs, 0).T)
+
+    def _summed(self, vector: Floats) -> tuple[float, Floats]:
+        from .kernel import sum_orders
+
+        items = self._pairs.items
+        of_groups = np.full(len(self._group_says), -np.inf)
+        np.logaddexp.at(of_groups, self._group_of, vector)
+        of_sayings = np.bincount(self._group_says, of_groups, 1 + items * items).astype(float)
+        of_sayings[self._one_sided] = -np.inf
+        chances = np.zeros(1 + items * items)
+        chances[0] = 1
+        total = of_sayings[0] + sum_orders(of_sayings[1:].reshape(items, items), chances[1:].reshape(items, items))
+        if not np.isfinite(total):
+            return np.nan, np.full(len(vector), np.nan)
+        within = np.exp(vector - np.where(of_groups > -np.inf, of_groups, 0)[self._group_of])
+        return total, within * chances[self._pairs.says]
+
+    def with_penalties(self, scales: Mapping[str, float]) -> Solver:
+        return OrderSolver(self.problem.with_penalties(scales), self._pairs, self._for_best)
+
+    def dimensions(self) -> dict[str, int]:
+        return {"items": self._pairs.items}
+
+
+def _one_sided(groups: Ints, items: int) -> Sequence[int]:
+    """The sayings that some variable has no label for, as all its labels say the opposite."""
+    is_alone = (np.bincount(groups[:, 0])[groups[:, 0]] == 1) & (groups[:, 1] > 0)
+    firsts, seconds = np.divmod(groups[is_alone, 1] - 1, items)
+    sayings: list[int] = (1 + seconds * items + firsts).tolist()
+    return sayings
