@@ -45,7 +45,8 @@ def labelled_tokens(firsts: Ints, pieces: Sequence[str], words: Sequence[int | N
         at > 0 and pieces[at - 1] in _SPACES and words[at - 1] == words[at] and not pieces[at].startswith(_SPACES)
         for at in firsts.tolist()
     ]
-    return firsts - np.array(follows_its_space, int)
+    labelled: Ints = firsts - np.array(follows_its_space, int)
+    return labelled
 
 
 def without_initials_dots(text: str, bounds: Ints) -> Ints:

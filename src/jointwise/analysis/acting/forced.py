@@ -25,7 +25,7 @@ def forced_labels(
     may_be_forced: Bools = (confidence > _CERTAIN) | (codes < 0)
     pins = task.pins if task.lengths is None else task.fixed
     if pins is None:
-        suspects = may_be_forced.all(axis=0, keepdims=True)
+        suspects = np.asarray(may_be_forced.all(axis=0, keepdims=True))
         if suspects.any():
             suspects &= claims(model, task.problem.layouts, codes).any(axis=0)
         return np.broadcast_to(without_choice(solver, np.full(suspects.shape, -1), suspects, run), codes.shape)

@@ -93,7 +93,8 @@ def _weights(sums: Any, wanted: Floats) -> tuple[Floats, bool]:
 
     Also whether they settled: then no path leads any nearer.
     """
-    weights, prices = np.full(sums.shape[1], 1 / sums.shape[1]), np.zeros(len(wanted))
+    weights: Floats = np.full(sums.shape[1], 1 / sums.shape[1])
+    prices: Floats = np.zeros(len(wanted))
     for pull in _PULLS:
         weights, prices = _proximal_step(sums, wanted, weights, prices, pull)
         shortfall = wanted - sums @ weights
