@@ -115,7 +115,7 @@ def cells(labels, *rules, **keys):
     return schema_of({"x": {"labels": list(map(str, range(labels))), "over": ["n"], "input": "scores"}}, *rules, **keys)
 
 
-ONES = 'sum(x[i] == "1" for i in n)'
+TOTAL = "sum(int(x[i]) * (i + 3) for i in n)"
 ALL_PAIRS = {"for": "i in n, j in range(i)"}
 # By name: a schema, and the shape of an example's scores. Some have two modes, or answers that no one change links.
 HARD = {
@@ -128,7 +128,7 @@ HARD = {
         ),
         (6, 6),
     ),
-    "few or many": (cells(2, f"{ONES} <= 3 or {ONES} >= 12"), (15, 2)),
+    "few or many": (cells(2, f"{TOTAL} <= 35 or {TOTAL} >= 115"), (15, 2)),
     "two magnets": (cells(2, ALL_PAIRS | {"then": "x[i] == x[j]", "penalty": 0.3}), (15, 2)),
     "a frustrated magnet": (
         cells(2, ALL_PAIRS | {"then": "(x[i] == x[j]) == ((i * j + i + j) % 3 == 0)", "penalty": 1.5}),
