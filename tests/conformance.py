@@ -110,7 +110,7 @@ class Conformance:
             cells = [(name, *index) for name, at in problem.layouts.items() for index in at.indices(names[name])]
             answers = list(oracle.answers())
             codes = np.array(
-                [[int(a[c]) if isinstance(a[c], bool) else names[c[0]].index(a[c]) for c in cells] for a in answers],
+                [[int(a[c]) if isinstance(a[c], bool) else names[c[0]][0].index(a[c]) for c in cells] for a in answers],
                 int,
             )
             worth = np.array([-math.inf if (paid := oracle.penalty(each)) is None else -paid for each in answers])

@@ -12,7 +12,10 @@ from oracle import Oracle
 from worlds import World
 
 import jointwise as jw
-from jointwise.decoding.across import batches, prices, quotas, table, ties
+from jointwise.decoding.across import batches, table, ties
+from jointwise.engines.flow.quotas import Quotas
+from jointwise.engines.prices import search
+from jointwise.engines.prices.pooled import PoolRelaxation
 
 TEAM = {"team": {"labels": ["a", "b"]}}
 QUOTA = {"name": "quota", "across": "all", "then": 'sum(team[r] == "a" for r in rows) <= 1'}
@@ -107,9 +110,9 @@ def test_the_best_table_is_that_of_brute_force(way, monkeypatch):
     monkeypatch.setattr(ties, "LARGE", 200 if way in ("written out", "batched") else 1)
     monkeypatch.setattr(table, "_WORTH_A_BATCH", 1 if way == "batched" else 16)
     if way == "priced":
-        monkeypatch.setattr(quotas, "by_flow", lambda *_: None)
-        monkeypatch.setattr(prices, "_FIRST_DOUBTS", 1)
-        monkeypatch.setattr(prices, "_DOUBTS_A_SUM", 0)
+        monkeypatch.setattr(Quotas, "bid", lambda *_: None)
+        monkeypatch.setattr(search, "_FIRST_DOUBTS", 1)
+        monkeypatch.setattr(search, "_DOUBTS_A_SUM", 0)
     for rng in seeds():
         world = Tickets(rng)
         schema = world.schema([*world.own_rules(), *(world.across() for _ in range(rng.choice([1, 1, 2])))])
@@ -210,12 +213,12 @@ def test_prices_and_flows_agree_with_the_whole_integer_program(case, monkeypatch
 
 
 def test_a_search_that_is_stopped_gives_a_valid_answer_and_a_true_gap(monkeypatch):
-    best, among = larger("a budget"), prices.Pricing._among
+    best, among = larger("a budget"), PoolRelaxation.among
 
-    def stopped(self, sums, codes, doubts):
-        return 1, among(self, sums, codes, doubts[:3])[1]
+    def stopped(self, codes, doubts):
+        return among(self, codes, doubts[:3])._replace(status=1)
 
-    monkeypatch.setattr(prices.Pricing, "_among", stopped)
+    monkeypatch.setattr(PoolRelaxation, "among", stopped)
     result = larger("a budget")
     assert set(result.status) == {"feasible"}
     assert total(result) <= total(best) <= total(result) + result.gap[0] < total(result) + 5

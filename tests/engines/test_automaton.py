@@ -12,6 +12,7 @@ from structured import Durations
 import jointwise as jw
 from jointwise.engines.automaton.engine import Automata
 from jointwise.engines.planner import Planner
+from jointwise.engines.presolve import Presolved
 from jointwise.torch import JointLayer
 
 MOVE = {"move": {"for": "i in t", "between": "s[i + 1], s[i]"}}
@@ -47,7 +48,7 @@ class TestAutomata(Conformance):
     worlds = (Neighbours,)
 
     def engine(self, rng):
-        return Automata(long=1)
+        return Presolved(Automata(long=1))
 
     def case(self, kind, rng):
         world = kind(rng)
@@ -98,5 +99,5 @@ def test_every_operation_agrees_with_the_plan():
         ranked = decoder.top_k(scores, 4)[0].objective
         return result.probability, result.margin, decoder.marginals(scores)["s"], ranked, loss.detach(), *gradients
 
-    for ours, theirs in zip(numbers([Automata(long=1)]), numbers([]), strict=True):
+    for ours, theirs in zip(numbers([Presolved(Automata(long=1))]), numbers([]), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-8)

@@ -37,7 +37,8 @@ def test_a_chain_beside_an_entangled_part_is_still_compiled():
     }
     apart = {"for": "i in node, j in range(i)", "where": "(i * j) % 3 == 1", "then": "colour[i] != colour[j]"}
     factors = {"move": {"for": "t in token", "between": "tag[t], tag[t + 1]"}}
-    schema = schema_of(decisions, apart | {"penalty": 1}, "bio(tag)", axes={"node": 36, "token": 40}, factors=factors)
+    rules = apart | {"penalty": 1}, 'sum(colour[i] == "a" for i in range(8)) != 4', "bio(tag)"
+    schema = schema_of(decisions, *rules, axes={"node": 36, "token": 40}, factors=factors)
     rng = np.random.default_rng(0)
     scores = {"colour": 5 * rng.normal(size=(2, 36, 6)), "tag": rng.normal(size=(2, 40, 3)), "move": 2 * np.eye(3)}
     result, whole = jw.Decoder(schema).decode(scores), jw.Decoder(schema, engine="ilp").decode(scores)

@@ -11,6 +11,7 @@ from jointwise.engines.choice import specialists
 from jointwise.engines.closure.reading import read_closure
 from jointwise.engines.flow.reading import read_flow
 from jointwise.engines.packing.reading import read_exclusions, read_intervals
+from jointwise.engines.presolve import Presolved
 from jointwise.engines.specialist import Specialist
 from jointwise.engines.trees.reading import read_dependencies, read_spanning
 
@@ -21,7 +22,7 @@ def no_cover(monkeypatch):
     best = Specialist._best
 
     def alone(self, scores, run):
-        if not self._reading.rest and len(self.problem.sizes) < 20:
+        if len(self.problem.sizes) < 20:
             self.__dict__["_general"] = None
         return best(self, scores, run)
 
@@ -30,7 +31,7 @@ def no_cover(monkeypatch):
 
 class OneStructure(Conformance):
     def engine(self, rng):
-        return specialists(self.readers)
+        return Presolved(specialists(self.readers))
 
     def case(self, kind, rng):
         world = kind(rng)
@@ -89,7 +90,7 @@ LARGER = {
     "one root": ("tree", (12, 12), HEADS, [f"dependency_tree({ARCS})"], {}),
     "many roots": ("tree", (12, 12), HEADS, [f'dependency_tree(({ARCS}), roots="any")'], {}),
     "spanning": ("tree", (8, 8, 2), GRID, ['spanning_tree(x[i, j] == "yes" for i in n for j in m)'], {}),
-    "a bound": ("tree", (12, 12), HEADS, [f"dependency_tree({ARCS})", "sum(x[d] == 0 for d in n) <= 1"], {}),
+    "a bound": ("tree+prices", (12, 12), HEADS, [f"dependency_tree({ARCS})", "sum(x[d] == 0 for d in n) <= 1"], {}),
 }  # fmt: skip
 
 

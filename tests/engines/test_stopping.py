@@ -12,8 +12,9 @@ from helpers import schema_of
 
 import jointwise as jw
 from jointwise.analysis.learning import fit
-from jointwise.engines import planner, ranking
+from jointwise.engines import planner
 from jointwise.engines.ilp import engine as integer_program
+from jointwise.engines.ilp import highs
 from jointwise.engines.run import Run
 
 CELLS = {"x": {"labels": list("abc"), "over": ["n"], "input": "scores"}}
@@ -26,16 +27,16 @@ def test_compiling_gives_way_to_a_time_limit(monkeypatch):
     best = jw.Decoder(ENTANGLED, time_limit=60).decode(SCORES)
     monkeypatch.setattr(planner, "_LEAST_SECONDS", 0)
     hurried = jw.Decoder(ENTANGLED, time_limit=1e-9).decode(SCORES)
-    assert (best._parts[0].engine, hurried._parts[0].engine) == ("compiled", "ilp")
-    assert "feasible" in hurried.status
+    assert (best._parts[0].engine, hurried._parts[0].engine) == ("compiled", "messages")
     assert (hurried.objective <= best.objective + 1e-9).all()
 
 
 def test_the_ranks_of_an_example_share_its_time(monkeypatch):
-    clock = itertools.count(0, 40)  # each rank seems to take 40 s
-    monkeypatch.setattr(ranking, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))}))
-    (ranks,) = jw.Decoder(ENTANGLED, engine="ilp", time_limit=100).top_k({"x": SCORES["x"][:1]}, 10)
-    assert ranks.status.tolist() == ["optimal", "optimal", "optimal", "unknown"]
+    solves = itertools.count()
+    monkeypatch.setattr(highs.Highs, "is_late", lambda *_: next(solves) > 6)
+    (ranks,) = jw.Decoder(ENTANGLED, engine="ilp", time_limit=100).top_k({"x": SCORES["x"][:1]}, 50)
+    *proven, last = ranks.status
+    assert (set(proven), last) == ({"optimal"}, "unknown")
 
 
 def test_a_fit_shares_an_examples_time_among_its_solves_and_reports_its_steps(monkeypatch):

@@ -67,3 +67,29 @@ def test_each_folder_is_a_room():
 def test_a_library_has_one_home(library):
     users = {module for module, names in IMPORTS.items() if any(name.split(".")[0] == library for name in names)}
     assert [module for module in users if not module.startswith(HOMES[library])] == []
+
+
+ENGINES = {module.split(".")[1] for module in GRAPH if module.count(".") == 2 and module.startswith("engines.")} - {
+    "plans"
+}
+
+
+def engine_of(module):
+    parts = module.split(".")
+    return parts[1] if len(parts) > 1 and parts[0] == "engines" and parts[1] in ENGINES else None
+
+
+def test_only_the_choice_imports_from_an_engines_folder():
+    for module, imported in GRAPH.items():
+        imported = imported - {"engines.ilp.export"}  # it writes a file, and solves nothing
+        others = {engine_of(other) for other in imported} - {None, engine_of(module)}
+        assert not others or module == "engines.choice", (module, others)
+
+
+def test_no_code_outside_names_an_engine():
+    """The option `engine` is a user's word, which the public classes only declare and pass on."""
+    names = {"compiled", "lookup", "closure", "flow", "packing", "prices", "messages", "specialists"}
+    for path in ROOT.rglob("*.py"):
+        if path.relative_to(ROOT).parts[0] in ("ground", "decoding", "analysis"):
+            texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
+            assert not texts & names, path

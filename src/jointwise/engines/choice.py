@@ -1,7 +1,8 @@
 """Give each component of a problem to the engine that bids lowest."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,12 +11,19 @@ from ..ground.problem import Problem
 from .automaton.engine import LONG, Automata, unrolled_states
 from .closure.reading import read_closure
 from .compiled.engine import Compiled
+from .flow.quotas import Quotas
 from .flow.reading import read_flow
 from .ilp.engine import IntegerProgram
 from .interface import Declined, Engine, Query, Solver
 from .lookup.engine import Lookup
+from .messages.engine import Messages
 from .packing.reading import read_exclusions, read_intervals
 from .parts import InParts, part_of, separable
+from .pools import PoolEngine
+from .presolve import Presolved
+from .prices.engine import Prices
+from .prices.pooled import PoolPrices
+from .ranking import ONE_EXAMPLE
 from .specialist import Reader, Specialists
 from .trees.reading import read_dependencies, read_spanning
 
@@ -24,11 +32,44 @@ _DEAR_EXAMPLE, _DEAR_IN_ALL = 2.5e-4, 0.02
 
 # The first that takes all the rules is used.
 READERS = (read_dependencies, read_spanning, read_intervals, read_flow, read_exclusions, read_closure)
+POOL_ENGINES: tuple[PoolEngine, ...] = (Quotas(), PoolPrices())
+# The bids of these engines are good enough to take a problem from a plan that turns out slower.
+_TRUSTED = (Specialists.name, Prices.name, Messages.name)
 
 
 def all_engines() -> list[Engine]:
     """New ones, as an engine may remember what the problems of one schema have in common."""
-    return [Compiled(), IntegerProgram(), Lookup(), specialists(READERS), Automata()]
+    structures = specialists(READERS)
+    presolved: list[Engine] = [IntegerProgram(), Lookup(), structures, Automata(), prices(structures), messages()]
+    return [Compiled(), *map(Presolved, presolved)]
+
+
+def specialists(readers: Sequence[Reader]) -> Specialists:
+    return Specialists(readers, _choosing_among(_general_engines()))
+
+
+def messages() -> Messages:
+    return Messages(lambda problem: IntegerProgram().prepare(problem, Query(ONE_EXAMPLE)))
+
+
+def prices(structures: Specialists) -> Prices:
+    bases: list[Engine] = [Compiled(), specialists(READERS), Automata(), messages()]
+    return Prices(structures, bases, _choosing_among(bases), _choosing_among(_general_engines()))
+
+
+def _general_engines() -> list[Engine]:
+    return [Compiled(), IntegerProgram(), messages()]
+
+
+def _choosing_among(engines: Sequence[Engine]) -> Callable[[Problem, Query], Solver]:
+    """For an engine that calls on others while it solves. It has its own, under a lock."""
+    lock = threading.Lock()
+
+    def prepare(problem: Problem, query: Query) -> Solver:
+        with lock:
+            return choose(engines, problem, query)
+
+    return prepare
 
 
 def is_worth_padding(problem: Problem) -> bool:
@@ -36,15 +77,13 @@ def is_worth_padding(problem: Problem) -> bool:
     return unrolled_states(problem) < LONG
 
 
-def specialists(readers: Sequence[Reader]) -> Engine:
-    """They call on general engines while solving, and so have their own, under a lock."""
-    general, lock = [Compiled(), IntegerProgram()], threading.Lock()
+class AnyEngine:
+    """It chooses solvers for problems that come from no schema. Threads may share it."""
 
-    def prepare(problem: Problem, query: Query) -> Solver:
-        with lock:
-            return choose(general, problem, query)  # type: ignore[arg-type]
+    def for_use(self, problem: Problem, examples: int) -> Solver:
+        return choose(all_engines(), problem, Query(examples))
 
-    return Specialists(readers, prepare)
+    for_joint = for_use
 
 
 @collector_paused()
@@ -56,7 +95,8 @@ def choose(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver:
         if in_parts := _in_parts(engines, problem, query, None):
             return in_parts
         raise
-    if whole.seconds < _DEAR_EXAMPLE or whole.seconds * query.examples < _DEAR_IN_ALL:
+    is_cheap = whole.seconds < _DEAR_EXAMPLE or whole.seconds * query.examples < _DEAR_IN_ALL
+    if is_cheap or whole.name == Messages.name:  # which takes components apart by itself
         return whole
     return _in_parts(engines, problem, query, whole) or whole
 
@@ -66,11 +106,13 @@ def _lowest(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver
     refusal: Declined | None = None
     bids.sort()
     for turn, (_, at) in enumerate(bids, 1):
+        rival_bid, rival = bids[turn] if turn < len(bids) else (0.0, None)
         try:
-            solver = engines[at].prepare(problem, query._replace(rival=bids[turn][0] if bids[turn:] else 0.0))
+            solver = engines[at].prepare(problem, query._replace(rival=rival_bid))
             # A plan's true size shows only now.
-            if bids[turn:] and isinstance(rival := engines[bids[turn][1]], Specialists):
-                solver = solver if solver.seconds <= bids[turn][0] else rival.prepare(problem, query)
+            if solver.plan and rival is not None and engines[rival].name in _TRUSTED and solver.seconds > rival_bid:
+                with suppress(Declined):
+                    solver = engines[rival].prepare(problem, query)
         except Declined as error:
             refusal = refusal or error.with_traceback(None)
             continue

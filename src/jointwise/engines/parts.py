@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Floats, Ints, equal_groups, ranges, row_keys
-from ..ground.problem import INFEASIBLE, Answers, Problem
+from ..ground.placement import Placement, of_blocks
+from ..ground.problem import INFEASIBLE, Answers, Family, Problem
 from .interface import Marginals, Solver
 from .run import Run
 from .scores import Scores, argmax, as_vectors
@@ -14,13 +15,12 @@ from .scores import Scores, argmax, as_vectors
 _MOST_APART = 32  # with more components than this, the alike ones stay together
 
 
-class Part(NamedTuple):
-    """Whole components of a problem, as a problem of their own."""
+class Subproblem(NamedTuple):
+    """A subproblem is some whole components of a problem, as a problem of their own."""
 
     problem: Problem
-    variables: Ints  # of the whole problem, as are the others
-    places: Ints
-    families: Ints
+    placement: Placement
+    families: Ints  # the number of each in the whole problem
 
 
 def separable(problem: Problem) -> list[Ints]:
@@ -42,7 +42,7 @@ def separable(problem: Problem) -> list[Ints]:
     return groups
 
 
-def part_of(problem: Problem, variables: Ints) -> Part:
+def part_of(problem: Problem, variables: Ints) -> Subproblem:
     """`variables` are in order. A constraint that reads no variable goes with the first variable of all."""
     number = np.full(len(problem.sizes), -1)
     number[variables] = np.arange(len(variables))
@@ -50,7 +50,7 @@ def part_of(problem: Problem, variables: Ints) -> Part:
     def inside(scopes: Ints) -> Ints:
         return np.flatnonzero(number[scopes[:, 0] if scopes.shape[1] else np.zeros(len(scopes), int)] >= 0)
 
-    families, kept, factors, blocks = [], [], [], [variables]
+    families, kept, factors, blocks = [], [], [], [variables[:0]]
     for at, family in enumerate(problem.families):
         if len(members := inside(family.variables)):
             families.append(family.only(members)._replace(variables=number[family.variables[members]]))
@@ -61,16 +61,44 @@ def part_of(problem: Problem, variables: Ints) -> Part:
                 factor._replace(variables=number[factor.variables[members]], positions=factor.positions[members])
             )
             blocks.append(tables[members[: factors[-1].blocks]])
-    chosen = np.concatenate(blocks)
-    places = ranges(problem.starts[chosen], np.diff(problem.starts)[chosen])
     smaller = Problem(problem.sizes[variables], {}, problem.rules, families, factors)
-    return Part(smaller, variables, places, np.array(kept, int))
+    return Subproblem(smaller, of_blocks(problem, variables, np.concatenate(blocks)), np.array(kept, int))
+
+
+def end_to_end(pieces: Sequence[tuple[Problem, Floats]]) -> tuple[Problem, Floats]:
+    """One problem with a copy of each of these for each of its vectors [copy, place], and that problem's one vector."""
+    sizes, labels, tables, families, factors = [], [], [], [], []
+    first = 0
+    for problem, vectors in pieces:
+        copies, variables = len(vectors), len(problem.sizes)
+        shifts = first + variables * np.arange(copies)[:, None, None]
+        sizes.append(np.tile(problem.sizes, copies))
+        labels.append(vectors[:, : problem.starts[variables]])
+        families += [copied(family, family.variables + shifts) for family in problem.families if copies]
+        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+            scopes = (factor.variables + shifts).reshape(-1, len(factor.sizes))
+            factors.append(factor._replace(variables=scopes, positions=np.arange(len(scopes)), shared=False))
+            tables.append(vectors[:, ranges(problem.starts[blocks], np.diff(problem.starts)[blocks])])
+        first += copies * variables
+    rules = list(dict.fromkeys(family.rule for family in families))
+    whole = Problem(np.concatenate(sizes), {}, rules, families, factors)
+    return whole, np.concatenate(labels + tables, axis=None)[None]
+
+
+def copied(family: Family, variables: Ints) -> Family:
+    """Copies of a family as one, on `variables` [copy, member, the template's variable]."""
+    copies, members, width = variables.shape
+    penalties = None if family.penalties is None else np.tile(family.penalties, copies)
+    flat = variables.reshape(copies * members, width)
+    return Family(family.rule, family.template, flat, np.tile(family.bindings, copies), penalties)
 
 
 class InParts(Solver):
+    """It solves each subproblem by its own solver, and joins their answers."""
+
     why = "its independent parts suit different engines"
 
-    def __init__(self, problem: Problem, parts: Sequence[tuple[Part, Solver]]) -> None:
+    def __init__(self, problem: Problem, parts: Sequence[tuple[Subproblem, Solver]]) -> None:
         solvers = [solver for _, solver in parts]
         super().__init__(problem, sum(solver.seconds for solver in solvers))
         self._parts = parts
@@ -79,17 +107,17 @@ class InParts(Solver):
         self.has_max_marginals = all(solver.has_max_marginals for solver in solvers)
 
     def best(self, scores: Scores, run: Run) -> Answers:
-        vectors, favourites = as_vectors(self.problem, scores), argmax(self.problem, scores)
-        codes, objective, statuses = np.empty_like(favourites), np.zeros(len(vectors)), []
+        vectors, own_labels = as_vectors(self.problem, scores), argmax(self.problem, scores)
+        codes, objective, statuses = np.empty_like(own_labels), np.zeros(len(vectors)), []
         for part, solver in self._parts:
-            found = solver.best(vectors[:, part.places], run)
-            codes[:, part.variables] = found.codes
+            found = solver.best(part.placement.gather_scores(vectors), run)
+            part.placement.restore_codes(codes, found.codes)
             objective += found.objective
             statuses.append(found.status)
         # One part that has no answer settles it, even if a time limit stopped another.
         status = np.where(np.equal(statuses, INFEASIBLE).any(axis=0), INFEASIBLE, np.max(statuses, axis=0))
         codes[status >= INFEASIBLE] = -1
-        return Answers(codes, favourites, objective, status)
+        return Answers(codes, own_labels, objective, status)
 
     def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
         return self._joined(scores, out, lambda solver, vectors: solver.marginals(vectors, run, None, rough))
@@ -102,9 +130,9 @@ class InParts(Solver):
         values = np.empty_like(vectors) if out is None else out
         totals, penalties, values[:] = np.zeros(len(values)), np.zeros((len(values), len(self.problem.families))), 0
         for part, solver in self._parts:
-            found = ask(solver, vectors[:, part.places])
+            found = ask(solver, part.placement.gather_scores(vectors))
             totals += found.totals
-            values[:, part.places] += found.values  # parts may share a factor's table
+            values[:, part.placement.places] += found.values  # parts may share a factor's table
             penalties[:, part.families] += 0 if found.penalties is None else found.penalties
         values[np.isnan(totals)] = np.nan
         return Marginals(totals, values, penalties)

@@ -17,11 +17,11 @@ from ..ground.tree_sizes import dense_nodes, tree_generators
 from ..schema.model import Model
 from .choice import all_engines, choose, is_worth_padding
 from .interface import MOST_SUMMED_NODES, Declined, Engine, Query, Solver
+from .ranking import ONE_EXAMPLE
 
 ENGINES = ("auto", "compiled", "ilp")
 
 # How many examples are taken to share a solver. The batch has no say, or answers would depend on it.
-ONE_EXAMPLE = 1
 _OF_MANY_SHAPES = 100
 _OF_ONE_SHAPE = 10_000
 _WHATEVER_IT_TAKES = 60_000

@@ -69,6 +69,10 @@ class Run:
         shorter.time_limit = max(self.time_limit - seconds, 0.0)
         return shorter
 
+    def until(self, deadline: float) -> "Run":
+        """The same run, with the time that is left before a deadline of its own."""
+        return self.after(self.deadline() - deadline) if deadline < math.inf else self
+
     def stoppable(self, seconds: float, kernel: Callable[..., None], *arrays: Array) -> None:
         """Call a kernel on arrays by example, and on a flag that is raised when it has to give up."""
         stop = np.zeros(1, bool)

@@ -13,27 +13,41 @@ _LARGE = 1e200
 def read(problem: Problem, scores: Scores) -> tuple[Floats, Ints, float]:
     """The checked vectors in float64, each variable's own best label, and a bound on their finite magnitudes."""
     size = scores.size if isinstance(scores, Inputs) else len(scores)
-    favourites, suspects = np.empty((size, len(problem.sizes)), np.int32), np.zeros(size, bool)
+    own_labels, suspects = np.empty((size, len(problem.sizes)), np.int32), np.zeros(size, bool)
     if not isinstance(scores, Inputs):
         vectors = np.ascontiguousarray(scores, np.float64)
-        return vectors, favourites, _scan(vectors, problem.starts[: len(problem.sizes) + 1], 0, favourites, suspects)
+        largest = _scan(vectors, problem.starts[: len(problem.sizes) + 1], 0, own_labels, suspects)
+        return vectors, own_labels, max(largest, _magnitude(vectors.ravel())) if problem.factors else largest
     first, largest = 0, 0.0
     for block in scores.blocks:
         _, cells, labels = block.values.shape
         if cells and first < len(problem.sizes):
             values = np.ascontiguousarray(block.by_code(), scores.float_type()).reshape(size, -1)
             starts, additive = problem.starts[first : first + cells + 1], block.mode in (ADDITIVE, LOGITS)
-            block_argmax = favourites if cells == len(problem.sizes) else np.empty((size, cells), np.int32)
+            block_argmax = own_labels if cells == len(problem.sizes) else np.empty((size, cells), np.int32)
             found = (_scan_pairs if labels == 2 else _scan)(values, starts, int(not additive), block_argmax, suspects)
-            largest, favourites[:, first : first + cells] = max(largest, found * max(block.scale, 1)), block_argmax
+            largest, own_labels[:, first : first + cells] = max(largest, found * max(block.scale, 1)), block_argmax
+        elif cells:
+            magnitude = _magnitude(np.ascontiguousarray(block.values, scores.float_type()).ravel())
+            largest = max(largest, magnitude)
+            suspects |= magnitude == np.inf
         first += cells
     if np.count_nonzero(suspects):
         scores.check(np.flatnonzero(suspects))
-    return np.ascontiguousarray(as_vectors(problem, scores._replace(check=lambda _: None))), favourites, largest
+    return np.ascontiguousarray(as_vectors(problem, scores._replace(check=lambda _: None))), own_labels, largest
 
 
 @kernel
-def _scan(values: Floats, starts: Ints, probabilities: int, favourites: Ints, suspects: Bools) -> float:
+def _magnitude(values: Floats) -> float:
+    """A bound on the finite magnitudes of a factor's scores. It is infinite if any is huge, or no score at all."""
+    huge = 0
+    for at in range(len(values)):
+        huge += int((not abs(values[at]) <= _LARGE) & (values[at] != -np.inf))
+    return np.inf if huge else _LARGE
+
+
+@kernel
+def _scan(values: Floats, starts: Ints, probabilities: int, own_labels: Ints, suspects: Bools) -> float:
     largest = 0.0
     for example in range(len(values)):
         row, suspect = values[example], False
@@ -46,7 +60,7 @@ def _scan(values: Floats, starts: Ints, probabilities: int, favourites: Ints, su
                 most = value if value > most else most
                 least = value if value < least else least
                 total += value
-            favourites[example, cell] = best
+            own_labels[example, cell] = best
             if probabilities:
                 suspect |= not (least >= 0 and abs(total - 1) <= 0.99 * SUM_TOLERANCE)
                 continue
@@ -61,11 +75,11 @@ def _scan(values: Floats, starts: Ints, probabilities: int, favourites: Ints, su
 
 
 @kernel
-def _scan_pairs(values: Floats, starts: Ints, probabilities: int, favourites: Ints, suspects: Bools) -> float:
+def _scan_pairs(values: Floats, starts: Ints, probabilities: int, own_labels: Ints, suspects: Bools) -> float:
     """The same for cells of two labels, in a loop that can use vector instructions."""
     huge = 0
     for example in range(len(values)):
-        row, best, suspect = values[example], favourites[example], False
+        row, best, suspect = values[example], own_labels[example], False
         for cell in range(len(starts) - 1):
             no, yes = np.float64(row[2 * cell]), np.float64(row[2 * cell + 1])
             best[cell] = yes > no

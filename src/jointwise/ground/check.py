@@ -71,6 +71,12 @@ def charges(problem: Problem, codes: Ints) -> tuple[Floats, Bools]:
     return penalties, invalid
 
 
+def objectives(problem: Problem, scores: Floats, codes: Ints) -> Floats:
+    """Each answer's objective; -inf if it breaks a hard rule."""
+    penalties, invalid = charges(problem, codes)
+    return np.where(invalid, -np.inf, score(problem, scores, codes) - penalties)
+
+
 @per_template
 def _template_test(template: Template) -> Test:
     return breach_test(template.constraint, template.sizes)

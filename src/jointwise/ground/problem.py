@@ -320,6 +320,9 @@ class Problem:
     def hard_part(self) -> "Problem":
         return self.with_families([family for family in self.families if family.penalties is None])
 
+    def soft_part(self) -> "Problem":
+        return self.with_families([family for family in self.families if family.penalties is not None])
+
     def with_penalties(self, scales: Mapping[str, float]) -> "Problem":
         """With the penalties of each named rule multiplied."""
         return self.with_families(

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...base.arrays import Floats
 from ...engines.interface import Solver
-from ...engines.planner import ONE_EXAMPLE, Planner
+from ...engines.planner import Planner
+from ...engines.ranking import ONE_EXAMPLE
 from ...engines.run import Run
 from ...engines.scores import only_bans, pinned
 from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem

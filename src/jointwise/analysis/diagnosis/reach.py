@@ -6,7 +6,8 @@ import numpy as np
 
 from ...base.arrays import Bools, Ints
 from ...engines.interface import Solver
-from ...engines.planner import ONE_EXAMPLE, Planner
+from ...engines.planner import Planner
+from ...engines.ranking import ONE_EXAMPLE
 from ...engines.run import Run
 from ...ground.check import breaches
 from ...ground.formula import Formula, Graded, abstract, junction, negate, rename

@@ -6,11 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints, components, equal_groups, offsets
-from ...engines.flow.limits import HIGH, NO_LIMITS
-from ...engines.flow.network import Network
-from ...engines.ilp.engine import IntegerProgram
-from ...engines.interface import Query
+from ...base.arrays import Bools, Floats, Ints, components, equal_groups
+from ...engines.choice import POOL_ENGINES, AnyEngine
+from ...engines.pools import Pool, Sums, Units, best_under_sums
+from ...engines.ranking import ONE_EXAMPLE
 from ...engines.run import Run
 from ...ground.formula import YES, Count, Is
 from ...ground.problem import OPTIMAL, Family, GroundRule, Problem, Template
@@ -21,19 +20,25 @@ _RULE = GroundRule("clusters", "a tangle of pairs")
 
 
 def best_links(pairs: Pairs, gains: Floats, run: Run) -> tuple[Ints, bool]:
-    """Each left record is an item, whose options are to stay alone or to fill a right record's one place."""
-    count, useful = len(pairs.records), np.flatnonzero(gains > 0)
+    """Each left record is a variable, whose labels are to stay alone or to take one of its pairs."""
+    together, useful = np.arange(len(pairs.records)), np.flatnonzero(gains > 0)
+    if not len(useful):
+        return together, True
     useful = useful[np.argsort(pairs.left[useful], kind="stable")]
-    starts = offsets(np.bincount(pairs.left[useful], minlength=pairs.lefts) + 1)
+    sizes = np.bincount(pairs.left[useful], minlength=pairs.lefts) + 1
     places = np.arange(len(useful)) + pairs.left[useful] + 1
-    bins, scores = np.full(starts[-1], -1), np.zeros((1, starts[-1]))
-    bins[places], scores[0, places] = pairs.right[useful] - pairs.lefts, gains[useful]
-    limits = np.tile(np.array(NO_LIMITS), (count - pairs.lefts, 1))
-    limits[:, HIGH] = 1
-    partners = bins[starts[:-1] + Network(starts, bins, limits).place(scores, run).choices[0]]
-    together, linked = np.arange(count), np.flatnonzero(partners >= 0)
-    together[partners[linked] + pairs.lefts] = linked
-    return together, True
+    scores = np.zeros((1, sizes.sum()))
+    scores[0, places] = gains[useful]
+    pool = Pool(AnyEngine(), [Units(Problem(sizes, {}, [], [], []), scores)], run)
+
+    once = np.ones(len(pairs.records) - pairs.lefts)
+    takers = Sums(pairs.right[useful] - pairs.lefts, places, np.ones(len(places)), 0 * once, once, np.inf * once)
+    found = best_under_sums(POOL_ENGINES, pool, takers)
+    if not found.codes:
+        return together, False
+    linked = useful[pool.chosen(found.codes)[places]]
+    together[pairs.right[linked]] = pairs.left[linked]
+    return together, found.status == OPTIMAL
 
 
 def best_clusters(pairs: Pairs, gains: Floats, run: Run, sources: Ints | None = None) -> tuple[Ints, bool]:
@@ -74,7 +79,7 @@ def _partition(ends: Ints, gains: Floats, run: Run, others: Iterable[Family] = (
     family = Family(_RULE, Template(rule, (2,) * len(gains)), variables[None], np.zeros(1, int), None)
     problem = Problem(np.full(len(gains), 2), {}, [_RULE], [family, *others], [])
     scores = np.column_stack([np.zeros(len(gains)), gains]).reshape(1, -1)
-    found = IntegerProgram().prepare(problem, Query(1)).best(scores, run)
+    found = AnyEngine().for_use(problem, ONE_EXAMPLE).best(scores, run)
     return found.codes[0] == 1, int(found.status[0])
 
 

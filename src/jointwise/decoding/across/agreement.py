@@ -1,19 +1,13 @@
-"""Rows that only have to agree add up their scores, so that a row costs the same in a group of any size."""
+"""Tell whether the rules across rows only ask them to agree, which costs far less to solve than rules in general."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints, ranges
-from ...engines.dispatch import in_chunks
-from ...engines.interface import Solver
-from ...engines.parts import part_of
-from ...engines.run import Run
-from ...engines.scores import pinned
+from ...base.arrays import Ints
 from ...ground.check import breach_table
 from ...ground.formula import Among, Is
-from ...ground.problem import Answers, Problem, Template, per_template
-from .sets import Sets
+from ...ground.problem import Template, per_template
 from .ties import Alike
 
 _LARGEST_TABLE = 256  # labels
@@ -53,49 +47,3 @@ def agreed_variables(rules: Sequence[Sequence[Alike]]) -> Ints | None:
             return None
         agreed |= variables
     return np.array(sorted(agreed)) if agreed else None
-
-
-def best_agreeing(
-    row: Problem, scores: Floats, variables: Ints, groups: Sets, solver_for: Callable[[Problem, int], Solver], run: Run
-) -> tuple[Ints | slice, Ints, Ints] | None:
-    """Some variables, with each row's codes for them and its status. The others keep their answers alone."""
-    component = row.components()
-    if np.isin(component, component[variables]).sum() == len(variables):
-        part = part_of(row, variables)
-        # A soft rule's penalty would be paid once for each row, and so differ between the groups.
-        if all(family.penalties is None for family in part.problem.families):
-            totals = _summed(scores if len(part.places) == row.width else scores.take(part.places, axis=1), groups)
-            found = _best(solver_for(part.problem, len(totals)), len(totals), totals.__getitem__, run)
-            return variables, found.codes.take(groups.numbers, axis=0), found.status.take(groups.numbers)
-
-    # With the rest of a row to choose as well, what it adds for a label is its best answer that has that label.
-    solver, sizes = solver_for(row, len(scores)), row.sizes[variables]
-    if len(set(component[variables])) < len(variables) or not solver.has_max_marginals:
-        return None
-    places, worth = ranges(row.starts[variables], sizes), np.empty((len(scores), sizes.sum()))
-
-    def measure(rows: slice) -> None:
-        worth[rows] = solver.max_marginals(scores[rows], run).values[:, places]
-
-    in_chunks(run, solver, len(scores), measure)
-    run.wait()
-    pins = np.full((len(groups.sizes), len(row.sizes)), -1, np.int32)
-    by_variable = np.split(_summed(worth, groups), sizes.cumsum()[:-1], axis=1)
-    pins[:, variables] = np.column_stack([each.argmax(axis=1) for each in by_variable])
-    found = _best(solver, len(scores), lambda rows: pinned(row, scores[rows], pins[groups.numbers[rows]]), run)
-    return slice(None), found.codes, np.maximum.reduceat(found.status[groups.rows], groups.starts[:-1])[groups.numbers]
-
-
-def _best(solver: Solver, size: int, scores: Callable[[slice], Floats], run: Run) -> Answers:
-    answers = Answers.empty(size, len(solver.problem.sizes))
-    in_chunks(run, solver, size, lambda rows: answers.put(rows, solver.best(scores(rows), run)))
-    run.wait()
-    return answers
-
-
-def _summed(scores: Floats, groups: Sets) -> Floats:
-    from scipy.sparse import csr_array
-
-    members = csr_array((np.ones(len(groups.rows)), groups.rows, groups.starts), (len(groups.sizes), len(scores)))
-    totals: Floats = members @ scores
-    return totals

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Array, Floats, Ints, equal_groups, offsets, ranges
+from ...engines.parts import copied
 from ...ground.formula import YES, Formula, Is, abstract, junction, negate
 from ...ground.problem import Family, GroundRule, Problem, Template
 from .ties import Tie
@@ -74,7 +75,7 @@ class Rows:
             problem, shifts = self.problems[kinds[same[0]]], firsts[same]
             row_variables = shifts[:, None] + np.arange(len(problem.sizes))
             sizes[row_variables], label_starts[row_variables] = problem.sizes, problem.starts[: len(problem.sizes)]
-            families += [_copied(family, family.variables + shifts[:, None, None]) for family in problem.families]
+            families += [copied(family, family.variables + shifts[:, None, None]) for family in problem.families]
             for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
                 variables = (factor.variables + shifts[:, None, None]).reshape(-1, len(factor.sizes))
                 factors.append(factor._replace(variables=variables, positions=np.arange(len(variables)), shared=False))
@@ -89,7 +90,7 @@ class Rows:
                 positions = order[np.searchsorted(first, alike.rows[tie.place[1, groups[same]]], sorter=order)]
                 numbers = firsts[positions[:, alike.positions]] + alike.variables
                 families += [
-                    _copied(each._replace(rule=tie.rule), numbers[:, each.variables]) for each in alike.problem.families
+                    copied(each._replace(rule=tie.rule), numbers[:, each.variables]) for each in alike.problem.families
                 ]
         families = _merged(families)
         problem = Problem(sizes, {}, list(dict.fromkeys(family.rule for family in families)), families, factors)
@@ -101,14 +102,6 @@ class Rows:
         everywhere = self.first_place[rows].take(holders, axis=1)
         everywhere += places
         return Joint(problem, rows, variables, everywhere)
-
-
-def _copied(family: Family, variables: Ints) -> Family:
-    """With `variables` as [copy, member, the template's variable]."""
-    copies, members, width = variables.shape
-    penalties = None if family.penalties is None else np.tile(family.penalties, copies)
-    flat = variables.reshape(copies * members, width)
-    return Family(family.rule, family.template, flat, np.tile(family.bindings, copies), penalties)
 
 
 def _merged(families: list[Family]) -> list[Family]:

@@ -5,49 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Array, Bools, Floats, Ints, ranges
+from ...base.arrays import Array, Ints, ranges
+from ...engines.pools import Fines, Sums
 from ...ground.check import label_mask
 from ...ground.formula import WIDE, YES, Formula, Is
 from .rows import Rows
 from .ties import Tie
 
 
-class Sums(NamedTuple):
-    """Weights and bounds are whole: floats, or Python's own integers where floats would round their totals."""
+class GroupSums(NamedTuple):
+    """The sums of a rule's instances in one large group, over the flat scores of all the rows."""
 
-    sums: Ints  # [entry]
-    places: Ints
-    weights: Array
-    low: Array  # [sum]
-    high: Array
-    slopes: Floats  # what each unit outside the bounds costs: infinite, unless the rule says `per: unit`
-    instances: Ints  # [sum]: into the two below
-    fines: Floats  # [instance]: what breaking any of its sums costs; infinite if it may not, or pays by the unit
-    at: list[dict[str, Any]]
-
-    def totals(self, counted: Bools) -> Array:
-        """Each sum's exact total, over the entries that are counted."""
-        entries = np.flatnonzero(counted)
-        if self.weights.dtype != object:
-            return np.bincount(self.sums[entries], self.weights[entries], len(self.low)).astype(float)
-        totals = np.zeros(len(self.low), object)
-        np.add.at(totals, self.sums[entries], self.weights[entries])
-        return totals
-
-    def rounded(self) -> "Sums":
-        """The sums in floats, which will do for prices."""
-        weights, low, high = (each.astype(float, copy=False) for each in (self.weights, self.low, self.high))
-        return self._replace(weights=weights, low=low, high=high)
-
-    def misses(self, totals: Array) -> Floats:
-        distance: Floats = np.maximum(self.low - totals, 0) + np.maximum(totals - self.high, 0)
-        return distance.astype(float, copy=False)
-
-    def costs(self, totals: Array) -> Floats:
-        """What each instance charges; infinity where a hard one is broken."""
-        misses = self.misses(totals)
-        charged = np.bincount(self.instances, np.where(misses > 0, self.slopes, 0) * misses, len(self.fines))
-        return np.where(charged == np.inf, self.fines, charged)
+    sums: Sums
+    fines: Fines
+    at: list[dict[str, Any]]  # the loop variables of each instance
 
 
 def compound_terms(ties: Sequence[Tie], kinds: Ints, count: int) -> list[dict[Formula, int]]:
@@ -62,7 +33,7 @@ def compound_terms(ties: Sequence[Tie], kinds: Ints, count: int) -> list[dict[Fo
     return found
 
 
-def sums_of(tie: Tie, group: int, rows: Rows, helpers: Sequence[dict[Formula, int]]) -> Sums:
+def sums_of(tie: Tie, group: int, rows: Rows, helpers: Sequence[dict[Formula, int]]) -> GroupSums:
     (alike, instances), members = tie.tallied[group], tie.groups.of(group)
     kind_of, entries = rows.kinds[members[alike.rows[alike.starts[:-1]]]].tolist(), []
     tallies = [tally for instance in instances for tally in instance]
@@ -85,7 +56,8 @@ def sums_of(tie: Tie, group: int, rows: Rows, helpers: Sequence[dict[Formula, in
     bounds: Array = np.array([(tally.low, tally.high) for tally in tallies], whole)
     low, high = bounds.reshape(-1, 2).T
     by_term: tuple[Ints, Ints, Array] = numbers.repeat(times), everywhere, amounts.astype(whole).repeat(times)
-    return Sums(*by_term, low, high, slopes[owners], owners, fines, [instance[0].at for instance in instances])
+    sums = Sums(*by_term, low, high, slopes[owners])
+    return GroupSums(sums, Fines(owners, fines), [instance[0].at for instance in instances])
 
 
 def _in_whole_numbers(sums: Sums) -> Sums:
@@ -93,14 +65,18 @@ def _in_whole_numbers(sums: Sums) -> Sums:
     return sums._replace(weights=weights)
 
 
-def side_by_side(parts: Sequence[Sums]) -> Sums:
-    if len(parts) == 1:
-        return parts[0]
-    if any(part.weights.dtype == object for part in parts):
-        parts = list(map(_in_whole_numbers, parts))
-    shifted, sums, instances = [], 0, 0
-    for part in parts:
-        shifted.append(part._replace(sums=part.sums + sums, instances=part.instances + instances)[:-1])
-        sums, instances = sums + len(part.low), instances + len(part.fines)
-    columns: list[Array] = list(map(np.concatenate, zip(*shifted, strict=True)))
-    return Sums._make([*columns, [at for part in parts for at in part.at]])
+def side_by_side(groups: Sequence[GroupSums]) -> tuple[Sums, Fines]:
+    """The sums of several groups as one set."""
+    if len(groups) == 1:
+        return groups[0].sums, groups[0].fines
+    needs_whole_numbers = any(group.sums.weights.dtype == object for group in groups)
+    all_sums, all_fines = [], []
+    first_sum = first_instance = 0
+    for sums, fines, _ in groups:
+        sums = _in_whole_numbers(sums) if needs_whole_numbers else sums
+        all_sums.append(sums._replace(sums=sums.sums + first_sum))
+        all_fines.append(fines._replace(instances=fines.instances + first_instance))
+        first_sum += len(sums.low)
+        first_instance += len(fines.fines)
+    joined_sums, joined_fines = (map(np.concatenate, zip(*each, strict=True)) for each in (all_sums, all_fines))
+    return Sums(*joined_sums), Fines(*joined_fines)

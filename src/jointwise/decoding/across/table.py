@@ -1,7 +1,7 @@
 """Decode a batch whose rows are tied by rules across them.
 
 Small groups join their rows into units, each of which is one example of a larger problem. Alike units are solved as a
-batch. The sums over large groups then tie units together, and `quotas` solves those.
+batch. The sums over large groups then tie units together, which makes them a pool.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints, equal_groups, offsets, row_keys
+from ...engines.choice import POOL_ENGINES
 from ...engines.dispatch import in_chunks
 from ...engines.interface import Solver
 from ...engines.planner import Planner
+from ...engines.pools import Pool, Units, best_agreeing, best_under_fines
 from ...engines.run import Run
 from ...engines.scores import as_vectors
 from ...ground.check import charges, score, truth_test
@@ -25,10 +27,8 @@ from ..decoded import Decoded
 from ..inputs.batch import Batch
 from ..naming import breaches_of
 from ..task import Task
-from .agreement import agreed_variables, best_agreeing
+from .agreement import agreed_variables
 from .facts import group_numbers, numbered, require_facts
-from .pool import Pool, Units
-from .quotas import best_under_sums
 from .rows import Joint, Rows, with_helpers
 from .sets import Sets, linked
 from .sums import compound_terms, side_by_side, sums_of
@@ -36,7 +36,6 @@ from .ties import Alike, Tie
 
 _WORTH_A_BATCH = 16  # alike units; rarer ones are solved several at a time, as one example
 _ROWS_AT_A_TIME = 500
-_PRICINGS = 30  # about how often a unit under prices is solved
 
 
 class Outcome(NamedTuple):
@@ -129,10 +128,13 @@ class Table:
             return False
         if (variables := agreed_variables([tie.alike for tie, _ in ties])) is None:
             return False
-        row, scores, groups = self.rows.problems[0], self.rows.scores_of(0), ties[0][0].groups
-        if best := best_agreeing(row, scores, variables, groups, partial(self._solver, found=found), run):
-            self.rows.codes_of(found.codes, 0)[:, best[0]], found.status[:] = best[1:]
-        return bool(best)
+        rows, groups = Units(self.rows.problems[0], self.rows.scores_of(0)), ties[0][0].groups.numbers
+        best = best_agreeing(rows, variables, groups, partial(self._solver, found=found), run)
+        if best is None:
+            return False
+        self.rows.codes_of(found.codes, 0)[:, best.variables] = best.codes
+        found.status[:] = best.status
+        return True
 
     def _unsettled(self, ties: Sequence[tuple[Tie, Bools]], codes: Ints) -> Ints:
         """A row of each small group for which the rows' answers alone will not do."""
@@ -196,11 +198,11 @@ class Table:
     ) -> None:
         places = np.concatenate([joint.places for joint in joints], axis=None)
         where[places] = np.arange(len(places))
-        sums = side_by_side([self._sums[key] for key in groups])
-        solvers = [self._solver(joint.problem, _PRICINGS * len(joint.rows), found) for joint in joints]
-        units = [Units(solver, scores.take(joint.places)) for solver, joint in zip(solvers, joints, strict=True)]
-        pool = Pool(self._planner, units, sums._replace(places=where[sums.places]), run)
-        status, codes, total, bound = best_under_sums(pool, found.engines)
+        sums, fines = side_by_side([self._sums[key] for key in groups])
+        sums = sums._replace(places=where[sums.places])
+        pool = Pool(self._planner, [Units(joint.problem, scores.take(joint.places)) for joint in joints], run)
+        status, codes, total, bound = best_under_fines(POOL_ENGINES, pool, sums, fines)
+        found.engines.update(pool.engines)
         found.status[rows], found.gap[rows] = status, bound - total if status == FEASIBLE else 0
         for joint, joint_codes in zip(joints, codes, strict=False):
             found.codes[joint.variables] = joint_codes
@@ -253,12 +255,13 @@ class Table:
                 for at, instance in breaches_of(alike.problem, alike.problem.families, group_codes):
                     yield int(rows[at, 0]), tie.named(groups[at]) | instance
             for large in (each for each in tie.tallied if group in (None, each)):
-                chosen, sums = self._chosen(codes) if chosen is None else chosen, self._sums[tie, large]
+                chosen = self._chosen(codes) if chosen is None else chosen
+                sums, fines, bindings = self._sums[tie, large]
                 totals = sums.totals(chosen[sums.places])
-                costs = sums.costs(totals)
-                for at in np.unique(sums.instances[sums.misses(totals) > 0]).tolist():
+                costs = fines.costs(sums, totals)
+                for at in np.unique(fines.instances[sums.misses(totals) > 0]).tolist():
                     cost = float(costs[at]) if tie.spec.penalty else None
-                    yield int(tie.groups.of(large)[0]), tie.named(large) | {"at": sums.at[at], "cost": cost}
+                    yield int(tie.groups.of(large)[0]), tie.named(large) | {"at": bindings[at], "cost": cost}
 
     def _chosen(self, codes: Ints) -> Bools:
         chosen = np.zeros(len(self.rows.scores), bool)

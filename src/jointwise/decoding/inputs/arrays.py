@@ -324,7 +324,7 @@ class _ArrayReader:
                 f"{name} must be shaped [{labels}] or [batch, instance, {labels}], not {list(tables.shape)}"
             )
         unpadded = [slice(None if cell.decision in self._columns else sizes[cell.decision]) for cell in cells]
-        orders = {decision: columns.codes for decision, columns in self._columns.items()}
+        orders = {cell.decision: self._columns[cell.decision].codes for cell in cells if cell.decision in self._columns}
         return factor_tables(self._model, name, tables[(..., *unpadded)], orders, sizes)
 
 

@@ -50,8 +50,7 @@ class Automata:
 
 
 def _has_pairs(problem: Problem) -> bool:
-    local = [family.variables for family in problem.families if not is_automaton(family)]
-    return any(variables.shape[1] == 2 for variables in local + [factor.variables for factor in problem.factors])
+    return bool(problem.factors) or not all(map(is_automaton, problem.families))
 
 
 class Tables(NamedTuple):
@@ -69,24 +68,20 @@ class Tables(NamedTuple):
     def of(self, chain: Chain) -> "Tables":
         return Tables(self.singles[chain.first : chain.stop], self.pairs[chain.first : chain.stop])
 
-    def at(self, variables: Ints, sizes: Sequence[int]) -> tuple[Floats, tuple[Ints, ...]]:
-        """The table for instances on these variables, and the index of their entries as [instance, *labels]."""
-        if len(sizes) == 1:
-            return self.singles, (variables, np.arange(sizes[0]))
+    def _entries(self, variables: Ints, sizes: Sequence[int]) -> tuple[Ints, Ints, Ints]:
+        """Where in `pairs` the instances on these neighbours lie, as [instance, label, label]."""
         one, other = variables[:, 0, None, None], variables[:, 1, None, None]
         its_label, other_label = np.indices(sizes)
         before = np.where(one < other, its_label, other_label)
         after = np.where(one < other, other_label, its_label)
-        return self.pairs, (np.maximum(one, other), before, after)
+        return np.maximum(one, other), before, after
 
     def add(self, variables: Ints, values: Floats) -> None:
-        """`values` is [instance, *labels]."""
-        table, index = self.at(variables, values.shape[1:])
-        np.add.at(table, index, values)
+        """`values` is [instance, label, label]."""
+        np.add.at(self.pairs, self._entries(variables, values.shape[1:]), values)
 
     def read(self, variables: Ints, sizes: Sequence[int]) -> Floats:
-        table, index = self.at(variables, sizes)
-        return table[index]
+        return self.pairs[self._entries(variables, sizes)]
 
 
 def _costs(family: Family) -> Floats:

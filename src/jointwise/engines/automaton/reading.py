@@ -35,10 +35,8 @@ def is_automaton(family: Family) -> bool:
 
 
 def reads_neighbours(variables: Ints) -> bool:
-    """Whether each row of `variables` is one variable, or two that are next to each other."""
-    if variables.shape[1] == 2:
-        return bool((np.abs(variables[:, 0] - variables[:, 1]) == 1).all())
-    return bool(variables.shape[1] == 1)
+    """Whether each row of `variables` is two variables that are next to each other."""
+    return variables.shape[1] == 2 and bool((np.abs(variables[:, 0] - variables[:, 1]) == 1).all())
 
 
 def read_chains(problem: Problem) -> list[Chain] | None:
@@ -51,8 +49,7 @@ def read_chains(problem: Problem) -> list[Chain] | None:
 
     meets_previous = np.zeros(len(problem.sizes), bool)
     for variables in local:
-        if variables.shape[1] == 2:
-            meets_previous[variables.max(axis=1)] = True
+        meets_previous[variables.max(axis=1)] = True
     continues = meets_previous.copy()
     for first, stop in readers:
         continues[first + 1 : stop] = True

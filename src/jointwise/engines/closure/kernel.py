@@ -6,13 +6,14 @@ from ...base.arrays import Bools, Floats, Ints
 from ...ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN
 from ..jit import kernel, part
 
-_MOST_CUTS = 200  # for one example, after which a general engine takes what the first cut left open
+# For one example, after which a general engine takes what the first cut left open: cuts, and arcs over all of them.
+_MOST_CUTS, _MOST_ARCS = 200, 2_000_000
 _OPEN = -1
 
 
 @kernel
-def implications(variables: int, pairs: Ints, costs: Floats) -> tuple[Ints, Ints, Ints, Floats]:
-    """Each node's arcs, as starts, heads, opposite arcs and capacities. Cutting an arc pays for its pair."""
+def implications(variables: int, pairs: Ints, costs: Floats) -> tuple[Ints, Ints, Ints, Floats, Ints]:
+    """Each node's arcs, as starts, heads, opposite arcs and capacities; and the arc whose cut pays for each pair."""
     plain = True
     for pair in range(len(pairs)):
         plain &= (pairs[pair, 0] ^ pairs[pair, 1]) & 1 == 1
@@ -20,6 +21,7 @@ def implications(variables: int, pairs: Ints, costs: Floats) -> tuple[Ints, Ints
     arcs = 2 * copies * len(pairs)
     starts, heads = np.zeros(nodes + 2, np.int32), np.empty(arcs, np.int32)
     opposite, capacities = np.empty(arcs, np.int32), np.zeros(arcs)
+    own_arcs = np.empty(len(pairs), np.int32)
     for filling in range(2):
         for pair in range(len(pairs)):
             for copy in range(copies):
@@ -31,10 +33,33 @@ def implications(variables: int, pairs: Ints, costs: Floats) -> tuple[Ints, Ints
                 starts[head + 2 - filling] += 1
                 if filling:
                     heads[out], heads[back], opposite[out], opposite[back] = head, tail, back, out
-                    capacities[out] = costs[pair]
+                    capacities[out], own_arcs[pair] = costs[pair], out
         for node in range(0 if filling else nodes):
             starts[node + 2] += starts[node + 1]
-    return starts[:-1], heads, opposite, capacities
+    return starts[:-1], heads, opposite, capacities, own_arcs
+
+
+@kernel
+def add_attractions(
+    vector: Floats, places: Ints, ends: Ints, arcs: Ints, back: Ints, gains: Floats, capacities: Floats
+) -> bool:
+    """Read each table of two yes/no variables as gains, and as what it costs for either to be on without the other.
+
+    False if some table repels, so that those costs would be negative.
+    """
+    for table in range(len(places)):
+        at = places[table]
+        neither, second, first, both = vector[at], vector[at + 1], vector[at + 2], vector[at + 3]
+        first_alone, second_alone = both - first, neither - second
+        # A negative cost on one side is a gain, which the other side has to make up for.
+        shift = max(-first_alone, 0.0) - max(-second_alone, 0.0)
+        if not (first_alone + second_alone >= 0 and neither + both > -np.inf):
+            return False
+        gains[ends[table, 0]] += both - neither + shift
+        gains[ends[table, 1]] -= shift
+        capacities[arcs[table]] = first_alone + shift
+        capacities[back[arcs[table]]] = second_alone - shift
+    return True
 
 
 @part
@@ -170,7 +195,7 @@ def best_closures(
 ) -> None:
     """`codes` comes with each variable's label for off."""
     nodes, variables = len(starts) - 1, gains.shape[1]
-    plain = nodes == variables
+    plain, most_cuts = nodes == variables, min(_MOST_CUTS, _MOST_ARCS // (len(heads) + 1) + 1)
     room, excess, chosen = np.empty(len(heads)), np.empty(nodes), np.empty(nodes, np.bool_)
     height, queue = np.empty(nodes, np.int32), np.empty(nodes + 1, np.int32)
     # The branches to come, each with a value for its settled variables; then the best answer, and the first cut's.
@@ -179,7 +204,7 @@ def best_closures(
     for example in range(len(gains)):
         gain, least, waiting, cuts = gains[example], np.inf, int(status[example] == OPTIMAL), 0
         branches[0], certain[:] = _OPEN, _OPEN
-        while waiting and cuts < _MOST_CUTS and not stop[0]:
+        while waiting and cuts < most_cuts and not stop[0]:
             waiting, cuts = waiting - 1, cuts + 1
             settled = branches[waiting]
             for arc in range(len(room)):

@@ -10,13 +10,13 @@ from ...ground.diagrams import Diagram
 from ...ground.formula import Accepts, Among, within
 from ...ground.problem import Problem, Template, per_template
 from ..plans.plan import Plan
+from ..width import looks_wider_than, open_nodes
 from .elimination import Elimination, Order
 from .lowering import Tabling
 from .network import Network
 from .relations import OverBudget, Relations
 from .segments import is_one_sequence
 from .sweep import Sweeper, Swept
-from .width import looks_wider_than, refuse_tangles
 
 MOST_HEADROOM = 12_000_000
 _MOST_WORK = 2_000_000_000
@@ -26,6 +26,7 @@ _WORTH_A_SWEEP = 1_000  # headroom
 _LEAN = 32  # terms for each score; no sweep is tried on a plan with fewer
 _MOST_SPARE_STATES = 20_000
 _MANY_STATES = 64  # terms for each score; a sequence with more may be quicker to read a run at a time
+_FEW_NODES = 6  # of an order or a partition
 _FEW_ANSWERS = 1 << 16
 
 
@@ -61,7 +62,7 @@ class Compiler:
         """Try the likelier of the two methods, and then the other if its plan failed or is not lean."""
         if self._relations.cells > _MOST_REMEMBERED:
             self._relations = Relations()
-        refuse_tangles(problem, headroom)
+        _refuse_tangles(problem, headroom)
         entangled = looks_wider_than(problem, min(headroom, _LOOK_FIRST))
         little_headroom = headroom < _LOOK_FIRST
         # A problem that few examples share cannot repay a sweep that is likely to fail, or to gain little.
@@ -142,6 +143,16 @@ class Compiler:
         if best is None:
             raise failure or OverBudget()
         return _flatten(network, best)
+
+
+def _refuse_tangles(problem: Problem, rows: int) -> None:
+    """A plan tells apart the orders of the nodes that are open at once. Writing out the cycles to find that is dear."""
+    for family in problem.families:
+        nodes = open_nodes(family.template)
+        if nodes > _FEW_NODES and math.factorial(nodes) > rows:
+            error = OverBudget()
+            error.origin = family.rule.origin
+            raise error
 
 
 def _whole(problem: Problem, swept: Swept) -> Diagram | None:

@@ -45,3 +45,10 @@ class Network:
         network = self._starts, self._items, self._bins, self._entering_starts, self._entering, self._limits
         run.stoppable(self.seconds, partial(best_placements, *network, self._crowded), scores, *found)
         return found
+
+    def losses(self, scores: Floats, run: Run) -> Floats:
+        """At least what the best choices lose by taking each option: how far it falls short at the final prices."""
+        priced = scores - self.place(scores, run).prices[:, self._bins]
+        with np.errstate(invalid="ignore"):  # where an item has no option
+            losses: Floats = np.maximum.reduceat(priced, self._starts[:-1], axis=1)[:, self._items] - priced
+        return losses

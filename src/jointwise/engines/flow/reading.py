@@ -13,7 +13,7 @@ from ...base.arrays import Bools, Floats, Ints, components, offsets, ranges
 from ...ground.check import breach_table, label_mask
 from ...ground.distinct import SPARE, Distinct
 from ...ground.formula import Count, Graded, Is
-from ...ground.problem import Family, Template, per_template
+from ...ground.problem import Family, Problem, Template, per_template
 from ..run import Run
 from ..specialist import Reading
 from .limits import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER
@@ -191,7 +191,8 @@ def network_of(parts: list[Bins], starts: Ints) -> tuple[Ints, Floats] | None:
     return bin_of, limits
 
 
-def read_flow(sizes: Ints, families: list[Family]) -> Reading | None:
+def read_flow(problem: Problem) -> Reading | None:
+    sizes, families = problem.sizes, problem.families
     starts, rest, clashing = offsets(sizes), [], []
     by_rule: dict[object, list[tuple[list[Family], Bins]]] = {}
     for family in families:
@@ -229,6 +230,9 @@ class Flow(Reading):
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
         return self._network.place(vectors, run)[:2]
+
+    def losses(self, vectors: Floats, run: Run) -> Floats:
+        return self._network.losses(vectors, run)
 
 
 def _bits_at_once(starts: Ints, bin_of: Ints, limits: Floats) -> float:

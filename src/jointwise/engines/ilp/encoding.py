@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate, chain
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -250,8 +251,13 @@ class _Encoder:
             variable, other = table.variables[side], table.variables[1 - side]
             partners = _grouped((row[side], row[1 - side]) for row in rows)
             alike = _grouped((tuple(partners.get(label, ())), label) for label in range(self._sizes[variable]))
-            for theirs, ours in alike.items():
-                self.row(_combine((1, self.takes(other, theirs)), (-1, self.takes(variable, ours)), (-1, z)), -1)
+            # Where the rule may be broken, each row has its own slack. One for them all would be a weak relaxation.
+            slacks = [] if z == _TRUE or len(alike) < 3 else [self.helper(integer=False) for _ in alike]
+            for at, (theirs, ours) in enumerate(alike.items()):
+                slack: Linear = {slacks[at]: 1} if slacks else _combine((1, _TRUE), (-1, z))
+                self.row(_combine((1, self.takes(other, theirs)), (-1, self.takes(variable, ours)), (1, slack)))
+            if slacks:
+                self.row(_combine((-1, _ones(slacks)), (-1, z)), -1)
 
     def _forbid(self, z: Linear, table: Among) -> None:
         *leading, last = table.variables
@@ -376,12 +382,35 @@ def encode_rule(template: Template, soft: bool, whole: bool, long_table: int) ->
     return known[key]
 
 
-def encode_factor(sizes: Sequence[int]) -> Encoding:
+@lru_cache(64)
+def encode_factor(sizes: tuple[int, ...]) -> Encoding:
     """A helper for each tuple of labels, in the order of the factor's scores, that is 1 for the chosen tuple."""
-    encoder = _Encoder(sizes)
-    tuples = np.array([encoder.helper(integer=False) for _ in range(math.prod(sizes))]).reshape(sizes)
+    tuples = np.arange(math.prod(sizes)).reshape(sizes)
+    firsts = list(accumulate(map(columns_of, sizes), initial=0))
+    columns, values, totals = [], [], []
     for variable, size in enumerate(sizes):
-        for label in range(size):
-            columns = tuples.take(label, variable).ravel().tolist()
-            encoder.row(_combine((1, _ones(columns)), (-1, encoder.takes(variable, [label]))), 0, 0)
-    return encoder.finish()
+        # A row for each label says that its tuples add up to it. The first of two labels is 1 less their column.
+        by_label = np.moveaxis(tuples, variable, 0).reshape(size, -1)
+        own = firsts[variable] + np.arange(size) * (size != 2)
+        is_negated = (np.arange(size) == 0) & (size == 2)
+        columns.append(np.column_stack([firsts[-1] + by_label, own]))
+        values.append(np.column_stack([np.ones(by_label.shape), np.where(is_negated, 1, -1)]))
+        totals.append(is_negated.astype(float))
+    bounds, no = np.concatenate(totals), np.zeros(tuples.size, bool)
+    owners = np.repeat(np.arange(len(sizes)), np.diff(firsts))
+    return Encoding(
+        np.repeat([each.shape[1] for each in columns], sizes),
+        np.concatenate(columns, axis=None),
+        np.concatenate(values, axis=None),
+        bounds,
+        bounds,
+        np.zeros(len(bounds), bool),
+        owners,
+        np.arange(firsts[-1]) - np.array(firsts)[owners],
+        np.ones(tuples.size),
+        no,
+        np.zeros(tuples.size),
+        no,
+        [],
+        0.0,
+    )

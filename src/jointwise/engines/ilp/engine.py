@@ -7,15 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
-from ...ground.check import breaches, charges, score
+from ...ground.check import objectives, score
 from ...ground.formula import Count, within
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem, Template, per_template
 from ..interface import Query, Solver
+from ..ranking import BoundingSolver
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
-from . import highs
+from .highs import Highs
+from .listing import Listing
 from .program import Program, Tactics
-from .search import Search
+from .search import Costs, Search, broken_members
 
 # Seconds: to set up a solve, for each label that a rule reads, and for each tuple of a factor.
 _A_SOLVE, _A_LABEL, _A_TUPLE = 3e-4, 1e-6, 2e-5
@@ -51,11 +53,11 @@ def _has_weights(template: Template) -> bool:
     )
 
 
-def _highs(run: Run) -> highs.Solver:
-    return highs.Solver(run.cancelled)
+def _highs(run: Run) -> Highs:
+    return Highs(run.cancelled)
 
 
-class _Solver(Solver):
+class _Solver(BoundingSolver):
     name = IntegerProgram.name
 
     def __init__(self, problem: Problem, tactics: Tactics) -> None:
@@ -75,41 +77,44 @@ class _Solver(Solver):
 
     def best(self, scores: Scores, run: Run) -> Answers:
         problem, vectors = self.problem, as_vectors(self.problem, scores).astype(np.float64, copy=False)
-        favourites, status = argmax(problem, vectors), np.zeros(len(vectors), np.int8)
-        codes = favourites.copy()
-        broken = np.concatenate(
-            [np.zeros((len(codes), 0), bool), *(breaches(family, codes) > 0 for family in problem.families)], axis=1
-        )
-        best = np.maximum.reduceat(vectors, problem.starts[:-1], axis=1) if vectors.size else vectors
-        status[(best == -np.inf).any(axis=1)] = INFEASIBLE
-        searched: Bools = (broken.any(axis=1) | (len(problem.starts) > len(problem.sizes) + 1)) & (status != INFEASIBLE)
+        own_labels, status = argmax(problem, vectors), np.zeros(len(vectors), np.int8)
+        codes, bounds = own_labels.copy(), np.full(len(vectors), np.inf)
+        broken = broken_members(problem, codes)
+        tops = np.maximum.reduceat(vectors, problem.starts[:-1], axis=1) if vectors.size else vectors
+        status[(tops == -np.inf).any(axis=1)] = INFEASIBLE
+        has_tables = len(problem.starts) > len(problem.sizes) + 1
+        searched: Bools = (broken.any(axis=1) | has_tables) & (status != INFEASIBLE)
 
         def search_each() -> None:
             for row in np.flatnonzero(searched):
-                with np.errstate(over="ignore"):
-                    losses = np.repeat(best[row], np.diff(problem.starts)) - vectors[row]
                 deadline = run.deadline()
-                search = Search(self._program, run.kept(_highs), losses, favourites[row], deadline)
+                costs = Costs(self._program, vectors[row], own_labels[row], broken[row])
+                search = Search(self._program, run.kept(_highs), costs, own_labels[row], deadline)
                 status[row] = search.run(broken[row])
-                codes[row] = search.codes
+                codes[row], bounds[row] = search.codes, search.bound
 
         if searched.any():
             run.on_worker(search_each)
         objective = score(problem, vectors, codes)
         rows = np.flatnonzero(searched & (status != INFEASIBLE))
-        objective[rows] = _worth(problem, vectors[rows], codes[rows])
-        if len(stopped := rows[status[rows] != OPTIMAL]):
-            # A search that was cut short may have found nothing better than the favourites, which soft rules allow.
-            as_they_are = _worth(problem, vectors[stopped], favourites[stopped])
+        objective[rows] = objectives(problem, vectors[rows], codes[rows])
+        stopped = rows[status[rows] != OPTIMAL]
+        if len(stopped):
+            # A search that was cut short may have found nothing better than the own labels, which soft rules allow.
+            as_they_are = objectives(problem, vectors[stopped], own_labels[stopped])
             better = stopped[as_they_are > objective[stopped]]
-            codes[better] = favourites[better]
+            codes[better] = own_labels[better]
             objective[stopped], status[stopped] = np.maximum(objective[stopped], as_they_are), FEASIBLE
-        status[rows[objective[rows] == -np.inf]] = UNKNOWN  # whatever the solver says, invalid labels never go out
+        status[rows[objective[rows] == -np.inf]] = UNKNOWN  # what a stopped search leaves may break a rule
         codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
-        return Answers(codes, favourites if vectors is scores else argmax(problem, scores), objective, status)
+        return Answers(codes, own_labels if vectors is scores else argmax(problem, scores), objective, status)
 
-
-def _worth(problem: Problem, scores: Floats, codes: Ints) -> Floats:
-    """Each answer's objective; -inf if it breaks a hard rule."""
-    penalties, invalid = charges(problem, codes)
-    return np.where(invalid, -np.inf, score(problem, scores, codes) - penalties)
+    def runners_up(self, vector: Floats, best: Ints, count: int, run: Run) -> Answers | None:
+        if not len(best):
+            return None
+        own_labels = argmax(self.problem, vector[None])
+        costs = Costs(self._program, vector, own_labels[0], broken_members(self.problem, own_labels)[0])
+        deadline = run.deadline()
+        return run.on_worker(
+            lambda: Listing(self._program, run.kept(_highs), costs, vector, deadline).after(best, count)
+        )

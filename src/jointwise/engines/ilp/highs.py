@@ -12,11 +12,12 @@ import numpy as np
 from ...base.arrays import Bools, Floats, offsets
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
 from .cuts import Cuts
-from .program import Part
+from .program import Submatrix
 
 _TINY_MIP = 500  # columns; below this, presolve and feasibility jump cost more than the search
 _LONG_LP = 30_000  # coefficients; above this, an LP is worth the cost of checking for Ctrl-C
 _ROUNDING = 1e-3  # in scaled costs, of which the largest is 1e6
+_MANY_STEPS = 100  # of the simplex method
 _GRACE = 0.2  # seconds that a search may run past its time limit before it is left behind
 _POLL, _PATIENCE_AT_EXIT = 0.05, 10.0  # seconds
 _THREAD_NAME = "jointwise-highs"
@@ -35,6 +36,7 @@ class Objective(NamedTuple):
 class Outcome(NamedTuple):
     status: int
     x: Floats = np.zeros(0)
+    bound: float = -np.inf  # on the least cost, from a search that was stopped
 
 
 def _new(**options: object) -> Any:
@@ -51,7 +53,7 @@ def _set(highs: Any, **options: object) -> None:
             raise RuntimeError(f"HiGHS refused the option {name} = {value}")
 
 
-def _pass(highs: Any, part: Part, objective: Objective, integer: Bools) -> None:
+def _pass(highs: Any, part: Submatrix, objective: Objective, integer: Bools) -> None:
     sizes = len(part.columns), len(part.lower), len(part.values)
     matrix = part.starts, part.indices, part.values
     if (
@@ -66,7 +68,7 @@ def _add_cuts(highs: Any, cuts: Sequence[Cuts]) -> None:
     highs.addRows(len(lower), lower, np.full(len(lower), np.inf), len(columns), offsets(lengths)[:-1], columns, values)
 
 
-class Solver:
+class Highs:
     """One thread's solver. It keeps nothing between models, so an answer never depends on what came before.
 
     Use it on a worker thread: Python cannot see Ctrl-C during a run, and HiGHS fixes its number of threads for each
@@ -76,36 +78,57 @@ class Solver:
     def __init__(self, cancelled: Callable[[], bool]) -> None:
         self._cancelled = cancelled
         self._lp = _new(presolve="off")
-        self._watching = False
+        self._watching, self._cutoff = False, np.inf
 
     def _interrupt(self, event: Any) -> None:
         if self._cancelled():
             event.interrupt()
 
-    def relax(self, part: Part, objective: Objective, deadline: float) -> Outcome:
+    def is_late(self, deadline: float) -> bool:
+        return self._cancelled() or time.monotonic() >= deadline
+
+    def load(self, part: Submatrix, objective: Objective) -> None:
+        """Take a new LP."""
         if self._watching != (len(part.values) > _LONG_LP):
             self._watching = not self._watching
             callbacks = self._lp.cbSimplexInterrupt
             (callbacks.subscribe if self._watching else callbacks.unsubscribe)(self._interrupt)
+        self.cut_off(np.inf)
         _pass(self._lp, part, objective, np.zeros(len(part.columns), bool))
-        return self.tighten([], deadline)
 
-    def tighten(self, cuts: Sequence[Cuts], deadline: float) -> Outcome:
-        """Solve the last relaxation again from its basis, with any new cuts and bounds."""
+    def solve_again(self, cuts: Sequence[Cuts], deadline: float) -> Outcome:
+        """Solve the LP from its last basis, with any new cuts and bounds."""
         if cuts:
             _add_cuts(self._lp, cuts)
         left = deadline - time.monotonic()
-        if left <= 0 or self._cancelled():
+        if self.is_late(deadline):
             return Outcome(UNKNOWN)
-        _set(self._lp, time_limit=left + self._lp.getRunTime())  # an LP's limit counts all of the object's runs
+        _set(self._lp, time_limit=max(left, 0) + self._lp.getRunTime())  # an LP's limit counts all of the object's runs
         self._lp.run()
         return _proven(self._lp)
+
+    def cut_off(self, cost: float) -> None:
+        """From now on, an LP that is sure to cost more than this is given up as infeasible."""
+        if cost != self._cutoff:
+            self._cutoff = cost
+            _set(self._lp, objective_bound=cost)
+
+    def forget_stale_basis(self) -> None:
+        """Where an LP takes many steps from the last basis, those from a new one are fewer and cheaper."""
+        if self._lp.getInfo().simplex_iteration_count > _MANY_STEPS:
+            self._lp.clearSolver()
 
     def rebound(self, column: int, lower: float, upper: float) -> None:
         self._lp.changeColBounds(column, lower, upper)
 
     def search(
-        self, part: Part, objective: Objective, integer: Bools, cuts: Sequence[Cuts], tolerance: float, deadline: float
+        self,
+        part: Submatrix,
+        objective: Objective,
+        integer: Bools,
+        cuts: Sequence[Cuts],
+        tolerance: float,
+        deadline: float,
     ) -> Outcome:
         highs = _new(mip_rel_gap=0.0, mip_abs_gap=0.0, mip_feasibility_tolerance=tolerance)
         if len(part.columns) < _TINY_MIP:
@@ -114,29 +137,35 @@ class Solver:
         if cuts:
             _add_cuts(highs, cuts)
         left = deadline - time.monotonic()
-        if left <= 0 or self._cancelled():
+        if self.is_late(deadline):
             return Outcome(UNKNOWN)
-        _set(highs, time_limit=left)
-        best = Outcome(UNKNOWN)
+        _set(highs, time_limit=max(left, 0))
+        best, bound = Outcome(UNKNOWN), -np.inf
 
         def leave() -> bool:
-            return self._cancelled() or time.monotonic() > deadline + _GRACE
+            return self.is_late(deadline + _GRACE)
 
         def improve(event: Any) -> None:
             nonlocal best
             best = Outcome(FEASIBLE, np.array(event.data_out.mip_solution))
 
-        highs.cbMipInterrupt.subscribe(lambda event: leave() and event.interrupt())
+        def look_in(event: Any) -> None:
+            nonlocal bound
+            bound = max(bound, event.data_out.mip_dual_bound)
+            if leave():
+                event.interrupt()
+
+        highs.cbMipInterrupt.subscribe(look_in)
         highs.cbMipImprovingSolution.subscribe(improve)
-        outcome = _proven(highs) if returns(highs.run, leave) else best
-        return best if outcome.status == UNKNOWN else outcome
+        outcome = _proven(highs) if returns(highs.run, leave) else Outcome(UNKNOWN)
+        return best._replace(bound=bound) if outcome.status == UNKNOWN else outcome
 
 
 def _proven(highs: Any) -> Outcome:
     status = highs.getModelStatus().name
     if status == "kOptimal":
         return Outcome(OPTIMAL, np.array(highs.getSolution().col_value))
-    return Outcome(INFEASIBLE if status in ("kInfeasible", "kUnboundedOrInfeasible") else UNKNOWN)
+    return Outcome(INFEASIBLE if status in ("kInfeasible", "kUnboundedOrInfeasible", "kObjectiveBound") else UNKNOWN)
 
 
 def returns(call: Callable[[], object], leave: Callable[[], bool]) -> bool:

@@ -1,5 +1,6 @@
 """A whole ground problem as one sparse program, any part of which can be cut out and solved."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class Rows(NamedTuple):
     flow: Bools
 
 
-class Part(NamedTuple):
+class Submatrix(NamedTuple):
     """Some of a program's rows, over its columns `columns`, which they number from 0."""
 
     columns: Ints
@@ -52,6 +53,14 @@ class Part(NamedTuple):
     lower: Floats
     upper: Floats
     connections: list[Connection | Cycles]
+
+
+class Reduction(NamedTuple):
+    """What is left of a program for one example, once the columns whose values are settled are taken out."""
+
+    columns: Bools
+    rows: Bools
+    settled: Floats  # [row]: what those columns add to it
 
 
 class Program:
@@ -72,7 +81,7 @@ class Program:
         for rule, template, variables, _, penalties in problem.families:
             encoding = encode_rule(tightened(template), penalties is not None, whole, tactics.long_table)
             self._add(encoding, variables, rule.origin, penalties, None)
-        self.first_factor_unit = self.units
+        self.first_factor_unit, self.first_tuple = self.units, self._width  # the columns of factors come last
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
             self._add(encode_factor(factor.sizes), factor.variables, factor.origin, None, problem.starts[blocks])
 
@@ -170,28 +179,84 @@ class Program:
     def size(self, units: Bools) -> int:
         return int(self.rows.lengths[units[self.rows.unit] & ~self.rows.flow].sum())
 
-    def part(self, units: Bools, flow: bool) -> Part:
+    def reduced(self, zeros: Bools, ones: Bools) -> Reduction:
+        """Take out the columns that are 0 or 1, the helpers that those force to 0, and the rows that must hold."""
+        zeros, ones = zeros & ~self._in_cuts[0], ones & ~self._in_cuts[1]
+        rows, count = np.repeat(np.arange(len(self.rows.unit)), self.rows.lengths), len(self.rows.unit)
+        settled = np.bincount(rows, self._values * ones[self._indices], count).astype(float)
+        is_free = ~(zeros | ones)[self._indices]
+        rows, columns, values = rows[is_free], self._indices[is_free], self._values[is_free]
+        reach = values * self.columns.upper[columns]
+        most = settled + np.bincount(rows, np.maximum(reach, 0), count)
+        least = settled + np.bincount(rows, np.minimum(reach, 0), count)
+        is_forced = np.where(values < 0, (most == self.rows.lower)[rows], (least == self.rows.upper)[rows])
+        forced = np.zeros(len(zeros), bool)
+        forced[columns[is_forced]] = True
+        forced &= (self.columns.unit >= self.variables) & ~self._in_cuts[0]
+        reach[forced[columns]] = 0
+        most = settled + np.bincount(rows, np.maximum(reach, 0), count)
+        least = settled + np.bincount(rows, np.minimum(reach, 0), count)
+        return Reduction(~(zeros | ones | forced), (least < self.rows.lower) | (most > self.rows.upper), settled)
+
+    def part(self, units: Bools, flow: bool, reduction: Reduction | None = None) -> Submatrix:
+        """The rows and columns of these units."""
         kept = units[self.columns.unit] & (flow | ~self.columns.flow)
-        rows = np.flatnonzero(units[self.rows.unit] & (flow | ~self.rows.flow))
-        numbers = np.cumsum(kept, dtype=np.int32) - 1
+        rows = np.flatnonzero(
+            units[self.rows.unit] & (flow | ~self.rows.flow) & (reduction.rows if reduction else True)
+        )
         lengths = self.rows.lengths[rows]
-        if lengths.sum() > MOST_NONZEROS_A_SOLVE:
+        entries, starts = ranges(self._row_starts[rows], lengths), offsets(lengths)
+        settled = reduction.settled[rows] if reduction else 0
+        if reduction:
+            kept &= reduction.columns
+            is_kept = kept[self._indices[entries]]
+            starts, entries = offsets(is_kept)[starts], entries[is_kept]
+        if len(entries) > MOST_NONZEROS_A_SOLVE:
             by_unit = np.bincount(self.rows.unit[rows], lengths, self.units)
             origin, _ = max(self._origins, key=lambda each: by_unit[each[1]].sum(), default=("the example", None))
             raise TooLargeError(
                 f"{origin} takes the integer program past {MOST_NONZEROS_A_SOLVE:,} coefficients in use"
             )
-        entries = ranges(self._row_starts[rows], lengths)
-        return Part(
+        numbers = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1)
+        return Submatrix(
             np.flatnonzero(kept),
-            offsets(lengths),
+            starts,
             numbers[self._indices[entries]],
             self._values[entries],
-            self.rows.lower[rows],
-            self.rows.upper[rows],
+            self.rows.lower[rows] - settled,
+            self.rows.upper[rows] - settled,
             [_renumbered(connection, numbers) for unit, connection in self._connections if units[unit]],
         )
 
+    @cached_property
+    def _in_cuts(self) -> Bools:
+        """The columns that cuts need even at 0, and those that they need even at 1."""
+        flags = np.zeros((2, len(self.columns.unit)), bool)
+        for _, connection in self._connections:
+            flags[0, connection.arcs] |= isinstance(connection, Cycles)
+            flags[1, connection.arcs] = flags[:, connection.switch] = True
+        return flags
+
+    def touching(self, variables: Bools) -> Bools:
+        """These variables, and the units that read any of them."""
+        units = np.zeros(self.units, bool)
+        units[: self.variables] = variables
+        units[self._touching[variables[self._touched]]] = True
+        return units
+
+    def decoded(self, columns: Ints, x: Floats, codes: Ints) -> Ints:
+        """Write the labels that whole values of some columns stand for into the codes."""
+        unit = self.columns.unit[columns]
+        codes[unit[unit < self.variables]] = 0
+        chosen = np.flatnonzero((unit < self.variables) & (x > 0))
+        codes[unit[chosen]] = self.columns.score_on[columns[chosen]] - self.problem.starts[unit[chosen]]
+        return codes
+
 
 def _renumbered(connection: Connection | Cycles, numbers: Ints) -> Connection | Cycles:
-    return connection._replace(arcs=numbers[connection.arcs], switch=int(numbers[connection.switch]))
+    """An arc whose column has no number is left out."""
+    arcs, switch = numbers[connection.arcs], int(numbers[connection.switch])
+    if isinstance(connection, Cycles):
+        return connection._replace(arcs=arcs, switch=switch)
+    there = arcs >= 0
+    return Connection(connection.nodes, connection.tails[there], connection.heads[there], arcs[there], switch)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints, offsets
 from ...ground.intervals import Disjoint
-from ...ground.problem import INFEASIBLE, Family, Template, per_template
+from ...ground.problem import INFEASIBLE, Family, Problem, Template, per_template
 from ..run import Run
 from ..specialist import Reading
 from ..switches import Literals, Switches, literals_of, pairs_of
@@ -65,8 +65,9 @@ class _Chordal(Packing):
         best_in_chordal(self._starts, self._later, gains, chosen, hopeless)
 
 
-def read_intervals(sizes: Ints, families: list[Family]) -> Reading | None:
+def read_intervals(problem: Problem) -> Reading | None:
     """Instances over separate variables are laid end to end."""
+    sizes, families = problem.sizes, problem.families
     if not any(_terms(family.template) for family in families):
         return None
     switches, rest, used, clock = Switches(sizes), [], np.zeros(len(sizes), bool), 0
@@ -87,8 +88,9 @@ def read_intervals(sizes: Ints, families: list[Family]) -> Reading | None:
     return _Intervals(switches, literals, starts, ends, rest)
 
 
-def read_exclusions(sizes: Ints, families: list[Family]) -> Reading | None:
+def read_exclusions(problem: Problem) -> Reading | None:
     """Overlaps make a chordal graph: every longer cycle of clashes has a short cut."""
+    sizes, families = problem.sizes, problem.families
     usable = [(f, pairs) for f in families if f.penalties is None and (pairs := pairs_of(f))]
     usable = [(f, pairs) for f, pairs in usable if len(pairs.times) == 1 or len(f.template.sizes) > 2]
     if any(len(pairs.times) == 1 and pairs.pairs.literals.sum() % 2 for _, pairs in usable):

@@ -12,11 +12,11 @@ _NEW, _ON_PATH, _DONE, _MERGED = range(4)
 
 
 @part
-def _contract(nodes: int, one_root: bool, weights: Floats, arcs: Ints, groups: Ints, work: Ints, taken: Floats) -> bool:
-    """Leave in `groups` the arc that enters each node. False if there is no tree.
+def _contract(nodes: int, one_root: bool, weights: Floats, arcs: Ints, groups: Ints, work: Ints, taken: Floats) -> int:
+    """Leave in `groups` the arc that enters each node, and in `taken` the weight that each group's first arc had.
 
-    `weights` and `arcs` are [word, head]. With one root, an arc from the root is a last resort, which gives the best
-    of the trees that have fewest.
+    Return how many groups there are, or 0 if there is no tree. `weights` and `arcs` are [word, head]. With one root,
+    an arc from the root is a last resort, which gives the best of the trees that have fewest.
     """
     state, group_at, path, made = work[0], work[1], work[2], nodes
     for node in range(nodes):
@@ -31,11 +31,11 @@ def _contract(nodes: int, one_root: bool, weights: Floats, arcs: Ints, groups: I
                 head = other if row[other] > most else head
                 most = row[other] if row[other] > most else most
             if row[head] == -np.inf:
-                return False
-            taken[slot], groups[group_at[slot], _ENTRY] = row[head], arcs[slot, head]
+                return 0
+            taken[group_at[slot]], groups[group_at[slot], _ENTRY] = row[head], arcs[slot, head]
             if state[head] == _ON_PATH:
                 # The cycle from `head` to `slot` becomes one group, in the slot of `head`.
-                into, into_arcs, entry_weight = weights[head], arcs[head], taken[head]
+                into, into_arcs, entry_weight = weights[head], arcs[head], taken[group_at[head]]
                 for other in range(nodes):
                     into[other] -= entry_weight
                 while True:
@@ -44,7 +44,7 @@ def _contract(nodes: int, one_root: bool, weights: Floats, arcs: Ints, groups: I
                     groups[group_at[member], _PARENT] = made
                     if member == head:
                         break
-                    state[member], entry_weight = _MERGED, taken[member]
+                    state[member], entry_weight = _MERGED, taken[group_at[member]]
                     for other in range(nodes):
                         better = weights[member, other] - entry_weight > into[other]
                         into_arcs[other] = arcs[member, other] if better else into_arcs[other]
@@ -70,7 +70,24 @@ def _contract(nodes: int, one_root: bool, weights: Floats, arcs: Ints, groups: I
             groups[inner, _ENTRY] = arc
             while inner != group:
                 groups[inner, _DISPLACED], inner = 1, groups[inner, _PARENT]
-    return roots == 1 or not one_root
+    return made if roots == 1 or not one_root else 0
+
+
+@part
+def _dues(made: int, groups: Ints, taken: Floats, word: int, dues: Floats) -> None:
+    """For each head, what the groups that its arc to the word would enter have taken (Edmonds' dual values).
+
+    A tree that has the arc loses at least as much as the arc's weight falls short of that.
+    """
+    dues[:made] = np.nan
+    total, group = 0.0, word
+    while group >= 0:
+        dues[group] = total
+        total += taken[group]
+        group = groups[group, _PARENT]
+    for group in range(made - 1, -1, -1):
+        if np.isnan(dues[group]):
+            dues[group] = total if groups[group, _PARENT] < 0 else dues[groups[group, _PARENT]]
 
 
 @kernel
@@ -85,12 +102,15 @@ def best_trees(
     vectors: Floats,
     codes: Ints,
     status: Ints,
+    losses: Floats,
 ) -> None:
+    """If `losses` has rows, it gets at least what the best tree loses by taking each place."""
     most = 0
     for nodes in sizes:
         most = max(most, nodes)
     weights, arcs, places = np.empty((most, most)), np.empty((most, most), np.int32), np.empty((most, most), np.int32)
-    groups, work, taken = np.empty((2 * most, 3), np.int32), np.empty((3, most), np.int32), np.empty(most)
+    groups, work, taken = np.empty((2 * most, 3), np.int32), np.empty((3, most), np.int32), np.empty(2 * most)
+    dues = np.empty(2 * most)
     off, forced, holder = np.empty(len(word)), np.empty(most, np.int64), np.empty(len(tail), np.int32)
     plain = np.zeros(len(word), np.bool_)  # whether any of its labels makes no arc
     for variable in range(len(word)):
@@ -123,8 +143,21 @@ def best_trees(
                         head = np.uint32(tail[at])
                         if tail[at] >= 0 and score[at] - lost > row[head]:
                             row[head], theirs[head] = score[at] - lost, at
-            valid = valid and _contract(nodes, one_root[tree], weights, arcs, groups, work, taken)
+            made = _contract(nodes, one_root[tree], weights, arcs, groups, work, taken) if valid else 0
+            valid = made > 0
             for node in range(1, nodes if valid else 0):
                 place = places[node, groups[node, _ENTRY] & 0xFFFF]
                 codes[example, holder[place]] = place - starts[holder[place]]
+            node = 0
+            for variable in variables[: len(variables) if valid and len(losses) else 0]:
+                if word[variable] != node:
+                    node = word[variable]
+                    _dues(made, groups, taken, node, dues)
+                lost = off[variable] if forced[node] < 0 else 0.0 if forced[node] == variable else np.inf
+                for place in range(starts[variable], starts[variable + 1]):
+                    if tail[place] >= 0:
+                        losses[example, place] = dues[tail[place]] - (score[place] - lost)
+        for place in range(len(tail) if len(losses) else 0):
+            if tail[place] < 0:
+                losses[example, place] = off[holder[place]] - score[place] if score[place] > -np.inf else np.inf
         status[example] = 0 if valid else INFEASIBLE

@@ -7,7 +7,7 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints, offsets
 from ...ground.check import label_mask
 from ...ground.formula import Count, Formula, Is, Tree
-from ...ground.problem import INFEASIBLE, Family, Template, per_template
+from ...ground.problem import INFEASIBLE, Family, Problem, Template, per_template
 from ..interface import MOST_SUMMED_NODES
 from ..run import Run
 from ..specialist import Reading
@@ -68,7 +68,8 @@ def _exactly_one(family: Family, starts: Ints) -> list[frozenset[int]]:
     return sets if len(sets[0]) == len(found[1]) else []
 
 
-def read_dependencies(sizes: Ints, families: list[Family]) -> Reading | None:
+def read_dependencies(problem: Problem) -> Reading | None:
+    sizes, families = problem.sizes, problem.families
     if not any(_arcs(family.template) for family in families):
         return None
     starts, others = offsets(sizes), []
@@ -117,10 +118,18 @@ class Dependencies(Reading):
         self.has_marginals = bool(nodes.max() - 1 <= MOST_SUMMED_NODES)  # the root is a node of our own
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
+        return self._best(vectors, np.empty((0, 0)))
+
+    def losses(self, vectors: Floats, run: Run) -> Floats:
+        losses = np.zeros(vectors.shape)
+        self._best(vectors, losses)
+        return losses
+
+    def _best(self, vectors: Floats, losses: Floats) -> tuple[Ints, Ints]:
         from .directed import best_trees
 
         codes, status = np.empty((len(vectors), len(self._forest[1])), np.int32), np.zeros(len(vectors), np.int8)
-        best_trees(*self._forest, vectors, codes, status)
+        best_trees(*self._forest, vectors, codes, status, losses)
         return codes, status
 
     def marginals(self, vectors: Floats) -> tuple[Floats, Floats]:
@@ -139,7 +148,8 @@ def _edges(template: Template) -> Literals | None:
     return literals_of(tree.edges, template.sizes)
 
 
-def read_spanning(sizes: Ints, families: list[Family]) -> Reading | None:
+def read_spanning(problem: Problem) -> Reading | None:
+    sizes, families = problem.sizes, problem.families
     if not any(_edges(family.template) for family in families):
         return None
     switches, rest, used = Switches(sizes), [], np.zeros(len(sizes), bool)

@@ -2,16 +2,49 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ...ground.formula import within
-from ...ground.problem import Problem, Template, per_template
-from ...ground.transitive import Transitive
-from .relations import OverBudget
+import numpy as np
+
+from ..base.arrays import Ints, components
+from ..ground.formula import within
+from ..ground.problem import Problem, Template, per_template
+from ..ground.transitive import Transitive
 
 _MOST_NARROW = 3  # wider rules become chains of helpers, so they do not tie all their variables together
 _FEW = 5  # tables of this many variables may be sparse enough to compile, whatever their full size
-_FEW_NODES, _MANY_NODES = 6, 12
+_MANY_NODES = 12
+_MANY_CYCLES = 2000  # a graph that has more is seldom narrow, unless it is a band
+
+
+def takes_more_than(sizes: Ints, scopes: Sequence[Ints], terms: int) -> bool:
+    """Whether eliminating the variables of dense tables on these scopes would sum more than so many terms."""
+    links = [(scope[:, :-1].ravel(), scope[:, 1:].ravel()) for scope in scopes]
+    if not links:
+        return False
+    left, right = np.sort([np.concatenate(side) for side in zip(*links, strict=True)], axis=0)
+    band = int((right - left).max(initial=0))
+    if math.log(len(sizes) or 1) + (band + 1) * math.log(sizes.max(initial=1)) <= math.log(terms):
+        return False
+    left, right = np.divmod(np.unique(left * len(sizes) + right), len(sizes))
+    cycles = len(left) - len(sizes) + len(np.unique(components(len(sizes), left, right)))
+    if not 0 < cycles <= _MANY_CYCLES:
+        return cycles > 0
+    labels = sizes.tolist()
+    for clique in _cliques(_neighbourhoods(len(labels), scopes)):
+        terms -= math.prod(labels[each] for each in clique)
+        if terms < 0:
+            return True
+    return False
+
+
+def _neighbourhoods(variables: int, scopes: Sequence[Ints]) -> list[set[int]]:
+    around: list[set[int]] = [set() for _ in range(variables)]
+    for instances in scopes:
+        for scope in instances.tolist():
+            for variable in scope:
+                around[variable].update(scope)
+    return around
 
 
 def looks_wider_than(problem: Problem, rows: int) -> bool:
@@ -23,28 +56,16 @@ def looks_wider_than(problem: Problem, rows: int) -> bool:
         if 1 < variables.shape[1] <= _MOST_NARROW
     }
     sizes = problem.sizes.tolist()
-    around: list[set[int]] = [set() for _ in sizes]
-    for variables in scopes.values():
-        for scope in variables.tolist():
-            for variable in scope:
-                around[variable].update(scope)
+    around = _neighbourhoods(len(sizes), list(scopes.values()))
     if max(map(len, around), default=0) <= _FEW:
         return False
     cliques = (clique for clique in _cliques(around) if len(clique) > _FEW)
     return any(len(clique) * math.prod(sizes[each] for each in clique) > rows for clique in cliques)
 
 
-def refuse_tangles(problem: Problem, rows: int) -> None:
-    """A plan tells apart the orders of the nodes that are open at once. Writing out the cycles to find that is dear."""
-    for family in problem.families:
-        if (nodes := _open_nodes(family.template)) > _FEW_NODES and math.factorial(nodes) > rows:
-            error = OverBudget()
-            error.origin = family.rule.origin
-            raise error
-
-
 @per_template
-def _open_nodes(template: Template) -> int:
+def open_nodes(template: Template) -> int:
+    """How many nodes of an order or a partition a plan would have to tell apart at once."""
     most = 0
     for pairs in (each for each in within(template.constraint) if isinstance(each, Transitive)):
         around = [{node} for node in range(pairs.nodes)]

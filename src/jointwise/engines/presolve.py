@@ -1,0 +1,164 @@
+"""The presolve folds whatever reads one variable, a rule or a factor, into that variable's scores.
+
+Engines then see only what ties variables together, so such a rule or factor never takes a specialist's problem away.
+A compiled plan needs no presolve, as its tables do the same without a copy of the scores.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..base.arrays import Floats, Ints, ranges
+from ..ground.check import breach_table
+from ..ground.problem import Answers, Family, Problem
+from .interface import Engine, Marginals, Query, Solver
+from .ranking import BoundingSolver, losses_of, runners_up
+from .run import Run
+from .scores import Scores, argmax, as_inputs, as_vectors
+
+_LARGEST = float(np.finfo(float).max)
+
+
+class Folding:
+    """A problem without its rules and factors on one variable, and the maps to that and back."""
+
+    def __init__(self, whole: Problem) -> None:
+        self._families = [at for at, family in enumerate(whole.families) if family.variables.shape[1] != 1]
+        factors = [factor for factor in whole.factors if len(factor.sizes) > 1 and len(factor.variables)]
+        self.problem = replace(whole, families=[whole.families[at] for at in self._families], factors=factors)
+        self.labels = whole.labels
+        self._width, self._family_count = whole.width, len(whole.families)
+
+        self._charges = {
+            at: _charges(whole, family) for at, family in enumerate(whole.families) if family.variables.shape[1] == 1
+        }
+        self._costs = np.zeros(self.labels)
+        for places, costs in self._charges.values():
+            np.add.at(self._costs, places, costs)
+
+        # Each instance of a factor on one variable adds its table to that variable's labels.
+        singles = [at for at, factor in enumerate(whole.factors) if len(factor.sizes) == 1]
+        nothing = np.zeros(0, int)
+        variables = np.concatenate([nothing, *(whole.factors[at].variables[:, 0] for at in singles)])
+        blocks = np.concatenate([nothing, *(whole.factor_blocks[at] for at in singles)])
+        self._sources = ranges(whole.starts[blocks], whole.sizes[variables])
+        self._targets = ranges(whole.starts[variables], whole.sizes[variables])
+        self._kept = np.ones(whole.width, bool)
+        self._kept[self._sources] = False
+
+    def vectors(self, whole: Floats) -> Floats:
+        """The scores of the smaller problem, as [example, place]."""
+        folded = np.array(whole.compress(self._kept, axis=1) if len(self._sources) else whole, np.float64)
+        labels = folded[:, : self.labels]
+        with np.errstate(over="ignore", invalid="ignore"):
+            if len(self._sources):
+                np.add.at(labels.T, self._targets, whole.T[self._sources])
+                np.nan_to_num(labels, copy=False, nan=-np.inf, posinf=_LARGEST, neginf=-np.inf)
+            if self._charges:
+                labels -= self._costs
+        return folded
+
+    def restored(self, found: Marginals, out: Floats) -> Marginals:
+        """The whole problem's marginals, from those of the smaller one."""
+        out[:, self._kept] = found.values
+        out[:, self._sources] = 0
+        np.add.at(out.T, self._sources, found.values.T[self._targets])
+        penalties = np.zeros((len(out), self._family_count))
+        if found.penalties is not None:
+            penalties[:, self._families] = found.penalties
+        for at, (places, costs) in self._charges.items():
+            penalties[:, at] = found.values[:, places] @ np.where(costs < np.inf, costs, 0)
+        return found._replace(values=out, penalties=penalties, argmax=None)
+
+    def forbids_nothing(self) -> bool:
+        """Whether no folded rule forbids a label, so that both problems have the same valid answers."""
+        return bool(np.isfinite(self._costs).all())
+
+
+def _charges(problem: Problem, family: Family) -> tuple[Ints, Floats]:
+    """The places that a family of rules on one variable reads, and what it charges for each."""
+    times = breach_table(family.template)
+    places = problem.starts[family.variables] + np.arange(len(times))
+    if family.penalties is None:
+        return places.ravel(), np.tile(np.where(times, np.inf, 0), len(places))
+    return places.ravel(), np.outer(family.penalties, times).ravel()
+
+
+_foldings: WeakKeyDictionary[Problem, Folding | None] = WeakKeyDictionary()
+
+
+def _folding(problem: Problem) -> Folding | None:
+    """None if there is nothing to fold. All the engines that bid for a problem share it."""
+    if problem not in _foldings:
+        has_singles = any(each.variables.shape[1] == 1 for each in problem.families)
+        has_singles |= any(len(each.sizes) == 1 or not len(each.variables) for each in problem.factors)
+        _foldings[problem] = Folding(problem) if has_singles else None
+    return _foldings[problem]
+
+
+class Presolved:
+    """An engine that is only ever shown problems after the presolve."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.name, self._engine = engine.name, engine
+
+    def bid(self, part: Problem, query: Query) -> float | None:
+        folding = _folding(part)
+        return self._engine.bid(folding.problem if folding else part, query)
+
+    def prepare(self, part: Problem, query: Query) -> Solver:
+        folding = _folding(part)
+        if folding is None:
+            return self._engine.prepare(part, query)
+        return FoldedSolver(part, folding, self._engine.prepare(folding.problem, query))
+
+
+class FoldedSolver(BoundingSolver):
+    """It answers for a whole problem by a solver of the folded one."""
+
+    def __init__(self, problem: Problem, folding: Folding, inner: Solver) -> None:
+        super().__init__(problem, inner.seconds)
+        self._folding, self._inner = folding, inner
+        self.name, self.leeway, self.branches = inner.name, inner.leeway, inner.branches
+        self.has_marginals, self.has_max_marginals = inner.has_marginals, inner.has_max_marginals
+
+    def _vectors(self, scores: Scores) -> Floats:
+        return self._folding.vectors(as_vectors(self.problem, scores))
+
+    def best(self, scores: Scores, run: Run) -> Answers:
+        answers = self._inner.best(self._vectors(scores), run)
+        return answers._replace(argmax=argmax(self.problem, scores))
+
+    def runners_up(self, vector: Floats, best: Ints, count: int, run: Run) -> Answers | None:
+        return runners_up(self._inner, self._vectors(vector[None])[0], best, count, run)
+
+    def losses(self, vectors: Floats, run: Run) -> Floats | None:
+        return losses_of(self._inner, self._vectors(vectors), run)
+
+    def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
+        found = self._inner.marginals(self._vectors(scores), run, None, rough)
+        if out is None:
+            out = np.empty((len(found.totals), self.problem.width), as_inputs(self.problem, scores).float_type())
+        return self._folding.restored(found, out)
+
+    def max_marginals(self, scores: Scores, run: Run) -> Marginals:
+        found = self._inner.max_marginals(self._vectors(scores), run)
+        labels = slice(self._folding.labels)
+        values = np.zeros((len(found.totals), self.problem.width))
+        values[:, labels] = found.values[:, labels]
+        return Marginals(found.totals, values)
+
+    def with_penalties(self, scales: Mapping[str, float]) -> Solver:
+        problem = self.problem.with_penalties(scales)
+        return FoldedSolver(problem, Folding(problem), self._inner.with_penalties(scales))
+
+    def count(self) -> int | None:
+        return self._inner.count() if self._folding.forbids_nothing() else None
+
+    def dimensions(self) -> dict[str, int]:
+        return self._inner.dimensions()
+
+    def memory(self) -> int:
+        return self._inner.memory() + 16 * self.problem.width
