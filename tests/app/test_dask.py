@@ -54,9 +54,9 @@ def assert_same(found, decoder, scores):
 
 
 def decoders_built():
-    from jointwise.app.dask import shipping
+    from jointwise.app.dask import cluster
 
-    return shipping._rebuilt.cache_info().misses
+    return cluster._rebuilt.cache_info().misses
 
 
 def test_a_wide_frame_gives_the_answers_of_one_process_and_compiles_once_a_worker(client, frames, engine):

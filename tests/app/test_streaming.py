@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from helpers import EXPECTED, LEAF, TOP, TREE_YAML, table, write
 
-from jointwise.app.files import chunks, joining, jsonl, long_tables, parquet_output
+from jointwise.app.files import answers, chunks, joining, jsonl, long_tables
 
 LABELS = {"top": ["animal", "plant"], "leaf": ["cat", "dog", "oak"]}
 COMMAND = [sys.executable, "-m", "jointwise"]
@@ -25,7 +25,7 @@ def shrink_chunks(monkeypatch):
     monkeypatch.setattr(jsonl, "TEXT_A_CHUNK", 1500)
     monkeypatch.setattr(joining, "_HASHES_A_BIN", 20)
     monkeypatch.setattr(long_tables, "ROWS_A_BIN", 64)
-    monkeypatch.setattr(parquet_output, "_CELLS_A_GROUP", 100)
+    monkeypatch.setattr(answers, "_CELLS_A_GROUP", 100)
 
 
 @pytest.fixture(params=["one chunk", "many chunks"])

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jointwise as jw
-from jointwise.app.files.spreadsheet import guarded, unguarded
+from jointwise.app.files.answers import guarded, unguarded
 from jointwise.base.errors import InputError
 from jointwise.base.tabular.opening import open_sheet
 

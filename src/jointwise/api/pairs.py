@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from ..analysis.pairs.columns import PairColumns, Source, find_columns
-from ..analysis.pairs.job import Resolved, resolve
-from ..analysis.pairs.table import read_pairs
-from ..analysis.pairs.threshold import gold_columns
+from ..analysis.pairs.job import Resolved, gold_columns, resolve
+from ..analysis.pairs.table import PairColumns, Source, find_columns, read_pairs
 from ..base.errors import InputError
 from ..base.frames import Frame, arrow_like, as_arrow, as_frame, is_frame
 from ..decoding.runner import Options

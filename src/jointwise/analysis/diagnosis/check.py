@@ -2,37 +2,88 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Ints
-from ...base.errors import InputError, unknown
+from ...base.arrays import Bools, Ints
+from ...base.errors import InputError, listing, unknown
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.labels import LabelKeys
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.runner import Runtime
 from ...decoding.weighting import LOG
 from ...engines.interface import Solver
+from ...engines.planner import Planner
+from ...engines.ranking import ONE_EXAMPLE
 from ...engines.run import Run
-from ...ground.check import broken_instances
+from ...ground.check import breaches, broken_instances
+from ...ground.formula import Formula, Graded, abstract, junction, negate, rename
 from ...ground.grounder import Grounder
-from ...ground.problem import INFEASIBLE, Problem, Shape
+from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, Family, Problem, Shape, Template
 from ...schema.language.tree import Constant
 from ...schema.language.vocabulary import Usage
 from ...schema.model import Model
 from ..evaluation.truth import GoldLabels, Truth
 from .blame import Subsets
-from .reach import Reach
-from .warnings import warnings_of
+
+_WITNESSES = 16
 
 # Without scores, free axes take each of these sizes in turn, until the rules have an answer.
 TRIAL_SIZES = (6, 3, 2, 1, 4, 9, 12, 30)
 _WORTH_OF_A_COUNT = 5000  # in examples decoded
 _LARGEST_COUNT = 10**100
+
+_TOO_OFTEN = 0.05
+
+
+class Reach:
+    """For a problem with only hard rules and some valid answer. What a time limit leaves open counts as possible."""
+
+    def __init__(self, planner: Planner, solver: Solver, run: Run) -> None:
+        self._planner = planner
+        self._solver, self._problem, self._run = solver, solver.problem, run
+        self._width = int(self._problem.starts[-1])
+        found = solver.best(
+            np.random.default_rng(0).random((_WITNESSES if solver.has_max_marginals else 1, self._width)), run
+        )
+        self._witnesses: Ints = found.codes[found.status <= FEASIBLE]
+
+    def labels(self) -> Bools:
+        """Whether each variable can take each label, as one vector of scores."""
+        if self._solver.has_max_marginals:
+            possible: Bools = self._solver.max_marginals(np.zeros((1, self._width)), self._run).values[0] > -np.inf
+            return possible
+        # Ask for as many new labels as can go together, until there are none.
+        seen: Bools = np.zeros(self._width, bool)
+        while True:
+            seen[self._problem.places(self._witnesses)] = True
+            found = self._solver.best(1.0 * ~seen[None], self._run)
+            if found.status[0] > FEASIBLE or seen[self._problem.places(found.codes)].all():
+                return seen if found.status[0] == OPTIMAL else np.ones_like(seen)
+            self._witnesses = np.vstack([self._witnesses, found.codes])
+
+    def can_break(self, families: Sequence[Family]) -> bool:
+        """Whether some valid answer breaks a member of these families."""
+        if any(breaches(family, self._witnesses).any() for family in families):
+            return True
+        formula, variables = abstract(junction(_negations(families), False))
+        template = Template(formula, tuple(self._problem.sizes[variables].tolist()))
+        demand = [
+            Family(family.rule, template, np.array([variables], int), np.zeros(1, int), None) for family in families[:1]
+        ]
+        solver = self._planner.for_use(self._problem.with_families(self._problem.families + demand), ONE_EXAMPLE)
+        return bool(families) and bool(solver.best(np.zeros((1, self._width)), self._run).status[0] != INFEASIBLE)
+
+
+def _negations(families: Sequence[Family]) -> Iterable[Formula]:
+    for family in families:
+        constraint = family.template.constraint
+        assert not isinstance(constraint, Graded)
+        yield from (negate(rename(constraint, variables.__getitem__)) for variables in family.variables.tolist())
 
 
 def check(runtime: Runtime, batches: Iterable[Batch], sizes: Mapping[str, int]) -> dict[str, Any]:
@@ -211,3 +262,39 @@ def _early_stops(model: Model, problem: Problem, gold: Ints, none: Ints) -> int:
                 & ~np.isin(gold[:, upper[0]], allowed)
             )
     return int(stops.sum())
+
+
+def warnings_of(found: Mapping[str, Any], model: Model) -> Iterator[str]:
+    written = {rule.name for rule in model.rules}
+    for spec in (rule for rule in model.rules if not rule.penalty):
+        for table, unseen in ((table, unseen) for table, unseen in spec.usage.samples.items() if unseen >= _TOO_OFTEN):
+            yield (
+                f"if {table} is a sample, such as gold, {spec.name!r} forbids about {unseen:.0%} of right answers, "
+                "as so many rows occur only once; `jointwise suggest` finds the rules that gold bears out"
+            )
+    used = {rule["rule"] for rule in found.get("rules", ()) if rule["instances"]}
+    for decision, labels in found["impossible_labels"].items():
+        yield f"no valid answer gives {decision} the label {listing(labels)}"
+    for idle in found["idle_rules"]:
+        if idle["rule"] not in used or "instance" not in idle["why"]:
+            yield f"{idle['rule']!r} can never fire: {idle['why']}"
+    if not found["minimal"]:
+        yield "the time limit stopped the search, so the conflict may name more rules than it needs"
+    if "across" in found:
+        yield f"{listing(found['across'])} hold across rows, so only decoding checks them"
+    if found["unchecked"]:
+        yield f"{listing(found['unchecked'])} depend on an example's facts or labels: only checked with scores"
+
+    def share(count: int) -> str:
+        return f"{count:,} of {found['examples_with_gold']:,} examples ({count / found['examples_with_gold']:.1%})"
+
+    if stops := found.get("gold_stops_early"):
+        yield f"gold stops under a label that has children in {share(stops)}; allow that with `stop: anywhere`"
+    for rule in found.get("rules", ()):
+        if rule["hard"] and (count := rule["examples_broken_by_gold"]) and not (stops and rule["rule"] not in written):
+            advice = (
+                "correct the hierarchy or the gold"
+                if rule["rule"] not in written
+                else "correct it, or soften it with `penalty`"
+            )
+            yield f"gold breaks the hard rule {rule['rule']!r} in {share(count)}; {advice}"

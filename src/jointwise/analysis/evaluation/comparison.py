@@ -21,7 +21,7 @@ from ...ground.problem import INFEASIBLE
 from ...schema.taxonomy.graph import Sparse
 from . import metrics
 from .confidence import Confidence
-from .ranking import Ranking
+from .terms import Ranking
 from .truth import GoldLabels, Truth
 
 BASELINE, NO_RULES = "baseline", "learned, no rules"

@@ -7,9 +7,8 @@ import numpy as np
 from ...base.arrays import Floats, Ints, offsets
 from ...engines.run import Run
 from ...schema.model import Model
-from .features import Features
+from .features import Features, Rows, take_rows
 from .gold import Labelled
-from .matrices import Rows, take_rows
 from .scorer import Scorer
 from .settings import Settings
 from .slopes import crf_slopes, perceptron_slopes

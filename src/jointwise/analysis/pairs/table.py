@@ -1,17 +1,30 @@
-"""Check a table of scored pairs, and number its records."""
+"""Read a table of scored pairs: find its columns, check them, and number its records."""
 
 import math
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints
-from ...base.errors import InputError, JointwiseWarning
+from ...base.errors import InputError, JointwiseWarning, listing, unknown
+from ...base.names import WHITE_SPACE, folded, respelt
 from ...engines.scores import PROBABILITY_FLOOR
-from .columns import PairColumns
-from .ids import encoded
+
+SOURCE = "source_dataset"  # Splink's column for the table that a record is from
+MATCH_WEIGHT = "match_weight"  # Splink's log odds, in bits
+_USUAL = "left", "right", "probability"
+_SPLINK = "unique_id_l", "unique_id_r", "match_probability"
+
+Source: TypeAlias = str | Sequence[str] | None
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# By a float's width in bits, the size from which it cannot hold every whole number.
+_FIRST_INEXACT = {16: 2**11, 32: 2**24, 64: 2**53}
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,6 +32,159 @@ if TYPE_CHECKING:
 _MOST_BITS = 1100  # an infinite match weight is a Bayes factor that overflowed, which a float does at 1,024 bits
 _ROUNDING = 0.0051  # by which a probability with two decimals can differ from its match weight's
 _NAME_THE_SOURCE = "if they are from several tables, name the column that says which with `source`"
+
+
+class PairColumns(NamedTuple):
+    """The columns by their roles, as the table spells them."""
+
+    ids: tuple[str, str]
+    probability: str | None
+    weight: str | None  # of Splink's; there is this or a probability, or both
+    sources: tuple[str, ...]  # the left record's and the right's, or none
+    source_name: str  # the column for a record's source in gold and in clusters
+    described: tuple[str, ...]  # with no sources, two columns that say something else of the two records, if any do
+
+    @property
+    def from_splink(self) -> bool:
+        return _sides(self.ids[0]) == [folded(name) for name in self.ids]
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name in (self.probability, self.weight) if name]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.ids, *self.numbers, *self.sources, *self.described]))
+
+
+def find_columns(header: Sequence[str], left: str, right: str, score: str, source: Source) -> PairColumns:
+    """Splink's columns stand in for those that have their default names, and letter case does not matter."""
+    header = [name for name in header if isinstance(name, str)]
+    found = []
+    for asked, usual, splink in zip((left, right, score), _USUAL, _SPLINK, strict=True):
+        choices = [asked, splink] if asked == usual else [asked]
+        present = _present(choices, header)
+        if not present:
+            raise InputError(f"the pairs: {unknown('column', asked, header)}; name theirs with left, right and score")
+        found.append(present[0])
+    if len(set(found)) < 3:
+        raise InputError(f"left, right and score must be three columns, not {listing(found)}")
+    left, right, score = found
+    has_weights = folded(score) in (_SPLINK[2], MATCH_WEIGHT)
+    weight = next(iter(_present([MATCH_WEIGHT], header)), None) if has_weights else None
+    sources, source_name = _sources(header, source)
+    described = () if sources else _first_described([name for name in header if name not in found])
+    return PairColumns((left, right), None if score == weight else score, weight, sources, source_name, described)
+
+
+def _present(names: Sequence[str], header: Sequence[str]) -> list[str]:
+    return [name for name in respelt(names, header) if name in header]
+
+
+def _sides(name: str) -> list[str]:
+    """The two columns that Splink makes of one, given that one's name or the left one's."""
+    stem = folded(name).removesuffix("_l")
+    return [f"{stem}_l", f"{stem}_r"]
+
+
+def _sources(header: Sequence[str], source: Source) -> tuple[tuple[str, ...], str]:
+    if source is None:
+        present = _present(_sides(SOURCE), header)
+        return tuple(present) if len(present) == 2 else (), SOURCE
+    names = _sides(source) if isinstance(source, str) else list(source)
+    if len(names) != 2:
+        raise InputError(f"`source` is one name, as in NAME_l and NAME_r, or two columns, not {listing(names)}")
+    names = respelt(names, header)
+    for name in names:
+        if name not in header:
+            raise InputError(f"the source of the pairs: {unknown('column', name, header)}")
+    return tuple(names), source.removesuffix("_l") if isinstance(source, str) else "source"
+
+
+def _first_described(header: Sequence[str]) -> tuple[str, ...]:
+    """Splink writes the column of sources before all others that describe a record, whatever it is called."""
+    pairs = (_present(_sides(name), header) for name in header if folded(name).endswith("_l"))
+    return next((tuple(pair) for pair in pairs if len(pair) == 2), ())
+
+
+def encoded(*columns: "pa.ChunkedArray") -> tuple[Ints, "pa.Array"]:
+    """The columns end to end, as numbers into their distinct values; -1 for a cell that is empty."""
+    import pyarrow as pa
+
+    try:
+        alike = _of_one_type([_plain(column) for column in columns])
+        chunks = [chunk for column in alike for chunk in column.chunks]
+        found = pa.chunked_array(chunks, alike[0].type).combine_chunks().dictionary_encode()
+    except pa.ArrowException:
+        raise InputError(f"ids must be text, numbers or times, not {columns[0].type}") from None
+    return found.indices.fill_null(-1).to_numpy(), found.dictionary
+
+
+def _plain(column: "pa.ChunkedArray") -> "pa.ChunkedArray":
+    """The values themselves, with text stripped, and with null for each empty one."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if column.type in (pa.string_view(), pa.null()):
+        column = column.cast(pa.large_string())
+    if _is_text(column):
+        stripped = pc.utf8_trim(column, WHITE_SPACE)
+        return pc.if_else(pc.equal(stripped, ""), None, stripped)
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_nan(column), None, column)
+    return column
+
+
+def _is_text(column: "pa.ChunkedArray") -> bool:
+    import pyarrow as pa
+
+    return column.type in (pa.string(), pa.large_string())
+
+
+def _of_one_type(columns: Sequence["pa.ChunkedArray"]) -> Sequence["pa.ChunkedArray"]:
+    """The type that holds them all without loss; as a last resort, text."""
+    import pyarrow as pa
+
+    are_floats = list(map(_is_whole_floats, columns))
+    if not all(are_floats) or len({column.type for column in columns}) > 1:
+        columns = [_whole(column) if floats else column for column, floats in zip(columns, are_floats, strict=True)]
+    types = [column.type for column in columns]
+    if len(set(types)) == 1:
+        return columns
+    if all(map(pa.types.is_timestamp, types)) and len({kind.tz is None for kind in types}) == 1:
+        unit = max((kind.unit for kind in types), key=["s", "ms", "us", "ns"].index)
+        return [column.cast(pa.timestamp(unit, types[0].tz)) for column in columns]
+    with suppress(pa.ArrowException):
+        schemas = [pa.schema([("id", kind)]) for kind in types]
+        common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        return [column.cast(common) for column in columns]
+    return [column.cast(pa.large_string()) for column in columns]
+
+
+def _is_whole_floats(column: "pa.ChunkedArray") -> bool:
+    """Whether it holds whole numbers as pandas does once a column has had a gap: as floats, or as text like `7.0`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_floating(column.type):
+        return bool(pc.all(pc.equal(pc.floor(column), column)).as_py())
+    if not _is_text(column) or not pc.all(pc.ends_with(column, ".0")).as_py():
+        return False
+    return bool(pc.all(pc.match_substring_regex(column, r"^-?\d+\.0$")).as_py())
+
+
+def _whole(column: "pa.ChunkedArray") -> "pa.ChunkedArray":
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if _is_text(column):
+        return pc.utf8_slice_codeunits(column, 0, -len(".0"))
+    largest = pc.max(pc.abs(column)).as_py()
+    if largest >= _FIRST_INEXACT[column.type.bit_width]:
+        raise InputError(f"the id {largest!r} is a float, too large to keep every digit; read ids as integers or text")
+    return column.cast(pa.int64())
 
 
 class Pairs(NamedTuple):

@@ -12,12 +12,14 @@ import numpy as np
 
 from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
-from ...base.names import respelt
+from ...base.names import folded, respelt
 from ...decoding.inputs.headers import prefixed
 from ...decoding.inputs.known import OUTPUT_COLUMNS
 from ...decoding.inputs.spelling import UNLABELLED, is_blank, refuse_lost_zeros, split_names, truth_code
 from ...ground.problem import STATUS_NAMES
-from .variants import usual_spellings
+
+_FEW = 2  # cells, which are a slip however rare the usual spelling is
+_RARE = 0.25  # as a share of the usual spelling's cells
 
 FEWEST_ROWS = 30
 MOST_LABELS = 5000  # of one decision
@@ -26,6 +28,32 @@ _LONGEST_LABEL = 500
 _CELL = re.compile(r"(.+?)\[(.+)\]", re.DOTALL)
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _NO_YES = ("no", "yes")
+
+
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """For each text, given how many cells have it, the commonest that differs only in letter case or spaces.
+
+    If two spellings of any label are both common, the column tells labels apart that way, and all stay as they are.
+    """
+    variants = defaultdict(list)
+    for text in counts:
+        variants[folded(text)].append(text)
+    usual = {text: text for text in counts}
+    if len(variants) == len(usual):
+        return usual
+    styles = Counter(map(_style, counts))
+    for texts in variants.values():
+        commonest = max(texts, key=lambda text: (counts[text], styles[_style(text)], text))
+        most_slips = max(_FEW, _RARE * counts[commonest])
+        if any(counts[text] > most_slips for text in texts if text != commonest):
+            return {text: text for text in counts}
+        usual.update(dict.fromkeys(texts, commonest))
+    return usual
+
+
+def _style(text: str) -> tuple[bool, ...]:
+    """How a label is typed. Between spellings that are as common, the one that looks like the other labels wins."""
+    return text.islower(), text.isupper(), text == text.strip()
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,6 @@ from ...schema.model import Model
 from ..decoder import Decoder
 from ..schema import Schema
 from ..stored import current, versioned
-from .classes import sorted_codes
 from .held_out import held_out, make_folds
 from .members import (
     Examples,
@@ -31,6 +30,7 @@ from .members import (
     is_pairwise,
     labelled_rows,
     probabilities,
+    sorted_codes,
     would_lose_its_fit,
 )
 from .targets import Targets, read_codes

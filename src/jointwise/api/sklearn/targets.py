@@ -17,7 +17,7 @@ from ...decoding.terms import complete_terms
 from ...ground.problem import cell_name
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .classes import code_classes, narrowed, refuse_encoded, typed_classes
+from .members import code_classes, narrowed, refuse_encoded, typed_classes
 
 
 @dataclass

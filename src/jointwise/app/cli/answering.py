@@ -16,7 +16,7 @@ from ...decoding.extremes import warn_of_impossible
 from ...decoding.output.fields import has_fixed_columns
 from ...decoding.runner import warn_of_idle
 from ...schema.model import Model
-from ..files.destination import Destination
+from ..files.answers import Destination
 from ..files.scores import Scores
 from ..streaming.job import Outcome, Request, decode_chunks
 from ..streaming.summary import Summary

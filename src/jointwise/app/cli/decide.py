@@ -15,8 +15,8 @@ from ...base.errors import InputError
 from ...base.tabular.opening import open_sheet
 from ...decoding.inputs.batch import Batch
 from ...decoding.promise import Promise, checked_share, checked_threshold
+from ..files.answers import unguarded
 from ..files.reading import Reading
-from ..files.spreadsheet import unguarded
 from ..streaming.job import Request
 from . import options
 from .answering import additions, write_answers

@@ -12,7 +12,7 @@ from ...base.ids import id_key
 from ...base.text_input import STANDARD_INPUT, Encodings
 from ...decoding.inputs.batch import Batch, joined
 from ...decoding.runner import Runtime
-from ..files.destination import SUFFIXES, check_destination
+from ..files.answers import SUFFIXES, check_destination
 from ..files.reading import Reading
 from ..files.scores import Scores
 from ..streaming.screening import read_chunk

@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...base.errors import printable
-from ..files import bad_rows
-from ..files.answers import Output, writing
+from ..files.answers import BadRows, Destination, Output, bad_rows_destination, writing
 from ..files.chunks import Reject, stop_at
-from ..files.destination import Destination
 
 
 @contextmanager
@@ -21,8 +19,8 @@ def outputs(
         with writing(destinations) as opened:
             yield stop_at, opened
         return
-    with writing([bad_rows.destination(bad), *destinations]) as (first, *opened):
-        aside = bad_rows.BadRows(bad, first)
+    with writing([bad_rows_destination(bad), *destinations]) as (first, *opened):
+        aside = BadRows(bad, first)
         yield aside.add, opened
         aside.require_some_good(good())
         aside.flush()

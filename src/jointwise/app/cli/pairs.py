@@ -9,10 +9,8 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
-from ...analysis.pairs.columns import find_columns
-from ...analysis.pairs.job import Resolved, resolve
-from ...analysis.pairs.table import read_pairs
-from ...analysis.pairs.threshold import gold_columns
+from ...analysis.pairs.job import Resolved, gold_columns, resolve
+from ...analysis.pairs.table import find_columns, read_pairs
 from ...base.arrays import Ints
 from ...base.errors import InputError
 from ...base.ids import ArrowIds
@@ -21,8 +19,7 @@ from ...base.tabular.sheet import Sheet, as_numpy
 from ...base.text_input import STANDARD_INPUT, format_of
 from ...decoding.output.columns import Column, Columns
 from ...decoding.runner import Options
-from ..files.answers import writing
-from ..files.destination import Destination, check_destination
+from ..files.answers import Destination, check_destination, writing
 from . import options
 from .inputs import reading
 

@@ -17,12 +17,11 @@ from ...base.text_input import format_of, stem_of
 from ...decoding.inputs.batch import Batch, refuse
 from ...decoding.inputs.labels import LabelKeys
 from ..files import jsonl
+from ..files.answers import check_destination, unguarded
 from ..files.chunks import ArrayChunk, rows_a_chunk, stop_at
-from ..files.destination import check_destination
 from ..files.finding import find
 from ..files.reading import Reading
 from ..files.scores import Scores
-from ..files.spreadsheet import unguarded
 from . import options
 from .inputs import reading
 from .show import progress_bar

@@ -1,9 +1,13 @@
-"""Decode a stream of chunks on a running cluster, and give the outcomes in order."""
+"""Send a decoder to a running cluster's workers, decode a stream of chunks there, and give the outcomes in order."""
 
+import functools
 import logging
+import pickle
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import Any
 
 from distributed import Client, KilledWorker
@@ -15,12 +19,31 @@ from ..files.chunks import Chunk
 from ..streaming.job import Outcome, Request, decode_chunk
 from ..streaming.summary import CONFLICTS_SHOWN
 from ..streaming.tied import Solved, decode_tied, solve_bin
-from .shipping import packed, unpacked
+
+_LOCK = threading.Lock()
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_A_TASK = 0.3  # enough to dwarf the scheduler's cost, and little enough to share out evenly
 _FIRST_ROWS = 4
 _TASKS_A_THREAD = 3
+
+
+def packed(runtime: Runtime) -> bytes:
+    """Dask already runs a task a thread, so by default a task starts no more."""
+    return pickle.dumps(
+        runtime.with_weighting(runtime.weighting, replace(runtime.options, threads=runtime.options.threads or 1))
+    )
+
+
+def unpacked(package: bytes) -> Runtime:
+    with _LOCK:
+        return _rebuilt(package)
+
+
+@functools.lru_cache(maxsize=8)
+def _rebuilt(package: bytes) -> Runtime:
+    runtime: Runtime = pickle.loads(package)
+    return runtime
 
 
 def connect(address: str) -> Client:

@@ -25,7 +25,7 @@ from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from ..files.chunks import ArrayChunk
 from ..streaming.job import Request
-from .shipping import packed, unpacked
+from .cluster import packed, unpacked
 
 Table: TypeAlias = dd.DataFrame | str | PathLike[str]
 

@@ -1,22 +1,153 @@
-"""Write rows a piece at a time, as a table or as JSON Lines. A file appears only once it is whole."""
+"""Write answers a piece at a time, as CSV, TSV, Parquet or JSON Lines. A file appears only once it is whole.
 
+No text that is written runs as a formula when a spreadsheet opens it.
+"""
+
+import csv
 import gzip
 import io
 import json
+import math
+import os
 import pickle
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
+import numpy as np
+
+from ...base.errors import InputError, first_repeat
 from ...base.safe_write import copy_to, nameless, naming_failure, replacing
-from ...base.text_input import is_gzipped
-from ...decoding.output.columns import Column, Columns
-from .csv_output import as_csv
-from .destination import Destination
-from .parquet_output import ParquetOutput
+from ...base.tabular import opening
+from ...base.text_input import STANDARD_INPUT, format_of, is_gzipped
+from ...decoding.output.columns import Coded, Column, Columns, as_arrow
+from . import jsonl
+from .chunks import BadRow
+
+# Numbers and bare signs, such as -1 and -, are safe as they are.
+_FORMULA = re.compile(r"'*(?![+-]+$|[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$)\s*[=+\-@]")
+
+SUFFIXES = (*opening.SUFFIXES, *jsonl.SUFFIXES)
+
+_CELLS_A_GROUP = 1 << 18
+
+_ROWS_A_PIECE = 1000
+
+
+def guarded(text: str) -> str:
+    """The text behind an apostrophe, if it could be taken for a formula."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
+
+
+def check_destination(path: Path, inputs: Sequence[Path], suffixes: Sequence[str]) -> None:
+    compressible = format_of(path) in (".csv", ".tsv", *jsonl.SUFFIXES)
+    if format_of(path) not in suffixes or (is_gzipped(path) and not compressible):
+        raise InputError(f"{path}: the extension chooses the format, and must be one of {', '.join(suffixes)}")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    for source in inputs:
+        with suppress(OSError):  # one of the two is not there
+            if source.is_dir() and path.resolve().is_relative_to(source.resolve()):
+                raise InputError(f"{path} would lie inside the input {source}; write somewhere else")
+            if os.path.samestat(path.stat(), os.fstat(0) if source == STANDARD_INPUT else source.stat()):
+                raise InputError(f"{path} is one of the inputs; write somewhere else")
+
+
+class Destination(NamedTuple):
+    path: Path | None  # None for standard output
+    format: str
+    same_columns: bool = True  # in every piece; otherwise a table cannot start until the last piece is known
+
+    @property
+    def takes_lines(self) -> bool:
+        return self.format in jsonl.SUFFIXES
+
+
+def as_csv(columns: Columns, delimiter: str, with_header: bool) -> str:
+    lines = _Lines()
+    writer = csv.writer(lines, delimiter=delimiter)
+    if with_header:
+        writer.writerow(map(guarded, columns))
+    writer.writerows(zip(*(_cells(column.values) for column in columns.values()), strict=True))
+    # The writer quotes a cell that holds "\r" only if that is in its line end, so the line end is changed afterwards.
+    return "".join([line[:-2] + "\n" for line in lines])
+
+
+class _Lines(list[str]):
+    write = list.append
+
+
+def _cells(values: Any) -> Sequence[Any]:
+    if isinstance(values, Coded):
+        return np.array([*map(guarded, values.names), None], object)[values.codes].tolist()  # type: ignore[no-any-return]
+    kind = values.dtype.kind if isinstance(values, np.ndarray) else "O"
+    if kind == "f":
+        return [None if math.isnan(value) else value for value in values.tolist()]
+    if kind == "i":
+        return [None if value < 0 else value for value in values.tolist()]
+    return [guarded(value) if type(value) is str else value for value in values]
+
+
+class ParquetOutput:
+    """Encoding runs on a thread, while the next piece is decoded."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._pool = file, ThreadPoolExecutor(1, "jointwise")
+        self._writer: Any = None
+        self._running: Future[None] | None = None
+        self._waiting: list[Any] = []
+
+    def write(self, columns: Columns) -> None:
+        import pyarrow as pa
+
+        if clash := first_repeat(name.casefold() for name in columns):
+            raise InputError(
+                f"two columns would be called {clash!r} in Parquet, which ignores case; write CSV or JSON Lines"
+            )
+        self._waiting.append(pa.table({name: as_arrow(column.values) for name, column in columns.items()}))
+        if sum(map(len, self._waiting)) * len(columns) >= _CELLS_A_GROUP:
+            self._flush()
+
+    def _flush(self) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        tables, self._waiting = self._waiting, []
+        self._wait()
+        if tables:
+            table = pa.concat_tables([table for table in tables if len(table)] or tables[:1])
+            labels = [field.name for field in table.schema if field.name != "id" and field.type != pa.float64()]
+            # Without Arrow's own schema, coded text reads back as plain text.
+            self._writer = self._writer or pq.ParquetWriter(
+                self._file, table.schema, use_dictionary=labels, store_schema=False
+            )
+            if len(table):
+                self._running = self._pool.submit(self._writer.write_table, table)
+
+    def _wait(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.result()
+
+    def close(self) -> None:
+        try:
+            self._flush()
+            self._wait()
+        finally:
+            self._pool.shutdown()
+            if self._writer:
+                self._writer.close()
 
 
 def as_lines(records: Iterable[Any]) -> str:
@@ -106,3 +237,34 @@ def writing(destinations: Sequence[Destination]) -> Iterator[list[Output]]:
     finally:
         with suppress(OSError):  # what could not be written cannot be flushed either
             stack.close()
+
+
+def bad_rows_destination(path: Path) -> Destination:
+    return Destination(path, format_of(path))
+
+
+class BadRows:
+    def __init__(self, path: Path, output: Output) -> None:
+        self._path, self._output = path, output
+        self._waiting: list[BadRow] = []
+        self._count, self._first = 0, ""
+
+    def add(self, row: BadRow) -> None:
+        self._waiting.append(row)
+        self._count, self._first = self._count + 1, self._first or row.reason
+        if len(self._waiting) >= _ROWS_A_PIECE:
+            self.flush()
+
+    def flush(self) -> None:
+        rows, self._waiting = self._waiting, []
+        if bad_rows_destination(self._path).takes_lines:
+            self._output.write(as_lines(row._asdict() for row in rows))
+        else:
+            self._output.write({name: Column([row[at] for row in rows]) for at, name in enumerate(BadRow._fields)})
+
+    def require_some_good(self, examples: int) -> None:
+        if self._count and not examples:
+            raise InputError(f"every row is bad, starting with {self._first}")
+
+    def text(self) -> str:
+        return f"{self._count:,} bad row{'s' * (self._count != 1)} set aside in {self._path}"

@@ -13,8 +13,8 @@ from ...base.tabular.sheet import Sheet
 from ...schema.language.fact_uses import facts_compared_with_text, facts_read_as_labels
 from ...schema.language.numbers import has_decimal_comma
 from ...schema.model import Model
+from .answers import unguarded
 from .id_store import IdStore
-from .spreadsheet import unguarded
 
 _ROWS_AT_A_TIME = 1 << 16
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]\d+)?")

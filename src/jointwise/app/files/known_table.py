@@ -13,9 +13,9 @@ from ...base.tabular.sheet import POSITION, Sheet
 from ...decoding.inputs.known import is_added_to_output, known_from_columns, respelt_column
 from ...decoding.inputs.sparse import term_column
 from ...schema.model import Model
+from .answers import unguarded
 from .chunks import rows_a_chunk
 from .id_store import IdStore
-from .spreadsheet import unguarded
 
 
 class KnownTable:

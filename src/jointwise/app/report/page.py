@@ -14,7 +14,7 @@ from ...analysis.evaluation.confidence import ALONE, JOINTLY, Confidence
 from ...analysis.evaluation.nodes import NodeCounts
 from ...analysis.evaluation.truth import BROKEN, CHANGES, FIXED
 from . import charts, tables
-from .tree import tree_table
+from .tables import tree_table
 
 _RULES_SHOWN = 12
 _EXAMPLES_OF_EACH_KIND = 4
