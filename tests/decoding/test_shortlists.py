@@ -344,3 +344,16 @@ def test_real_replies_are_precise_at_their_threshold(shared):
     ]
     assert len(right) >= 154
     assert np.mean(right) >= 0.85
+
+
+def test_something_else_does_not_multiply_the_totals_of_a_long_sum():
+    rng = random.Random(0)
+    amounts = [rng.randrange(10**7) for _ in range(60)]
+    cells = [{str(amount): 0.9} for amount in amounts]
+    cells[7] = {"5": 0.6, str(amounts[7]): 0.39}
+    decisions = {"x": {"labels": "per-cell", "over": ["t"]}, "total": {"labels": "per-cell"}}
+    decoder = jw.Decoder(schema_of(decisions, "sum(int(x[i]) for i in t) == int(total)"), engine="compiled")
+    records = one({"x": cells, "total": {str(sum(amounts)): 0.99}})
+    assert decoder.decode(records).labels["x"] == [list(map(str, amounts))]
+    all_listed = 0.9**59 * 0.99
+    assert decoder.marginals(records)["x"][0][7][1] == pytest.approx(0.39 / (1 - 0.6 * all_listed))

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Array, Ints, row_keys
+from ..base.arrays import Array, Bools, Ints, row_keys
 from .formula import Accepts, Among
 
 # Two states of every layer are verdicts, which no later label changes. After the last layer there are no others.
@@ -125,6 +125,21 @@ def of_truths(truths: Array) -> Diagram:
     counts = accumulate(truths.shape, int.__mul__)
     layers = [layer_of(np.arange(2, 2 + n).reshape(-1, size)) for n, size in zip(counts, truths.shape, strict=True)]
     return minimal(layers, truths.ravel())
+
+
+def or_labels(diagram: Diagram, enough: Sequence[Bools]) -> Diagram:
+    """True where the diagram is, or where the variable of some layer has one of the labels that are `enough` there."""
+
+    def renumbered(states: Array) -> Array:
+        """To have failed so far is no longer a verdict, but the first of the other states."""
+        return np.where(states == FALSE, 2, states + (states > TRUE))
+
+    layers = []
+    for at, (layer, labels) in enumerate(zip(diagram.layers, enough, strict=True)):
+        moves = np.delete(layer, TRUE, axis=0)
+        is_last = at == len(enough) - 1
+        layers.append(layer_of(np.where(labels, TRUE, moves if is_last else renumbered(moves))))
+    return Diagram(int(renumbered(np.array(diagram.start))), tuple(layers))
 
 
 class Adder(NamedTuple):

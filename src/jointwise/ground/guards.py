@@ -20,6 +20,10 @@ class Guard(NamedTuple):
     truth: bool
 
 
+# What is being grounded only matters where each cell that it reads has a listed label, and is not something else.
+ONLY_LISTED = Guard(True, True)
+
+
 def rules_out(guards: Sequence[Guard], codes: Mapping[int, int], sizes: Sequence[int]) -> bool:
     """Whether some guard fails once these variables have these label codes, whatever the others have."""
     return any(_truth(guard.formula, codes, sizes) is (not guard.truth) for guard in guards)

@@ -15,7 +15,7 @@ from .columns import FAULTS, column
 from .distinct import all_different
 from .formula import YES, Formula, Is, is_formula, junction, negate
 from .frame import Frame, Missing
-from .guards import Guard
+from .guards import ONLY_LISTED, Guard
 from .intervals import no_overlap
 from .joins import Join
 from .plain import FUNCTIONS, collection, item
@@ -218,7 +218,11 @@ class Interpreter:
         def evaluate(frame: Frame) -> Formula:
             # The formula cannot tell which cells were read, as those whose labels all agree are folded away.
             frame.unlisted = []
-            formula = truth(operand(frame))
+            frame.guards.append(ONLY_LISTED)
+            try:
+                formula = truth(operand(frame))
+            finally:
+                frame.guards.pop()
             some_unlisted = junction(dict.fromkeys(frame.unlisted), False)
             if node.truth:
                 return junction([formula, some_unlisted], False)

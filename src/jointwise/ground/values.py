@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..base.arrays import Array, Bools
 from ..base.errors import InputError, SchemaError, TooLargeError
 from ..schema.language.machines import remainders
 from ..schema.language.numbers import as_decimal, as_int, exact
@@ -21,7 +22,7 @@ from ..schema.language.typed import label_text
 from .check import label_mask, truth_test
 from .formula import Accepts, Formula, Is, among, is_formula, junction, packed, rename, scope
 from .frame import Frame, Missing, Ref, UnknownLabel
-from .guards import rules_out
+from .guards import ONLY_LISTED, rules_out
 from .plain import collection, item
 from .sums import Sum, compare
 
@@ -70,25 +71,29 @@ class ByLabel:
         self.values = np.fromiter(values, object, len(values)).reshape([axis.size for axis in axes])
 
     def where(self, value: object) -> Formula:
-        holds = self.values == value
-        if holds.all() or not holds.any():
-            return bool(holds.all())
-        cells = [axis for axis in self.axes if isinstance(axis, _Cell)]
-        if len(cells) == len(self.axes):
-            columns = [np.array(cell.codes)[places] for cell, places in zip(cells, holds.nonzero(), strict=True)]
-            return among([cell.variable for cell in cells], packed(np.column_stack(columns)))
-        numbers: dict[tuple[int, int], int] = {}
-        read = [
-            (variable, tuple(numbers.setdefault((at, addend), len(numbers)) for addend in addends))
-            for at, axis in enumerate(self.axes)
-            for variable, addends in axis.addends
-        ]
-        variables, symbols = zip(*read, strict=True)
-        return Accepts(variables, symbols, remainders(list(numbers), holds))
+        return _where(self.axes, self.values == value)
 
     @property
     def is_text(self) -> bool:
         return all(isinstance(value, str) for value in self.values.flat)
+
+
+def _where(axes: Sequence[_Cell | _Remainder], holds: Bools) -> Formula:
+    """The formula that is true for the marked combinations."""
+    if holds.all() or not holds.any():
+        return bool(holds.all())
+    cells = [axis for axis in axes if isinstance(axis, _Cell)]
+    if len(cells) == len(axes):
+        columns = [np.array(cell.codes)[places] for cell, places in zip(cells, holds.nonzero(), strict=True)]
+        return among([cell.variable for cell in cells], packed(np.column_stack(columns)))
+    numbers: dict[tuple[int, int], int] = {}
+    read = [
+        (variable, tuple(numbers.setdefault((at, addend), len(numbers)) for addend in addends))
+        for at, axis in enumerate(axes)
+        for variable, addends in axis.addends
+    ]
+    variables, symbols = zip(*read, strict=True)
+    return Accepts(variables, symbols, remainders(list(numbers), holds))
 
 
 class _Magnitude(NamedTuple):
@@ -98,6 +103,8 @@ class _Magnitude(NamedTuple):
 
 
 def _number(value: Any) -> Any:
+    if type(value) is Fraction:
+        return value
     if not isinstance(value, int | float | Fraction):
         hint = "; convert text with int(...) or float(...)" if isinstance(value, str) else ""
         raise SchemaError(f"expected a number, not {value!r}{hint}")
@@ -150,7 +157,7 @@ def _is_sum(value: object) -> bool:
 
 def compared(frame: Frame, symbol: str, left: Any, right: Any) -> Formula:
     """A comparison of counts, or of values that read decisions."""
-    if isinstance(left, ByLabel | _Magnitude | Ref | str) or isinstance(right, ByLabel | _Magnitude | Ref | str):
+    if any(isinstance(side, ByLabel | _Magnitude | Ref | Fraction | str) for side in (left, right)):
         found: Formula = applied(frame, symbol, (left, right))
         return found
     return compare(symbol, left, right)
@@ -172,8 +179,36 @@ def applied(frame: Frame, function: str, arguments: Sequence[Any]) -> Any:
             values = [_tabulated(frame, ranks.__getitem__, [each]) for each in tables]
         if (found := _linear(frame, function, values)) is not None:
             return found
+    if function in _COMPARISONS and len(tables) == 2 and (ranked := _as_ranks(*tables)):
+        return _compared_ranks(frame, function, *ranked)
     found = _tabulated(frame, _FUNCTIONS[function], values)
     return found.where(True) if function in (*_COMPARISONS, "in") and isinstance(found, ByLabel) else found
+
+
+def _as_ranks(left: ByLabel, right: ByLabel) -> tuple[ByLabel, ByLabel] | None:
+    """Two tables of exact numbers, with each number replaced by its place among them all. None for other values."""
+    numbers = [*left.values.flat, *right.values.flat]
+    if not all(type(number) in (int, Fraction) for number in numbers):
+        return None
+    scale = math.lcm(*{number.denominator for number in numbers})
+    whole = [number.numerator * (scale // number.denominator) for number in numbers]
+    places = {number: place for place, number in enumerate(sorted(set(whole)))}
+    ranks = [places[number] for number in whole]
+    return ByLabel(left.axes, ranks[: left.values.size]), ByLabel(right.axes, ranks[left.values.size :])
+
+
+def _compared_ranks(frame: Frame, symbol: str, left: ByLabel, right: ByLabel) -> Formula:
+    """One array operation, where fractions would be compared a combination at a time."""
+    axes = list(dict.fromkeys((*left.axes, *right.axes)))
+    _combinations(frame, [axis.size for axis in axes])
+    sides = (_along(each, axes).astype(np.int64) for each in (left, right))
+    return _where(axes, _COMPARISONS[symbol](*sides))
+
+
+def _along(table: ByLabel, axes: Sequence[_Cell | _Remainder]) -> Array:
+    """Its values with these axes, of which those that it lacks have one entry."""
+    in_order = table.values.transpose(np.argsort([axes.index(axis) for axis in table.axes]))
+    return in_order.reshape([axis.size if axis in table.axes else 1 for axis in axes])
 
 
 def chosen(frame: Frame, test: Formula, when_true: Any, when_false: Any) -> Any:
@@ -260,20 +295,33 @@ def as_sum(frame: Frame, value: Any) -> Sum:
     """With exact weights, which need not be whole."""
     if isinstance(value, _Magnitude):
         value = _by_label(frame, value)
-    terms: list[tuple[Any, Any]] = [(1, value)]
-    if isinstance(value, ByLabel) and len(value.axes) == 1 and isinstance(cell := value.axes[0], _Cell):
-        pairs = zip(map(_number, value.values), cell.codes, strict=True)
-        terms = [(weight, Is(cell.variable, frozenset((code,)))) for weight, code in pairs if weight]
-    elif isinstance(value, ByLabel):
-        weights = dict.fromkeys(map(_number, value.values.flat))
-        frame.spend(0, len(weights) * value.values.size // 8)
-        terms = [(weight, value.where(weight)) for weight in weights if weight]
-    return Sum(terms, exact=True)
+    if not isinstance(value, ByLabel):
+        return Sum([(1, value)], exact=True)
+    numbers = list(map(_number, value.values.flat))
+    base = numbers[0] if numbers and _may_be_unlisted(frame, value) else 0
+    terms: list[tuple[Any, Any]]
+    if len(value.axes) == 1 and isinstance(cell := value.axes[0], _Cell):
+        pairs = zip(numbers, cell.codes, strict=True)
+        terms = [(number - base, Is(cell.variable, frozenset((code,)))) for number, code in pairs if number != base]
+    else:
+        distinct = dict.fromkeys(numbers)
+        frame.spend(0, len(distinct) * value.values.size // 8)
+        terms = [(number - base, value.where(number)) for number in distinct if number != base]
+    return Sum([*terms, (1, base)] if base else terms, exact=True)
+
+
+def _may_be_unlisted(frame: Frame, value: ByLabel) -> bool:
+    """Whether it reads a cell that may be something else, where it then does not matter what it adds to a sum.
+
+    It is best taken to add what its first labels do. If it added 0, each such cell would double the running totals.
+    """
+    has_unlisted = any(isinstance(axis, _Cell) and axis.size < axis.labels for axis in value.axes)
+    return has_unlisted and any(guard is ONLY_LISTED for guard in reversed(frame.guards))
 
 
 def addend(frame: Frame, value: Any) -> Any:
     """The value as a term of `sum`, or as a side of a bound."""
-    return as_sum(frame, value) if isinstance(value, ByLabel | _Magnitude) else value
+    return as_sum(frame, value) if isinstance(value, ByLabel | _Magnitude | Fraction) else value
 
 
 def _cell(frame: Frame, variable: int) -> _Cell:
@@ -321,9 +369,9 @@ def _tabulated(frame: Frame, function: Callable[..., Any], arguments: Sequence[A
     def for_each_combination(value: Any) -> list[Any]:
         if not isinstance(value, ByLabel):
             return [value] * count
-        in_order = value.values.transpose(np.argsort([axes.index(axis) for axis in value.axes]))
-        shape = [axis.size if axis in value.axes else 1 for axis in axes]
-        return list(np.broadcast_to(in_order.reshape(shape), sizes).flat)
+        if list(value.axes) == axes:
+            return list(value.values.flat)
+        return list(np.broadcast_to(_along(value, axes), sizes).flat)
 
     try:
         return ByLabel(axes, _guarded_values(frame, function, axes, list(map(for_each_combination, values))))

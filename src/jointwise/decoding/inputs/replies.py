@@ -40,8 +40,9 @@ class Step(NamedTuple):
 
 def field(part: Any, *names: str, default: Any = None) -> Any:
     """The first of these keys or attributes that has a value."""
+    is_mapping = type(part) is dict or isinstance(part, Mapping)
     for name in names:
-        value = part.get(name) if isinstance(part, Mapping) else getattr(part, name, None)
+        value = part.get(name) if is_mapping else getattr(part, name, None)
         if value is not None:
             return value
     return default
@@ -208,6 +209,8 @@ def _without_chosen(chosen: Token, listed: list[Token]) -> Step:
 
 
 def _alternatives(listed: Any) -> list[Token]:
+    if type(listed) is list:
+        return list(map(_token, listed))
     if isinstance(listed, Mapping):
         return [Token(_bytes_of(str(text)), _exp(logprob)) for text, logprob in listed.items()]
     if listed is not None and not isinstance(listed, list | tuple):
@@ -216,6 +219,17 @@ def _alternatives(listed: Any) -> list[Token]:
 
 
 def _token(item: Any) -> Token:
+    # A reply has thousands of tokens, nearly always in OpenAI's form, which is worth a short way.
+    keys = item if type(item) is dict else getattr(item, "__dict__", {})
+    text, logprob, raw = keys.get("token"), keys.get("logprob"), keys.get("bytes")
+    if type(text) is str and type(logprob) is float and logprob <= 0 and "token_str" not in keys:
+        is_plain = text.isascii() and "<" not in text and "\\" not in text
+        if is_plain and (raw is None or (type(raw) is list and raw == list(text.encode()))):
+            return Token(text.encode(), math.exp(logprob))
+    return _any_token(item)
+
+
+def _any_token(item: Any) -> Token:
     text = field(item, *_TEXTS)
     logprob, probability = field(item, *_LOGPROBS), field(item, *_PROBABILITIES)
     if isinstance(text, str) and logprob is None and probability is None and _has(item, "tokenId", "token_id"):
@@ -261,7 +275,7 @@ def _bytes_of(text: str) -> bytes:
 def _as_plain_text(steps: list[Step]) -> list[Step]:
     """Some servers show tokens as the vocabulary has them, with marks for spaces and stand-ins for bytes."""
     tokens = [token for step in steps for token in (step.chosen, *step.alternatives) if token]
-    if all(token.text.isascii() for token in tokens):
+    if b"".join([token.text for token in tokens]).isascii():
         return steps
     is_byte_level = any(token.text.startswith(("\u0120".encode(), "\u010a".encode())) for token in tokens)
 

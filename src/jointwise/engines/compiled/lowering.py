@@ -9,7 +9,18 @@ import numpy as np
 
 from ...base.arrays import Array, Bools, Ints
 from ...ground.check import breach_test, label_mask, shortfall, truth_test
-from ...ground.diagrams import FALSE, TRUE, Adder, Diagram, minimal, of_table, paths, running_totals, unrolled
+from ...ground.diagrams import (
+    FALSE,
+    TRUE,
+    Adder,
+    Diagram,
+    minimal,
+    of_table,
+    or_labels,
+    paths,
+    running_totals,
+    unrolled,
+)
 from ...ground.formula import (
     Accepts,
     Among,
@@ -101,8 +112,20 @@ class Lowering:
         elif isinstance(formula, Junction) and (clauses := _distributed(formula)):
             for clause in clauses:
                 self.require(clause)
+        elif isinstance(formula, Junction) and (bound := _only_sum(formula)):
+            self._require_unless(bound, [part for part in formula.parts if isinstance(part, Is)])
         else:
             self._run(formula, required=True)
+
+    def _require_unless(self, bound: Count, literals: Sequence[Is]) -> None:
+        """A sum that a label of one of its own variables can lift, as something else does, is still one diagram."""
+        read, adders = self._adders(bound._replace(terms=(*bound.terms, *((0, each) for each in literals))))
+        enough = {variable: np.zeros(self.sizes[variable], bool) for variable in read}
+        for literal in literals:
+            enough[literal.variable] |= label_mask(literal, self.sizes[literal.variable])
+        diagram = minimal(running_totals(adders, (bound.low, bound.high), self._spend)[0], [])
+        diagram = or_labels(diagram if bound.positive else diagram.negated(), list(enough.values()))
+        self.chain(diagram, read, FALSE)
 
     def charge(self, constraint: Constraint) -> None:
         """A soft constraint: its last piece has an entry for each number of breaches."""
@@ -242,6 +265,15 @@ def _distributed(clause: Junction) -> list[Formula]:
         return []
     literals = [part for part in clause.parts if isinstance(part, Is)]
     return [junction([*literals, part], False) for part in rest[0].parts]
+
+
+def _only_sum(clause: Junction) -> Count | None:
+    """The one count of a clause whose other parts are literals on at least the variables that it counts."""
+    rest = [part for part in clause.parts if not isinstance(part, Is)]
+    if len(rest) != 1 or not isinstance(rest[0], Count) or rest[0].is_wide:
+        return None
+    lifting = {part.variable for part in clause.parts if isinstance(part, Is)}
+    return rest[0] if lifting.issuperset(scope(rest[0])) else None
 
 
 def _forbid(allowed: Bools, template: Template) -> None:

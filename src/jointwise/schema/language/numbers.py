@@ -1,5 +1,6 @@
 """Labels as exact numbers."""
 
+import functools
 import math
 import re
 from collections.abc import Callable
@@ -33,6 +34,11 @@ def as_int(value: Any) -> int:
 def as_decimal(value: Any) -> Fraction:
     if not isinstance(value, str):
         return Fraction(exact(value))
+    return _read_decimal(value)
+
+
+@functools.lru_cache(maxsize=4096)  # the same candidates come up in many cells
+def _read_decimal(value: str) -> Fraction:
     if not _DECIMAL.fullmatch(value):
         raise SchemaError(f"{value!r} is not a number")
     if _THOUSANDS.fullmatch(value):
