@@ -69,6 +69,7 @@ nav:
       - large-data.md
   - Python:
       - python.md
+      - extraction.md
       - pytorch.md
       - scikit-learn.md
       - learning.md

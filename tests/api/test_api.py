@@ -14,10 +14,11 @@ import typer
 
 import jointwise as jw
 from jointwise.app.cli.app import app
+from jointwise.pydantic import Extraction
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-MODULES = ("jointwise", "jointwise.torch", "jointwise.sklearn", "jointwise.dask", "jointwise.transformers")
-MADE_FOR_THE_USER = (jw.Result, jw.Explanation, jw.Span)
+MODULES = ("jointwise", *(f"jointwise.{extra}" for extra in ("torch", "sklearn", "dask", "transformers", "pydantic")))
+MADE_FOR_THE_USER = (jw.Result, jw.Explanation, jw.Span, Extraction)
 
 
 def parameters(name, function):
@@ -67,7 +68,7 @@ def test_the_public_interface_is_the_recorded_one():
 
 
 def test_importing_loads_no_heavy_library():
-    heavy = {"torch", "sklearn", "dask", "pandas", "pyarrow", "duckdb", "numba", "highspy", "scipy"}
+    heavy = {"torch", "sklearn", "dask", "pandas", "pyarrow", "duckdb", "numba", "highspy", "scipy", "pydantic"}
     program = f"import sys, jointwise; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
 

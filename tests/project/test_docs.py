@@ -53,7 +53,12 @@ def run_session(block, cli):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(path, capsys):
-    runpy.run_path(str(path))
+    try:
+        runpy.run_path(str(path))
+    except OSError as error:
+        if "huggingface.co" not in str(error):
+            raise
+        pytest.skip("its model cannot be downloaded")
     assert capsys.readouterr().out.splitlines() == stated_output(path.read_text())
 
 
@@ -100,5 +105,6 @@ def test_the_site_builds_and_needs_no_network(tmp_path):
     for page in tmp_path.rglob("*.html"):
         assert not re.findall(r'<(?:link|script|img)\b[^>]*(?:href|src)="(?:https?:)?//[^>]*', page.read_text("utf-8"))
     reference = (tmp_path / "api.html").read_text("utf-8")
-    for module in ("jointwise", *(f"jointwise.{extra}" for extra in ("torch", "sklearn", "transformers", "dask"))):
+    extras = ("torch", "sklearn", "transformers", "pydantic", "dask")
+    for module in ("jointwise", *(f"jointwise.{extra}" for extra in extras)):
         assert not [name for name in import_module(module).__all__ if f'id="{module}.{name}"' not in reference]

@@ -20,6 +20,8 @@ HOMES = {
     "torch": ("api.torch", "api.transformers"),
     "transformers": ("api.transformers",),
     "sklearn": ("api.sklearn",),
+    "pydantic": ("api.pydantic",),
+    "pydantic_core": ("api.pydantic",),
     "dask": ("app.dask",),
     "distributed": ("app.dask",),
 }

@@ -273,7 +273,7 @@ def _spelt_values(steps: Sequence[Step]) -> Iterator[tuple[str, float]]:
             probability = reached * token.probability
             if at < length - 1 and value != _value(prefixes[at]):
                 # What would have followed is not known. Only after a digit for a digit is it likely to be the same.
-                if not _is_digit_for_digit(token.text, chosen[at].text):
+                if not is_digit_for_digit(token.text, chosen[at].text):
                     continue
                 rest = chosen[at + 1 : length]
                 value = _value(prefixes[at] + token.text + b"".join(each.text for each in rest))
@@ -285,6 +285,6 @@ def _spelt_values(steps: Sequence[Step]) -> Iterator[tuple[str, float]]:
     yield from others
 
 
-def _is_digit_for_digit(token: bytes, chosen: bytes) -> bool:
+def is_digit_for_digit(token: bytes, chosen: bytes) -> bool:
     digits = re.compile(rb"\d")
     return digits.search(token) is not None and digits.sub(b"0", token) == digits.sub(b"0", chosen)
