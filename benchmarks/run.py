@@ -28,6 +28,7 @@ CASES = {
     "structures": "needs data",
     "alternatives": "needs data",
     "acting": "needs data",
+    "probabilities": "needs data",
     "extraction": "needs data",
     "fitting": "needs data",
     "explaining": "needs data",

@@ -15,7 +15,7 @@ from scipy.optimize import nnls
 from worlds import WORLDS
 
 import jointwise as jw
-from jointwise.analysis.acting import probabilities, wolfe
+from jointwise.analysis.acting import reconciling, wolfe
 from jointwise.analysis.acting.guarantee import Risks, fewest_rows, lowest_threshold
 
 lenient = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
@@ -84,7 +84,7 @@ def test_decide_and_reconcile_against_brute_force(kind):
 @pytest.mark.parametrize("by_paths", [False, True])
 def test_hierarchies_are_reconciled_to_the_nearest_mixture_of_paths(seed, by_paths, monkeypatch):
     if by_paths:  # as for a large tree, whose sweeps do not settle
-        monkeypatch.setattr(probabilities.Probabilities, "_sweeps", lambda *_: 0)
+        monkeypatch.setattr(reconciling.Reconciler, "_sweeps", lambda *_: 0)
     rng, generator = random.Random(seed), np.random.default_rng(seed)
     names = iter(range(1000))
 

@@ -19,6 +19,8 @@ from jointwise.analysis.learning.parameters import DevGroup, Parameters
 from jointwise.decoding.questions import decode
 from jointwise.decoding.weighting import Weighting
 from jointwise.engines import planner
+from jointwise.engines.beam.engine import Beams
+from jointwise.engines.compiled.engine import Compiled
 from jointwise.engines.ilp.engine import IntegerProgram
 from jointwise.engines.run import Run
 
@@ -107,14 +109,16 @@ def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):
     assert gradient @ step == pytest.approx((loss(values + step)[0] - loss(values - step)[0]) / 2, abs=1e-10)
 
 
-def test_a_fit_from_best_answers_is_close_to_the_exact_one(tmp_path, monkeypatch):
-    exact = saved(jw.Decoder(tree_schema()).fit(*skewed(250)), tmp_path)
-    monkeypatch.setattr(planner, "all_engines", lambda: [IntegerProgram()])
-    pooled = saved(jw.Decoder(tree_schema()).fit(*skewed(250)), tmp_path)
-    assert (exact["fit"]["from_best_answers"], pooled["fit"]["from_best_answers"]) == (0, 250)
-    for name, own in exact["decisions"].items():
-        assert pooled["decisions"][name]["scale"] == pytest.approx(own["scale"], rel=0.25)
-        assert pooled["decisions"][name]["bias"] == pytest.approx(own["bias"], abs=0.25)
+@pytest.mark.parametrize("metric", ["set_correctness", "log_loss"])
+def test_a_fit_from_a_few_sums_is_close_to_the_exact_one(metric, tmp_path, monkeypatch):
+    scores, gold = skewed(150)
+    exact = jw.Decoder(tree_schema()).fit(scores, gold, metric=metric)
+    monkeypatch.setattr(planner, "all_engines", lambda: [IntegerProgram(), Beams(Compiled().prepare)])
+    rough = jw.Decoder(tree_schema()).fit(scores, gold, metric=metric)
+    ours, theirs = saved(rough, tmp_path), saved(exact, tmp_path)
+    assert ours != theirs
+    assert ours["fit"]["cross_validated"] == pytest.approx(theirs["fit"]["cross_validated"], abs=0.02)
+    np.testing.assert_allclose(rough.marginals(scores)["leaf"], exact.marginals(scores)["leaf"], atol=0.03)
 
 
 def test_a_fit_undoes_overconfidence_and_lean(tmp_path):

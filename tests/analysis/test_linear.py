@@ -274,14 +274,13 @@ def test_gold_that_the_hard_rules_exclude_is_refused_only_when_constrained():
         jw.LinearModel(chain).fit(features, {"a": [0, 0], "c": [0, 1]})
 
 
-def test_a_shape_too_wide_to_sum_is_refused_by_the_crf_and_learned_by_the_perceptron():
+def test_a_shape_too_wide_to_compile_is_learned_all_the_same():
     labels = list(map(str, range(12)))
     rule = {"for": "i in seat, j in range(i)", "then": "guest[i] != guest[j]"}
     schema = schema_of({"guest": {"labels": labels, "over": ["seat"]}}, rule)
     features, gold = np.eye(12)[None], {"guest": [labels[::-1]]}
-    with pytest.raises(jw.TooLargeError, match=r'row 0: .*loss="perceptron"'):
-        jw.LinearModel(schema, loss="crf").fit(features, gold)
-    assert jw.LinearModel(schema).fit(features, gold).decode(features).labels["guest"].tolist() == gold["guest"]
+    for model in jw.LinearModel(schema), jw.LinearModel(schema, loss="crf", epochs=1):
+        assert model.fit(features, gold).decode(features).labels["guest"].tolist() == gold["guest"]
 
 
 def test_data_frames_are_joined_by_id_or_index():

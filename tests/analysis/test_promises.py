@@ -1,11 +1,12 @@
 """A promised precision is about labels that say something, and holds on gold with blanks."""
 
+import json
 import math
 
 import numpy as np
 import pytest
 from conformance import seeds
-from helpers import schema_of, tree_schema
+from helpers import schema_of, tree_schema, write
 from oracle import Oracle
 from worlds import WORLDS
 
@@ -163,3 +164,31 @@ def test_decide_gives_the_probability_of_its_answer_before_any_is_withheld():
     result = decoder.decide(scores, 0.9, probability=True)
     assert result.withheld["leaf"].all()
     assert result.probability == pytest.approx([0.9 * 0.45 / (0.9 * 0.8 + 0.1 * 0.2)])
+
+
+@pytest.mark.parametrize("form", ["lists", "records", "table"])
+def test_a_row_whose_only_gold_is_blank_counts_against_the_promise(form, cli, tmp_path):
+    schema, (chances, truth) = schema_of({"pet": {"labels": list(PETS)}}), pets(np.random.default_rng(5), 1500)
+    blanked = np.where(PETS[chances.argmax(axis=1)] == truth, truth, None).tolist()
+    decoder = jw.Decoder(schema)
+    honest = decoder.calibrate({"pet": chances}, {"pet": truth}, 0.9).threshold
+    if form == "lists":
+        assert decoder.calibrate({"pet": chances}, {"pet": blanked}, 0.9).threshold == honest
+        return
+    records = [{"id": row, "scores": {"pet": each}} for row, each in enumerate(chances.tolist())]
+    if form == "records":
+        known = [record | {"gold": {"pet": label}} for record, label in zip(records, blanked, strict=True)]
+        assert decoder.calibrate(known, precision=0.9).threshold == honest
+        return
+    ungraded = [{"id": f"more {row}", "scores": {"pet": [1, 0]}} for row in range(300)]
+    gold = "id,pet\n" + "".join(f"{row},{label or ''}\n" for row, label in enumerate(blanked))
+    lines = "\n".join(map(json.dumps, records + ungraded))
+    write(
+        tmp_path,
+        schema_json=json.dumps({"version": 1, "decisions": {"pet": {"labels": PETS.tolist()}}}),
+        dev_jsonl=lines,
+        gold_csv=gold,
+    )
+    dev = "--dev", tmp_path / "dev.jsonl", "--dev", f"gold={tmp_path / 'gold.csv'}"
+    files = tmp_path / "schema.json", tmp_path / "dev.jsonl"
+    assert f"threshold: {honest:.6g}," in cli("decide", *files, *dev, "--weighting", "log", "--precision", "0.9")[2]

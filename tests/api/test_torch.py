@@ -282,8 +282,6 @@ def test_rules_too_entangled_to_compile_still_have_a_hinge_loss():
     layer = JointLayer(schema_of(decisions, "all_different(seat[g] for g in guest)"))
     scores, gold = {"seat": 0.25 * torch.eye(30)[None]}, {"seat": torch.arange(30)[None]}
     assert layer.hinge_loss(scores, gold).item() == pytest.approx(30 * 0.75)
-    with pytest.raises(jw.TooLargeError, match="need a compiled plan"):
-        layer(scores, gold)
 
 
 @pytest.mark.parametrize(

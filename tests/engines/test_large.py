@@ -108,9 +108,10 @@ def test_too_large_to_solve_names_the_rule(monkeypatch):
         jw.Decoder(jw.Schema.from_dict(ENTANGLED)).decode({"y": noise(1, 60, 5)})
 
 
-def test_marginals_that_do_not_compile_are_refused():
-    with pytest.raises(jw.TooLargeError, match="exact probabilities need a compiled plan"):
-        jw.Decoder(jw.Schema.from_dict(ENTANGLED)).marginals({"y": noise(1, 60, 5)})
+def test_marginals_that_are_out_of_reach_are_nan():
+    with pytest.warns(jw.JointwiseWarning, match="row 0 could not be worked out exactly"):
+        found = jw.Decoder(jw.Schema.from_dict(ENTANGLED), tolerance=0).marginals({"y": noise(1, 60, 5)})
+    assert np.isnan(found["y"]).all()
 
 
 def test_too_large_to_compile_names_the_rule():

@@ -14,6 +14,7 @@ from jointwise.engines.beam import graph, summation
 from jointwise.engines.beam.engine import Beams
 from jointwise.engines.ilp.engine import IntegerProgram
 from jointwise.engines.interface import Query
+from jointwise.engines.presolve import Presolved
 from jointwise.engines.run import Run
 from jointwise.engines.sampling import draws
 from jointwise.engines.subsets.engine import Subsets
@@ -68,7 +69,7 @@ def assert_drawn_by_probability(solver, vector, count=3000):
 
     everything = Enumerated(solver.problem)
     total, chances, _ = everything.summed(vector)
-    codes = draws(solver, vector[None], count, 0, Run()).codes[0]
+    codes = draws(solver, vector[None], count, [np.random.default_rng(0)], Run()).codes[0]
     if total == -np.inf:
         assert (codes == -1).all()
         return
@@ -105,7 +106,7 @@ def test_orders_are_summed_by_subsets(pairs):
     rules = [f'total_order(x[i, j] != "no" for {pairs})', {"then": 'x[1, 0] == "yes"', "penalty": 0.7}]
     schema, rng = schema_of({"x": decision}, *rules), np.random.default_rng(0)
     problem, vectors, _ = bound(schema, {"x": rng.normal(size=(12, 3, 3, len(decision["labels"])))})
-    solver = Subsets(IntegerProgram().prepare).prepare(problem, Query(1))
+    solver = Presolved(Subsets(IntegerProgram().prepare)).prepare(problem, Query(1))
     for vector in np.where(rng.random(vectors.shape) < 0.08, -np.inf, vectors):
         assert_exact(solver, vector)
     assert_drawn_by_probability(solver, vectors[0])
@@ -179,7 +180,7 @@ def test_the_true_error_passes_the_stated_one_at_most_one_time_in_twenty(narrow_
 def test_estimated_draws_keep_the_rules_and_have_the_marginals(narrow_beams):
     schema, shape = HARD["a tree and a cap"]
     problem, vectors, _ = bound(schema, {"x": np.random.default_rng(1).normal(size=(1, *shape))})
-    found = draws(BEAMS.prepare(problem, Query(1)), vectors, 20_000, 0, Run(tolerance=0.05))
+    found = draws(BEAMS.prepare(problem, Query(1)), vectors, 20_000, [np.random.default_rng(0)], Run(tolerance=0.05))
     assert 0 < found.errors[0] <= 0.05
     assert not charges(problem, found.codes[0])[1].any()
     frequencies = np.bincount(problem.places(found.codes[0]).ravel(), minlength=problem.width) / 20_000

@@ -9,11 +9,11 @@ from typing import Any, Literal, Self, TypeAlias, Unpack, overload
 
 import numpy as np
 
-from ..analysis.acting import answering, deciding
-from ..analysis.acting.answering import answer
+from ..analysis.acting import deciding, probabilities
 from ..analysis.acting.costs import read_costs
 from ..analysis.acting.outdated import as_opened
-from ..analysis.acting.probabilities import reconcile
+from ..analysis.acting.probabilities import answer
+from ..analysis.acting.reconciling import reconcile
 from ..analysis.diagnosis.check import check
 from ..analysis.diagnosis.explain import explain
 from ..analysis.evaluation.comparison import Comparison
@@ -31,11 +31,12 @@ from ..decoding.naming import batch_marginals
 from ..decoding.output.fields import Fields
 from ..decoding.output.frames import arrow_table, as_native
 from ..decoding.promise import Promise, checked_threshold
-from ..decoding.questions import decode, export_program
+from ..decoding.questions import Drawing, decode, export_program
 from ..decoding.runner import Options, Progress, Runtime
 from ..decoding.sequential import turns_of
 from ..decoding.weighting import LOG, Weighting
 from ..decoding.weights_file import load_weights, of_log, read_weights, save_weights, weights_document
+from ..engines.run import TOLERANCE
 from ..ground.problem import INFEASIBLE
 from .explanation import Explanation
 from .result import Result
@@ -57,6 +58,8 @@ class Decoder:
     engine: "compiled", "ilp", or "auto" to choose for each shape of example. All are exact.
     threads: how many to use; by default, one a core.
     time_limit: seconds for each example, or set of tied rows, after which the best valid answer so far comes back.
+    tolerance: how far a probability may be out, where exact ones are too dear. An example that does not get there has
+        NaN. With 0, probabilities are exact or NaN.
     accuracy: each model's accuracy by decision, for the "accuracy" weighting; `fit` measures the rest.
     accuracy_exponent: the power to which accuracies are raised.
     sequential: decode greedily instead, as a baseline: "top-down", "bottom-up", "two-stage", "stepwise", or a list of
@@ -73,6 +76,7 @@ class Decoder:
         engine: Literal["auto", "compiled", "ilp"] = "auto",
         threads: int | None = None,
         time_limit: float | None = None,
+        tolerance: float = TOLERANCE,
         accuracy: Mapping[str, float] | None = None,
         accuracy_exponent: float = 1.0,
         sequential: str | Sequence[str] | None = None,
@@ -92,7 +96,7 @@ class Decoder:
             parsed = replace(parsed, learned=learned)
         self._given_accuracy, self._learns = parsed.accuracy, weighting is None or parsed.name == "learned"
         turns = () if sequential is None else turns_of(model, sequential)
-        self._runtime = Runtime(model, parsed, Options(engine, threads, time_limit, turns))
+        self._runtime = Runtime(model, parsed, Options(engine, threads, time_limit, turns, tolerance))
         self._promise = as_opened(self._runtime, self._promise)
 
     @property
@@ -168,17 +172,17 @@ class Decoder:
     def marginals(self, scores: Scores, *, as_frame: bool, **extras: Unpack[Extras]) -> Any: ...
 
     def marginals(self, scores: Scores, *, as_frame: bool = False, **extras: Unpack[Extras]) -> Any:
-        """By decision, the exact probability of each label, over the valid answers in proportion to exp(objective).
+        """By decision, the probability of each label, over the valid answers in proportion to exp(objective).
 
-        They are shaped like the scores, with 0 for padding and missing cells, and NaN where there is no valid answer.
-        For records that differ in size they are a list of arrays. Raises TooLargeError if the rules do not compile.
+        They are exact, or within `tolerance`. They are shaped like the scores, with 0 for padding and missing cells,
+        and NaN for an example that has no valid answer or is too hard. Records that differ in size give lists.
         For a multi-label hierarchy they are the reconciled probabilities, as a parent already includes its children.
 
         as_frame: give one data frame instead, with `id` and a column a label, such as `P(leaf=cat)`.
         """
         runtime = self._runtime
         batch = runtime.read(scores, extras)
-        return self._probabilities(batch, answering.marginals(runtime, batch), as_frame)
+        return self._probabilities(batch, probabilities.marginals(runtime, batch), as_frame)
 
     @overload
     def reconcile(
@@ -256,9 +260,23 @@ class Decoder:
 
     def top_k(self, scores: Scores, k: int, *, probability: bool = False, **extras: Unpack[Extras]) -> list[Result]:
         """For each example, a Result whose rows are its k best answers in order, or as many as there are."""
-        runtime = self._runtime
-        batch = runtime.read(scores, extras)
-        parts, examples = answer(runtime, batch, ["probability"] * bool(probability), k)
+        batch = self._runtime.read(scores, extras)
+        return self._by_example(batch, answer(self._runtime, batch, ["probability"] * bool(probability), k))
+
+    def sample(self, scores: Scores, n: int, seed: int = 0, **extras: Unpack[Extras]) -> list[Result]:
+        """For each example, a Result whose rows are n valid answers, drawn independently by their `probability`.
+
+        An example's draws follow from the seed and its own scores, whatever its batch. One with no valid answer has no
+        rows, and one that is too hard has a single row, whose status is "unknown".
+        """
+        return self._sample(scores, Drawing(n, seed), extras)
+
+    def _sample(self, scores: Scores, drawing: Drawing, extras: Extras) -> list[Result]:
+        batch = self._runtime.read(scores, extras)
+        return self._by_example(batch, probabilities.sample(self._runtime, batch, drawing))
+
+    def _by_example(self, batch: Batch, ranking: Ranking) -> list[Result]:
+        runtime, (parts, examples) = self._runtime, ranking
         results = {}
         for part in parts:
             for members in equal_groups(examples[part.rows]):
@@ -371,6 +389,8 @@ class Decoder:
         batch = runtime.read(with_gold_ids(runtime.model, scores, gold), extras)
         if gold is not None:
             batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
+            # Only a hierarchy's terms come by id, and may leave an example out.
+            batch.has_gold_row = None if runtime.model.terms else np.ones(batch.size, bool)
         if not batch.gold:
             raise InputError(f"{method} needs gold labels")
         if not is_frame(gold):  # a data frame leaves out the columns that it has no gold for

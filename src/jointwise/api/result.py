@@ -12,6 +12,7 @@ from ..base.arrays import Array, Floats, Ints
 from ..base.errors import InputError
 from ..decoding.decoded import COMPLETE, Decoded, Ranking
 from ..decoding.entities import spans_of
+from ..decoding.estimates import ERROR, errors_of
 from ..decoding.inputs.batch import Batch
 from ..decoding.inputs.skips import Skips
 from ..decoding.naming import (
@@ -93,6 +94,7 @@ class Result:
         wanted: list[str] = [
             name for name in ("margin", "probability") if self._parts and name in self._parts[0].measures
         ]
+        wanted += [ERROR] * any(ERROR in part.measures for part in self._parts)
         wanted += ["answered"] * any(COMPLETE in part.by_variable for part in self._parts)
         fields = Fields(
             self._runtime, self._batch, Ranking(list(self._parts), self._examples), wanted, self._example is not None
@@ -195,6 +197,29 @@ class Result:
     def probability(self) -> Floats:
         """For each example, its answer's share of exp(objective) among all valid answers. Ask `decode` for it."""
         return self._measure("probability")
+
+    @cached_property
+    def error(self) -> Floats:
+        """For each example, how far its probabilities may be out: 0 where they are exact.
+
+        Past the decoder's `tolerance` they are NaN. It comes with `probability=True`, `decide` and `sample`.
+        """
+        parts = vars(self).get("_parts")
+        if parts is None or not all("probability" in part.measures or COMPLETE in part.by_variable for part in parts):
+            raise AttributeError(
+                "the result has no error, as it has no probabilities; ask for them with probability=True"
+            )
+        return padded(parts, errors_of, (self._size,), np.array(np.nan))
+
+    @cached_property
+    def engine(self) -> Array:
+        """For each example, the name of the engine that answered it. Several that shared the work are joined by +."""
+        if "_parts" not in vars(self):
+            raise AttributeError("this result was pickled by a release that did not record its engines")
+        names = np.empty(self._size, object)
+        for part in self._parts:
+            names[part.rows] = part.engine
+        return names
 
     @cached_property
     def margin(self) -> Floats:

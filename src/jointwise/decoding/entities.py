@@ -1,5 +1,6 @@
-"""A batch's answers as spans, each with its exact probability."""
+"""A batch's answers as spans, each with its probability."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -7,7 +8,9 @@ import numpy as np
 
 from ..base.arrays import Floats, Ints
 from ..base.errors import TooLargeError
+from ..engines.sampling import shares_allowed
 from .decoded import COMPLETE, Decoded, by_group
+from .estimates import names_of, warn_of_given_up
 from .inputs.batch import Batch, Group
 from .naming import cell_codes, cell_marginals, withheld_cells
 from .questions import distributions
@@ -33,6 +36,7 @@ def spans_of(
         if not runtime.model.across:
             sums = by_group(runtime.model, batch, distributions(runtime, batch)) if is_plain else []
     spans: list[list[Span]] = [[] for _ in examples]
+    lacking: set[int] = set()  # the examples that have no probabilities
     for part in parts:
         codes, rows, owner = cell_codes(part.complete(), name), examples[part.rows], owners[examples[part.rows[0]]]
         found = tags.spans(codes)
@@ -52,9 +56,11 @@ def spans_of(
         if batch.skips and axis in batch.skips.orders:
             starts, lasts = (batch.skips.orders[axis][rows[found.examples], each] for each in (starts, lasts))
         columns = part.rows[found.examples], starts, lasts + 1, found.types
-        known = [None] * len(starts) if chances is None else chances.tolist()
+        known = [None] * len(starts) if chances is None else [None if math.isnan(p) else p for p in chances.tolist()]
+        lacking.update(rows[found.examples[np.isnan(chances)]].tolist() if chances is not None and not sums else ())
         for row, start, end, kind, chance in zip(*(each.tolist() for each in columns), known, strict=True):
             spans[row].append(Span(start, end, tags.type_names[kind], chance))
+    warn_of_given_up(names_of(batch, sorted(lacking)), len(lacking), runtime.options.tolerance)
     return spans
 
 
@@ -62,7 +68,8 @@ def _by_pinning(
     runtime: Runtime, batch: Batch, group: Group, name: str, tags: Tags, found: Found, codes: Ints
 ) -> Floats:
     """For each span, the sum over the answers that have it, as a share of the sum over all."""
-    task, solver = runtime.task(batch, group).summed, runtime.planner.solver(group.shape, marginals=True)
+    task = runtime.task(batch, group).summed
+    solver = task.solver(summing=True)
     layout, step = task.problem.layouts[name], max(_SCORES_AT_ONCE // task.problem.width, 1)
     cells = np.full(codes.shape[1] + 1, -1)  # the last entry stands for either end
     cells[slice(-1) if layout.present is None else layout.present] = np.arange(len(layout.variables))
@@ -83,6 +90,5 @@ def _by_pinning(
                 for position in (position for position in way if cells[position] >= 0):
                     # Something else is in a span no more than a missing cell is.
                     block[cells[position], ~way[position][: block.shape[1]]] = -np.inf
-            probabilities = np.exp(solver.marginals(scores, run).totals - solver.marginals(free, run).totals[owners])
-            np.add.at(chances, list(numbers), np.nan_to_num(probabilities))
+            np.add.at(chances, list(numbers), shares_allowed(solver, free, owners, scores, run))
     return np.minimum(chances, 1)

@@ -1,24 +1,27 @@
 """The questions that decoding asks: the best answer, its margin, the next best ones, and sums over all answers."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ..base.arrays import Floats, Ints
-from ..base.errors import InputError
+from ..base.errors import InputError, TooLargeError
 from ..base.safe_write import replacing
 from ..engines.ilp.export import export
 from ..engines.ranking import ranked, with_margins
 from ..engines.run import Run
-from ..engines.scores import objective_of
-from ..ground.problem import INFEASIBLE, Answers
+from ..engines.sampling import draws, generators
+from ..engines.scores import Inputs, as_vectors, objective_of
+from ..ground.problem import FEASIBLE, INFEASIBLE, UNKNOWN, Answers
 from .across.batches import refuse_too_many, scores_in
 from .across.table import Table
 from .decoded import Decoded, Ranking, by_group
+from .estimates import DRAW, ERROR, keep_errors
 from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch
 from .runner import Progress, Question, Runtime, warn_of_idle
@@ -27,6 +30,9 @@ from .task import Task
 from .terms import IMPLIED, implied_marginals, unscored_ancestors
 
 MOST_RANKS = 10_000
+MOST_DRAWN = 100_000_000  # labels, for one example
+_SCORES_AT_ONCE = 1 << 22
+SUMMED = frozenset({"probability", "marginals", ERROR})  # what takes a sum over all answers
 
 
 def decode(runtime: Runtime, batch: Batch, progress: Progress = None) -> list[Decoded]:
@@ -84,7 +90,8 @@ def _sums(task: Task, rows: slice, run: Run) -> Decoded:
     problem, solver = task.problem, task.solver(summing=True)
     inputs = task.summed.inputs(rows)
     values = task.room_for_marginals(rows, inputs)
-    totals = solver.marginals(inputs, run, values).totals
+    found = solver.marginals(inputs, run, values)
+    totals = found.totals
     total = total_of(totals)
     refuse_overflow(task, rows, totals, total, run)
     if total != total and task.binding.shape.padding:  # padding has marginals of 0, even where there is no answer
@@ -92,11 +99,12 @@ def _sums(task: Task, rows: slice, run: Run) -> Decoded:
 
     part = Decoded.of(task, rows, solver.name, None)
     part.measures["log_partition"] = totals
+    keep_errors(part, task, found.errors)
     part.marginals = {name: problem.block_of(values, layout) for name, layout in problem.layouts.items()}
     terms = task.binding.model.terms
     if terms and unscored_ancestors(problem.layouts[terms.name]):
         layout, of_yes = problem.layouts[terms.name], part.marginals[terms.name][:, :, 1]
-        implied = implied_marginals(solver, layout, task.summed.scores(rows), totals, of_yes, run)
+        implied = implied_marginals(solver, layout, task.summed.scores(rows), of_yes, run)
         part.marginals[IMPLIED] = implied.astype(values.dtype)
     return part
 
@@ -111,7 +119,7 @@ def answer(
 
     Their `argmax` is each model's own label.
     """
-    with_sums = "probability" in wanted or "marginals" in wanted
+    with_sums = not SUMMED.isdisjoint(wanted)
     runtime.refuse_across(with_sums or "margin" in wanted or k is not None)
     if k is not None:
         _check_ranking(runtime, wanted, k)
@@ -140,24 +148,30 @@ def _with_more(question: Question, wanted: Collection[str], task: Task, rows: sl
     part = question.answer(task, rows, run)
     if not question.ranks:
         task.mended(part.answers.argmax, rows)
-    if "probability" in wanted or "marginals" in wanted:
+    if not SUMMED.isdisjoint(wanted):
         add_sums(part, task, rows, run, "marginals" in wanted)
     return part
 
 
 def add_sums(part: Decoded, task: Task, rows: slice, run: Run, with_marginals: bool = False) -> None:
     """Give each answer of these examples its share of the sum over all, as it was before any label was withheld."""
+    solver, errors = task.solver(summing=True), None
     if with_marginals:
         sums = _sums(task, rows, run)
-        totals, marginals = sums.measures["log_partition"], sums.marginals
+        totals, marginals, errors = sums.measures["log_partition"], sums.marginals, sums.measures.get(ERROR)
+    elif solver.estimates:
+        found = solver.marginals(task.summed.inputs(rows), run)
+        totals, marginals, errors = found.totals, {}, found.errors
     else:
-        totals, marginals = task.solver(summing=True).totals(task.summed.inputs(rows), run), {}
+        totals, marginals = solver.totals(task.summed.inputs(rows), run), {}
     members: Ints | slice = rows
     if len(part.rows) != len(totals):  # each example has a run of answers
         members = np.searchsorted(task.binding.rows, part.rows)
         places = members - (rows.start or 0)
         totals, marginals = totals[places], {name: values[places] for name, values in marginals.items()}
+        errors = None if errors is None else errors[places]
     part.marginals = marginals
+    keep_errors(part, task, errors)
     part.measures["probability"] = np.exp(np.minimum(_log_mass(part, task, members) - totals, 0))
 
 
@@ -189,6 +203,63 @@ def _next_best(runtime: Runtime, k: int, task: Task, rows: slice, run: Run) -> D
     answers = Answers.joined(ranks).view(places * len(status) + examples)
     answers = answers._replace(argmax=task.argmax(rows)[examples])
     return Decoded.of(task, examples + (rows.start or 0), solver.name, answers)
+
+
+class Drawing(NamedTuple):
+    """How answers are to be drawn. An example's draws follow from the seed and its own scores."""
+
+    draws: int
+    seed: int = 0
+    by_row: bool = False  # whether they also follow from its row, so that equal examples are drawn independently
+
+
+def sample(
+    runtime: Runtime,
+    batch: Batch,
+    drawing: Drawing,
+    inputs_of: Callable[[Task, slice, Run], Inputs],
+    progress: Progress = None,
+) -> Ranking:
+    """Answers drawn in proportion to exp(objective) under `inputs_of`, each with its probability."""
+    runtime.refuse_across()
+    if isinstance(drawing.draws, bool) or not isinstance(drawing.draws, Integral) or drawing.draws < 1:
+        raise InputError(f"the number of draws must be a whole number from 1 up, not {drawing.draws!r}")
+    if not isinstance(drawing.seed, Integral) or drawing.seed < 0:
+        raise InputError(f"the seed must be a whole number from 0 up, not {drawing.seed!r}")
+    if runtime.options.sequential:
+        raise InputError("sequential decoding gives one answer, so it has no probabilities to draw by")
+    question = Question(partial(_drawn, drawing, inputs_of), True, takes_any_problem=False, ranks=int(drawing.draws))
+    return Ranking.of_runs(runtime.ask(batch, question, progress), batch.size)
+
+
+def _drawn(
+    drawing: Drawing, inputs_of: Callable[[Task, slice, Run], Inputs], task: Task, rows: slice, run: Run
+) -> Decoded:
+    """An example that has no answer, or no probabilities, keeps one row, which says so."""
+    problem, solver, count = task.problem, task.solver(summing=True), int(drawing.draws)
+    if count * max(len(problem.sizes), 1) > MOST_DRAWN:
+        raise TooLargeError(f"{count:,} draws of one example would be more than {MOST_DRAWN:,} labels")
+    inputs = inputs_of(task, rows, run)
+    vectors = as_vectors(problem, inputs)
+    rngs = generators(vectors, int(drawing.seed), task.binding.rows[rows] if drawing.by_row else None)
+    found = draws(solver, vectors, count, rngs, run)
+    refuse_overflow(task, rows, found.totals, total_of(found.totals), run)
+
+    has_draws = np.isfinite(found.totals)
+    examples, numbers = np.nonzero(has_draws[:, None] | (np.arange(count) == 0))
+    codes = found.codes[examples, numbers]
+    status = np.select([has_draws, found.errors > run.tolerance], [FEASIBLE, UNKNOWN], INFEASIBLE).astype(np.int8)
+    objective, log_mass = np.full((2, len(codes)), np.nan)
+    step = max(_SCORES_AT_ONCE // max(problem.width, 1), 1)
+    for some in np.array_split(np.flatnonzero(has_draws[examples]), len(codes) // step + 1):
+        if len(some):
+            objective[some] = objective_of(problem, task.inputs(rows).take(examples[some]), codes[some])
+            log_mass[some] = objective_of(problem, inputs.take(examples[some]), codes[some])
+    answers = Answers(codes, task.argmax(rows)[examples], objective, status[examples])
+    part = Decoded.of(task, examples + (rows.start or 0), solver.name, answers)
+    part.measures = {DRAW: numbers + 1.0, "probability": np.exp(np.minimum(log_mass - found.totals[examples], 0))}
+    keep_errors(part, task, found.errors[examples] if solver.estimates else None)
+    return part
 
 
 def _with_margins(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decoded:

@@ -16,10 +16,11 @@ from ..base.errors import InputError, JointwiseWarning, unknown
 from ..engines.checking import Checkers
 from ..engines.dispatch import in_chunks, is_one_job
 from ..engines.planner import ENGINES, Planner
-from ..engines.run import Run
+from ..engines.run import TOLERANCE, Run
 from ..ground.problem import UNKNOWN
 from ..schema.model import Model
 from .decoded import Chunks, Decoded, by_group
+from .estimates import ERROR, given_up, names_of, warn_of_given_up
 from .inputs.batch import Batch, Group
 from .padding import gathered
 from .reading import Reader
@@ -50,6 +51,7 @@ class Options:
     threads: int | None = None
     time_limit: float | None = None
     sequential: tuple[Turn, ...] = ()  # if any, decoding is greedy
+    tolerance: float = TOLERANCE
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
@@ -58,6 +60,8 @@ class Options:
             raise InputError(f"threads must be a whole number from 1 up, not {self.threads!r}")
         if self.time_limit is not None and not (isinstance(self.time_limit, Real) and 0 < self.time_limit <= math.inf):
             raise InputError(f"the time limit must be a positive number of seconds, not {self.time_limit!r}")
+        if not (isinstance(self.tolerance, Real) and 0 <= self.tolerance < 1):
+            raise InputError(f"the tolerance must be a probability from 0 up to but not 1, not {self.tolerance!r}")
 
 
 class Runtime:
@@ -86,7 +90,7 @@ class Runtime:
         return runtime
 
     def run(self) -> Run:
-        return Run(self.options.threads, self.options.time_limit)
+        return Run(self.options.threads, self.options.time_limit, self.options.tolerance)
 
     def task(self, batch: Batch, group: Group) -> Task:
         try:
@@ -125,6 +129,10 @@ class Runtime:
             self.weighting.require_fit(self.model.decisions)
             tasks = self.tasks(batch)
         parts = self.ask_each(tasks, question, progress)
+        for part in parts:
+            if ERROR in part.measures:
+                self.warn_of_given_up(batch, parts)
+                break
         if self._idle_rules and batch.size:
             self._note_idle_rules(batch)
         if batch.call and question.takes_any_problem and len(parts) == 1:
@@ -147,6 +155,12 @@ class Runtime:
                 in_chunks(run, solver, task.size, chunks.add_run if question.ranks else chunks.add, most_rows)
                 asked.append(chunks)
         return [each if type(each) is Decoded else each.joined() for each in asked]  # type: ignore[union-attr]
+
+    def warn_of_given_up(self, batch: Batch, parts: list[Decoded], examples: Ints | None = None) -> None:
+        """A batch that is one chunk of a run leaves that to the run, which warns once."""
+        if not batch.partial:
+            rows = given_up(parts, self.options.tolerance, examples)
+            warn_of_given_up(names_of(batch, rows), len(rows), self.options.tolerance)
 
     def _remember(self, batch: Batch, question: Question) -> None:
         """Let the next call with this one's signature use its binding, if that can be."""

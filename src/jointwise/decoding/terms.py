@@ -8,6 +8,7 @@ import numpy as np
 from ..base.arrays import Floats, Ints
 from ..engines.interface import Solver
 from ..engines.run import Run
+from ..engines.sampling import shares_allowed
 from ..engines.scores import pinned
 from ..ground.hierarchy import scored_below, scored_terms, terms_of
 from ..ground.problem import Layout
@@ -57,9 +58,7 @@ def unscored_ancestors(layout: Layout) -> list[int]:
     return sorted(terms_of(layout)[1].above(scored).difference(scored))
 
 
-def implied_marginals(
-    solver: Solver, layout: Layout, scores: Floats, totals: Floats, of_yes: Floats, run: Run
-) -> Floats:
+def implied_marginals(solver: Solver, layout: Layout, scores: Floats, of_yes: Floats, run: Run) -> Floats:
     """[example, `unscored_ancestors`]: 1 less the share of the answers in which all the terms below it are no."""
     belows = [tuple(variables) for _, variables in sorted(scored_below(layout).items())]
     found: dict[tuple[int, ...], Floats] = {
@@ -73,6 +72,7 @@ def implied_marginals(
         for row, below in zip(pins, some, strict=True):
             row[list(below)] = 0
         without = pinned(solver.problem, np.tile(scores, (len(some), 1)), pins.repeat(len(scores), axis=0))
-        rest = np.nan_to_num(solver.marginals(without, run).totals, nan=-np.inf).reshape(len(some), -1)
-        found.update(zip(some, -np.expm1(np.minimum(rest - totals, 0)), strict=True))
+        owners = np.tile(np.arange(len(scores)), len(some))
+        all_no = shares_allowed(solver, scores, owners, without, run).reshape(len(some), -1)
+        found.update(zip(some, 1 - all_no, strict=True))
     return np.array([found[below] for below in belows]).reshape(len(belows), len(scores)).T

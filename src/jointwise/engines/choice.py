@@ -9,6 +9,7 @@ import numpy as np
 from ..base.collector import collector_paused
 from ..ground.problem import Problem
 from .automaton.engine import LONG, Automata, unrolled_states
+from .beam.engine import Beams
 from .closure.reading import read_closure
 from .compiled.engine import Compiled
 from .flow.quotas import Quotas
@@ -25,6 +26,7 @@ from .prices.engine import Prices
 from .prices.pooled import PoolPrices
 from .ranking import ONE_EXAMPLE
 from .specialist import Reader, Specialists
+from .subsets.engine import Subsets
 from .trees.reading import read_dependencies, read_spanning
 
 # In seconds. A whole problem that costs less an example, or over all its examples, is not worth taking apart.
@@ -39,6 +41,11 @@ _TRUSTED = (Specialists.name, Prices.name, Messages.name)
 
 def all_engines() -> list[Engine]:
     """New ones, as an engine may remember what the problems of one schema have in common."""
+    searching = _choosing_among(_searching_engines())  # for the best answers of the engines that only sum
+    return [*_searching_engines(), Presolved(Subsets(searching)), Beams(searching)]
+
+
+def _searching_engines() -> list[Engine]:
     structures = specialists(READERS)
     presolved: list[Engine] = [IntegerProgram(), Lookup(), structures, Automata(), prices(structures), messages()]
     return [Compiled(), *map(Presolved, presolved)]

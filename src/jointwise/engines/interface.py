@@ -68,7 +68,8 @@ class Solver(ABC):
     lanes = 1  # it takes no longer for this many examples than for one
     leeway = 1  # how many times quicker than `seconds` its examples may well be
     has_marginals = False
-    estimates = False  # its marginals may be estimates, and it draws its own samples
+    estimates = False  # its marginals may be estimates
+    has_sample = False
     skips_padding = False  # for a padded problem, an example costs about as much as its own length
     has_max_marginals = False
     branches = False  # it is quick enough, with any pins, to solve once for each variable
@@ -118,7 +119,7 @@ class Solver(ABC):
         return self.marginals(scores, run).totals
 
     def sample(self, scores: Scores, count: int, rngs: Sequence[Generator], run: Run) -> Draws:
-        """Draw answers, with a generator for each example. `sampling.draws` serves the solvers that do not estimate."""
+        """Draw answers, with a generator for each example. `sampling.draws` serves any solver that has marginals."""
         raise NotImplementedError
 
     def max_marginals(self, scores: Scores, run: Run) -> Marginals:

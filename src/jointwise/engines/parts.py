@@ -8,8 +8,9 @@ import numpy as np
 from ..base.arrays import Floats, Ints, equal_groups, ranges, row_keys
 from ..ground.placement import Placement, of_blocks
 from ..ground.problem import INFEASIBLE, Answers, Family, Problem
-from .interface import Marginals, Solver
+from .interface import Draws, Marginals, Solver
 from .run import Run
+from .sampling import draws
 from .scores import Scores, argmax, as_vectors
 
 _MOST_APART = 32  # with more components than this, the alike ones stay together
@@ -103,7 +104,8 @@ class InParts(Solver):
         super().__init__(problem, sum(solver.seconds for solver in solvers))
         self._parts = parts
         self.name = "+".join(sorted({solver.name for solver in solvers}))
-        self.has_marginals = all(solver.has_marginals for solver in solvers)
+        self.has_marginals = self.has_sample = all(solver.has_marginals for solver in solvers)
+        self.estimates = any(solver.estimates for solver in solvers)
         self.has_max_marginals = all(solver.has_max_marginals for solver in solvers)
 
     def best(self, scores: Scores, run: Run) -> Answers:
@@ -129,13 +131,27 @@ class InParts(Solver):
         vectors = as_vectors(self.problem, scores)
         values = np.empty_like(vectors) if out is None else out
         totals, penalties, values[:] = np.zeros(len(values)), np.zeros((len(values), len(self.problem.families))), 0
+        errors = np.zeros(len(values))
         for part, solver in self._parts:
             found = ask(solver, part.placement.gather_scores(vectors))
             totals += found.totals
             values[:, part.placement.places] += found.values  # parts may share a factor's table
             penalties[:, part.families] += 0 if found.penalties is None else found.penalties
+            errors = errors if found.errors is None else np.maximum(errors, found.errors)
         values[np.isnan(totals)] = np.nan
-        return Marginals(totals, values, penalties)
+        return Marginals(totals, values, penalties, errors=errors if self.estimates else None)
+
+    def sample(self, scores: Scores, count: int, rngs: Sequence[np.random.Generator], run: Run) -> Draws:
+        vectors = as_vectors(self.problem, scores)
+        codes = np.empty((len(vectors) * count, len(self.problem.sizes)), np.int32)
+        totals, errors = np.zeros((2, len(vectors)))
+        for part, solver in self._parts:
+            found = draws(solver, part.placement.gather_scores(vectors), count, rngs, run)
+            part.placement.restore_codes(codes, found.codes.reshape(len(codes), len(part.problem.sizes)))
+            totals += found.totals
+            errors = np.maximum(errors, found.errors)
+        codes[np.isnan(totals).repeat(count)] = -1
+        return Draws(codes.reshape(len(vectors), count, len(self.problem.sizes)), totals, errors)
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
         parts = [(part, solver.with_penalties(scales)) for part, solver in self._parts]

@@ -154,9 +154,10 @@ class Planner:
         """By the decoder's `engine`, for a problem that is made of several rows."""
         return self.for_use(problem, examples) if self._engine == "auto" else self.for_best(problem)
 
-    def for_marginals(self, problem: Problem) -> Solver:
-        query = Query(_WHATEVER_IT_TAKES, marginals=True)
-        return self._choose(self._engines, problem, query, "exact probabilities need a compiled plan")
+    def for_marginals(self, problem: Problem, examples: int = _WHATEVER_IT_TAKES) -> Solver:
+        """There always is one. It has a plan if so many examples repay that, and else it may give estimates."""
+        query = Query(examples, marginals=True, estimates=True)
+        return self._choose(self._engines, problem, query, "simplify the rules")
 
     def for_use(self, problem: Problem, examples: int, marginals: bool = False) -> Solver:
         """By any engine, for about this many examples. It has `marginals` only if those repay the preparing."""

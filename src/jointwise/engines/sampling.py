@@ -6,29 +6,32 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..base.arrays import Floats, Ints
+from ..base.errors import TooLargeError
 from .interface import Draws, Solver
 from .plans.plan import Plan
 from .run import Run
-from .scores import Scores, as_vectors
 
 _SCORES_AT_ONCE = 1 << 22
+_MOST_SECONDS = 600  # by the solver's own estimate, to draw one example's answers a variable at a time
+_DEVIATIONS, _MOST_DRAWS = 3.0, 200_000
 
 
-def generators(vectors: Floats, seed: int) -> list[np.random.Generator]:
-    """One for each example. It follows from the seed and the example's own scores, and so not from its batch."""
+def generators(vectors: Floats, seed: int, rows: Ints | None = None) -> list[np.random.Generator]:
+    """One for each example. It follows from the seed and the example's scores, and from its row only if given."""
     digests = (hashlib.sha256(np.asarray(vector, np.float64).tobytes()).digest() for vector in vectors)
-    return [np.random.default_rng([seed, int.from_bytes(digest[:16])]) for digest in digests]
+    salts = [0] * len(vectors) if rows is None else rows.tolist()
+    return [
+        np.random.default_rng([seed, int.from_bytes(digest[:16]), salt])
+        for digest, salt in zip(digests, salts, strict=True)
+    ]
 
 
-def draws(solver: Solver, scores: Scores, count: int, seed: int, run: Run) -> Draws:
+def draws(solver: Solver, vectors: Floats, count: int, rngs: Sequence[np.random.Generator], run: Run) -> Draws:
     """So many independent answers for each example. The solver's problem must not be padded."""
-    vectors = as_vectors(solver.problem, scores)
-    return draws_by(solver, vectors, count, generators(vectors, seed), run)
-
-
-def draws_by(solver: Solver, vectors: Floats, count: int, rngs: Sequence[np.random.Generator], run: Run) -> Draws:
-    if solver.estimates:
+    if solver.has_sample:
         return solver.sample(vectors, count, rngs, run)
+    if not solver.plan and count * len(solver.problem.sizes) * solver.seconds > _MOST_SECONDS:
+        raise TooLargeError(f"{count:,} draws from so large an example would take too long; ask for fewer")
     totals = solver.marginals(vectors, run).totals
     codes = np.full((len(vectors), count, len(solver.problem.sizes)), -1, np.int32)
     for row in np.flatnonzero(np.isfinite(totals)).tolist():
@@ -40,6 +43,42 @@ def draws_by(solver: Solver, vectors: Floats, count: int, rngs: Sequence[np.rand
         for first in range(0, count, step):
             _by_conditioning(solver, vector, codes[row, first : first + step], rngs[row], run)
     return Draws(codes, totals, np.zeros(len(vectors)))
+
+
+def draws_for_averages(solver: Solver, vector: Floats, run: Run) -> Ints | None:
+    """Enough answers that a share of them adds little to an estimate's error; None if there are no probabilities."""
+    count = min(int((_DEVIATIONS / run.tolerance) ** 2), _MOST_DRAWS) if run.tolerance else _MOST_DRAWS
+    found = draws(solver, vector[None], count, generators(vector[None], 0), run)
+    return found.codes[0] if np.isfinite(found.totals[0]) else None
+
+
+def shares_allowed(solver: Solver, vectors: Floats, owners: Ints, narrowed: Floats, run: Run) -> Floats:
+    """For each of `narrowed`, which is `vectors[owners]` with more labels at -inf, how probable its answers are.
+
+    It is NaN where the example has no probabilities.
+    """
+    whole = solver.marginals(vectors, run)
+    shares = np.full(len(owners), np.nan)
+    is_exact = np.isfinite(whole.totals) & (True if whole.errors is None else whole.errors == 0)
+    cases = np.flatnonzero(is_exact[owners])
+    if len(cases):
+        some = solver.marginals(narrowed[cases], run)
+        totals = np.nan_to_num(some.totals, nan=-np.inf)
+        shares[cases] = np.exp(np.minimum(totals - whole.totals[owners[cases]], 0))
+        if some.errors is not None:
+            shares[cases[some.errors > 0]] = np.nan
+
+    # The ratio of two estimated totals may be much further out than any one label is, so those are counted in draws.
+    is_left = np.isnan(shares) & np.isfinite(whole.totals)[owners]
+    starts = solver.problem.starts
+    for owner in np.unique(owners[is_left]).tolist():
+        codes = draws_for_averages(solver, vectors[owner], run)
+        for case in np.flatnonzero(is_left & (owners == owner)).tolist() if codes is not None else ():
+            assert codes is not None
+            changed = np.flatnonzero(narrowed[case] != vectors[owner])
+            variables = np.unique(np.searchsorted(starts, changed, "right") - 1)
+            shares[case] = (narrowed[case, codes[:, variables] + starts[variables]] > -np.inf).all(axis=1).mean()
+    return shares
 
 
 def _from_plan(plan: Plan, vector: Floats, codes: Ints, rng: np.random.Generator) -> None:

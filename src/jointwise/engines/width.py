@@ -7,13 +7,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..base.arrays import Ints, components
-from ..ground.formula import within
+from ..ground.distinct import Distinct
+from ..ground.formula import Tree, within
 from ..ground.problem import Problem, Template, per_template
 from ..ground.transitive import Transitive
 
 _MOST_NARROW = 3  # wider rules become chains of helpers, so they do not tie all their variables together
 _FEW = 5  # tables of this many variables may be sparse enough to compile, whatever their full size
 _MANY_NODES = 12
+# The least that no plan has room for. A tree's nodes include its root.
+_LARGE_MATCHING, _LARGE_TREE, _LARGE_ORDER = 13, 13, 10
+_SMALL_MATCHING = 7
 _MANY_CYCLES = 2000  # a graph that has more is seldom narrow, unless it is a band
 
 
@@ -66,15 +70,51 @@ def looks_wider_than(problem: Problem, rows: int) -> bool:
 @per_template
 def open_nodes(template: Template) -> int:
     """How many nodes of an order or a partition a plan would have to tell apart at once."""
+    orders = [each for each in within(template.constraint) if isinstance(each, Transitive)]
+    return max((_largest_clique(each.nodes, each.ends) for each in orders), default=0)
+
+
+def is_beyond_plans(problem: Problem) -> bool:
+    """Whether a hard matching, tree or order is so large that compiling would take seconds only to fail."""
+    hard = [family for family in problem.families if family.penalties is None and len(family.variables)]
+    if any(_is_a_large_graph(family.template) for family in hard):
+        return True
+    matchings = [family for family in hard if _matched(family.template) >= _SMALL_MATCHING]
+    if not matchings:
+        return False
+    cells = np.concatenate([family.variables.ravel() for family in matchings])
+    depth = len(cells) / len(np.unique(cells))  # as in a Latin square, whose rows and columns cross
+    return depth * max(_matched(family.template) for family in matchings) >= _LARGE_MATCHING
+
+
+@per_template
+def _matched(template: Template) -> int:
+    """For an `all_different`, how many cells can have labels of their own at once."""
+    rule = template.constraint
+    if not isinstance(rule, Distinct) or not rule.positive:
+        return 0
+    return min(len(rule.variables), int(rule.all_keys().max()) + 1)
+
+
+@per_template
+def _is_a_large_graph(template: Template) -> bool:
+    rule = template.constraint
+    if isinstance(rule, Tree) and rule.positive:
+        return _largest_clique(rule.nodes, rule.ends) >= _LARGE_TREE
+    return isinstance(rule, Transitive) and not rule.symmetric and open_nodes(template) >= _LARGE_ORDER
+
+
+def _largest_clique(nodes: int, ends: Sequence[tuple[int, int]]) -> int:
+    """That eliminating a graph's nodes meets. It stops counting once they are many."""
+    around = [{node} for node in range(nodes)]
+    for one, other in ends:
+        around[one].add(other)
+        around[other].add(one)
     most = 0
-    for pairs in (each for each in within(template.constraint) if isinstance(each, Transitive)):
-        around = [{node} for node in range(pairs.nodes)]
-        for one, other in pairs.ends:
-            around[one].add(other)
-            around[other].add(one)
-        for clique in _cliques(around):
-            if (most := max(most, len(clique))) > _MANY_NODES:
-                return _MANY_NODES + 1
+    for clique in _cliques(around):
+        most = max(most, len(clique))
+        if most > _MANY_NODES:
+            return _MANY_NODES + 1
     return most
 
 

@@ -56,6 +56,10 @@ class Beliefs:
         """[edge, (child, parent)], among the terms' own variables."""
         return implications(self._layout)[1] - self._layout.variables.start
 
+    @property
+    def have_a_distribution(self) -> bool:
+        return self._why_no_distribution() is None
+
     def require_distribution(self) -> None:
         """Raise TooLargeError unless drawing each term given its parent gives the reconciled probabilities."""
         if reason := self._why_no_distribution():

@@ -10,10 +10,10 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints, picked
 from ...base.errors import InputError, JointwiseWarning
 from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
+from ...decoding.estimates import keep_errors
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.promise import Promise, checked_share
-from ...decoding.questions import add_sums
 from ...decoding.runner import Progress, Question, Runtime
 from ...decoding.task import Task
 from ...decoding.weighting import LOG, TIE_BREAK
@@ -28,9 +28,11 @@ from .costs import digest
 from .forced import forced_labels
 from .guarantee import Risks, fewest_rows, lowest_threshold, rows_to_prove
 from .outdated import as_used
-from .probabilities import Probabilities, keep_probabilities, without_penalties
+from .probabilities import LabelChances, add_probability, label_chances
+from .reconciling import keep_probabilities, without_penalties
 
 _ROUNDING = 1e-10  # so that a label whose probability is just the threshold is kept
+_NO_CONFIDENCE = -1
 _SEEN = 0.2  # of the rows of a fit
 
 
@@ -61,24 +63,43 @@ def decide(
 
 
 def _decided(runtime: Runtime, policy: Policy, wanted: Collection[str], task: Task, rows: slice, run: Run) -> Decoded:
-    solver, problem = task.solver(), task.problem
-    source, chooser = Probabilities(runtime, task, solver, run), without_penalties(solver)
-    chances, argmax = source.best_available(rows)
-    answers = least_cost(task, chooser, rows, chances, policy.costs, run)
+    solver = task.solver()
+    chances = label_chances(runtime, task, rows, run)
+    answers, confidence, forced = choose_labels(task, rows, chances, policy.costs, run)
     codes = answers.codes
-    confidence = picked(chances, problem.starts[: len(problem.sizes)] + np.maximum(codes, 0))
-    forced = forced_labels(runtime.model, task, chooser, rows, codes, confidence, run)
     withheld = (codes >= 0) & (confidence < policy.threshold - _ROUNDING)
+    argmax = task.argmax(rows) if chances.argmax is None else task.mended(chances.argmax, rows)
 
     part = Decoded.of(task, rows, solver.name, answers._replace(codes=np.where(withheld, -1, codes), argmax=argmax))
     part.by_variable = {COMPLETE: codes, CONFIDENCE: confidence.astype(np.float64), FORCED: forced}
-    if "probability" in wanted and holds_beliefs(runtime):
-        source.add_probability(part, np.arange(task.size)[rows])
-    elif "probability" in wanted:
-        add_sums(part, task, rows, run)
+    keep_errors(part, task, chances.errors)
+    if "probability" in wanted:
+        add_probability(runtime, part, task, rows, run)
     if "marginals" in wanted:
-        keep_probabilities(runtime, part, task, chances.astype(np.float64))
+        keep_probabilities(runtime, part, task, chances.values.astype(np.float64))
     return part
+
+
+def choose_labels(
+    task: Task, rows: slice, chances: LabelChances, costs: Mapping[str, Floats], run: Run
+) -> tuple[Answers, Floats, Bools]:
+    """The answers of least expected cost; and by variable, the probability of each label and whether it is forced.
+
+    An example that has no probabilities takes its best answer, with a confidence that no threshold accepts.
+    """
+    problem, chooser = task.problem, without_penalties(task.solver())
+    lacking = () if chances.errors is None else np.flatnonzero(chances.errors > run.tolerance)
+    values = chances.values
+    if len(lacking):
+        best = task.solver().best(task.inputs(rows).take(np.asarray(lacking)), run).codes
+        values = values.copy()
+        values[lacking] = 0
+        values[np.asarray(lacking)[:, None], problem.starts[: len(problem.sizes)] + np.maximum(best, 0)] = 1
+    answers = least_cost(task, chooser, rows, values, costs, run)
+    confidence = picked(values, problem.starts[: len(problem.sizes)] + np.maximum(answers.codes, 0))
+    if len(lacking):
+        confidence[lacking] = _NO_CONFIDENCE
+    return answers, confidence, forced_labels(task.binding.model, task, chooser, rows, answers.codes, confidence, run)
 
 
 def least_cost(
@@ -125,7 +146,7 @@ def _with_other(gains: Floats, unlisted: Floats, costs: Floats | None) -> Floats
 def gold_rows(batch: Batch, task: Task, gold: Ints) -> Bools:
     """Which of a task's examples have a row of gold, however blank it is."""
     has_label: Bools = (gold != UNLABELLED).any(axis=1)
-    return has_label
+    return has_label if batch.has_gold_row is None else has_label | batch.has_gold_row[task.binding.rows]
 
 
 def risks_of(said: Bools, codes: Ints, confidence: Floats, gold: Ints) -> Risks:

@@ -11,7 +11,7 @@ from ...decoding.runner import Runtime
 from ...decoding.spans import with_outside_tag
 from ...ground.problem import Shape
 from .forced import without_choice
-from .probabilities import without_penalties
+from .reconciling import without_penalties
 
 _SHORTLISTS = "probabilities now count what a shortlist leaves out"
 

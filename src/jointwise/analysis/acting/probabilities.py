@@ -1,239 +1,152 @@
-"""Each label's probability under the rules: exact marginals, or the models' own probabilities made coherent."""
+"""The one probability that every operation uses.
 
-import math
-import warnings
-from contextlib import suppress
-from functools import cached_property, partial
+That is each answer's share of exp(objective), which `decoding` works out. The exception is a multi-label hierarchy,
+whose scores are `beliefs`.
+"""
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints
-from ...base.errors import JointwiseWarning, TooLargeError
-from ...decoding.decoded import Decoded
+from ...base.arrays import Floats, Ints
+from ...decoding import questions
+from ...decoding.decoded import Decoded, Ranking, by_group
+from ...decoding.estimates import ERROR, keep_errors
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Question, Runtime
 from ...decoding.task import Task
-from ...decoding.terms import IMPLIED
-from ...decoding.weighting import LOG, Weighting
-from ...engines.interface import Solver
 from ...engines.run import Run
-from ...engines.scores import as_vectors, objective_of, only_bans, pinned
-from ...ground.hierarchy import scored_below
-from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
+from ...engines.scores import Inputs, objective_of
 from .beliefs import Beliefs, holds_beliefs
-from .facets import Facets, facets_of, project, yes_or_no
-from .paths import Paths, paths_of
-from .wolfe import nearest
-
-_WORTH = 10_000  # of marginals, in examples decoded
-_A_STEP = 1e-4  # seconds that Wolfe's algorithm takes around each best answer
-_MOST_SWEEPS = 50_000
-# Where there are `Paths`, sweeping the facets stops once those are quicker: after so many sweeps, or places read.
-_FEW_SWEEPS, _FEW_PLACES = 60, 300_000
+from .reconciling import Reconciler, keep_probabilities
 
 
-def without_penalties(solver: Solver) -> Solver:
-    soft = {each.rule.name: 0.0 for each in solver.problem.families if each.penalties is not None}
-    return solver.with_penalties(soft) if soft else solver
+class LabelChances(NamedTuple):
+    """Each label's probability for some examples, with what came along."""
+
+    values: Floats  # [example, label of any variable]
+    errors: Floats | None = None  # as in `Marginals`
+    argmax: Ints | None = None
 
 
-class Probabilities:
-    """For the examples of one task. Its methods give the first part of the problem's vectors, that of the labels."""
+def label_chances(runtime: Runtime, task: Task, rows: slice, run: Run) -> LabelChances:
+    """For `decide`, which takes the reconciled beliefs even where they have no distribution to be weighed in."""
+    if holds_beliefs(runtime):
+        return _BeliefSource(runtime, task, run).marginals(rows, may_ignore_weights=True)
+    found = task.solver(summing=True).marginals(task.summed.inputs(rows), run)
+    argmax = None if task.binding.shape.open else found.argmax  # or something else would often be a model's own label
+    return LabelChances(found.values[:, : task.problem.labels], found.errors, argmax)
 
-    def __init__(self, runtime: Runtime, task: Task, solver: Solver, run: Run, thrifty: bool = False) -> None:
-        """If `thrifty`, marginals are only taken where they are not dear to prepare."""
-        self._thrifty = thrifty
-        self._runtime, self._task, self._solver, self._run = runtime, task.summed, solver, run
-        self._problem, model = task.problem, runtime.model
-        self._labels = task.problem.labels
-        # One distribution over paths, which is coherent as it is.
-        self._of_paths = bool(model.hierarchy and model.hierarchy.flat) or any(
-            s.siblings for s in model.scored.values()
-        )
-        self._beliefs = Beliefs(task.problem, model.terms.name) if model.terms and holds_beliefs(runtime) else None
 
-    @cached_property
-    def exact(self) -> Solver | None:
-        """The solver whose marginals `best_available` uses, if it uses any."""
-        if (beliefs := self._beliefs) and beliefs.tied.all() and not beliefs.are_weighed:
-            return None
-        if self._solver.has_marginals:
-            return self._solver
-        with suppress(TooLargeError):
-            planner = self._runtime.planner
-            if not self._thrifty:
-                return planner.solver(self._task.binding.shape, marginals=True)
-            if (solver := planner.for_use(self._problem, _WORTH, marginals=True)).has_marginals:
-                return solver
-        return None
+def add_probability(runtime: Runtime, part: Decoded, task: Task, rows: slice, run: Run) -> None:
+    """Give the answers for these examples their probability."""
+    if holds_beliefs(runtime):
+        _BeliefSource(runtime, task, run).add_probability(part, np.arange(task.size)[rows])
+    else:
+        questions.add_sums(part, task, rows, run)
 
-    @cached_property
-    def _facets(self) -> Facets | None:
-        return facets_of(self._problem) if len(self._runtime.model.scored) == len(self._problem.layouts) else None
 
-    @cached_property
-    def _paths(self) -> Paths | None:
-        return paths_of(self._problem)
+def marginals(runtime: Runtime, batch: Batch) -> list[Decoded]:
+    """Parts that have marginals and no answers."""
+    if not holds_beliefs(runtime):
+        return questions.distributions(runtime, batch)
+    runtime.refuse_across()
+    return runtime.ask(batch, Question(partial(_marginals_of_beliefs, runtime), takes_any_problem=False))
 
-    def _sweeps(self, facets: Facets) -> int:
-        if not self._paths:
-            return _MOST_SWEEPS
-        return max(_FEW_SWEEPS, _FEW_PLACES // max(len(facets.places), 1))
 
-    def seconds(self) -> float:
-        """Roughly, that `best_available` takes beyond a few passes over the scores."""
-        if self.exact or self._facets:
-            return 0
-        if not self._solver.has_marginals:  # it may search, and Wolfe's algorithm asks hard questions
-            return math.inf
-        return self._task.size * self._labels / 4 * (self._solver.seconds + _A_STEP)
+def _marginals_of_beliefs(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decoded:
+    found = _BeliefSource(runtime, task, run).marginals(rows)
+    part = Decoded.of(task, rows, task.solver().name, None)
+    keep_probabilities(runtime, part, task, found.values.astype(task.inputs(slice(1)).float_type()))
+    keep_errors(part, task, found.errors)
+    return part
 
-    def best_available(self, rows: slice) -> tuple[Floats, Ints]:
-        """Also the models' own labels."""
-        if self._beliefs and self.exact:
-            with suppress(TooLargeError):
-                return self.of_beliefs(rows), self._task.argmax(rows)
-        if self._beliefs or not self.exact:
-            return self.reconciled(rows), self._task.argmax(rows)
-        found = self.exact.marginals(self._task.inputs(rows), self._run)
-        if found.argmax is None or self._task.binding.shape.open:
-            argmax = self._task.argmax(rows)
-        else:
-            argmax = self._task.mended(found.argmax, rows)
-        return found.values[:, : self._labels], argmax
 
-    def of_beliefs(self, rows: slice) -> Floats:
-        """The marginals, where a hierarchy holds beliefs. Unless something weighs them, they are reconciled."""
+def answer(
+    runtime: Runtime, batch: Batch, wanted: Collection[str], k: int | None = None, progress: Progress = None
+) -> Ranking:
+    """The best answers, or the k best, with whichever of "probability", "marginals" and "margin" are wanted."""
+    if not holds_beliefs(runtime):
+        return questions.answer(runtime, batch, wanted, k, progress)
+    runtime.refuse_across(questions.SUMMED.intersection(wanted))
+    ranking = questions.answer(runtime, batch, set(wanted) - questions.SUMMED, k, progress)
+    if "probability" in wanted:
+        with runtime.run() as run:
+            for part, task in zip(ranking.parts, runtime.tasks(batch), strict=True):
+                members = np.searchsorted(task.group.rows, ranking.examples[part.rows])
+                _BeliefSource(runtime, task, run).add_probability(part, members)
+        runtime.warn_of_given_up(batch, ranking.parts, ranking.examples)
+    if "marginals" in wanted:
+        _add_marginals(runtime, batch, ranking)
+    return ranking
+
+
+def sample(
+    runtime: Runtime, batch: Batch, drawing: questions.Drawing, wanted: Collection[str] = (), progress: Progress = None
+) -> Ranking:
+    """For each example, answers drawn by their probability, which they also have."""
+
+    def inputs_of(task: Task, rows: slice, run: Run) -> Inputs:
+        if holds_beliefs(runtime):
+            return _BeliefSource(runtime, task, run).distribution(rows)
+        return task.summed.inputs(rows)
+
+    ranking = questions.sample(runtime, batch, drawing, inputs_of, progress)
+    if "marginals" in wanted:
+        _add_marginals(runtime, batch, ranking)
+    return ranking
+
+
+def _add_marginals(runtime: Runtime, batch: Batch, ranking: Ranking) -> None:
+    """The ranking has a part for each group."""
+    for part, sums in zip(ranking.parts, by_group(runtime.model, batch, marginals(runtime, batch)), strict=True):
+        members = np.searchsorted(sums.rows, ranking.examples[part.rows])
+        matched = sums.take(members, part.rows)
+        part.marginals = matched.marginals
+        part.measures |= {name: values for name, values in matched.measures.items() if name == ERROR}
+
+
+class _BeliefSource:
+    """It gives the probabilities of one task's examples, where a hierarchy holds beliefs."""
+
+    def __init__(self, runtime: Runtime, task: Task, run: Run) -> None:
+        assert runtime.model.terms
+        self._task, self._run = task.summed, run
+        self._beliefs = Beliefs(task.problem, runtime.model.terms.name)
+        self._reconciler = Reconciler(runtime, task, run)
+
+    def marginals(self, rows: slice, may_ignore_weights: bool = False) -> LabelChances:
+        """Unless a soft rule or a factor weighs the terms, theirs are the reconciled probabilities."""
         beliefs = self._beliefs
-        assert beliefs
+        if beliefs.are_weighed and may_ignore_weights and not beliefs.have_a_distribution:
+            return LabelChances(self._reconciler.reconciled(rows))
         if beliefs.are_weighed:
-            beliefs.require_distribution()
-            inputs = beliefs.rescored(self._task.inputs(rows), self._of_terms_alone(rows))
-            return self._summing().marginals(inputs, self._run).values[:, : self._labels]
+            return self._summed(self.distribution(rows))
         if beliefs.tied.all():
-            return self.reconciled(rows)
-        others = self._summing().marginals(self._task.inputs(rows), self._run).values[:, : self._labels]
-        is_reconciled = beliefs.tied.repeat(self._problem.sizes) & ~np.isnan(others)
-        return np.where(is_reconciled, self.reconciled(rows, among=beliefs.tied), others)
+            return LabelChances(self._reconciler.reconciled(rows))
+        others = self._summed(self._task.inputs(rows))
+        is_reconciled = beliefs.tied.repeat(self._task.problem.sizes) & ~np.isnan(others.values)
+        reconciled = self._reconciler.reconciled(rows, among=beliefs.tied)
+        return others._replace(values=np.where(is_reconciled, reconciled, others.values))
+
+    def _summed(self, inputs: Inputs) -> LabelChances:
+        found = self._task.solver(summing=True).marginals(inputs, self._run)
+        return LabelChances(found.values[:, : self._task.problem.labels], found.errors)
+
+    def distribution(self, rows: slice) -> Inputs:
+        """Scores under which each answer's share of exp(objective) is its probability."""
+        self._beliefs.require_distribution()
+        of_terms = self._reconciler.reconciled(rows, among=self._beliefs.terms)
+        return self._beliefs.rescored(self._task.inputs(rows), of_terms)
 
     def add_probability(self, part: Decoded, members: Ints) -> None:
-        """Give the answers for these examples their probability, where a hierarchy holds beliefs."""
-        assert self._beliefs
-        self._beliefs.require_distribution()
+        """`members` gives the example of each of the part's answers, in order."""
         rows, places = slice(members[0], members[-1] + 1), members - members[0]
-        inputs = self._beliefs.rescored(self._task.inputs(rows), self._of_terms_alone(rows))
-        totals = self._summing().totals(inputs, self._run)
-        objective = objective_of(self._problem, inputs.take(places), part.complete_answers().codes)
-        chances = np.exp(np.minimum(objective - totals[places], 0))
+        inputs = self.distribution(rows)
+        found = self._task.solver(summing=True).marginals(inputs, self._run)
+        objective = objective_of(self._task.problem, inputs.take(places), part.complete_answers().codes)
+        chances = np.exp(np.minimum(objective - found.totals[places], 0))
         part.measures["probability"] = np.where(np.isnan(part.answers.objective), np.nan, chances)
-
-    def _of_terms_alone(self, rows: slice) -> Floats:
-        assert self._beliefs
-        return self.reconciled(rows, among=self._beliefs.terms)
-
-    def _summing(self) -> Solver:
-        return self._runtime.planner.solver(self._task.binding.shape, marginals=True)
-
-    def alone(self, rows: slice, weighting: Weighting = LOG) -> Floats:
-        """The models' probabilities, each by itself."""
-        return self._alone(rows, weighting)[0]
-
-    def _alone(self, rows: slice, weighting: Weighting) -> tuple[Floats, Floats]:
-        """Also the vectors that forbid what the scores and the pins do."""
-        problem, inputs = self._problem, self._task.inputs(rows, weighting)
-        scores = as_vectors(problem, inputs._replace(pins=None))
-        bans = only_bans(scores) if inputs.pins is None else pinned(problem, only_bans(scores), inputs.pins)
-        if self._of_paths:
-            solver = self._runtime.planner.solver(self._task.binding.shape, marginals=True)
-            return solver.marginals(inputs, self._run).values[:, : self._labels].astype(np.float64), bans
-        logs, starts = scores[:, : self._labels], problem.starts[: len(problem.sizes)]
-        if not logs.size:
-            return logs, bans
-        with np.errstate(invalid="ignore"):
-            odds = np.exp(logs - np.maximum.reduceat(logs, starts, axis=1).repeat(problem.sizes, axis=1))
-        return np.nan_to_num(odds / np.add.reduceat(odds, starts, axis=1).repeat(problem.sizes, axis=1)), bans
-
-    def reconciled(self, rows: slice, among: Bools | None = None) -> Floats:
-        """The nearest to the models' own that some distribution over the valid answers has.
-
-        `among` marks the variables that are wanted, if not all are. No hard rule may link them to the others.
-        """
-        weighting = self._runtime.weighting
-        targets, bans = self._alone(rows, weighting if weighting.learned else LOG)
-        return targets if self._of_paths else self.nearest(targets, bans, among)
-
-    def nearest(self, targets: Floats, bans: Floats, among: Bools | None = None) -> Floats:
-        """As `reconciled`, for any probabilities [example, label], within what the vectors `bans` allow."""
-        facets = self._facets if among is None or among.all() else facets_of(_only(self._problem, among))
-        problem, points = self._problem, np.full(targets.shape, np.nan)
-        noes = problem.starts[: len(problem.sizes)][yes_or_no(problem)]
-        left = np.ones(len(targets), bool)
-        only_labels_are_banned = not np.isinf(bans[:, self._labels :]).any()
-        if facets and only_labels_are_banned:
-            high = np.exp(bans[:, : self._labels])
-            if not high.all() or not yes_or_no(problem).all():  # implications alone always leave an answer
-                left = self._solver.best(bans, self._run).status < INFEASIBLE
-            low = np.zeros(targets.shape)
-            low[:, noes + 1] = 1 - high[:, noes]
-            points[left], left[left] = project(facets, targets[left], low[left], high[left], self._sweeps(facets))
-            points[:, noes] = 1 - points[:, noes + 1]
-        if left.any() and only_labels_are_banned and self._paths:
-            counted, _ = self._counted(noes, bans[left])
-            points[left], left[left] = self._paths.nearest(targets[left], counted, bans[left], self._run)
-        if left.any():
-            counted, tied = self._counted(noes, bans[left])
-            tied &= True if among is None else among.repeat(problem.sizes)
-            found, short = nearest(
-                without_penalties(self._solver), targets[left], counted & tied, bans[left], self._run
-            )
-            points[left] = np.where(tied | np.isnan(found), found, targets[left])
-            if short.any():
-                message = "the time limit stopped a search, so some probabilities are coherent but not the nearest"
-                warnings.warn(message, JointwiseWarning, 2)
-        return points
-
-    def _counted(self, noes: np.ndarray, bans: Floats) -> tuple[Bools, Bools]:
-        """The labels whose distance counts, and those of the variables that anything constrains."""
-        problem, counted = self._problem, np.ones((1, self._labels), bool)
-        counted[0, noes] = False
-        for name in problem.layouts.keys() - self._runtime.model.scored.keys():
-            problem.block_of(counted, problem.layouts[name])[:] = False
-        banned = np.asarray(np.isinf(bans).any(axis=0))
-        tied = np.zeros(len(problem.sizes), bool)
-        tied[np.searchsorted(problem.starts, np.flatnonzero(banned[: self._labels]), "right") - 1] = True
-        for each in (*problem.hard_part().families, *(problem.factors if banned[self._labels :].any() else ())):
-            tied[each.variables] = True
-        return counted[0], tied.repeat(problem.sizes)
-
-
-def _only(problem: Problem, variables: Bools) -> Problem:
-    """The problem with only the rule instances that read these variables and no others."""
-    families = (family.only(np.flatnonzero(variables[family.variables].all(axis=1))) for family in problem.families)
-    return problem.with_families([family for family in families if len(family.variables)])
-
-
-def keep_probabilities(runtime: Runtime, part: Decoded, task: Task, values: Floats) -> None:
-    """As the part's marginals. A term with no score takes the highest probability below it."""
-    part.marginals = {name: task.problem.block_of(values, layout) for name, layout in part.layouts.items()}
-    if (terms := runtime.model.terms) and (unscored := scored_below(part.layouts[terms.name])):
-        belows = [variables for _, variables in sorted(unscored.items())]
-        of_yes = values[:, task.problem.starts[np.concatenate(belows)] + 1]
-        part.marginals[IMPLIED] = np.maximum.reduceat(of_yes, np.cumsum([0, *map(len, belows[:-1])]), axis=1)
-
-
-def reconcile(runtime: Runtime, batch: Batch, progress: Progress = None) -> list[Decoded]:
-    """A part for each group, whose `marginals` are the reconciled probabilities, and which has no labels."""
-    runtime.refuse_across()
-    return runtime.ask(batch, Question(partial(_reconciled, runtime), takes_any_problem=False), progress)
-
-
-def _reconciled(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decoded:
-    solver = task.solver()
-    values = Probabilities(runtime, task, solver, run).reconciled(rows).astype(np.float64, copy=False)
-    answers = Answers.none(np.full((len(values), len(task.problem.sizes)), -1, np.int32))
-    is_coherent = ~np.isnan(values).any(axis=1)
-    answers.status[is_coherent], answers.objective[is_coherent] = OPTIMAL, 0
-    part = Decoded.of(task, rows, solver.name, answers)
-    part.has_labels = False
-    keep_probabilities(runtime, part, task, values)
-    return part
+        keep_errors(part, self._task, None if found.errors is None else found.errors[places])

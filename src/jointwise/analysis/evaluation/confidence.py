@@ -4,27 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints, picked
+from ...base.arrays import Bools, Floats, Ints
+from ...decoding.estimates import names_of, warn_of_given_up
+from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.promise import Promise
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
 from ...decoding.withholding import claims
-from ...engines.interface import Solver
 from ...engines.run import Run
 from ...engines.scores import PROBABILITY_FLOOR
-from ...ground.problem import Problem
+from ...ground.problem import INFEASIBLE, Problem
 from ...schema.model import Model
-from ..acting.deciding import gold_rows, least_cost, risks_of
-from ..acting.forced import forced_labels
+from ..acting.deciding import choose_labels, gold_rows, risks_of
 from ..acting.outdated import as_used
-from ..acting.probabilities import Probabilities, without_penalties
+from ..acting.probabilities import label_chances
+from ..acting.reconciling import Reconciler
 from .calibration import Reliability, binned, reliability
 from .truth import GroupTruth, Truth
 
 ALONE, JOINTLY = "alone", "jointly"
 _THRESHOLDS = np.array([*np.arange(0, 90, 5) / 100, *np.arange(90, 100) / 100, 0.995, 0.998, 0.999, 0.9999])
-_MOST_SECONDS = 30  # of a chunk, unless there is a promise to judge
 
 
 class _Tally:
@@ -35,8 +35,13 @@ class _Tally:
         self._losses = np.zeros(2)
         self.bins = binned(np.zeros(0), np.zeros(0, bool))
 
-    def add(self, problem: Problem, chances: Floats, codes: Ints, gold: Ints, judged: Bools, forced: Bools) -> None:
-        """`judged` marks the examples that have a row of gold, and `forced` the labels that had no rival."""
+    def add(
+        self, problem: Problem, chances: Floats, codes: Ints, gold: Ints, judged: Bools, forced: Bools, scored: Bools
+    ) -> None:
+        """`judged` marks the examples that have a row of gold, and `forced` the labels that had no rival.
+
+        Only the examples that are `scored` count in the losses.
+        """
         model, starts = self._model, problem.starts[: len(problem.sizes)]
         chances, flat = np.nan_to_num(chances.astype(np.float64)), model.hierarchy and model.hierarchy.flat
         # A decision with no model has no probability of its own to compare, and a flat one repeats its levels.
@@ -52,7 +57,7 @@ class _Tally:
         self._examples += int(judged.sum())
         self._gold_labels += int(wanted.sum())
 
-        labelled = (gold != UNLABELLED) & counted
+        labelled = (gold != UNLABELLED) & counted & scored[:, None]
         if labelled.any():
             truths = problem.with_others(gold)
             of_gold = (np.take_along_axis(chances, starts + np.maximum(truths, 0), axis=1) * (truths >= 0))[labelled]
@@ -98,39 +103,39 @@ class Confidence:
         self._promise = promise if promise and promise.precision and not promise.costs else None
         thresholds = np.append(_THRESHOLDS, [self._promise.threshold] if self._promise else [])
         self._tallies = {name: _Tally(runtime.model, thresholds) for name in (ALONE, JOINTLY)}
+        self._given_up = 0
+        self._given_up_names: list[str] = []  # of those that no warning has named yet
 
     def add(self, truth: Truth) -> None:
-        runtime, seconds = self._runtime, 0.0
         if as_used(self._promise, truth.batch) is not self._promise:
             self._promise = None
         for group in truth.groups:
-            with runtime.run() as run:
-                task = runtime.task(truth.batch, group.task.group)
-                solver = runtime.planner.solver(task.group.shape)
-                source = Probabilities(runtime, task, solver, run, thrifty=not self._promise)
-                seconds += source.seconds() if JOINTLY in self._tallies else 0
-                if seconds > _MOST_SECONDS and not self._promise:
-                    self._tallies.pop(JOINTLY, None)
-                self._add_group(group, gold_rows(truth.batch, task, group.gold), task, source, solver, run)
+            with self._runtime.run() as run:
+                task = self._runtime.task(truth.batch, group.task.group)
+                self._add_group(truth.batch, group, task, run)
 
-    def _add_group(
-        self, group: GroupTruth, judged: Bools, task: Task, source: Probabilities, solver: Solver, run: Run
-    ) -> None:
-        everyone, problem, chooser = slice(None), task.problem, without_penalties(solver)
-        chances, codes = source.alone(everyone), group.argmax
-        answers = {ALONE: (chances, codes)}
-        if JOINTLY in self._tallies:
-            chances, _ = source.best_available(everyone)
-            codes = least_cost(task, chooser, everyone, chances, {}, run).codes
-            answers[JOINTLY] = chances, codes
-        confidence = picked(chances, problem.starts[: len(problem.sizes)] + np.maximum(codes, 0))
-        forced = forced_labels(self._runtime.model, task, chooser, everyone, codes, confidence, run)
-        for name, (chances, codes) in answers.items():
-            self._tallies[name].add(problem, chances, codes, group.gold, judged, forced)
+    def _add_group(self, batch: Batch, group: GroupTruth, task: Task, run: Run) -> None:
+        """An example that has no joint probabilities is unanswered, and is in neither side's losses."""
+        runtime, everyone = self._runtime, slice(None)
+        joint = label_chances(runtime, task, everyone, run)
+        answers, _, forced = choose_labels(task, everyone, joint, {}, run)
+        lacks = np.zeros(task.size, bool) if joint.errors is None else joint.errors > run.tolerance
+        lacks &= answers.status != INFEASIBLE
+        self._given_up += int(lacks.sum())
+        self._given_up_names += names_of(batch, task.binding.rows[lacks].tolist())
+
+        judged = gold_rows(batch, task, group.gold)
+        alone = Reconciler(runtime, task, run).alone(everyone)
+        codes = np.where(lacks[:, None], -1, answers.codes)
+        self._tallies[ALONE].add(task.problem, alone, group.argmax, group.gold, judged, forced, ~lacks)
+        self._tallies[JOINTLY].add(task.problem, joint.values, codes, group.gold, judged, forced, ~lacks)
 
     def reliability(self) -> dict[str, Reliability]:
         return {name: reliability(tally.bins) for name, tally in self._tallies.items() if tally.bins[0].any()}
 
     def figures(self) -> dict[str, Any]:
+        if self._given_up_names:
+            warn_of_given_up(self._given_up_names, self._given_up, self._runtime.options.tolerance)
+            self._given_up_names = []
         found: dict[str, Any] = {"probabilities": {name: tally.figures() for name, tally in self._tallies.items()}}
         return found | {"promise": self._tallies[JOINTLY].verdict(self._promise)} if self._promise else found

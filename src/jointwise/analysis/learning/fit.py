@@ -13,10 +13,11 @@ from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Runtime
 from ...decoding.spans import tagged
 from ...decoding.weighting import LOG, Learned, ScaleAndBias, Weighting
+from ...engines.interface import Solver
 from ...engines.run import Run
 from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
-from .likelihood import Exact, Independent, Pool
+from .likelihood import Exact, Independent, Tangent
 from .parameters import DevGroup, Parameters
 from .seen import sketch
 from .termwise import Termwise
@@ -27,17 +28,19 @@ FOLDS = 5
 # Precisions of the Gaussian prior on each label's bias. The first leaves little but the scales and shared biases.
 STRENGTHS = (1000.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 MOST_SCORES = 100_000_000
-# Of marginals, in examples decoded. They are taken a thousand times, so dearer ones lose to fitting from best answers.
+# Of marginals, in examples decoded. They are taken a thousand times, so dearer ones are only taken at a few points.
 _WORTH = 3000
-_POOL_ROUNDS = 8
-_SOLVES = 3 * _POOL_ROUNDS + len(STRENGTHS) + 1  # of one example, which share its time limit
-STEPS = _POOL_ROUNDS + (FOLDS + 1) * len(STRENGTHS) + 1
-_POOL_STRENGTH = 3.0
+_DEAR = 0.005  # seconds an example, for a solver that has no plan
+_FIRST_ROUNDS, _LAST_ROUNDS = 8, 4  # of sums for those, before cross-validation and after it
+_SOLVES = _FIRST_ROUNDS + _LAST_ROUNDS + len(STRENGTHS) + 2  # of one example, which share its time limit
+STEPS = _FIRST_ROUNDS + (FOLDS + 1) * len(STRENGTHS) + 1
+_FIRST_STRENGTH = 3.0
+_SETTLED = 1e-3  # a round that would lower the loss by less than this share is not made
 _MOST_ITERATIONS = 60
 _LARGEST_LOGARITHM = 20
 
 # The parts of a loss, each with the examples that it is for.
-Terms: TypeAlias = list[tuple[Ints, Exact | Independent | Pool | Termwise]]
+Terms: TypeAlias = list[tuple[Ints, Exact | Independent | Tangent | Termwise]]
 
 
 def measure_accuracy(runtime: Runtime, batch: Batch, given: Mapping[str, float]) -> Weighting:
@@ -71,6 +74,10 @@ def learn(
         return fit.learned(metric)
 
 
+def _is_dear(solver: Solver) -> bool:
+    return solver.estimates or (not solver.plan and solver.seconds > _DEAR)
+
+
 def refuse_large_dev(scores: int) -> None:
     if scores > MOST_SCORES:
         raise TooLargeError(f"the dev data has more than {MOST_SCORES:,} scores; fit on a sample of it")
@@ -90,9 +97,7 @@ class _Fit:
             DevGroup(
                 self._parameters,
                 group,
-                planner.solver(group.task.group.shape)
-                if only_terms
-                else planner.for_use(group.task.problem, _WORTH, marginals=True),
+                group.task.solver() if only_terms else planner.for_marginals(group.task.problem, _WORTH),
             )
             for group in truth.groups
         ]
@@ -103,8 +108,10 @@ class _Fit:
             self._terms = [(np.arange(truth.size), Termwise(self._groups, truth.size, self._parameters.size))]
         else:
             self._terms = [
-                (each.rows, (Exact if each.solver.has_marginals else Pool)(each, values, run)) for each in self._groups
+                (each.rows, (Tangent if _is_dear(each.solver) else Exact)(each, values, run)) for each in self._groups
             ]
+        self._tangents = [term for _, term in self._terms if isinstance(term, Tangent)]
+        self._touched: Floats = self._start  # where they last took their sums
         self._curvature = self._rough_curvature()
 
     def _rough_curvature(self) -> Floats:
@@ -117,11 +124,13 @@ class _Fit:
 
     def learned(self, metric: str) -> Learned:
         everyone = np.ones(self._truth.size, bool)
-        self._fill_pools(everyone)
         usable = sum(int(term.usable.sum()) for _, term in self._terms)
         if usable < 2:
             raise InputError(f"fitting needs at least 2 examples whose gold keeps the hard rules; there are {usable}")
 
+        if self._tangents:
+            self._settle(_FIRST_STRENGTH, self._start, _FIRST_ROUNDS)
+        self._advance(_FIRST_ROUNDS)
         folds = np.random.default_rng(0).permutation(self._truth.size) % FOLDS
         fitted = np.zeros((len(STRENGTHS), FOLDS, self._parameters.size))
         for fold in np.unique(folds):
@@ -133,7 +142,11 @@ class _Fit:
 
         best = max(range(len(tried)), key=tried.__getitem__)  # the first of equals is the most regularised
         kept = tried[best] >= plain
-        free = self._optimise(everyone, STRENGTHS[best], fitted[best].mean(axis=0)) if kept else self._start
+        free = self._start
+        if kept and self._tangents:
+            free = self._settle(STRENGTHS[best], self._touched, _LAST_ROUNDS)
+        elif kept:
+            free = self._optimise(everyone, STRENGTHS[best], fitted[best].mean(axis=0))
         sign = -1 if metric == LOG_LOSS else 1
         notes: dict[str, Any] = {
             "kept": kept,
@@ -142,7 +155,6 @@ class _Fit:
             "regularisation": STRENGTHS[best],
             "examples": usable,
             "left_out": self._truth.size - usable,
-            "from_best_answers": sum(int(term.usable.sum()) for _, term in self._terms if isinstance(term, Pool)),
             "rows": sketch(self._truth.batch),
         }
         learned = self._parameters.learned(self._parameters.values(free))
@@ -156,9 +168,9 @@ class _Fit:
         terms = self._terms
         if not any(isinstance(term, Termwise) for _, term in terms):  # which reads no rule as it is
             if model.factors:
-                solvers = (planner.for_use(each.problem.with_families([]), _WORTH, True) for each in self._groups)
+                solvers = (planner.for_marginals(each.problem.with_families([]), _WORTH) for each in self._groups)
                 groups = [DevGroup(parameters, *pair) for pair in zip(self._truth.groups, solvers, strict=True)]
-                if not all(each.solver.has_marginals for each in groups):
+                if any(_is_dear(each.solver) for each in groups):
                     return None
                 terms = [(each.rows, Exact(each, parameters.values(start), self._run)) for each in groups]
             else:
@@ -166,19 +178,36 @@ class _Fit:
             start = self._optimise(np.ones(self._truth.size, bool), strength, self._start, terms)
         return parameters.learned(parameters.values(start)).by_decision
 
-    def _fill_pools(self, everyone: Bools) -> None:
-        pools, rng, free = (
-            [term for _, term in self._terms if isinstance(term, Pool)],
-            np.random.default_rng(0),
-            self._start,
-        )
+    def _settle(self, strength: float, free: Floats, rounds: int) -> Floats:
+        """Optimise with the tangents and take their sums there, in turn. A step that does harm is taken back."""
+        everyone, precisions = np.ones(self._truth.size, bool), self._parameters.precisions(strength)
 
-        for _ in range(_POOL_ROUNDS if pools else 0):
-            for pool in pools:
-                pool.grow(self._parameters.values(free), rng)
-            free = self._optimise(everyone, _POOL_STRENGTH, free)
-            self._advance(1)
-        self._advance(0 if pools else _POOL_ROUNDS)
+        def loss_at(free: Floats) -> float:
+            values = self._parameters.values(free)
+            terms = [term.loss(everyone[rows]) for rows, term in self._terms if term.usable.any()]
+            return sum(loss(values)[0] for loss in terms) + float(precisions @ free**2) / 2
+
+        loss = loss_at(free)
+        for _ in range(rounds):
+            tried = self._optimise(everyone, strength, free)
+            foreseen = loss - loss_at(tried)
+            if foreseen <= _SETTLED * loss:
+                return tried
+            before = [tangent.touch for tangent in self._tangents]
+            for tangent in self._tangents:
+                tangent.touch = tangent.touching(self._parameters.values(tried))
+            is_complete = not any(np.isnan(each.touch.losses[each.usable]).any() for each in self._tangents)
+            gain = loss - loss_at(tried) if is_complete else 0.0
+
+            # On a parabola, this share of the foreseen gain says how much too soft the tangents were.
+            softness = float(np.clip(2 - gain / foreseen, 0.5, 8))
+            for tangent, touch in zip(self._tangents, before, strict=True):
+                tangent.stiffness *= softness
+                tangent.touch = tangent.touch if gain > 0 else touch
+            if gain > 0:
+                free = self._touched = tried
+                loss -= gain
+        return free
 
     def _optimise(self, among: Bools, strength: float, start: Floats, terms: Terms | None = None) -> Floats:
         from scipy.optimize import Bounds, minimize
@@ -220,10 +249,14 @@ class _Fit:
 
     def _held_out_loss(self, folds: Ints, frees: Floats) -> float:
         """The mean, over examples, of minus the log of the probability of their gold."""
-        total = sum(
-            term.loss(folds[rows] == fold)(self._parameters.values(frees[fold]))[0]
-            for rows, term in self._terms
-            for fold in np.unique(folds[rows][term.usable])
-        )
+        total = 0.0
+        for rows, term in self._terms:
+            for fold in np.unique(folds[rows][term.usable]):
+                values, is_held_out = self._parameters.values(frees[fold]), folds[rows] == fold
+                if isinstance(term, Tangent):  # an example that has become too hard keeps its last loss
+                    losses = term.touching(values, is_held_out).losses
+                    total += float(np.nansum(np.where(np.isnan(losses), term.touch.losses, losses)[is_held_out]))
+                else:
+                    total += term.loss(is_held_out)(values)[0]
         self._advance(1)
         return total / sum(int(term.usable.sum()) for _, term in self._terms)

@@ -4,22 +4,31 @@ Unlabelled decisions are summed out. An example whose gold no valid answer agree
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...base.arrays import Array, Bools, Floats, Ints, runs
+from ...base.arrays import Bools, Floats, Ints
 from ...engines.interface import Marginals
 from ...engines.run import Run
 from ...engines.scores import pinned
-from ...ground.problem import INFEASIBLE
 from .parameters import DevGroup
 
 Loss: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 
 
+class Touch(NamedTuple):
+    """The sums over some examples' answers at one value of the parameters."""
+
+    values: Floats
+    rows: Ints
+    everything: Marginals  # of those rows
+    agreeing: Marginals  # over only the answers that agree with the gold
+    losses: Floats  # for each of the group's examples
+
+
 class Exact:
-    """For a group whose solver sums over all answers."""
+    """For a group whose solver sums over all answers quickly."""
 
     def __init__(self, group: DevGroup, start: Floats, run: Run) -> None:
         self._group, self._start, self._run = group, start, run
@@ -76,43 +85,56 @@ class Independent:
         return evaluate
 
 
-class Pool:
-    """For any other group: the sum is over the best answers that have been found under earlier parameters."""
+class Tangent:
+    """For a group whose sums are too dear to take at every step of an optimiser.
+
+    It stands in for the likelihood near the parameters where the sums were last taken, and there it has the same value
+    and gradient. Further off, it lets each variable move by itself from its marginals. Rules make variables move
+    together, and `stiffness` makes up for that.
+    """
 
     def __init__(self, group: DevGroup, start: Floats, run: Run) -> None:
-        self._group, self._size, self._run = group, len(start), run
-        self._answers: dict[tuple[int, bytes], Ints] = {}
+        self._group, self._run = group, run
+        self.stiffness = 1.0
         self.usable: Bools = group.gold.max(axis=1, initial=-1) >= 0
+        self.touch = self.touching(start)
+        self.usable &= ~np.isnan(self.touch.losses)
 
-    def grow(self, values: Floats, rng: np.random.Generator) -> None:
-        """Add the best answer that agrees with the gold, the best of all, and the best under noise."""
-        group, run, rows = self._group, self._run, np.flatnonzero(self.usable)
+    def touching(self, values: Floats, among: Bools | None = None) -> Touch:
+        """Take the sums at these parameters. Examples that are not asked about, or are too hard, have NaN."""
+        group, run = self._group, self._run
+        rows = np.flatnonzero(self.usable if among is None else self.usable & among)
         solver, scores = group.at(values), group.scores(values, rows)
-        agreeing = solver.best(pinned(group.problem, scores, group.gold[rows]), run)
-        self.usable[rows] = agreeing.status < INFEASIBLE
-        # The best answer under Gumbel noise is close to a sample, so it finds the rivals that the sum needs most.
-        rivals = solver.best(scores, run), solver.best(scores + rng.gumbel(size=scores.shape), run)
-        for codes, _, _, status in (agreeing, *rivals):
-            found = zip(rows[status < INFEASIBLE].tolist(), codes[status < INFEASIBLE], strict=True)
-            self._answers |= {(row, answer.tobytes()): answer for row, answer in found}
+        everything = solver.marginals(scores, run)
+        agreeing = solver.marginals(pinned(group.problem, scores, group.gold[rows]), run)
+        losses = np.full(len(self.usable), np.nan)
+        losses[rows] = everything.totals - agreeing.totals
+        return Touch(values, rows, everything, agreeing, losses)
 
     def loss(self, among: Bools) -> Loss:
-        kept = [(row, answer) for (row, _), answer in self._answers.items() if among[row] and self.usable[row]]
-        rows = np.array([row for row, _ in kept], int)
-        order, starts = runs(rows)
-        rows, codes = rows[order], np.array([answer for _, answer in kept])[order]
-        parameters, amounts = self._group.features(rows, codes)
-        gold = self._group.gold[rows]
-        disagrees = np.where(((gold < 0) | (gold == codes)).all(axis=1), 0, -np.inf)
+        group, problem, touch, stiffness = self._group, self._group.problem, self.touch, self.stiffness
+        members = np.flatnonzero(among[touch.rows] & ~np.isnan(touch.losses[touch.rows]))
+        rows, everything = touch.rows[members], touch.everything.take(members)
+        gold = group.expected_features(touch.agreeing.take(members), rows, touch.values)
+        starts, labels = problem.starts[: len(problem.sizes)], slice(problem.labels)
+        with np.errstate(divide="ignore"):
+            log_chances = np.log(np.maximum(everything.values[:, labels], 0))
+        paid = np.zeros((len(rows), len(problem.families))) if everything.penalties is None else everything.penalties
 
-        def normalise(scores: Floats) -> tuple[float, Floats]:
-            totals = np.logaddexp.reduceat(scores, starts[:-1])
-            return totals.sum(), np.exp(scores - np.repeat(totals, np.diff(starts)))
+        def evaluate(values: Floats) -> tuple[float, Floats]:
+            logs = log_chances + stiffness * group.change_of_scores(values - touch.values, rows)[:, labels]
+            highest = np.maximum.reduceat(logs, starts, axis=1)
+            odds = np.exp(logs - highest.repeat(problem.sizes, axis=1))
+            sums = np.add.reduceat(odds, starts, axis=1)
+            chances = np.zeros(everything.values.shape)
+            chances[:, labels] = odds / sums.repeat(problem.sizes, axis=1)
+            rise = (highest + np.log(sums)).sum() / stiffness
 
-        def evaluate(values: Floats) -> tuple[float, Array]:
-            scores = (values[parameters] * amounts).sum(axis=1)
-            (everything, chances), (agreeing, their_chances) = normalise(scores), normalise(scores + disagrees)
-            weighted = amounts * (chances - their_chances)[:, None]
-            return float(everything - agreeing), np.bincount(parameters.ravel(), weighted.ravel(), self._size)
+            # Breaches of a soft rule are taken to fall in proportion to a power of its penalty.
+            ratios = group.penalty_scales(values) / group.penalty_scales(touch.values)
+            rise += paid.sum(axis=0) @ (ratios**-stiffness - 1) / stiffness
+            moved = Marginals(everything.totals, chances, paid * ratios**-stiffness)
+            loss = touch.losses[rows].sum() + rise - gold @ (values - touch.values)
+            return float(loss), group.expected_features(moved, rows, values) - gold
 
         return evaluate

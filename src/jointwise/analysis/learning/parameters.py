@@ -113,6 +113,16 @@ class DevGroup:
         scores += values[self._bias] + values[self._shared]
         return scores
 
+    def change_of_scores(self, change: Floats, rows: Ints) -> Floats:
+        """How the scores move if the parameters move by this."""
+        moves: Floats = self._finite[rows] * change[self._scale] + (change[self._bias] + change[self._shared])
+        return moves
+
+    def penalty_scales(self, values: Floats) -> Floats:
+        """What each family's penalties are multiplied by."""
+        scales: Floats = values[self._penalty]
+        return scales
+
     def log_odds(self, rows: Ints, variables: Ints) -> tuple[Floats, Ints, Ints, Ints]:
         """For yes/no variables: the model's own, and the parameters that scale them and that shift them."""
         yes = self.problem.starts[variables] + 1

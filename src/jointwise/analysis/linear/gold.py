@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.arrays import Ints
-from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
-from ...decoding.inputs.batch import Batch, Group
+from ...base.errors import InputError, JointwiseWarning, listing
+from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
 from ...engines.interface import Solver
 from ..learning.gold import TrainingGold, require_valid
@@ -26,15 +26,13 @@ class Labelled(NamedTuple):
 
 def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals: bool) -> list[Labelled]:
     labels = TrainingGold(runtime.model, batch, given)
-    # The widest shape is the likeliest to be refused, so it goes first.
+    # The order of the groups decides that of the mini-batches, and so what a seed learns.
     widest_first = sorted(batch.groups, key=lambda group: -sum(each.values.shape[1] for each in group.blocks.values()))
     groups = []
-    for group in widest_first:
-        gold = labels.codes(runtime.task(batch, group))
+    for task in (runtime.task(batch, group) for group in widest_first):
+        gold = labels.codes(task)
         if (known := (gold >= 0).any(axis=1)).any():
-            rows = group.rows[known]
-            solver = _summable(runtime, group, rows) if needs_marginals else runtime.planner.solver(group.shape)
-            groups.append(Labelled(solver, rows, gold[known]))
+            groups.append(Labelled(task.solver(needs_marginals), task.binding.rows[known], gold[known]))
             require_valid(runtime, *groups[-1], _ADVICE)
     if not groups:
         raise InputError("fit needs gold labels, and no example has any")
@@ -51,11 +49,3 @@ def _untaught(groups: Sequence[Labelled]) -> list[str]:
         reached = np.isin(components, components[(gold >= 0).any(axis=0)])
         names = [name for name in names if not reached[layouts[name].cells].any()]
     return names
-
-
-def _summable(runtime: Runtime, group: Group, rows: Ints) -> Solver:
-    try:
-        return runtime.planner.solver(group.shape, marginals=True)
-    except TooLargeError as error:
-        advice = 'leave out examples this large, or train with loss="perceptron" or constrained=False'
-        raise TooLargeError(f"row {rows[0]}: {error}, and so does the CRF; {advice}") from None

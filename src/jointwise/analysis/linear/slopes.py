@@ -3,9 +3,12 @@
 Scores and slopes are the problem's vectors, [example, place]. In gold, a negative code is an unlabelled cell.
 """
 
+import warnings
+
 import numpy as np
 
 from ...base.arrays import Floats, Ints
+from ...base.errors import JointwiseWarning
 from ...engines.interface import Solver
 from ...engines.run import Run
 from ...engines.scores import pinned
@@ -32,6 +35,10 @@ def crf_slopes(solver: Solver, scores: Floats, gold: Ints, run: Run) -> Floats:
     if (partial := (gold < 0).any(axis=1)).any():
         slopes[partial] = solver.marginals(pinned(problem, scores[partial], gold[partial]), run).values
     slopes -= solver.marginals(scores, run).values
+    if solver.estimates and np.isnan(slopes).any():
+        message = 'some examples were too hard to have probabilities, so they taught nothing; try loss="perceptron"'
+        warnings.warn(message, JointwiseWarning, 2)
+        slopes[np.isnan(slopes).any(axis=1)] = 0
     return slopes
 
 

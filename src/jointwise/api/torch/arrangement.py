@@ -11,12 +11,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...analysis.acting.beliefs import holds_beliefs
-from ...base.arrays import Array, Bools, Ints
+from ...base.arrays import Array, Bools, Floats, Ints
 from ...decoding.inputs.extras import Extras
 from ...decoding.placing import ABSENT, given_places
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
-from ...engines.interface import Solver
+from ...engines.interface import Marginals, Solver
+from ...engines.run import TOLERANCE, Run
+from ...engines.scores import Scores, as_inputs
 from ...ground.placement import Placement
 
 # Two more columns, for the places of a padded problem that have no score: one holds 0, and the other -inf.
@@ -34,6 +36,7 @@ class Placed(NamedTuple):
     rows: Ints
     placement: Placement
     lengths: Ints | None = None  # if its problem is padded
+    tolerance: float = TOLERANCE
 
     @property
     def is_the_table(self) -> bool:
@@ -48,8 +51,18 @@ class Placed(NamedTuple):
     def only(self, members: Array, width: int) -> "Placed":
         rows, lengths = self.rows[members], None if self.lengths is None else self.lengths[members]
         if self.is_the_table:
-            return Placed(self.solver, rows, Placement(places=rows[:, None] * width + np.arange(width)), lengths)
-        return Placed(self.solver, rows, self.placement.take(members), lengths)
+            placement = Placement(places=rows[:, None] * width + np.arange(width))
+        else:
+            placement = self.placement.take(members)
+        return Placed(self.solver, rows, placement, lengths, self.tolerance)
+
+    def summed(self, vectors: Floats, rough: bool = False) -> Marginals:
+        """The solver's marginals, for its rows' vectors."""
+        scores: Scores = vectors
+        if self.solver.skips_padding:
+            scores = as_inputs(self.solver.problem, vectors)._replace(lengths=self.lengths)
+        with Run(tolerance=self.tolerance) as run:
+            return self.solver.marginals(scores, run, rough=rough)
 
 
 class Arrangement:
@@ -96,17 +109,17 @@ class Arrangement:
         return name in self.model.factors and len(shape) == len(self.model.factors[name].cells)
 
     def _placed(self, task: Task, solver: Solver) -> Placed:
-        rows = task.binding.rows
+        rows, tolerance = task.binding.rows, self.runtime.options.tolerance
         columns = given_places(task, {name: each.start for name, each in self.columns.items()}, self._shapes)
         if task.binding.shape.padding:
             forbidden = self.width - 1
             columns[columns == ABSENT] = self.columns[SPARE].start
             positions = task.allowed() * (columns - forbidden)  # np.where is slower
             positions += rows[:, None] * self.width + forbidden
-            return Placed(solver, rows, Placement(places=positions), task.lengths)
+            return Placed(solver, rows, Placement(places=positions), task.lengths, tolerance)
         if task.size == self.size and columns.shape[1] == self.width and (columns == np.arange(self.width)).all():
-            return Placed(solver, rows, _THE_WHOLE_TABLE)
-        return Placed(solver, rows, Placement(places=rows[:, None] * self.width + columns))
+            return Placed(solver, rows, _THE_WHOLE_TABLE, None, tolerance)
+        return Placed(solver, rows, Placement(places=rows[:, None] * self.width + columns), None, tolerance)
 
     @cached_property
     def unread(self) -> Bools | None:

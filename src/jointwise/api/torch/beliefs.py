@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...analysis.acting.beliefs import Beliefs
-from ...analysis.acting.probabilities import Probabilities
+from ...analysis.acting.reconciling import Reconciler
 from ...base.arrays import Floats
 from ...base.errors import InputError
 from ...engines.scores import only_bans
@@ -62,7 +62,7 @@ class _Projection:
         targets[:, yeses] = own
         with runtime.run() as run:
             for task, part in zip(arrangement.tasks, arrangement.parts, strict=True):
-                source = Probabilities(runtime, task, runtime.planner.solver(task.group.shape), run)
+                source = Reconciler(runtime, task, run)
                 vectors, labels = part.placement.gather_scores(targets).copy(), task.problem.sizes.sum()
                 terms = Beliefs(task.problem, self._name).terms
                 vectors[:, :labels] = source.nearest(

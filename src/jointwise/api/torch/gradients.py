@@ -1,18 +1,27 @@
 """Hand to autograd what was worked out without it."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ...base.errors import JointwiseWarning, listing
 from .arrangement import Placed
+from .covariances import change_of_marginals
 from .totals import Totals, sum_of_answers
 from .waves import Sweep
 
 
 def attached(table: Tensor, totals: Totals, weight: float | None = None) -> Tensor:
-    """The totals as a function of the table; with a weight, their sum times that."""
+    """The totals as a function of the table; with a weight, their sum times that.
+
+    A sum leaves out the examples that were given up, so that they do not spoil the others'.
+    """
+    _warn_of(totals)
     values: Tensor = _Attached.apply(table, totals, weight)  # type: ignore[no-untyped-call]
     return values
 
@@ -20,6 +29,16 @@ def attached(table: Tensor, totals: Totals, weight: float | None = None) -> Tens
 def marginals(table: Tensor, parts: Sequence[Placed]) -> Tensor:
     probabilities: Tensor = _Marginals.apply(table, parts)  # type: ignore[no-untyped-call]
     return probabilities
+
+
+def _warn_of(totals: Totals) -> None:
+    if totals.given_up:
+        rows = listing([f"row {row}" for row in sorted(totals.given_up)])
+        message = (
+            f"the probabilities of {rows} could not be brought within the layer's `tolerance`, so they are NaN, have "
+            "no gradient, and are left out of a mean or a sum"
+        )
+        warnings.warn(message, JointwiseWarning, 4)
 
 
 def refuse_second_derivatives() -> None:
@@ -35,7 +54,8 @@ class _Attached(torch.autograd.Function):
         ctx.weight = weight
         if weight is None:
             return table.new_tensor(totals.values)
-        return table.new_full((), float(totals.values.sum()) * weight)
+        counted = np.delete(totals.values, totals.given_up) if totals.given_up else totals.values
+        return table.new_full((), float(counted.sum()) * weight)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
@@ -47,9 +67,13 @@ class _Attached(torch.autograd.Function):
 class _Marginals(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, parts: Sequence[Placed]) -> Tensor:
-        probabilities = sum_of_answers(table.detach(), parts).marginals
+        totals = sum_of_answers(table.detach(), parts)
+        probabilities = totals.marginals
         ctx.save_for_backward(table, probabilities == 0)
         ctx.parts = parts
+        if totals.given_up:
+            _warn_of(totals)
+            probabilities[list(totals.given_up)] = math.nan
         return probabilities
 
     @staticmethod
@@ -60,12 +84,4 @@ class _Marginals(torch.autograd.Function):
         direction = upstream.masked_fill(impossible, 0)
         if all(part.solver.plan for part in ctx.parts):
             return Sweep(table, ctx.parts, summing=True).change_of_marginals(direction), None
-        return _central_difference(table, ctx.parts, direction), None
-
-
-def _central_difference(table: Tensor, parts: Sequence[Placed], direction: Tensor) -> Tensor:
-    """How the marginals change in a direction, for solvers with no plan. In float64, it is good to about 1e-10."""
-    scores, along = table.detach().cpu().double(), direction.cpu().double()
-    step = 1e-5 / along.abs().amax(dim=1, keepdim=True).clamp_min(1e-300)
-    ahead, behind = (sum_of_answers(scores + side * step * along, parts).marginals for side in (1, -1))
-    return ((ahead - behind) / (2 * step)).to(table.dtype).to(table.device)
+        return change_of_marginals(table, ctx.parts, direction), None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,8 +18,10 @@ from ...decoding.inputs.batch import check_names
 from ...decoding.inputs.extras import Extras
 from ...decoding.inputs.factors import in_column_order
 from ...decoding.inputs.unscored import unscored_zeros
+from ...decoding.questions import Drawing
 from ...decoding.task import Task
 from ...engines.interface import Solver
+from ...engines.run import TOLERANCE
 from ...engines.scores import PROBABILITY_FLOOR
 from ...schema.hierarchy import INPUTS
 from ..decoder import Decoder
@@ -29,6 +32,7 @@ from . import gradients
 from .arrangement import Arrangement, Prepare
 from .beliefs import no_joint_probability, reconciled_terms
 from .codes import are_codes, pins_as_labels
+from .covariances import entropies
 from .factors import trainable_tables
 from .gold import floored_gold, read_gold, unlabel_invalid
 from .hierarchy import as_drawn, with_absent_columns
@@ -69,7 +73,8 @@ class JointLayer(nn.Module):
     trainable: the factors whose tables the layer holds, as parameters in `factors`. They start at 0.
     invalid_gold: what becomes of an example whose gold breaks a hard rule. With "skip" it has no loss, and `skipped`
         counts it.
-    engine, threads: as for `Decoder`. They serve `decode`, `perceptron_loss` and `hinge_loss`; the rest needs a plan.
+    engine, threads: as for `Decoder`. They serve `decode`, `perceptron_loss` and `hinge_loss`.
+    tolerance: as for `Decoder`. An example that is too hard has NaN and no gradient, and adds nothing to a mean or sum.
 
     Every method takes `scores`: by decision, a tensor [batch, *axes, label], with any other factors beside them. It
     also takes `labels`, `lengths`, `skip`, `missing` and `given`, as `Decoder.decode` does.
@@ -89,6 +94,7 @@ class JointLayer(nn.Module):
         invalid_gold: Literal["raise", "skip"] = "raise",
         engine: Literal["auto", "compiled", "ilp"] = "auto",
         threads: int | None = None,
+        tolerance: float = TOLERANCE,
     ) -> None:
         super().__init__()
         if not isinstance(schema, Schema):
@@ -101,7 +107,7 @@ class JointLayer(nn.Module):
         self.skipped = 0
         self.factors = trainable_tables(schema._model, trainable)
         as_read = Schema._of(for_layer(schema._model, input, self.factors.keys()))
-        self._decoder = Decoder(as_read, engine=engine, threads=threads)
+        self._decoder = Decoder(as_read, engine=engine, threads=threads, tolerance=tolerance)
         self._runtime = self._decoder._runtime
         warn_of_across(self._runtime.model, "the layer's losses and marginals")
         self._last: tuple[object, Arrangement] | None = None
@@ -176,6 +182,36 @@ class JointLayer(nn.Module):
         return gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
 
     @_untraced
+    def entropy(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> Tensor:
+        """For each example, the entropy of its valid answers in nats; 0 if it has none. It is differentiable."""
+        if self._beliefs:
+            raise no_joint_probability(self._beliefs, "the entropy")
+        arrangement, table = self._read(scores, keywords, self._summing)
+        return gradients.attached(table, entropies(table, arrangement.parts, table.requires_grad))
+
+    @_untraced
+    def sample(
+        self, scores: Mapping[str, Tensor], n: int, seed: int | None = None, **keywords: Unpack[Keywords]
+    ) -> dict[str, Tensor]:
+        """By decision, the codes of n valid answers for each example, as [draw, batch, *axes], drawn by probability.
+
+        One draw can serve as `gold`, whose CRF loss is then minus its log probability. Padding, missing cells and an
+        example with no answer have -1. With no seed, PyTorch's own generator gives one.
+        """
+        _require_keywords(keywords)
+        scores = self._with_factors(scores, keywords.get("labels"))
+        seed = int(torch.randint(1 << 62, ())) if seed is None else seed
+        results = self._decoder._sample(scores, Drawing(n, seed, by_row=True), cast(Extras, keywords))
+        device, drawn = next(iter(scores.values())).device, {}
+        for name, spec in self._runtime.model.decisions.items():
+            cells = results[0].codes[name].shape[1:] if results else (0,) * (len(spec.axes) + spec.multi_label)
+            codes = np.full((n, len(results), *cells), -1)
+            for row, result in enumerate(results):
+                codes[: len(result), row] = result.codes[name]
+            drawn[name] = torch.as_tensor(codes, device=device)
+        return drawn
+
+    @_untraced
     def marginals(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> dict[str, Tensor]:
         """By decision, each label's probability, shaped like the scores. They are differentiable.
 
@@ -217,6 +253,7 @@ class JointLayer(nn.Module):
             "invalid_gold": "skip" if self._skips_invalid else "raise",
             "engine": self._runtime.options.engine,
             "threads": self._runtime.options.threads,
+            "tolerance": self._runtime.options.tolerance,
         }
         kept = {name: value for name, value in attributes.items() if name not in _REBUILT}
         return versioned(schema=self._schema, options=options, attributes=kept)
@@ -227,10 +264,10 @@ class JointLayer(nn.Module):
         super().__setstate__(state["attributes"])  # type: ignore[no-untyped-call]
 
     def _summing(self, task: Task) -> Solver:
-        return self._runtime.planner.solver(task.group.shape, marginals=True)
+        return task.solver(summing=True)
 
     def _maximising(self, task: Task) -> Solver:
-        return self._runtime.planner.solver(task.group.shape)
+        return task.solver()
 
     def _without_rules(self, task: Task) -> Solver:
         return self._runtime.planner.for_marginals(as_drawn(self._runtime.model, task.problem))
@@ -264,8 +301,7 @@ class JointLayer(nn.Module):
         return gradients.attached(table, loss, weight)
 
     def _read(self, scores: Mapping[str, Tensor], keywords: Keywords, prepare: Prepare) -> tuple[Arrangement, Tensor]:
-        for name in keywords.keys() - Keywords.__optional_keys__:
-            raise TypeError(unknown("keyword argument", name, Keywords.__annotations__))
+        _require_keywords(keywords)
         extras = cast(Extras, keywords)
         scores = self._with_factors(scores, extras.get("labels"))
         if self._runtime.model.hierarchy:
@@ -313,6 +349,11 @@ class JointLayer(nn.Module):
         check_names(model, {**scores, **learned})
         first, zeros = next(iter(scores.values())), unscored_zeros(model, {n: each.shape for n, each in scores.items()})
         return {name: first.new_zeros(each.shape) for name, each in zeros.items()}
+
+
+def _require_keywords(keywords: Keywords) -> None:
+    for name in keywords.keys() - Keywords.__optional_keys__:
+        raise TypeError(unknown("keyword argument", name, Keywords.__annotations__))
 
 
 def _weight(reduction: str, examples: int) -> float | None:

@@ -26,7 +26,7 @@ def against_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints], tota
     loss = total(table.add(wrong, alpha=cost) if cost else table, arrangement.parts)
     add_answers(loss, table, complete, sign=-1)
     if partial:
-        loss.subtract(total(table.masked_fill(wrong, -math.inf), partial))
+        loss = loss.less(total(table.masked_fill(wrong, -math.inf), partial))
     refuse_invalid(arrangement, gold, _finish(loss))
     return loss
 
@@ -53,8 +53,7 @@ def against_hard_rules(arrangement: Arrangement, table: Tensor) -> Totals:
     """
     planner, pairs = arrangement.runtime.planner, zip(arrangement.parts, arrangement.tasks, strict=True)
     hard = [part._replace(solver=planner.for_marginals(task.problem.hard_part())) for part, task in pairs]
-    loss = sum_of_answers(table, arrangement.parts)
-    loss.subtract(sum_of_answers(table, hard))
+    loss = sum_of_answers(table, arrangement.parts).less(sum_of_answers(table, hard))
     _finish(loss)
     return loss
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ...base.arrays import Bools, Floats, Ints, picked
 from ...engines.dispatch import in_chunks
+from ...engines.interface import Marginals
 from ...engines.run import Run
-from ...engines.scores import Scores, as_inputs
 from ...ground.check import charges
 from ...ground.problem import INFEASIBLE
 from .arrangement import Placed
@@ -26,11 +26,14 @@ class Totals(NamedTuple):
 
     values: Floats  # [example], on the host: they need float64 to differ precisely, which not every device has
     marginals: Tensor  # [example, column], contiguous
+    given_up: tuple[int, ...] = ()  # the examples that were too hard; their values are NaN, and have no gradient
 
-    def subtract(self, other: "Totals") -> None:
+    def less(self, other: "Totals") -> "Totals":
+        """It takes over this one's arrays."""
         with np.errstate(invalid="ignore"):
             self.values[:] -= other.values
         self.marginals.sub_(other.marginals)
+        return self._replace(given_up=tuple(sorted({*self.given_up, *other.given_up}))) if other.given_up else self
 
     def settle(self, value: float) -> Bools:
         """Give this value, and no gradient, to the examples whose total is not finite, and mark them."""
@@ -38,6 +41,8 @@ class Totals(NamedTuple):
         if np.count_nonzero(hopeless):
             self.values[hopeless] = value
             self.marginals.masked_fill_(torch.as_tensor(hopeless[:, None], device=self.marginals.device), 0)
+            self.values[list(self.given_up)] = np.nan
+            hopeless[list(self.given_up)] = False
         return hopeless
 
 
@@ -65,8 +70,8 @@ def sum_of_answers(table: Tensor, parts: Sequence[Placed]) -> Totals:
     if _on_host(table):
         totals = _sum_with_kernel(table.numpy(), parts)
     elif _quicker_on_host(table, parts):
-        values, marginals = _sum_with_kernel(table.cpu().numpy(), parts)
-        totals = Totals(values, marginals.to(table))
+        totals = _sum_with_kernel(table.cpu().numpy(), parts)
+        totals = totals._replace(marginals=totals.marginals.to(table))
     else:
         sweep = Sweep(table, parts, summing=True)
         totals = Totals(sweep.totals(), sweep.marginals())
@@ -75,18 +80,21 @@ def sum_of_answers(table: Tensor, parts: Sequence[Placed]) -> Totals:
 
 
 def _sum_with_kernel(scores: Floats, parts: Sequence[Placed]) -> Totals:
-    with Run() as run:
-        if parts and parts[0].is_the_table:  # the table is its vectors, so nothing is copied
-            values, marginals, *_ = parts[0].solver.marginals(scores, run, rough=True)
-            return Totals(values, torch.from_numpy(marginals))
-        values, marginals = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
-        for part in parts:
-            vectors: Scores = part.placement.gather_scores(scores)
-            if part.solver.skips_padding:
-                vectors = as_inputs(part.solver.problem, vectors)._replace(lengths=part.lengths)
-            values[part.rows], part_marginals, *_ = part.solver.marginals(vectors, run, rough=True)
-            part.placement.restore_scores(marginals, part_marginals)
-    return Totals(values, torch.from_numpy(marginals))
+    if parts and parts[0].is_the_table:  # the table is its vectors, so nothing is copied
+        found = parts[0].summed(scores, rough=True)
+        return Totals(found.totals, torch.from_numpy(found.values), given_up_of(parts[0], found))
+    values, marginals = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
+    given_up: tuple[int, ...] = ()
+    for part in parts:
+        found = part.summed(part.placement.gather_scores(scores), rough=True)
+        values[part.rows] = found.totals
+        part.placement.restore_scores(marginals, found.values)
+        given_up += given_up_of(part, found)
+    return Totals(values, torch.from_numpy(marginals), given_up)
+
+
+def given_up_of(part: Placed, found: Marginals) -> tuple[int, ...]:
+    return () if found.errors is None else tuple(part.rows[found.errors > part.tolerance].tolist())
 
 
 def best_of_answers(table: Tensor, parts: Sequence[Placed], threads: int | None) -> Totals:

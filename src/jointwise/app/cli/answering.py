@@ -12,6 +12,7 @@ import typer
 from ...base.errors import InputError, needs_extra, unknown
 from ...base.tabular.sheet import MOST_COLUMNS
 from ...base.text_input import STANDARD_INPUT, format_of
+from ...decoding.estimates import warn_of_given_up
 from ...decoding.extremes import warn_of_impossible
 from ...decoding.output.fields import has_fixed_columns
 from ...decoding.runner import warn_of_idle
@@ -69,6 +70,7 @@ def write_answers(
                 idle &= outcome.idle_rules
     warn_of_idle(idle if summary.examples else ())
     warn_of_impossible(summary.impossible)
+    warn_of_given_up(summary.given_up_names, summary.given_up, runtime.options.tolerance)
     print(summary.text(runtime.weighting), file=sys.stderr)
     if summary.unanswered:
         raise typer.Exit(options.NO_VALID_ANSWER)

@@ -48,12 +48,14 @@ def decide(
     accuracy_exponent: options.Exponent = 1.0,
     pins: options.Pins = None,
     add: Annotated[
-        list[str] | None, Option(metavar="WHAT,...", help="Also write any of changed, broken, probability, marginals.")
+        list[str] | None,
+        Option(metavar="WHAT,...", help="Also write any of changed, broken, probability, marginals, error."),
     ] = None,
     layout: options.Layout = "wide",
     engine: options.Engine = "auto",
     threads: options.Threads = None,
     time_limit: options.TimeLimit = None,
+    tolerance: options.Tolerance = options.TOLERANCE,
     scheduler: options.Scheduler = None,
     bad_rows: options.BadRows = None,
     encoding: options.Encoding = None,
@@ -69,7 +71,7 @@ def decide(
     only_calibrates = precision is not None and weights
     weighted = weighting_options(weighting, None if only_calibrates else dev, weights, accuracy, accuracy_exponent)
     how = reading(encoding, id_column, columns, by_position)
-    inputs = Inputs(schema, how, **weighted, engine=engine, threads=threads, time_limit=time_limit)
+    inputs = Inputs(schema, how, **weighted, engine=engine, threads=threads, time_limit=time_limit, tolerance=tolerance)
     decoder = inputs.decoder
     inputs.runtime.refuse_across()
     if threshold is None and precision is None and decoder.threshold is None and not costs:

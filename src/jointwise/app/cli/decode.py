@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...decoding.output.fields import ADDITIONS
-from ...decoding.questions import export_program
+from ...decoding.questions import Drawing, export_program
 from ..streaming.job import Request
 from . import options
 from .answering import additions, write_answers
@@ -30,6 +30,10 @@ def decode(
     top_k: Annotated[
         int | None, typer.Option(metavar="K", help="Write each example's K best answers, with their rank.")
     ] = None,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", help="Write N answers for each example, drawn by their probability.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="Of the draws of --sample.")] = 0,
     sequential: Annotated[
         str | None,
         typer.Option(
@@ -39,6 +43,7 @@ def decode(
     engine: options.Engine = "auto",
     threads: options.Threads = None,
     time_limit: options.TimeLimit = None,
+    tolerance: options.Tolerance = options.TOLERANCE,
     scheduler: options.Scheduler = None,
     bad_rows: options.BadRows = None,
     encoding: options.Encoding = None,
@@ -55,6 +60,7 @@ def decode(
         engine=engine,
         threads=threads,
         time_limit=time_limit,
+        tolerance=tolerance,
         sequential=sequential or None,
     )
     source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
@@ -63,7 +69,7 @@ def decode(
         inputs.fitted(held_out)
         return request
 
-    request = Request(additions(add), top_k)
+    request = Request(additions(add), top_k, drawing=None if sample is None else Drawing(sample, seed))
     write_answers(
         inputs, source, request, prepare, output=output, layout=layout, bad_rows=bad_rows, scheduler=scheduler
     )

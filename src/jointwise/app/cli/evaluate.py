@@ -38,13 +38,16 @@ def fit(
     penalties: options.Penalties = False,
     none: options.NoneLabels = None,
     time_limit: options.TimeLimit = None,
+    tolerance: options.Tolerance = options.TOLERANCE,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
     columns: options.Columns = None,
     by_position: options.ByPosition = False,
 ) -> None:
     """Learn how far to trust each model and label, for `decode --weights`."""
-    inputs = Inputs(schema, reading(encoding, id_column, columns, by_position), time_limit=time_limit)
+    inputs = Inputs(
+        schema, reading(encoding, id_column, columns, by_position), time_limit=time_limit, tolerance=tolerance
+    )
     source = inputs.scores(dev, with_gold=True)
     inputs.check_destinations(output, suffixes=(".json",))
     inputs.fit(inputs.whole(source), metric=metric, penalties=penalties, none=none)
@@ -80,6 +83,7 @@ def evaluate(
     engine: options.Engine = "auto",
     threads: options.Threads = None,
     time_limit: options.TimeLimit = None,
+    tolerance: options.Tolerance = options.TOLERANCE,
     bad_rows: options.BadRows = None,
     encoding: options.Encoding = None,
     id_column: options.IdColumn = None,
@@ -96,6 +100,7 @@ def evaluate(
         engine=engine,
         threads=threads,
         time_limit=time_limit,
+        tolerance=tolerance,
     )
     source, held_out = inputs.scores(scores, with_gold=True), inputs.dev(dev)
     inputs.check_destinations(report, suffixes=(".html", ".htm"))

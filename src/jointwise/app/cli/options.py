@@ -5,7 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ...engines import run
+
 NO_VALID_ANSWER = 3
+TOLERANCE = run.TOLERANCE
 
 Schema = Annotated[Path, Argument(metavar="SCHEMA", help="The decisions and rules, as YAML or JSON.")]
 Scores = Annotated[
@@ -48,6 +51,9 @@ Pins = Annotated[
 Engine = Annotated[str, Option(metavar="auto|compiled|ilp", help="All are exact.")]
 Threads = Annotated[int | None, Option(metavar="N", help="By default, one a core.")]
 TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="For each example, or set of tied rows.")]
+Tolerance = Annotated[
+    float, Option(metavar="P", help="How far an estimated probability may be out. With 0, they are exact or left out.")
+]
 Encoding = Annotated[
     list[str] | None,
     Option(metavar="[FILE=]NAME", help="The encoding of one text file, or of all but the schema. By default UTF-8."),

@@ -201,7 +201,10 @@ class _Job:
             given={name: fact_column(frame[name], name, len(frame)).tolist() for name in self.facts},
         )
         batch = replace(chunk.batch(runtime.model, runtime.keys, refuse), partial=partial)
-        fields = self.request.fields(runtime, batch, self.request.answer(runtime, batch))
+        ranking = self.request.answer(runtime, batch)
+        if partial:  # no one sees all the partitions, so each warns for itself
+            runtime.warn_of_given_up(replace(batch, partial=False), ranking.parts)
+        fields = self.request.fields(runtime, batch, ranking)
         columns = {self.id_column: frame[self.id_column].array} if self.id_column in frame.columns else {}
         columns |= {name: _series(column.values) for name, column in fields.columns().items() if name != "id"}
         return pd.DataFrame(columns, frame.index)

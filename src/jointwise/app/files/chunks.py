@@ -55,12 +55,15 @@ def records_a_chunk(model: Model) -> int:
 class Chunk(ABC):
     ids: Sequence[Any]
     gold: Known = field(default_factory=dict)  # from tables of their own
+    has_gold_row: Sequence[bool] = ()
     pins: Known = field(default_factory=dict)
     given: Known = field(default_factory=dict)  # by fact
 
     def part(self, rows: slice) -> Self:
         gold, pins, given = (_sliced(known, rows) for known in (self.gold, self.pins, self.given))
-        return replace(self, ids=self.ids[rows], gold=gold, pins=pins, given=given)
+        return replace(
+            self, ids=self.ids[rows], gold=gold, has_gold_row=self.has_gold_row[rows], pins=pins, given=given
+        )
 
     def batch(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
         batch = self._read(model, keys, on_fault)
@@ -69,6 +72,8 @@ class Chunk(ABC):
             raise InputError(f'give {what} either as a table or in the records\' "{what}", not both')
         gold, pins = (batch.skips.closed_labels(each) if batch.skips else each for each in (self.gold, self.pins))
         batch = replace(batch, ids=self.ids, gold=batch.gold or gold, pins=batch.pins or pins, partial=True)
+        if self.gold:
+            batch.has_gold_row = np.array(self.has_gold_row, bool)
         return without_zero_terms(model, with_pinned_values(model, batch))
 
     @abstractmethod

@@ -92,14 +92,14 @@ class KnownTable:
             _warn(f"{self._path}: ids that have no scores, such as {listing(ids[:3])}, count as having no term")
         return ids
 
-    def of(self, ids: Sequence[Any]) -> dict[str, list[Any]]:
-        """By decision, these examples' labels."""
+    def of(self, ids: Sequence[Any]) -> tuple[dict[str, list[Any]], list[bool]]:
+        """By decision, these examples' labels; and whether each has a row."""
         stored = self._store.pop(list(map(str, ids)))
         lacking, blank = stored.count(None), ("",) * (len(self._columns) + 1)
         self._found, self._lacking = self._found + len(ids) - lacking, self._lacking + lacking
         rows = [blank if row is None else marshal.loads(row) for row in stored]
         columns = {name: [row[at] for row in rows] for at, name in enumerate(self._columns, 1)}
-        return known_from_columns(self._model, columns, self._strict)
+        return known_from_columns(self._model, columns, self._strict), [row is not None for row in stored]
 
     def excuse(self, name: Any) -> None:
         """The example was a bad row, so it is no surprise that its labels go unused."""

@@ -94,7 +94,9 @@ class Scores:
             for table in () if following else self._known.values():
                 table.finish()
             given = {name: values for table in self._facts for name, values in table.of(chunk.ids).items()}
-            yield replace(chunk, gold=known.get("gold", {}), pins=known.get("pins", {}), given=given)
+            gold, has_gold_row = known.get("gold", ({}, []))
+            pins, _ = known.get("pins", ({}, []))
+            yield replace(chunk, gold=gold, has_gold_row=has_gold_row, pins=pins, given=given)
             chunk = following if known else next(self._source, None)
         for facts in self._facts:
             facts.finish()

@@ -154,8 +154,6 @@ def _probabilities(confidence: Confidence | None, figures: Mapping[str, Any], fe
     yield "".join(
         charts.reliability(styles[n][0], curve, styles[n][1]) for n, curve in confidence.reliability().items()
     )
-    if JOINTLY not in figures["probabilities"]:
-        yield _paragraph("Probabilities through these rules would take too long, so they are left out.")
 
 
 def _examples(counts: Mapping[str, int], shown: Mapping[str, list[str]]) -> Iterator[str]:

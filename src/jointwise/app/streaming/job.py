@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...analysis.acting.answering import answer
 from ...analysis.acting.deciding import Policy, decide
-from ...analysis.acting.probabilities import reconcile
+from ...analysis.acting.probabilities import answer, sample
+from ...analysis.acting.reconciling import reconcile
 from ...base.errors import InputError, unknown
 from ...decoding.decoded import Ranking, by_group
 from ...decoding.inputs.batch import Batch
 from ...decoding.output.columns import Columns
 from ...decoding.output.fields import ADDITIONS, Fields
+from ...decoding.questions import Drawing
 from ...decoding.runner import Progress, Runtime
 from ..files.answers import as_lines
 from ..files.chunks import BadRow, Chunk
@@ -35,17 +36,25 @@ class Request:
     columns: int = 1  # about how many an answer takes
     policy: Policy | None = None  # for `decide`
     reconciles: bool = False
+    drawing: Drawing | None = None
 
     def __post_init__(self) -> None:
         for name in (name for name in self.wanted if name not in ADDITIONS):
             raise InputError(unknown("addition", name, ADDITIONS))
-        if self.policy and "margin" in self.wanted:
-            raise InputError("the margin is that of the best answer, which `decode` gives")
+        if (self.policy or self.drawing) and "margin" in self.wanted:
+            raise InputError("the margin is that of the best answer, which a plain `decode` gives")
+        if self.drawing and self.top_k is not None:
+            raise InputError("give --top-k or --sample, not both")
+
+    @property
+    def answers_each(self) -> int | None:
+        """If each example has a run of answers, the most that it may have."""
+        return self.drawing.draws if self.drawing else self.top_k
 
     @property
     def most_rows(self) -> int:
         """Of one piece, whose answers may be k times as many."""
-        return max(min(_ANSWERS_A_PIECE, _CELLS_A_PIECE // self.columns) // max(self.top_k or 1, 1), 1)
+        return max(min(_ANSWERS_A_PIECE, _CELLS_A_PIECE // self.columns) // max(self.answers_each or 1, 1), 1)
 
     def answer(self, runtime: Runtime, batch: Batch, progress: Progress = None) -> Ranking:
         if self.reconciles:
@@ -53,12 +62,14 @@ class Request:
         if self.policy:
             parts = decide(runtime, batch, self.policy, self.wanted, progress)
             return Ranking(by_group(runtime.model, batch, parts), np.arange(batch.size))
+        if self.drawing:
+            return sample(runtime, batch, self.drawing, self.wanted, progress)
         ranking = answer(runtime, batch, self.wanted, self.top_k, progress)
         return ranking._replace(parts=by_group(runtime.model, batch, ranking.parts))
 
     def fields(self, runtime: Runtime, batch: Batch, ranking: Ranking) -> Fields:
         wanted = (*self.wanted, "answered") if self.policy else self.wanted
-        return Fields(runtime, batch, ranking, wanted, self.top_k is not None, labelled=not self.reconciles)
+        return Fields(runtime, batch, ranking, wanted, self.answers_each is not None, labelled=not self.reconciles)
 
 
 class Outcome(NamedTuple):

@@ -10,6 +10,7 @@ from ...analysis.diagnosis.explain import conflict
 from ...base.arrays import Ints
 from ...base.errors import listing, printable
 from ...decoding.decoded import COMPLETE, Decoded, Ranking
+from ...decoding.estimates import DRAW, ERROR, NAMES_SHOWN, given_up, names_of
 from ...decoding.extremes import count_impossible
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime
@@ -33,6 +34,9 @@ class Summary:
     changes: Counter[str] = field(default_factory=Counter)
     answered: Counter[str] = field(default_factory=Counter)  # if labels may be withheld
     gap: float = 0  # the most that one set of tied rows lost to a time limit
+    error: float = 0  # the largest of the estimates that came within the tolerance
+    given_up: int = 0  # examples that have no probabilities
+    given_up_names: list[str] = field(default_factory=list)  # of the first few
     conflicts: list[str] = field(default_factory=list)  # why the first few examples have no answer
 
     @classmethod
@@ -56,6 +60,13 @@ class Summary:
             counts = np.bincount(how_answered(runtime.model, ranking.parts, batch.size), minlength=len(ANSWERED))
             summary.answered.update(dict(zip(ANSWERED, counts.tolist(), strict=True)))
         summary.impossible = count_impossible(ranking.parts)
+        tolerance = runtime.options.tolerance
+        too_hard = given_up(ranking.parts, tolerance, ranking.examples)
+        summary.given_up, summary.given_up_names = len(too_hard), names_of(batch, too_hard)
+        for errors in (part.measures[ERROR] for part in ranking.parts if ERROR in part.measures):
+            summary.error = max(summary.error, float(errors[errors <= tolerance].max(initial=0)))
+        if any(DRAW in part.measures for part in ranking.parts):  # those lack only probabilities, and have a warning
+            unanswered = {row: status for row, status in unanswered.items() if status == INFEASIBLE}
         summary.unanswered = len(unanswered)
         summary.conflicts = [_why(runtime, batch, row, unanswered[row]) for row in sorted(unanswered)[:conflicts]]
         return summary
@@ -78,6 +89,9 @@ class Summary:
         self.unanswered += other.unanswered
         self.impossible += other.impossible
         self.gap = max(self.gap, other.gap)
+        self.error = max(self.error, other.error)
+        self.given_up += other.given_up
+        self.given_up_names = (self.given_up_names + other.given_up_names)[:NAMES_SHOWN]
         self.statuses.update(other.statuses)
         self.engines.update(other.engines)
         self.changes.update(other.changes)
@@ -101,6 +115,8 @@ class Summary:
         lines.append(f"engine: {engines}; weighting: {weighting.name}")
         if "accuracy" in weighting.name:
             lines[-1] += f" ({', '.join(f'{name} {share:.1%}' for name, share in weighting.accuracy.items())})"
+        if self.error:
+            lines.append(f"some probabilities are estimates, to within {self.error:.2g}")
         lines += [f"gap: at most {self.gap:.4g} for any set of tied rows"] * bool(self.gap) + self.conflicts
         if self.unanswered > len(self.conflicts):
             lines.append(f"and for {self.unanswered - len(self.conflicts):,} more; `jointwise explain` says why")

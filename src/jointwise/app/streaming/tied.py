@@ -157,7 +157,7 @@ def decode_tied(
     solve: Solve = _here,
     least_bins: int = 1,
 ) -> Iterator[Outcome]:
-    runtime.refuse_across(request.top_k is not None or set(request.wanted) - {"changed", "broken"})
+    runtime.refuse_across(request.answers_each is not None or set(request.wanted) - {"changed", "broken"})
     bad_rows: list[Any] = []
     origins: list[list[tuple[int, Ints]]] = []
     summary, idle, started = Summary(), {rule.origin for rule in runtime.model.rules}, time.perf_counter()

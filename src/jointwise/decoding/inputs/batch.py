@@ -117,6 +117,7 @@ class Batch:
     # By decision, each example's labels, nested as in a result.
     pins: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     gold: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    has_gold_row: Bools | None = None  # by example, however blank it is; None if only its labels can tell
     facts: Mapping[str, Array] = field(default_factory=dict)  # by row, those that rules across rows need
     skips: Skips | None = None
     library: str | None = None  # that the scores' data frames are from
@@ -190,6 +191,7 @@ class Batch:
             skips=self.skips and self.skips.take(rows),
             pins={name: picked(entries) for name, entries in self.pins.items()},
             gold={name: picked(entries) for name, entries in self.gold.items()},
+            has_gold_row=None if self.has_gold_row is None else self.has_gold_row[rows],
             facts={name: values[rows] for name, values in self.facts.items()},
         )
 
@@ -219,6 +221,9 @@ def joined(chunks: Sequence[Batch]) -> Batch:
         ids=[each for chunk in chunks for each in chunk.ids or ()],
         pins=known([chunk.pins for chunk in chunks]),
         gold=known([chunk.gold for chunk in chunks]),
+        has_gold_row=np.concatenate(
+            [np.zeros(c.size, bool) if c.has_gold_row is None else c.has_gold_row for c in chunks]
+        ),
         facts={name: _end_to_end([chunk.facts[name] for chunk in chunks]) for name in chunks[0].facts},
         skips=None,  # they have been applied to the scores and the gold
         partial=False,

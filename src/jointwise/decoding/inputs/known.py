@@ -28,6 +28,7 @@ OUTPUT_COLUMNS = (
     "broken_before",
     "margin",
     "probability",
+    "error",
 )
 OUTPUT_PREFIX = "jointwise_"  # for those of them whose names a decision has taken
 _MOST_BLANKS = 20_000_000  # that the index of one column may put before its labels

@@ -85,6 +85,7 @@ def read_records(
     groups: dict[tuple[object, ...], list[tuple[int, _Example]]] = defaultdict(list)
     extras: dict[str, dict[str, list[Any]]] = {"pins": {}, "gold": {}}
     facts = {name: np.full(len(records), None) for name in model.across_facts}
+    has_gold_row = np.zeros(len(records), bool)
     for row, record in enumerate(records):
         try:
             example = _read(model, keys, record, {name: by_row[row] for name, by_row in (other_pins or {}).items()})
@@ -97,6 +98,7 @@ def read_records(
             on_fault(row, f"{locate('', row)}: {error}")
             continue
         groups[example.shape, *(tables.shape for tables in example.factors.values())].append((row, example))
+        has_gold_row[row] = isinstance(record.get("gold"), Mapping) and len(record["gold"]) > 0
         for key, labels in (("pins", pins), ("gold", record.get("gold"))):
             for name in model.decisions.keys() & labels.keys() if isinstance(labels, Mapping) else ():
                 if name not in extras[key]:
@@ -120,6 +122,7 @@ def read_records(
         ids if None not in ids else None,
         pins=skips.closed_labels(extras["pins"]) if skips else extras["pins"],
         gold=skips.closed_labels(extras["gold"]) if skips else extras["gold"],
+        has_gold_row=has_gold_row,
         facts=facts,
         skips=skips,
     )

@@ -15,6 +15,7 @@ from ...ground.check import broken_instances
 from ...ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
 from ...schema.model import Model
 from ..decoded import Decoded, Ranking
+from ..estimates import DRAW, ERROR, errors_of
 from ..inputs.batch import Batch
 from ..inputs.known import OUTPUT_PREFIX
 from ..naming import (
@@ -38,7 +39,7 @@ from .columns import Coded, Column, Columns
 # The names of the columns, for each example; and marks [example, column].
 Marks: TypeAlias = tuple[Callable[[int], Sequence[str]], Array]
 
-ADDITIONS = ("changed", "broken", "margin", "probability", "marginals")
+ADDITIONS = ("changed", "broken", "margin", "probability", "marginals", ERROR)
 
 
 def has_fixed_columns(model: Model, wanted: Collection[str]) -> bool:
@@ -64,11 +65,10 @@ class Fields:
         self._size = len(ranking.examples)
         ids = range(batch.size) if batch.ids is None else batch.ids
         self._ids = ids_at(ids, ranking.examples) if ranked else ids
-        self._ranks = (
-            {"rank": np.arange(1, self._size + 1) - np.searchsorted(ranking.examples, ranking.examples)}
-            if ranked
-            else {}
-        )
+        self._ranks = {}
+        if ranked:
+            name = DRAW if any(DRAW in part.measures for part in self._parts) else "rank"
+            self._ranks[name] = np.arange(1, self._size + 1) - np.searchsorted(ranking.examples, ranking.examples)
 
     def records(self) -> Iterator[dict[str, Any]]:
         return self._label_records() if self._labelled else self._probability_records()
@@ -87,8 +87,10 @@ class Fields:
         if "broken" in self._wanted:
             lists["broken"] = [[asdict(each) for each in broken] for broken in self._broken()]
         marginals = {name: self._nested_marginals(name) for name in names if "marginals" in self._wanted}
+        is_given_up = (self._errors() > self._runtime.options.tolerance).tolist() if marginals else []
         for row, example in enumerate(self._ids):
             answered = not math.isnan(numbers["objective"][row])
+            has_marginals = answered and bool(marginals) and not is_given_up[row]
             yield {
                 "id": example,
                 **{name: int(ranks[row]) for name, ranks in self._ranks.items()},
@@ -97,7 +99,7 @@ class Fields:
                 **{name: values[row] if math.isfinite(values[row]) else None for name, values in numbers.items()},
                 **{name: values[row] for name, values in lists.items()},
                 **(
-                    {"marginals": {name: by_row[row] for name, by_row in marginals.items()} if answered else None}
+                    {"marginals": {name: by_row[row] for name, by_row in marginals.items()} if has_marginals else None}
                     if marginals
                     else {}
                 ),
@@ -163,9 +165,15 @@ class Fields:
                 np.array(np.nan),
             )
 
-        return {
+        numbers: dict[str, Array] = {
             name: of(name) for name in ("objective", "margin", "probability") if name in ("objective", *self._wanted)
         }
+        if ERROR in self._wanted:
+            numbers[ERROR] = self._errors()
+        return numbers
+
+    def _errors(self) -> Array:
+        return padded(self._parts, errors_of, (self._size,), np.array(np.nan))
 
     def _placed(self, name: str, values: Array, rows: Array, blank: Array) -> Array:
         """Values [row, *axes, ...] in the caller's positions, and no wider than the scores were."""

@@ -43,7 +43,7 @@ class BeamSolver(Solver):
     """It works on each example by itself, so that pins and impossible labels make the problem smaller."""
 
     name = Beams.name
-    has_marginals = estimates = True
+    has_marginals = has_sample = estimates = True
 
     def __init__(self, problem: Problem, for_best: Callable[[Problem], Solver]) -> None:
         super().__init__(problem, _AN_EXAMPLE + _A_LABEL * problem.labels_read)

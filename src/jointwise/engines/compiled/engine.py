@@ -7,6 +7,7 @@ from ...base.errors import TooLargeError
 from ...ground.problem import Problem
 from ..interface import Declined, Query, Solver
 from ..plans.solver import PlanSolver
+from ..width import is_beyond_plans
 from .compiler import Compilation, Compiler
 from .lowering import Tabling
 from .relations import DEADLINE, OverBudget, is_late
@@ -33,8 +34,10 @@ class Compiled:
         self._compiler = Compiler(tabling or Tabling(), prefers_sweep)
         self._plans: Cache[Compilation | str] = Cache(_MOST_BYTES)
 
-    def bid(self, part: Problem, query: Query) -> float:
+    def bid(self, part: Problem, query: Query) -> float | None:
         """It takes the plan to be small. Only compiling can tell, and that stops once the budget is spent."""
+        if query.estimates and is_beyond_plans(part):
+            return None
         instances = len(part.sizes) + sum(len(family.variables) for family in part.families)
         compiling = _A_PROBLEM + _A_VARIABLE * instances + _A_LABEL * part.labels_read
         return compiling / query.examples + _A_LABEL_SOLVED * part.labels_read

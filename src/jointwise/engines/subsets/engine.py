@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
-from ...ground.check import breach_table, label_mask
+from ...ground.check import label_mask
 from ...ground.formula import Is
 from ...ground.problem import Answers, Problem
 from ...ground.transitive import Transitive
@@ -28,11 +28,10 @@ class Pairs(NamedTuple):
 
 
 def _read_order(problem: Problem) -> Pairs | None:
-    """None unless all that links variables is one hard order, in which each pair of items has a variable or more."""
-    linking = [family for family in problem.families if family.variables.shape[1] != 1]
-    if len(linking) != 1 or any(len(factor.variables) for factor in problem.factors):
+    """None unless the only rule is one hard order, in which each pair of items has a variable or more."""
+    if len(problem.families) != 1 or problem.factors:
         return None
-    (family,) = linking
+    (family,) = problem.families
     order = family.template.constraint
     is_a_hard_order = isinstance(order, Transitive) and order.positive and not order.symmetric
     if not is_a_hard_order or family.penalties is not None or len(family.variables) != 1:
@@ -58,14 +57,14 @@ class Subsets:
 
     name = "subsets"
 
-    def __init__(self, general: Callable[[Problem, Query], Solver], fewest_items: int = _FEWEST_ITEMS) -> None:
+    def __init__(self, general: Callable[[Problem, Query], Solver]) -> None:
         """`general` makes another engine's solver, for best answers."""
-        self._general, self._fewest_items = general, fewest_items
+        self._general = general
 
     def bid(self, part: Problem, query: Query) -> float | None:
         # The compiled engine bids as if its plan were small, and finding that it is not is dear.
         pairs = _read_order(part) if query.marginals else None
-        return 0.0 if pairs and pairs.items >= self._fewest_items else None
+        return 0.0 if pairs and pairs.items >= _FEWEST_ITEMS else None
 
     def prepare(self, part: Problem, query: Query) -> Solver:
         pairs = _read_order(part)
@@ -90,14 +89,6 @@ class OrderSolver(Solver):
         self._group_says = groups[:, 1]
         self._one_sided = _one_sided(groups, pairs.items)
 
-        # A rule on one variable is only a change to its scores.
-        self._costs = np.zeros((len(problem.families), problem.width))
-        for costs, family in zip(self._costs, problem.families, strict=True):
-            if family.variables.shape[1] == 1:
-                times = breach_table(family.template)
-                charged = np.where(times, np.inf, 0) if family.penalties is None else np.outer(family.penalties, times)
-                np.add.at(costs, problem.starts[family.variables] + np.arange(len(times)), charged)
-
     @cached_property
     def _searcher(self) -> Solver:
         return self._for_best(self.problem)
@@ -106,14 +97,14 @@ class OrderSolver(Solver):
         return self._searcher.best(scores, run)
 
     def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
-        vectors = as_vectors(self.problem, scores) - self._costs.sum(axis=0)
+        vectors = as_vectors(self.problem, scores)
         values = np.empty(vectors.shape, as_inputs(self.problem, scores).float_type()) if out is None else out
         totals = np.full(len(vectors), np.nan)
         values[:] = np.nan
         for row, vector in enumerate(vectors):
             if not run.cancelled():
                 totals[row], values[row] = self._summed(vector)
-        return Marginals(totals, values, values @ np.where(self._costs < np.inf, self._costs, 0).T)
+        return Marginals(totals, values)
 
     def _summed(self, vector: Floats) -> tuple[float, Floats]:
         from .kernel import sum_orders
@@ -132,7 +123,7 @@ class OrderSolver(Solver):
         return total, within * chances[self._pairs.says]
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
-        return OrderSolver(self.problem.with_penalties(scales), self._pairs, self._for_best)
+        return self
 
     def dimensions(self) -> dict[str, int]:
         return {"items": self._pairs.items}
