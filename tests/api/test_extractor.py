@@ -342,6 +342,26 @@ def test_a_long_invoice_is_mended_from_its_source():
     assert (found.value, sorted(found.changed)) == (parsed(right), ["items[31].price", "items[7].amount"])
 
 
+@pytest.mark.parametrize(
+    ("rule", "total"),
+    [
+        ("sum(line.qty * line.price for line in items) + fee == total", "85.5"),
+        ("sum(line.qty * line.price for line in items) * (1 + fee / 100) == total", "84.27"),
+    ],
+)
+def test_sums_of_products_and_products_of_sums(rule, total):
+    reply = chat(invoice(["«3 0.6|2 0.4», 35, 70", "1, 9.5, 9.5"], total=total))
+    found = Extractor(Invoice, [rule]).extract(reply, SOURCE.replace("85.50", total))
+    assert found.value == parsed(invoice(total=total))
+
+
+def test_a_validator_that_fails_on_a_candidate_rejects_it():
+    divides = model_validator(mode="after")(lambda self: self if 6 % self.x == 0 else None)
+    model = create_model("Form", x=(int, ...), y=(int, None), __validators__={"divides": divides})
+    found = Extractor(model).extract_all([chat('{"x": «0 0.6|3 0.4», "y": null}'), '{"x": 0}'])
+    assert [each.value for each in found] == [model(x=3), None]
+
+
 def test_a_number_that_the_rules_cannot_add_spoils_only_what_they_read():
     extractor = Extractor(form(a=Decimal, b=list[Decimal], name=str), ["sum(b) == a"])
     assert extractor.extract({"a": 3, "b": [1, 2], "name": "x"}, "1 and 2 and 4111111111111111111 make 3").review == []

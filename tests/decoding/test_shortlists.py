@@ -221,6 +221,8 @@ RULES = [
     "all_different([x[0], x[1], x[2], y])",
     "not all_different([x[0], x[1], y])",
     "matches([x[0], x[1], x[2]], '[12]+3?')",
+    "int(x[0]) * int(x[1]) + int(x[2]) * int(y) == 8",
+    "sum(int(x[i]) * int(y) for i in t) != 12",
 ]
 
 

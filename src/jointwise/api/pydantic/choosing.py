@@ -16,6 +16,8 @@ from .weighing import OTHER, Answer, Weighed, ranked
 MOST_TRIES = 500  # answers of one draft
 _FIRST_TRIES = 30
 _LEAST_RATIO = 1e-4  # an answer that is this much less likely than the best would be made up, not mended
+# Pydantic lets these out of a validator, but a candidate such as 0 or None can cause them.
+_FAULTS_OF_DATA = (ArithmeticError, LookupError, TypeError)
 _IF_REJECTED = 0.5  # the most confidence in a field of an object that its validator rejects
 
 
@@ -81,6 +83,8 @@ def _of_draft(model: type[BaseModel], decoder: Decoder, weighed: Weighed) -> tup
         return Choice(weighed, labels, confidence, _validated(model, weighed, labels), set()), False
     except ValidationError as error:
         locations = [each["loc"] for each in error.errors()]
+    except _FAULTS_OF_DATA:
+        locations = [()]
 
     for tries in (_FIRST_TRIES, MOST_TRIES):
         answers = ranked(decoder, weighed, tries)
@@ -123,7 +127,7 @@ def _accepted(model: type[BaseModel], weighed: Weighed, answers: Sequence[Answer
         if None not in answer.labels.values() and answer.probability >= _LEAST_RATIO * answers[0].probability:
             try:
                 accepted.append((answer, _validated(model, weighed, answer.labels)))
-            except ValidationError:
+            except (ValidationError, *_FAULTS_OF_DATA):
                 continue
     return accepted
 

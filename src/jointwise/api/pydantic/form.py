@@ -16,7 +16,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
 from ...base.errors import SchemaError
-from .labels import label_of
+from .labels import NONE, label_of
 
 _VALIDATORS: dict[str, Any] = {
     "before": pydantic.BeforeValidator,
@@ -98,8 +98,8 @@ class ValueSlot(Slot):
         for adapter in self.adapters:
             try:
                 typed = adapter.validate_json(json)
-            except ValidationError:
-                return None
+            except ValidationError:  # a field such as `x: int = None` can only be None by its default
+                return Value(NONE, None, None) if self.nullable and json == b"null" else None
             except Exception:  # a validator that needs the other fields runs later, with the whole object
                 continue
             return Value(label_of(typed), typed, json)

@@ -47,6 +47,7 @@ class Translation(NamedTuple):
     totalled: set[AnySlot]  # those that it adds up, or keeps all different, over a list
     equated: set[AnySlot]  # those that stand in an equation of arithmetic
     facts: set[str]
+    multiplies_a_total: bool  # by another field, so that each combination of their candidates is worked out
 
     @property
     def always_holds(self) -> bool:
@@ -58,7 +59,14 @@ def translate(form: ObjectSlot, keys: Mapping[str, object]) -> Translation:
     rule = translator.rule(keys)
     if not translator.read:
         raise SchemaError("it names no field")
-    return Translation(rule, set(translator.read), translator.totalled, translator.equated, translator.facts)
+    return Translation(
+        rule,
+        set(translator.read),
+        translator.totalled,
+        translator.equated,
+        translator.facts,
+        translator.multiplies_a_total,
+    )
 
 
 class _Translator:
@@ -71,6 +79,7 @@ class _Translator:
         self._is_index = False  # whether what is being read must be known before decoding
         self.read: list[AnySlot] = []
         self.facts: set[str] = set()
+        self.multiplies_a_total = False
         self.equated: set[AnySlot] = set()
         self.totalled: set[AnySlot] = set()
 
@@ -228,6 +237,8 @@ class _Translator:
         if kind is None:
             hint = "; count days with `(end - start).days`" * (left.kind in MOMENTS)
             raise SchemaError(f"{quote(node)}: `{symbol}` does not take {left.kind.value} and {right.kind.value}{hint}")
+        is_linear = symbol in "+-" or (symbol in ("*", "/") and right.is_plain) or (symbol == "*" and left.is_plain)
+        self.multiplies_a_total |= not is_linear and (left.has_total or right.has_total)
         if symbol in ("/", "//", "%") and not right.is_plain:
             is_safe = f"{right.text} != 0"
             right = right._replace(text=f"({right.text} if {is_safe} else 1)", divisors=(*right.divisors, is_safe))
@@ -320,7 +331,7 @@ class _Translator:
         text = f"sum({self._each(node.args[0], addend, False, 'sum')})"
         if any(term.kind is not Kind.BOOLEAN for term in terms):
             self.totalled.update(slot for slot in self.read[already_read:] if slot.within)
-        return Term(text, Kind.DURATION if terms and terms[0].kind is Kind.DURATION else Kind.NUMBER)
+        return Term(text, Kind.DURATION if terms and terms[0].kind is Kind.DURATION else Kind.NUMBER, has_total=True)
 
     def _structure(self, function: str, node: ast.Call, wanted: bool) -> Term:
         fields: list[Term] = []

@@ -25,6 +25,7 @@ class Term(NamedTuple):
     divisors: tuple[str, ...] = ()  # conditions that nothing is divided by zero
     constant: tuple[object, ...] = ()  # its value, if it is written out
     is_plain: bool = False  # whether it reads no field
+    has_total: bool = False  # whether it holds a sum()
 
     @property
     def cell(self) -> str:
@@ -39,6 +40,7 @@ def made_of(text: str, kind: Kind, *parts: Term) -> Term:
         needs=tuple(dict.fromkeys(need for part in parts for need in part.needs)),
         divisors=tuple(dict.fromkeys(each for part in parts for each in part.divisors)),
         is_plain=all(part.is_plain for part in parts),
+        has_total=any(part.has_total for part in parts),
     )
 
 

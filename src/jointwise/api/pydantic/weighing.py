@@ -21,6 +21,7 @@ OTHER_WITH_SOURCE = 0.001  # the values in the text already stand for most of wh
 MOST_CANDIDATES = 100  # of one field
 MOST_NUMBERS = 12  # of one field that a rule may compute with
 MOST_TOTALS = 4096  # combinations of the candidates that one sum over a list reads
+MOST_MULTIPLIED_TOTALS = 48  # the same, where a rule multiplies or divides the sum by another field
 _IF_BORNE_OUT = 0.02  # the least share of its probability that something else keeps where a rule bears a field out
 _IF_EXPLAINED = 10  # how much likelier a draft is for each value of the source that it accounts for
 _LEAST = 1e-4  # a less likely candidate counts as something else
@@ -102,6 +103,8 @@ class Weigher:
         self._ruled = {slot for each in translations for slot in each.slots}
         self._totalled = {slot for each in translations for slot in each.totalled}
 
+        is_multiplied = any(each.multiplies_a_total for each in translations)
+        self._most_totals = MOST_MULTIPLIED_TOTALS if is_multiplied else MOST_TOTALS
         totals = [each for each in translations if each.totalled & each.equated and each.always_holds]
         self._in_totals = {slot for each in totals for slot in each.equated}
         self._summed_lists = {slot.within for each in totals for slot in each.totalled}
@@ -214,20 +217,24 @@ class Weigher:
                 marginals[cell] = {label: share * chance for label, chance in marginals[cell].items()}
 
     def _narrow_totals(self, draft: Draft, facts: Mapping[str, Any], lists: Shortlists) -> float:
-        """Keep a long sum to `MOST_TOTALS` combinations, and return the log of the mass that this leaves.
+        """Keep a long sum to few enough combinations, and return the log of the mass that this leaves.
 
         The candidates that stay are the likeliest under the other rules. The rest become something else.
         """
         by_list: dict[str, list[Cell]] = defaultdict(list)
         for cell in (each for each in draft.cells if each.slot in self._totalled and lists[each]):
             by_list[cell.item.rpartition("[")[0]].append(cell)
-        too_wide = [cells for cells in by_list.values() if math.prod(len(lists[each]) for each in cells) > MOST_TOTALS]
+        too_wide = [
+            cells for cells in by_list.values() if math.prod(len(lists[each]) for each in cells) > self._most_totals
+        ]
         if not too_wide:
             return 0.0
         local = {cell: lists[cell] for cell in self._local.cells_of(draft)}
         marginals = _marginals(self._local.decoder, self._local.record(draft, facts, local), local)
         log_mass = 0.0
-        for cell, kept in (each for cells in too_wide for each in _likeliest(cells, marginals).items()):
+        for cell, kept in (
+            each for cells in too_wide for each in _likeliest(cells, marginals, self._most_totals).items()
+        ):
             # Something else gains in proportion to the probability that the dropped ones had under those rules.
             unkept = 1 - sum(marginals[cell][label] for label in kept)
             other = _other(lists[cell]) * max(unkept / _other(marginals[cell]), 1)
@@ -257,14 +264,14 @@ def _other(chances: Mapping[str, float]) -> float:
     return max(1 - sum(chances.values()), _FLOOR / 2)
 
 
-def _likeliest(cells: Sequence[Cell], marginals: Mapping[Cell, Mapping[str, float]]) -> dict[Cell, list[str]]:
-    """Each cell's best label, and as many of all the others as `MOST_TOTALS` allows."""
+def _likeliest(cells: Sequence[Cell], marginals: Shortlists, most: int) -> dict[Cell, list[str]]:
+    """Each cell's best label, and as many of all the others as keep their combinations to the `most`."""
     kept = {cell: _best_label(marginals[cell]) for cell in cells}
     others = [(cell, label) for cell in cells for label in marginals[cell] if label not in kept[cell]]
     combinations = 1.0
     for cell, label in sorted(others, key=lambda pair: -marginals[pair[0]][pair[1]]):
         growth = 1 + 1 / len(kept[cell])
-        if combinations * growth <= MOST_TOTALS:
+        if combinations * growth <= most:
             combinations *= growth
             kept[cell].append(label)
     return kept

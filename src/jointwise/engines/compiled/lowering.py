@@ -1,6 +1,7 @@
 """Write one constraint as sparse tables, through helper variables that the decisions fully determine."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
@@ -34,6 +35,7 @@ from ...ground.formula import (
     Tree,
     abstract,
     junction,
+    rename,
     scope,
 )
 from ...ground.problem import Template
@@ -119,13 +121,18 @@ class Lowering:
 
     def _require_unless(self, bound: Count, literals: Sequence[Is]) -> None:
         """A sum that a label of one of its own variables can lift, as something else does, is still one diagram."""
-        read, adders = self._adders(bound._replace(terms=(*bound.terms, *((0, each) for each in literals))))
-        enough = {variable: np.zeros(self.sizes[variable], bool) for variable in read}
+        # A literal is read together with the terms that read its variable, so that no layer waits for a later one.
+        scopes = {variable: frozenset(scope(term)) for _, term in bound.terms for variable in scope(term)}
+        by_scope: dict[frozenset[int], list[Formula]] = defaultdict(list)
         for literal in literals:
-            enough[literal.variable] |= label_mask(literal, self.sizes[literal.variable])
+            by_scope[scopes.get(literal.variable, frozenset([literal.variable]))].append(literal)
+        lifting = [junction(each, False) for each in by_scope.values()]
+        signals = self._read([*(term for _, term in bound.terms), *lifting])
+        adders = _adders_of([*(weight for weight, _ in bound.terms), *[0] * len(lifting)], signals)
+        lifted = _adders_of([0] * len(bound.terms) + [1] * len(lifting), signals)
         diagram = minimal(running_totals(adders, (bound.low, bound.high), self._spend)[0], [])
-        diagram = or_labels(diagram if bound.positive else diagram.negated(), list(enough.values()))
-        self.chain(diagram, read, FALSE)
+        diagram = or_labels(diagram if bound.positive else diagram.negated(), [each.gains[0] > 0 for each in lifted])
+        self.chain(diagram, list(signals), FALSE)
 
     def charge(self, constraint: Constraint) -> None:
         """A soft constraint: its last piece has an entry for each number of breaches."""
@@ -234,19 +241,37 @@ class Lowering:
     def _read(self, terms: Sequence[Formula]) -> dict[int, dict[int, Array]]:
         """The variables behind the terms; and for each, by term, the labels that make it true."""
         signals: dict[int, dict[int, Array]] = {}
+        shared = self._shared_signals(terms)
         for term, formula in enumerate(terms or [False]):
-            variable, values = self._signal(formula)
+            variable, values = shared.get(term) or self._signal(formula)
             self._spend(len(values) // 8)
             signals.setdefault(variable, {})[term] = values
+        return signals
+
+    def _shared_signals(self, terms: Sequence[Formula]) -> dict[int, Signal]:
+        """By term. Several on the same few variables, as the values of a product are, share one helper."""
+        by_scope: dict[frozenset[int], list[int]] = defaultdict(list)
+        for term, formula in enumerate(terms):
+            if not isinstance(formula, bool | Is) and self._is_narrow(formula):
+                by_scope[frozenset(scope(formula))].append(term)
+        signals = {}
+        for variables, members in ((sorted(each), members) for each, members in by_scope.items()):
+            if len(variables) > 1 and len(members) > 1:
+                sizes = [self.sizes[variable] for variable in variables]
+                self._spend(math.prod(sizes) * len(members) // 8)
+                rows = all_rows(sizes)
+                truths = np.array([truth_test(rename(terms[each], variables.index), sizes)(rows) for each in members])
+                patterns, kinds = np.unique(truths, axis=1, return_inverse=True)
+                helper = self._helper(patterns.shape[1])
+                self._add((*variables, helper), np.column_stack([rows, kinds.ravel()]))
+                signals |= {term: Signal(helper, values) for term, values in zip(members, patterns, strict=True)}
         return signals
 
     def _adders(self, bound: Count) -> tuple[list[int], list[Adder]]:
         if bound.is_wide:
             raise OverBudget
-        weights = np.array([weight for weight, _ in bound.terms] or [0], np.int64)
         signals = self._read([term for _, term in bound.terms])
-        gains = [weights[list(by_term)] @ np.array(list(by_term.values())) for by_term in signals.values()]
-        return list(signals), list(map(Adder.plain, gains))
+        return list(signals), _adders_of([weight for weight, _ in bound.terms] or [0], signals)
 
     def chain(self, diagram: Diagram, read: Sequence[int], banned: int | None) -> tuple[int, Ints]:
         """Add a table (state, label, next state) for each variable read. Return the last helper and its states."""
@@ -256,6 +281,12 @@ class Lowering:
             self._add((previous, variable, following), edges)
             previous = following
         return previous, found.states[-1]
+
+
+def _adders_of(weights: Sequence[int], signals: dict[int, dict[int, Array]]) -> list[Adder]:
+    """For each variable, what its labels add when the terms have these weights."""
+    by_term = np.array(weights, np.int64)
+    return [Adder.plain(by_term[list(truths)] @ np.array(list(truths.values()))) for truths in signals.values()]
 
 
 def _distributed(clause: Junction) -> list[Formula]:
