@@ -5,10 +5,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import write
 from scipy import sparse
 
 import jointwise as jw
+from jointwise.torch import JointLayer
 
 SCHEMA = "version: 1\nhierarchy: {kind: multi-label, name: term, paths: [a > b > c, d]}"
 TERMS = ["a", "b", "c", "d"]
@@ -48,6 +50,13 @@ def test_an_earlier_call_with_no_zero_changes_nothing(decoder):
     for _ in range(2):
         decoder.decode({"term": MATRIX + 0.01})
     assert decoder.decode({"term": MATRIX}).codes["term"].tolist() == HOLDING
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [2, 3, 0, 1]])
+def test_the_layer_gives_the_decoders_marginals(decoder, order):
+    labels, matrix = {"term": [TERMS[at] for at in order]}, MATRIX[:, order]
+    found = JointLayer(decoder.schema).marginals({"term": torch.tensor(matrix)}, labels=labels)
+    np.testing.assert_allclose(found["term"], decoder.marginals({"term": matrix}, labels=labels)["term"], atol=1e-9)
 
 
 def test_a_term_of_zero_can_be_pinned(decoder):

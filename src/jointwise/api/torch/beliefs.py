@@ -40,7 +40,21 @@ def reconciled_terms(arrangement: Arrangement, table: Tensor, name: str) -> Tens
     own = cells.masked_fill(unread, 0).softmax(dim=-1)[..., 1]
     projection = _Projection(arrangement, name, only_bans(_on_host(table)))
     of_yes: Tensor = _Reconciled.apply(own, projection)  # type: ignore[no-untyped-call]
+    if unread.any():
+        of_yes = _with_unscored(arrangement, name, of_yes, unread[..., 0])
     return torch.stack([1 - of_yes, of_yes], dim=-1)
+
+
+def _with_unscored(arrangement: Arrangement, name: str, of_yes: Tensor, unscored: Tensor) -> Tensor:
+    """A term with no score takes the highest probability below it, as it does in a decoder."""
+    taxonomy = arrangement.model.decisions[name].terms
+    assert taxonomy
+    nodes = arrangement.batch.columns.get(name, np.arange(of_yes.shape[1])).tolist()
+    columns = {node: column for column, node in enumerate(nodes)}
+    pairs = [(columns[up], columns[node]) for node in nodes for up in taxonomy.above({node}) if up in columns]
+    above, below = torch.tensor(pairs, device=of_yes.device).T
+    highest = torch.zeros_like(of_yes).scatter_reduce(1, above.expand(len(of_yes), -1), of_yes[:, below], "amax")
+    return torch.where(unscored, highest, of_yes)
 
 
 def _on_host(values: Tensor) -> Floats:

@@ -254,7 +254,7 @@ class Lowering:
         for term, formula in enumerate(terms):
             if not isinstance(formula, bool | Is) and self._is_narrow(formula):
                 by_scope[frozenset(scope(formula))].append(term)
-        signals = {}
+        signals: dict[int, Signal] = {}
         for variables, members in ((sorted(each), members) for each, members in by_scope.items()):
             if len(variables) > 1 and len(members) > 1:
                 sizes = [self.sizes[variable] for variable in variables]
