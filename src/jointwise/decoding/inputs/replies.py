@@ -275,9 +275,10 @@ def _bytes_of(text: str) -> bytes:
 def _as_plain_text(steps: list[Step]) -> list[Step]:
     """Some servers show tokens as the vocabulary has them, with marks for spaces and stand-ins for bytes."""
     tokens = [token for step in steps for token in (step.chosen, *step.alternatives) if token]
-    if b"".join([token.text for token in tokens]).isascii():
+    unusual = [token.text for token in tokens if not token.text.isascii()]
+    is_byte_level = any(text.startswith(("\u0120".encode(), "\u010a".encode())) for text in unusual)
+    if not is_byte_level and not any("\u2581".encode() in text for text in unusual):
         return steps
-    is_byte_level = any(token.text.startswith(("\u0120".encode(), "\u010a".encode())) for token in tokens)
 
     def plain(token: Token) -> Token:
         text = token.text.replace("\u2581".encode(), b" ")
