@@ -15,8 +15,8 @@ def schema_of(name: str) -> jw.Schema:
     return jw.Schema.load(SHARED / "schemas" / f"{name}.yaml")
 
 
-def records_of(name: str) -> list[dict]:
-    return [json.loads(line) for line in (SHARED / "data" / name / "scores/test.jsonl").read_text().splitlines()]
+def records_of(name: str, split: str = "test") -> list[dict]:
+    return [json.loads(line) for line in (SHARED / "data" / name / f"scores/{split}.jsonl").read_text().splitlines()]
 
 
 def arrays_of(name: str, split: str = "test") -> dict[str, np.ndarray]:

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from itertools import permutations
 
 import numpy as np
+import yaml
 from data_sets import records_of, schema_of
 from measure import SHARED, Row, costs, duration, in_turns, synthetic, timed
 from sudoku import SCHEMA as SUDOKU
 from sudoku import solved_grid
 
 import jointwise as jw
+
+SPLITS = 6
 
 
 def competition_model(path) -> tuple[jw.Schema, dict, dict, np.ndarray]:
@@ -150,8 +153,45 @@ def deciding() -> Iterator[Row]:
     yield costs("beliefbank, `decide`", ours, "`marginals`", theirs, 1.5)
 
 
+def flat(nested: object) -> list:
+    if isinstance(nested, dict):
+        return [leaf for key in sorted(nested) for leaf in flat(nested[key])]
+    return [leaf for each in nested for leaf in flat(each)] if isinstance(nested, list) else [nested]
+
+
+def labels_given(decoder: jw.Decoder, records: list[dict], precision: float) -> float:
+    """Calibrate on half of the records, and count the gold labels, but for None and no, given on the other half."""
+    rng, right, wanted = np.random.default_rng(0), 0, 0
+    for _ in range(SPLITS):
+        first, second = ([records[row] for row in half] for half in np.array_split(rng.permutation(len(records)), 2))
+        with warnings.catch_warnings(action="ignore"):  # a split that proves nothing counts as 0
+            labels = decoder.calibrate(first, precision=precision).decide(second).labels
+        for row, record in enumerate(second):
+            ours = flat({name: labels[name][row] for name in record["gold"]})
+            pairs = [pair for pair in zip(ours, flat(record["gold"]), strict=True) if pair[1] not in (None, "None", 0)]
+            right, wanted = right + sum(label == gold for label, gold in pairs), wanted + len(pairs)
+    return right / wanted
+
+
+def worth(name: str, precision: float) -> Iterator[Row]:
+    """Both sides are fitted on dev for their log loss, so the gain is the rules' alone."""
+    document = yaml.safe_load((SHARED / "schemas" / f"{name}.yaml").read_text())
+    apart = jw.Schema.from_dict({"version": 1, "decisions": document["decisions"]})
+    dev, test = records_of(name, "dev"), records_of(name)
+    ours, theirs = (jw.Decoder(schema, threads=1).fit(dev, metric="log_loss") for schema in (schema_of(name), apart))
+    joint, fitted = (decoder.evaluate(test)["probabilities"] for decoder in (ours, theirs))
+    losses = joint["jointly"]["log_loss"], fitted["jointly"]["log_loss"], joint["alone"]["log_loss"]
+    peer = f"the models alone, {losses[2]:.4f}; fitted, {losses[1]:.4f}"
+    yield Row(f"{name}, log loss a label", f"{losses[0]:.4f}", peer, "", "lower", losses[0] < min(losses[1:]))
+    given, alone = (labels_given(decoder, test, precision) for decoder in (ours, theirs))
+    case = f"{name}, labels given and right at a precision of {precision}"
+    yield Row(case, f"{given:.1%}", f"the models alone and fitted, {alone:.1%}", "", "more", given > alone)
+
+
 def rows() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     yield from (matching(rng), ranking(rng), tree(rng, 12), tree(rng, 20), sudoku(rng))
     yield competition()
     yield from deciding()
+    yield from worth("conll04", 0.8)
+    yield from worth("beliefbank", 0.8)
