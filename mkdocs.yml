@@ -64,6 +64,7 @@ nav:
       - command-line.md
       - scores.md
       - evaluating.md
+      - probabilities.md
       - deciding.md
       - explaining.md
       - large-data.md
