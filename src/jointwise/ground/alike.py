@@ -3,18 +3,23 @@
 Only one binding of each class then needs the interpreter, which stays the one place that says what a rule means.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base.arrays import Floats, Ints, equal_groups, row_keys
 from ..schema.language import tree
+from ..schema.language.walk import mentions
 from ..schema.rules import RuleSpec, checked_penalty
 from .columns import FAULTS, column
-from .frame import Frame
+from .frame import MOST_TERMS, Frame
+from .plain import collection
 
 _MOST_INPUTS = 12
+_MOST_UNROLLED = 200  # inputs, once their loops are written out
 
 
 class Classes(NamedTuple):
@@ -23,10 +28,20 @@ class Classes(NamedTuple):
     penalties: Floats | None
 
 
-def _inputs(node: tree.Node) -> Iterator[tree.Node]:
+class _Input(NamedTuple):
+    """A cell or a plain value, inside some loops that are the same for every binding."""
+
+    node: tree.Node
+    loops: tuple[tree.Loop, ...]
+
+
+def _inputs(node: tree.Node, loops: tuple[tree.Loop, ...] = ()) -> Iterator[_Input]:
     """The cells and the plain values through which a formula depends on its binding."""
     match node:
         case tree.Constant() | tree.Invariant():
+            return
+        case tree.Aggregate(_, tree.Generator(element, inner)) if all(map(_is_fixed, inner)):
+            yield from _inputs(element, loops + inner)
             return
         case tree.Not(operand) | tree.There(operand) | tree.Unsure(operand):
             parts: Sequence[tree.Node] = [operand]
@@ -39,20 +54,31 @@ def _inputs(node: tree.Node) -> Iterator[tree.Node]:
         case tree.WeightedSum(terms):
             parts = [side for term in terms for side in term]
         case _:
-            yield node
+            yield _Input(node, loops)
             return
     for part in parts:
-        yield from _inputs(part)
+        yield from _inputs(part, loops)
+
+
+def _is_fixed(loop: tree.Loop) -> bool:
+    return len(loop.names) == 1 and not loop.filters and not mentions(loop.source, tree.Variable | tree.Cell)
+
+
+def _inner_values(loops: Sequence[tree.Loop], frame: Frame) -> list[dict[str, Any]]:
+    """Each combination of the values of fixed loops."""
+    sources = [loop.source.value if isinstance(loop.source, tree.Invariant) else loop.source for loop in loops]
+    values = [collection(column(source, frame, {}, 1)[0]) for source in sources]
+    if math.prod(map(len, values)) > _MOST_UNROLLED:
+        raise LookupError
+    return [{loop.names[0]: each for loop, each in zip(loops, row, strict=True)} for row in product(*values)]
 
 
 class Sorter:
     def __init__(self, spec: RuleSpec, names: tuple[str, ...]) -> None:
         nodes = [*spec.parts, *([] if spec.condition is None else [spec.condition])]
-        self._inputs = [] if spec.usage.aggregates else [found for node in nodes for found in _inputs(node)]
-        self._inputs = [
-            node for at, node in enumerate(self._inputs) if node not in self._inputs[: min(at, _MOST_INPUTS)]
-        ]
-        self._usable = not spec.usage.aggregates and len(self._inputs) <= _MOST_INPUTS
+        inputs = [found for node in nodes for found in _inputs(node)]
+        self._inputs = [each for at, each in enumerate(inputs) if each not in inputs[: min(at, _MOST_INPUTS)]]
+        self._usable = len(self._inputs) <= _MOST_INPUTS
         self._names, self._penalty = names, spec.penalty
 
     def classes(self, frame: Frame, bindings: list[tuple[Any, ...]]) -> Classes | None:
@@ -62,10 +88,15 @@ class Sorter:
         if any(layout.shortlists is not None for layout in frame.layouts.values()):
             return None  # the formula depends on each cell's own labels
         size = len(bindings)
-        variables = dict(zip(self._names, zip(*bindings, strict=True), strict=True))
+        outer = dict(zip(self._names, zip(*bindings, strict=True), strict=True))
         cells, marks = [], [np.zeros(size, int)]
         try:
-            for node in self._inputs:
+            unrolled = [(node, inner) for node, loops in self._inputs for inner in _inner_values(loops, frame)]
+            is_long = len(unrolled) > _MOST_INPUTS
+            if is_long and (len(unrolled) > _MOST_UNROLLED or size * len(unrolled) > MOST_TERMS):
+                return None
+            for node, inner in unrolled:
+                variables = outer | {name: (value,) * size for name, value in inner.items()}
                 if isinstance(node, tree.Cell):
                     spec = frame.specs[node.decision]
                     if spec.terms and len(frame.layouts[spec.name].variables) < len(spec.terms):
@@ -79,7 +110,7 @@ class Sorter:
             costs = (
                 None
                 if self._penalty is None
-                else np.array(list(map(checked_penalty, column(self._penalty, frame, variables, size))))
+                else np.array(list(map(checked_penalty, column(self._penalty, frame, outer, size))))
             )
         except FAULTS:
             return None

@@ -92,6 +92,9 @@ class Compiler:
                 raise OverBudget
             return Compilation(self._by_tables(problem, headroom, _MOST_WORK))
         is_lean = swept.work <= max(problem.labels_read, _LEAN * problem.width)
+        is_lean |= swept.diagram is not None and _along_one_axis(
+            problem
+        )  # tables would only spell its states out again
         if not (self._prefers_sweep or is_lean or headroom < _LOOK_FIRST):
             with suppress(OverBudget):
                 return Compilation(self._by_tables(problem, headroom, swept.work))
@@ -163,6 +166,10 @@ def _whole(problem: Problem, swept: Swept) -> Diagram | None:
 def _on_two_axes(problem: Problem) -> bool:
     """Such cells have no order in which few rules are open at once."""
     return any(len(layout.grid) - layout.multi_label > 1 for layout in problem.layouts.values())
+
+
+def _along_one_axis(problem: Problem) -> bool:
+    return [len(layout.grid) - layout.multi_label for layout in problem.layouts.values()] == [1]
 
 
 def _overlapping(problem: Problem) -> bool:
