@@ -23,6 +23,8 @@ CASES = {
     "dependency": "",
     "orders": "",
     "engine_choice": "",
+    "binding": "",
+    "pairwise": "needs data",
     "across": "",
     "pairs": "needs data",
     "structures": "needs data",

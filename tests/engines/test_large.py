@@ -143,9 +143,11 @@ def test_a_time_limit_gives_an_honest_status():
 
 def test_with_no_time_the_own_labels_stand_only_if_they_are_valid():
     scores, hard = noise(1, 70, 5), {key: value for key, value in ENTANGLED["rules"][0].items() if key != "penalty"}
-    soft = jw.Decoder(jw.Schema.from_dict(ENTANGLED), time_limit=1e-9).decode({"y": scores})
+    soft = jw.Decoder(jw.Schema.from_dict(ENTANGLED), engine="ilp", time_limit=1e-9).decode({"y": scores})
     assert (soft.status[0], soft.codes["y"].tolist()) == ("feasible", scores.argmax(axis=2).tolist())
-    none = jw.Decoder(jw.Schema.from_dict(ENTANGLED | {"rules": [hard]}), time_limit=1e-9).decode({"y": scores})
+    none = jw.Decoder(jw.Schema.from_dict(ENTANGLED | {"rules": [hard]}), engine="ilp", time_limit=1e-9).decode(
+        {"y": scores}
+    )
     assert (none.status[0], set(none.labels["y"][0])) == ("unknown", {None})
 
 

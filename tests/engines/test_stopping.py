@@ -15,6 +15,7 @@ from jointwise.analysis.learning import fit
 from jointwise.engines import planner
 from jointwise.engines.ilp import engine as integer_program
 from jointwise.engines.ilp import highs
+from jointwise.engines.messages import search
 from jointwise.engines.run import Run
 
 CELLS = {"x": {"labels": list("abc"), "over": ["n"], "input": "scores"}}
@@ -103,3 +104,28 @@ def test_huge_scores_are_right_or_refused(engine):
         with pytest.raises(jw.InputError, match=r"row 0: scores beyond 1e\+300 overflow"):
             decode(diagonal, elsewhere)
     assert decode(-np.inf, np.where(np.arange(len(labels)), -np.inf, -LARGEST)).status[0] == "infeasible"
+
+
+def tangled(*rules):
+    loops = {"for": "i in n, j in range(i)", "where": "(i * i + j * 7) % 5 == 1"}
+    return schema_of(CELLS, loops | {"then": "x[i] != x[j]", "penalty": 1}, *rules)
+
+
+@pytest.mark.parametrize("checks", [0, 3, 12])
+@pytest.mark.parametrize(
+    ("engine", "rules"), [("auto", []), ("ilp", []), ("auto", ['sum(x[i] == "a" for i in n) <= 3'])]
+)
+def test_a_stopped_search_gives_a_valid_answer_and_a_true_finite_gap(engine, rules, checks, monkeypatch):
+    scores = {"x": np.random.default_rng(0).normal(size=(1, 34, 3)) - np.array([2 * bool(rules), 0, 0])}
+    decoder = jw.Decoder(tangled(*rules), engine=engine, threads=1, time_limit=1000)
+    best = decoder.decode(scores)
+    assert (best.status[0], best.gap[0]) == ("optimal", 0)
+    assert best.labels["x"].tolist() == jw.Decoder(tangled(*rules), engine=engine).decode(scores).labels["x"].tolist()
+
+    # The time runs out at one of the first looks that a search takes at the clock.
+    looks = itertools.count()
+    monkeypatch.setattr(highs.Highs, "is_late", lambda *_: next(looks) >= checks)
+    monkeypatch.setattr(search.Search, "_is_late", lambda *_: next(looks) >= checks // 4)
+    stopped = decoder.decode(scores)
+    assert stopped.status[0] in ("optimal", "feasible")
+    assert stopped.objective[0] - 1e-9 <= best.objective[0] <= stopped.objective[0] + stopped.gap[0] + 1e-9 < np.inf

@@ -90,7 +90,7 @@ def test_only_the_choice_imports_from_an_engines_folder():
 
 def test_no_code_outside_names_an_engine():
     """The option `engine` is a user's word, which the public classes only declare and pass on."""
-    names = {"compiled", "lookup", "closure", "flow", "packing", "prices", "messages", "specialists"}
+    names = {"compiled", "ilp", "knapsack", "lookup", "closure", "flow", "packing", "prices", "messages", "specialists"}
     for path in ROOT.rglob("*.py"):
         if path.relative_to(ROOT).parts[0] in ("ground", "decoding", "analysis"):
             texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}

@@ -181,11 +181,11 @@ class Result:
 
     @cached_property
     def gap(self) -> Floats:
-        """For each example: 0 if it is optimal, and NaN with no answer. If a time limit stopped the proof, a bound on
-        what the rows that are tied to it lost in all; or infinity, if it has no rule across rows."""
+        """For each example: 0 if it is optimal, and NaN with no answer. If a time limit stopped the proof, at most how
+        much better the best answer is; for rows that rules tie together, in all."""
         gaps = np.select([self.status == "optimal", self.status == "feasible"], [0, np.inf], np.nan)
         for part in vars(self).get("_parts", ()):
-            gaps[part.rows] = part.measures.get("gap", gaps[part.rows])
+            gaps[part.rows] = part.measures["gap"] if "gap" in part.measures else part.answers.gaps()
         return gaps
 
     @cached_property

@@ -24,6 +24,7 @@ from .decoded import Decoded, Ranking, by_group
 from .estimates import DRAW, ERROR, keep_errors
 from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch
+from .numbers import with_own_shapes
 from .runner import Progress, Question, Runtime, warn_of_idle
 from .sequential import decode_in_turn
 from .task import Task
@@ -41,6 +42,10 @@ def decode(runtime: Runtime, batch: Batch, progress: Progress = None) -> list[De
         return _across_rows(runtime, batch)
     if runtime.options.sequential:
         return runtime.ask(batch, Question(partial(_in_turn, runtime), takes_any_problem=False), progress)
+    if runtime.planner.takes_numbers:
+        parts = runtime.ask(batch, _BEST._replace(takes_numbers=True), progress)
+        # A result names the soft rules that its answers break, with their penalties.
+        return with_own_shapes(batch, parts) if any(rule.penalty for rule in runtime.model.rules) else parts
     return (not progress and runtime.best_at_once(batch)) or runtime.ask(batch, _BEST, progress)
 
 
@@ -136,11 +141,10 @@ def answer(
     elif runtime.options.sequential:
         question = Question(partial(_in_turn, runtime), takes_any_problem=False)
     else:
-        question = _BEST
-    # The engine "ilp" is only for the best answers, and takes no padded problem.
-    summing = with_sums and runtime.options.engine != "ilp"
+        question = _BEST._replace(takes_numbers=not with_sums)
+    summing = with_sums and runtime.planner.pads_for_best
     question = question._replace(answer=partial(_with_more, question, wanted), summing=summing)
-    parts = runtime.ask(batch, question, progress)
+    parts = with_own_shapes(batch, runtime.ask(batch, question, progress))
     return Ranking(parts, np.arange(batch.size)) if k is None else Ranking.of_runs(parts, batch.size)
 
 

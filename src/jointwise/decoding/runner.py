@@ -22,6 +22,7 @@ from ..schema.model import Model
 from .decoded import Chunks, Decoded, by_group
 from .estimates import ERROR, given_up, names_of, warn_of_given_up
 from .inputs.batch import Batch, Group
+from .numbers import numbered_tasks
 from .padding import gathered
 from .reading import Reader
 from .repeats import Form, Repeated, reads_in_place
@@ -42,6 +43,7 @@ class Question(NamedTuple):
     answer: Callable[[Task, slice, Run], Decoded]  # for some of a task's examples
     summing: bool = False  # whether it is put to the solver that sums over all answers
     takes_any_problem: bool = True  # or it reads an example's own, with no padding, as to name or to extend its rules
+    takes_numbers: bool = False  # whether a solver that has the facts' numbers as inputs will do
     ranks: int | None = None  # if each example has a run of answers, the most that it may have
 
 
@@ -93,11 +95,13 @@ class Runtime:
         return Run(self.options.threads, self.options.time_limit, self.options.tolerance)
 
     def task(self, batch: Batch, group: Group) -> Task:
+        return Task.of(self._binding(batch, group), batch, group)
+
+    def _binding(self, batch: Batch, group: Group) -> Binding:
         try:
-            binding = Binding(self.model, self.weighting, self.planner, self._checkers, group)
+            return Binding(self.model, self.weighting, self.planner, self._checkers, group)
         except InputError as error:
             raise InputError(f"{batch.locate('', int(group.rows[0]))}: {error}") from None
-        return Task.of(binding, batch, group)
 
     def tasks(self, batch: Batch) -> Iterator[Task]:
         """One for each of the batch's groups, with the examples' own problem."""
@@ -123,7 +127,10 @@ class Runtime:
 
     def ask(self, batch: Batch, question: Question, progress: Progress = None) -> list[Decoded]:
         """Put a question to every example under its own rules. Any labels in the answers have been checked."""
-        if question.takes_any_problem:
+        if question.takes_numbers and self.planner.takes_numbers:
+            self.weighting.require_fit(self.model.decisions)
+            tasks: Iterable[Task] = numbered_tasks(self.planner, batch, self._binding)
+        elif question.takes_any_problem:
             tasks = self.bind(batch, question.summing)
         else:
             self.weighting.require_fit(self.model.decisions)
@@ -166,8 +173,8 @@ class Runtime:
         """Let the next call with this one's signature use its binding, if that can be."""
         assert batch.call
         key, scores = batch.call
-        # With the engine "ilp", only sums are padded, so no one binding serves every question.
-        if self._idle_rules or not batch.size or self.model.across or self.options.engine == "ilp":
+        # If only sums are padded, no one binding serves every question.
+        if self._idle_rules or not batch.size or self.model.across or not self.planner.pads_for_best:
             return
         (task,) = self.bind(batch, question.summing)
         if not reads_in_place(task, scores):

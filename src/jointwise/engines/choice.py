@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ..base.arrays import Floats, Ints
 from ..base.collector import collector_paused
 from ..ground.problem import Problem
 from .automaton.engine import LONG, Automata, unrolled_states
@@ -16,8 +17,10 @@ from .flow.quotas import Quotas
 from .flow.reading import read_flow
 from .ilp.engine import IntegerProgram
 from .interface import Declined, Engine, Query, Solver
+from .knapsack.reading import Knapsacks, read_knapsacks
 from .lookup.engine import Lookup
 from .messages.engine import Messages
+from .numbered import SumSolver
 from .packing.reading import read_exclusions, read_intervals
 from .parts import InParts, part_of, separable
 from .pools import PoolEngine
@@ -33,7 +36,7 @@ from .trees.reading import read_dependencies, read_spanning
 _DEAR_EXAMPLE, _DEAR_IN_ALL = 2.5e-4, 0.02
 
 # The first that takes all the rules is used.
-READERS = (read_dependencies, read_spanning, read_intervals, read_flow, read_exclusions, read_closure)
+READERS = (read_dependencies, read_spanning, read_intervals, read_flow, read_exclusions, read_closure, read_knapsacks)
 POOL_ENGINES: tuple[PoolEngine, ...] = (Quotas(), PoolPrices())
 # The bids of these engines are good enough to take a problem from a plan that turns out slower.
 _TRUSTED = (Specialists.name, Prices.name, Messages.name)
@@ -79,6 +82,11 @@ def _choosing_among(engines: Sequence[Engine]) -> Callable[[Problem, Query], Sol
     return prepare
 
 
+def for_open_sums(sizes: Ints, sum_of: Ints, spans: Floats) -> SumSolver:
+    """For sums whose weights and bounds come with each example. One engine takes those, so there is no bidding."""
+    return Knapsacks(sizes, sum_of, spans)
+
+
 def is_worth_padding(problem: Problem) -> bool:
     """Padding lets many lengths share a plan, but a long sequence under automata is quicker with no plan at all."""
     return unrolled_states(problem) < LONG
@@ -109,7 +117,14 @@ def choose(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver:
 
 
 def _lowest(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver:
-    bids = [(cost, at) for at, engine in enumerate(engines) if (cost := engine.bid(problem, query)) is not None]
+    bids, unasked = [], engines[:0]
+    for at, engine in enumerate(engines):
+        cost = engine.bid(problem, query)
+        if cost is not None:
+            bids.append((cost, at))
+        if cost == 0:  # nothing can beat it, so the others are only asked if it declines
+            unasked = engines[at + 1 :]
+            break
     refusal: Declined | None = None
     bids.sort()
     for turn, (_, at) in enumerate(bids, 1):
@@ -121,6 +136,8 @@ def _lowest(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver
                 with suppress(Declined):
                     solver = engines[rival].prepare(problem, query)
         except Declined as error:
+            if unasked:
+                return _lowest([each for each in engines if each is not engines[at]], problem, query)
             refusal = refusal or error.with_traceback(None)
             continue
         if refusal or len(engines) > 1:

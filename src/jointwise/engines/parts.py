@@ -111,15 +111,17 @@ class InParts(Solver):
     def best(self, scores: Scores, run: Run) -> Answers:
         vectors, own_labels = as_vectors(self.problem, scores), argmax(self.problem, scores)
         codes, objective, statuses = np.empty_like(own_labels), np.zeros(len(vectors)), []
+        gap = np.zeros(len(vectors))
         for part, solver in self._parts:
             found = solver.best(part.placement.gather_scores(vectors), run)
             part.placement.restore_codes(codes, found.codes)
             objective += found.objective
             statuses.append(found.status)
+            gap += np.nan_to_num(found.gaps(), posinf=np.inf) if found.status.any() else 0
         # One part that has no answer settles it, even if a time limit stopped another.
         status = np.where(np.equal(statuses, INFEASIBLE).any(axis=0), INFEASIBLE, np.max(statuses, axis=0))
         codes[status >= INFEASIBLE] = -1
-        return Answers(codes, own_labels, objective, status)
+        return Answers(codes, own_labels, objective, status, gap)
 
     def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
         return self._joined(scores, out, lambda solver, vectors: solver.marginals(vectors, run, None, rough))

@@ -5,18 +5,22 @@ import threading
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from ..base.cache import Cache
 from ..base.errors import JointwiseError, TooLargeError
-from ..ground.frame import Bulk
+from ..ground.columns import FAULTS
+from ..ground.frame import Bulk, Frame
 from ..ground.grounder import Grounder
 from ..ground.lifting import CannotLift, lift
+from ..ground.numbers import NotOpen, takes_numbers, without_numbers
 from ..ground.padding import axis_to_pad, bucket, first_bucket, padded_shape, padding_for
-from ..ground.problem import Padding, Problem, Shape
+from ..ground.problem import Facts, Padding, Problem, Shape
 from ..ground.tree_sizes import dense_nodes, tree_generators
 from ..schema.model import Model
-from .choice import all_engines, choose, is_worth_padding
+from .choice import all_engines, choose, for_open_sums, is_worth_padding
 from .interface import MOST_SUMMED_NODES, Declined, Engine, Query, Solver
+from .numbered import NumberedSolver
 from .ranking import ONE_EXAMPLE
 
 ENGINES = ("auto", "compiled", "ilp")
@@ -50,6 +54,8 @@ class Planner:
         self._lock = threading.RLock()
         self._model, self._engine, self.axis = model, engine, axis_to_pad(model)
         self._first_bucket = first_bucket(model, self.axis) if self.axis else 0
+        self.pads_for_best = engine in ("auto", _PADS)  # or only sums over all answers have padded problems
+        self.takes_numbers = engine == "auto" and takes_numbers(model)
         self._trees = tree_generators(model)
         self._grounders: dict[Padding | None, Grounder | None] = {None: Grounder(model, bulk)}
         self._problems: Cache[Problem] = Cache(_MOST_BYTES)
@@ -61,7 +67,7 @@ class Planner:
             return self._problems.get(shape, lambda: self._ground(shape), lambda made: shape.memory + made.memory)
 
     def _ground(self, shape: Shape) -> Problem:
-        grounder = self._grounders[shape.padding]
+        grounder = self._without_numbers if shape.takes_numbers else self._grounders[shape.padding]
         assert grounder
         problem = grounder.ground(shape)
         return problem.with_penalties(self._penalty_scales) if self._penalty_scales else problem
@@ -70,6 +76,8 @@ class Planner:
         """For a shape's best answers, by the decoder's `engine`; or for its marginals, by any."""
 
         def make() -> Solver:
+            if shape.takes_numbers:
+                return self._for_numbers(shape)
             if shape.padding:
                 return choose([each for each in self._engines if each.name == _PADS], self.problem(shape), _PADDED)
             if not marginals:
@@ -84,6 +92,28 @@ class Planner:
                 lambda made: shape.memory + made.problem.memory + made.memory(),
             )
 
+    @cached_property
+    def _without_numbers(self) -> Grounder:
+        return Grounder(without_numbers(self._model), self._bulk)
+
+    def _for_numbers(self, shape: Shape) -> Solver:
+        problem = self.problem(shape)
+        frame = Frame(self._model, shape, problem.layouts, problem.sizes.tolist(), self._bulk)
+        return NumberedSolver(self._model, problem, frame, self.for_best, for_open_sums)
+
+    def numbered(self, shape: Shape) -> Shape | None:
+        """The shape whose solver takes this one's facts as numbers, for best answers; None if there is none."""
+        numbered = shape._replace(given=Facts(), takes_numbers=True)
+
+        def has_solver() -> bool:
+            # A fault in a rule is for an example's own shape to report.
+            with suppress(NotOpen, JointwiseError, *FAULTS):
+                return bool(self.solver(numbered))
+            return False
+
+        with self._lock:
+            return numbered if self._pads.get(numbered, has_solver, lambda _: numbered.memory) else None
+
     def padded(self, shape: Shape, marginals: bool = False, length: int | None = None) -> Shape | None:
         """The padded shape that stands for this one, or for it at another length; None if it needs its own problem.
 
@@ -92,7 +122,7 @@ class Planner:
         if marginals:  # this is the first question about any shape, so the refusal comes before grounding
             self._refuse_large_trees(shape)
         padding = padding_for(self._model, self.axis, shape)
-        if padding is None or not (marginals or self._engine in ("auto", _PADS)):
+        if padding is None or not (marginals or self.pads_for_best):
             return None
         longest = 0
         if self.axis:

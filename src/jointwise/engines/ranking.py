@@ -68,6 +68,7 @@ def ranked(
             if later is None:
                 later = _by_exclusion(chooser, solver.problem, vector, first.codes[0], k - 1, run.until(deadline))
             # A rank is proven only if those before it are.
+            later = later._replace(gap=None)
             later.status[:] = np.maximum.accumulate(np.maximum(later.status, first.status))
             found += [later.view(slice(at, at + 1))._replace(argmax=first.argmax) for at in range(len(later.status))]
         for rank, answer in enumerate(found):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -77,6 +77,17 @@ class Block(NamedTuple):
         return biased
 
 
+class Numbers(NamedTuple):
+    """Numbers from the examples' facts, for a solver that takes those as inputs."""
+
+    values: Floats  # [example, slot]
+    examples: Ints  # as `own_solver` knows them
+    own_solver: Callable[[int], Any]  # gives the solver of one example's own problem
+
+    def take(self, examples: Ints | slice) -> "Numbers":
+        return Numbers(self.values[examples], self.examples[examples], self.own_solver)
+
+
 class Inputs(NamedTuple):
     """All that differs between the examples of one problem."""
 
@@ -85,6 +96,7 @@ class Inputs(NamedTuple):
     check: Callable[[Ints | slice], None]  # raises if the numbers of these examples are not what the schema says
     pins: Ints | None = None  # [example, variable]: the one label that it may take, or negative
     lengths: Ints | None = None  # for a padded problem
+    numbers: Numbers | None = None
 
     def float_type(self) -> type[np.floating]:
         """The narrowest that holds every block. With no block there are only penalties, which are float64."""
@@ -100,7 +112,8 @@ class Inputs(NamedTuple):
             for each in self.blocks
         ]
         pins, lengths = (None if each is None else each[examples] for each in (self.pins, self.lengths))
-        return Inputs(len(rows), blocks, lambda some: self.check(rows[some]), pins, lengths)
+        numbers = self.numbers and self.numbers.take(examples)
+        return Inputs(len(rows), blocks, lambda some: self.check(rows[some]), pins, lengths, numbers)
 
 
 # Either that, or additive scores that need no check, as the problem's vectors [example, place].
@@ -111,7 +124,7 @@ def as_vectors(problem: Problem, scores: Scores) -> Floats:
     """Checked, weighted and pinned."""
     if not isinstance(scores, Inputs):
         return scores
-    size, blocks, check, pins, _ = scores
+    size, blocks, check, pins, *_ = scores
     check(slice(None))
     parts = [block.additive().reshape(len(block.values), -1) for block in blocks]
     parts = [part if len(part) == size else part.repeat(size, axis=0) for part in parts]

@@ -152,7 +152,7 @@ class Specialist(BoundingSolver):
         objective = score(problem, vectors, codes)
         if self._soft.families:
             objective -= charges(self._soft, codes)[0]
-        answers = Answers(codes, own_labels, objective, status)
+        answers = Answers(codes, own_labels, objective, status, np.zeros(len(status)))
         if is_tame and not np.count_nonzero(status):
             return answers
 

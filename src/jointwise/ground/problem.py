@@ -64,6 +64,7 @@ class Shape(NamedTuple):
     padding: Padding | None = None  # if it stands for many exact shapes
     shortlists: tuple[tuple[str, Shortlists], ...] = ()  # for each decision whose cells have their own labels
     open: frozenset[str] = frozenset()  # the decisions whose cells may be *something else*
+    takes_numbers: bool = False  # if so, it stands for any facts, whose numbers are inputs of its solver
 
     @property
     def memory(self) -> int:
@@ -355,24 +356,44 @@ class Answers(NamedTuple):
     argmax: Ints  # [example, variable]: each model's own best label
     objective: Floats  # NaN where there is no answer
     status: Ints
+    gap: Floats | None = None  # where the status is FEASIBLE: at most how much better the best is, or 0 if unknown
 
     @staticmethod
     def empty(examples: int, variables: int) -> "Answers":
         codes, argmax = np.empty((examples, variables), np.int32), np.empty((examples, variables), np.int32)
-        return Answers(codes, argmax, np.empty(examples), np.empty(examples, np.int8))
+        return Answers(codes, argmax, np.empty(examples), np.empty(examples, np.int8), np.zeros(examples))
 
     @staticmethod
     def none(argmax: Ints) -> "Answers":
         size = len(argmax)
-        return Answers(np.full_like(argmax, -1), argmax, np.full(size, np.nan), np.full(size, INFEASIBLE, np.int8))
+        status = np.full(size, INFEASIBLE, np.int8)
+        return Answers(np.full_like(argmax, -1), argmax, np.full(size, np.nan), status, np.zeros(size))
 
     @staticmethod
     def joined(runs: Sequence["Answers"]) -> "Answers":
-        return Answers(*map(np.concatenate, zip(*runs, strict=True)))
+        columns = ((*run[:4], run._known_gaps()) for run in runs)
+        return Answers(*map(np.concatenate, zip(*columns, strict=True)))
 
     def view(self, rows: Ints | slice) -> "Answers":
-        return Answers(self.codes[rows], self.argmax[rows], self.objective[rows], self.status[rows])
+        gap = None if self.gap is None else self.gap[rows]
+        return Answers(self.codes[rows], self.argmax[rows], self.objective[rows], self.status[rows], gap)
 
     def put(self, rows: Ints | slice, answers: "Answers") -> None:
-        for whole, part in zip(self, answers, strict=True):
+        for whole, part in zip(self[:4], answers[:4], strict=True):
             whole[rows] = part
+        if self.gap is not None:
+            self.gap[rows] = 0 if answers.gap is None else answers.gap
+
+    def _known_gaps(self) -> Floats:
+        return np.zeros(len(self.status)) if self.gap is None else self.gap
+
+    def gaps(self) -> Floats:
+        """At most how much better the best answer is: 0 if this is proven, and NaN with no answer."""
+        known = self._known_gaps()
+        unproven = np.where(known > 0, known, np.inf)
+        return np.select([self.status == OPTIMAL, self.status == FEASIBLE], [0.0, unproven], np.nan)
+
+    def under(self, bounds: Floats | float) -> "Answers":
+        """With the gaps that follow from bounds on the best objectives."""
+        with np.errstate(invalid="ignore"):
+            return self._replace(gap=np.fmax(bounds - self.objective, np.finfo(float).tiny))

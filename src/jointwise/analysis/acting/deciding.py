@@ -126,11 +126,11 @@ def least_cost(
             blocks[at] = blocks[at]._replace(values=only_bans(blocks[at].values).astype(chances.dtype))
         return inputs._replace(blocks=blocks, check=lambda _: None)
 
-    codes, likeliest, _, status = solver.best(gains(banning=False), run)
+    codes, likeliest, _, status, _ = solver.best(gains(banning=False), run)
     objective = task.solver().objective(inputs, codes, run)
     # A label that its score forbids has no probability, but might still link two likely ones.
     if len(again := np.flatnonzero((objective == -np.inf) & (status < INFEASIBLE))):
-        codes[again], _, _, status[again] = solver.best(gains(banning=True).take(again), run)
+        codes[again], _, _, status[again], _ = solver.best(gains(banning=True).take(again), run)
         objective = task.solver().objective(inputs, codes, run)
     objective[status >= INFEASIBLE] = np.nan
     return Answers(codes, likeliest, objective, status)

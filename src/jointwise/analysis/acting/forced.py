@@ -62,7 +62,7 @@ def without_choice(solver: Solver, pins: Ints, suspects: Bools, run: Run) -> Boo
         scores = bans[cases]
         members, variables = np.nonzero(forced[cases])
         scores[members, starts[variables] + witnesses[cases[members], variables]] -= 1
-        codes, _, _, status = solver.best(scores, run)
+        codes, _, _, status, _ = solver.best(scores, run)
         differs = (codes % problem.sizes != witnesses[cases]) & (status < INFEASIBLE)[:, None]
         freed = forced[cases] & differs
         forced[cases] &= ~freed

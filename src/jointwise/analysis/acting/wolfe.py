@@ -81,7 +81,7 @@ def nearest(solver: Solver, targets: Floats, counted: Bools, bans: Floats, run: 
         scores = bans[rows]
         # Solvers judge ties by absolute tolerances, and the slopes shrink towards the end.
         scores[:, :labels] += slopes / np.maximum(np.abs(slopes).max(axis=1, keepdims=True, initial=0), _GAP)
-        codes, _, _, status = solver.best(scores, run)
+        codes, _, _, status, _ = solver.best(scores, run)
         short[rows] |= (status != OPTIMAL) & (status != INFEASIBLE)
         going = []
         for row, slope, answer_codes in zip(

@@ -117,7 +117,7 @@ def _decode(scores: Floats, parts: Sequence[Placed], threads: int | None) -> tup
 
         def solve(part: Placed, members: slice) -> None:
             part = part.only(np.arange(len(part.rows))[members], scores.shape[1])
-            codes, _, _, status = part.solver.best(part.placement.gather_scores(scores).astype(np.float64), run)
+            codes, _, _, status, _ = part.solver.best(part.placement.gather_scores(scores).astype(np.float64), run)
             if not (found := status < INFEASIBLE).all():
                 unanswered[part.rows] = ~found
                 part, codes = part.only(found, scores.shape[1]), codes[found]

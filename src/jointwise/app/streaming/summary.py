@@ -33,7 +33,7 @@ class Summary:
     engines: Counter[str] = field(default_factory=Counter)
     changes: Counter[str] = field(default_factory=Counter)
     answered: Counter[str] = field(default_factory=Counter)  # if labels may be withheld
-    gap: float = 0  # the most that one set of tied rows lost to a time limit
+    gap: float = 0  # the most that one example, or one set of tied rows, lost to a time limit
     error: float = 0  # the largest of the estimates that came within the tolerance
     given_up: int = 0  # examples that have no probabilities
     given_up_names: list[str] = field(default_factory=list)  # of the first few
@@ -72,12 +72,15 @@ class Summary:
         return summary
 
     def _count_changes(self, runtime: Runtime, part: Decoded, best: Ints | slice) -> None:
-        codes, argmax, _, _ = part.answers.view(best)
+        answers = part.answers.view(best)
+        codes, argmax = answers.codes, answers.argmax
         broken = broken_instances(runtime.planner.problem(part.shape), argmax)
         differs = (codes != argmax) & (codes >= 0)
         if "gap" in part.measures:  # a row that a rule across rows moved counts as breaking it
             broken = np.column_stack([broken, part.measures["moved"]])
-            self.gap = max(self.gap, float(np.nanmax(part.measures["gap"], initial=0)))
+        if answers.status.any():
+            gaps = part.measures["gap"] if "gap" in part.measures else answers.gaps()
+            self.gap = max(self.gap, float(gaps[np.isfinite(gaps)].max(initial=0)))
         self.broke += _rows_with_any(broken)
         self.changed += _rows_with_any(differs)
         self.changes.update({name: np.count_nonzero(differs[:, at.cells]) for name, at in part.layouts.items()})
@@ -117,7 +120,7 @@ class Summary:
             lines[-1] += f" ({', '.join(f'{name} {share:.1%}' for name, share in weighting.accuracy.items())})"
         if self.error:
             lines.append(f"some probabilities are estimates, to within {self.error:.2g}")
-        lines += [f"gap: at most {self.gap:.4g} for any set of tied rows"] * bool(self.gap) + self.conflicts
+        lines += [f"gap: at most {self.gap:.4g} for any example or set of tied rows"] * bool(self.gap) + self.conflicts
         if self.unanswered > len(self.conflicts):
             lines.append(f"and for {self.unanswered - len(self.conflicts):,} more; `jointwise explain` says why")
         return "\n".join(map(printable, lines))

@@ -11,6 +11,7 @@ from ...base.arrays import Array, Bools, Floats, Ints, equal_groups, row_keys
 from ...base.errors import InputError
 from ...base.frames import is_frame
 from ...engines.scores import Block
+from ...ground.numbers import takes_numbers
 from ...ground.problem import Shape
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
@@ -26,7 +27,7 @@ from .batch import (
     locate_row,
 )
 from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_skips
-from .facts import fact_columns, facts_of, readings_of
+from .facts import ByFacts, fact_columns, facts_of, readings_of
 from .frames import read_frames, require_same_index
 from .labels import Columns, ExampleLabels, Keyed, LabelKeys, label_names, match_columns, shortlists_of
 from .shortlists import OwnLabels, has_an_empty_list, open_decisions, own_labels
@@ -173,17 +174,22 @@ class _ArrayReader:
             self._distinguish((keyed[name].labels, keyed[name].shortlists) for keyed in by_example)
         return by_example
 
-    def _read_given(self) -> dict[str, Sequence[Any]]:
+    def _read_given(self) -> dict[str, Array]:
         model = self._model
-        columns = fact_columns(self._extras.get("given"), model.facts + model.across_facts, self.size)
+        any_axes = not model.across_facts and not self._skips
+        columns = fact_columns(self._extras.get("given"), model.facts + model.across_facts, self.size, any_axes)
         if self._skips:
             columns = self._skips.closed_facts(model, columns)
         self._across = {name: columns[name] for name in model.across_facts if name in columns}
-        facts = {name: columns[name].tolist() for name in model.facts if name in columns}
-        if facts:
-            rows = zip(*facts.values(), strict=True)
-            self._distinguish(readings_of(self._model, dict(zip(facts, row, strict=True))) for row in rows)
-        return facts
+        return {name: columns[name] for name in model.facts if name in columns}
+
+    def _distinguish_facts(self) -> None:
+        rows = zip(*(column.tolist() for column in self._given.values()), strict=True)
+        self._distinguish(readings_of(self._model, dict(zip(self._given, row, strict=True))) for row in rows)
+
+    def _split_by_facts(self) -> list[Group]:
+        self._distinguish_facts()
+        return self._groups()
 
     def _distinguish(self, keys: Iterable[object]) -> None:
         numbers: dict[object, int] = {}
@@ -191,7 +197,12 @@ class _ArrayReader:
 
     def batch(self) -> Batch:
         groups: Sequence[Group]
-        if (
+        has_numbers = bool(self._given) and takes_numbers(self._model)
+        if self._given and not has_numbers:
+            self._distinguish_facts()
+        if has_numbers:
+            groups = ByFacts(self._groups(with_facts=False), self._given, self._split_by_facts)
+        elif (
             self.size
             and len(self._differences) == 1
             and not self._keyed_labels
@@ -239,11 +250,11 @@ class _ArrayReader:
         reader._factors = {name: tables.copy("K") for name, tables in self._factors.items()}
         return reader._ragged()
 
-    def _groups(self) -> list[Group]:
+    def _groups(self, with_facts: bool = True) -> list[Group]:
         parts = [np.arange(self.size)] if self.size else []
         if self._differences:
             parts = equal_groups(row_keys(np.stack(self._differences, axis=1)))
-        return [self._group(rows) for rows in parts]
+        return [self._group(rows, with_facts=with_facts) for rows in parts]
 
     def _axes(self, row: int) -> dict[str, int]:
         if not self._lengths:
@@ -254,7 +265,7 @@ class _ArrayReader:
         except InputError as error:
             raise InputError(f"{self._locate('', row)}: {error}") from None
 
-    def _group(self, rows: Ints, whole: bool = False) -> Group:
+    def _group(self, rows: Ints, whole: bool = False, with_facts: bool = True) -> Group:
         """If `whole`, with its padding."""
         model, first = self._model, int(rows[0])
         picked = slice(None) if len(rows) == self.size else rows  # the usual whole batch is not copied
@@ -281,7 +292,7 @@ class _ArrayReader:
             present.append(there)
         factors = {name: self._factor(name, picked, sizes) for name in model.factors}
         shared = tuple([self._factors[name].ndim == len(spec.cells) for name, spec in model.factors.items()])
-        given = facts_of(model, {name: values[first] for name, values in self._given.items()})
+        given = facts_of(model, {name: values[first] for name, values in self._given.items() if with_facts})
         shortlists = shortlists_of(self._keyed_labels[first]) if self._own else ()
         emptied = [name for name, cells in shortlists if has_an_empty_list(cells)]
         nulls = [name for name, flags in zip(model.decisions, present, strict=True) if flags is not None]

@@ -49,7 +49,7 @@ class Segments(NamedTuple):
         answers, left = Answers.empty(len(raw), len(self.steps) - 2), np.zeros(len(raw), bool)
         sizes = np.full(len(raw), raw.shape[1]) if lengths is None else lengths.astype(np.int64, copy=False)
         known = _NO_PINS if pins is None else np.ascontiguousarray(pins, np.int32)
-        best_segments(*self, raw, scores, block.mode not in (ADDITIVE, LOGITS), sizes, known, *answers, left)
+        best_segments(*self, raw, scores, block.mode not in (ADDITIVE, LOGITS), sizes, known, *answers[:4], left)
         return answers, left
 
 

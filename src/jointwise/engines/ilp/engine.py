@@ -107,7 +107,8 @@ class _Solver(BoundingSolver):
             objective[stopped], status[stopped] = np.maximum(objective[stopped], as_they_are), FEASIBLE
         status[rows[objective[rows] == -np.inf]] = UNKNOWN  # what a stopped search leaves may break a rule
         codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
-        return Answers(codes, own_labels if vectors is scores else argmax(problem, scores), objective, status)
+        answers = Answers(codes, own_labels if vectors is scores else argmax(problem, scores), objective, status)
+        return answers.under(bounds) if len(stopped) else answers
 
     def runners_up(self, vector: Floats, best: Ints, count: int, run: Run) -> Answers | None:
         if not len(best):

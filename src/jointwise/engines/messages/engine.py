@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,9 @@ class Messages:
         entries = _entries(part)
         # Hard rules may leave a plan few rows to sum, however many variables they tie. Soft ones and factors do not.
         dense = [each.variables for each in part.soft_part().families] + [each.variables for each in part.factors]
+        wide = [family for family in part.hard_part().families if len(family.template.sizes) > 2]
+        if 2 * _entries(replace(part, families=wide, factors=[])) > entries:
+            return None  # where hard rules tie three variables, messages stall far below the LP's bound
         if takes_more_than(part.sizes, dense, _SMALL_PLAN + _TERMS_AN_ENTRY * entries):
             return 0.0
         return _A_PROBLEM / query.examples + _AN_EXAMPLE + _AN_ENTRY * entries
@@ -102,6 +106,7 @@ class MessageSolver(BoundingSolver):
             if largest > _TAME:
                 answer.put(slice(None), self._general.best(vector[None], run)._replace(argmax=answer.argmax))
                 return
+            search.start_from(answer.argmax[0])
             search.pass_messages()
             search.close_gap(self._exactly, vector)
             if search.upper == np.inf:
@@ -109,8 +114,11 @@ class MessageSolver(BoundingSolver):
                 return
             answer.codes[0], answer.status[:] = search.best, OPTIMAL if search.is_done else FEASIBLE
             answer.objective[:] = objective(self._network, self._terms, vector, search.best)
+            if not search.is_done:
+                answer.put(slice(None), answer.under(answer.objective + search.upper - search.bound))
+                return
             paid = search.paid_in_full()
-            if not search.is_done or not 0 < paid < _RESOLVED * largest:
+            if not 0 < paid < _RESOLVED * largest:
                 return
             ceiling = 2 * paid
 

@@ -22,7 +22,8 @@ _AN_END = 12  # entries that take as long as visiting one end
 _ROUNDS_AT_ONCE, _MOST_ROUNDS = 4, 400
 _PROGRESS = 0.02  # the share of the gap that a round has to close
 # Entries that a component's search may visit before the integer program takes over: at least, and for each of its own.
-_LEAST_EFFORT, _EFFORT_AN_ENTRY, _MOST_EFFORT = 3e6, 3000, 2e9
+_LEAST_EFFORT, _EFFORT_AN_ENTRY, _MOST_EFFORT = 3e6, 2000, 5e8
+_WIDER_TABLES = 0.1  # the share of that if some tie more than two variables, whose bound is weaker
 _MOST_STACK = 20_000_000  # numbers
 
 # It takes a problem, or None for the example's own, with its scores as one vector.
@@ -90,7 +91,7 @@ class Search:
     def pass_messages(self, prunes: bool = True) -> None:
         """Until the gap stops closing. If it `prunes`, labels that cannot beat the best answer are ruled out."""
         whole = self._network, self._costs, self.work, 0, len(self.best)
-        for _ in range(_MOST_ROUNDS // _ROUNDS_AT_ONCE):
+        for _ in range(0 if self.is_done else _MOST_ROUNDS // _ROUNDS_AT_ONCE):
             before = self.bound
             upper, tolerance = (self.upper, self._tolerance) if prunes else (np.inf, -np.inf)
             self.bound, upper, _ = kernel.improve(*whole, self.bound, upper, tolerance, _ROUNDS_AT_ONCE, 0.0)
@@ -140,6 +141,10 @@ class Search:
         if total < self.upper:
             self.upper, self.best[:] = total, codes
         return marked
+
+    def start_from(self, codes: Ints) -> None:
+        """Before any message is passed: take this answer as the best so far, so that it stands in a tie."""
+        self._offer(codes.astype(np.int64), 0.0, np.ones(len(codes), bool))
 
     def paid_in_full(self) -> float:
         """What the best answer costs, added up without the messages, whose rounding can hide small costs."""
@@ -197,6 +202,7 @@ class Search:
         network, work = region.network, new_work(region.network)
         efforts = np.diff(offsets(network.entries + _AN_END * np.diff(network.end_starts))[region.table_starts]) + 1
         allowed = np.minimum(_LEAST_EFFORT + _EFFORT_AN_ENTRY * efforts, _MOST_EFFORT)
+        allowed *= _WIDER_TABLES if len(network.links) > 2 * len(network.lowest) else 1
         depth = int(np.diff(region.variable_starts).max())
         stack = np.empty(min(depth * (3 + len(work.floors) + len(region.costs.messages)), _MOST_STACK))
         uppers, bounds = np.full(len(efforts), ceiling), np.zeros(len(efforts))

@@ -134,6 +134,8 @@ class PricedSolver(BoundingSolver):
         if not len(binding):
             return answers
 
+        bounds = answers.objective + answers.gaps()
+        answers = answers if answers.gap is not None else answers._replace(gap=np.zeros(len(bounds)))
         left = run.after((time.monotonic() - started) / len(answers.status))
         vectors = as_vectors(self.problem, as_inputs(self.problem, scores).take(binding)).astype(np.float64, copy=False)
         priced = (np.where(vectors > -np.inf, np.abs(vectors), 0).max(axis=1) < _TAME) & bool(self._steps)
@@ -142,13 +144,14 @@ class PricedSolver(BoundingSolver):
             answers.put(binding[~priced], found._replace(argmax=answers.argmax[binding[~priced]]))
         for row, vector in zip(binding[priced], vectors[priced], strict=True):
             relaxation = ExampleRelaxation(self, vector, left)
-            status, codes, total, _ = PriceSearch(relaxation).best(self._steps)
+            status, codes, total, bound = PriceSearch(relaxation).best(self._steps)
+            answer = answers.view(slice(row, row + 1))
             if status == UNKNOWN and not invalid[row]:
-                status, codes = FEASIBLE, [answers.codes[row : row + 1]]
-                total = relaxation.worth(codes)
-            answers.status[row] = status
-            answers.codes[row] = codes[0][0] if status < INFEASIBLE else -1
-            answers.objective[row] = total + relaxation.offset if status < INFEASIBLE else np.nan
+                status, codes, total = FEASIBLE, [answer.codes], relaxation.worth([answer.codes])
+            answer.status[:] = status
+            answer.codes[:] = codes[0] if status < INFEASIBLE else -1
+            answer.objective[:] = total + relaxation.offset if status < INFEASIBLE else np.nan
+            answer.put(slice(None), answer.under(min(bounds[row], bound + relaxation.offset)))
         return answers
 
     def losses(self, vectors: Floats, run: Run) -> Floats | None:
@@ -224,4 +227,5 @@ class ExampleRelaxation(Relaxation):
         is_open = self.chosen(codes)
         is_open[doubts] = is_open[self._labels :] = True
         found = self._solver.general.best(np.where(is_open, self._vector, -np.inf)[None], self._left())
-        return PoolAnswer(int(found.status[0]), [found.codes])
+        bound = np.nan_to_num(found.objective + found.gaps(), nan=np.inf, posinf=np.inf)
+        return PoolAnswer(int(found.status[0]), [found.codes], bound=float(bound[0]))

@@ -1,0 +1,1 @@
+"""Weighted sums over separate variables, by dynamic programming on their totals."""
