@@ -5,13 +5,14 @@ propagation. It only decides where the beam looks: whatever it says, the totals 
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints, offsets, ranges
 from .buckets import Buckets
-from .layers import Edges, layers_of, lookahead_of
+from .layers import Edges, Layers, layers_of, lookahead_of
 from .narrowing import DenseTable, Narrowed
 
 _MOST_NUMBERS = 1 << 24  # in one layer's states, or in its edges' weights
@@ -38,12 +39,11 @@ class Beam:
         self, narrowed: Narrowed, tables: Sequence[DenseTable], order: Sequence[int], first_cell: int, most_cells: int
     ) -> None:
         """`most_cells` is the size of the largest mini-bucket."""
-        self._first_cell = first_cell
+        self._narrowed, self._order, self._first_cell = narrowed, order[::-1], first_cell
         self._bounds = Buckets(narrowed.sizes, tables, order, first_cell, most_cells)
-        turns = np.zeros(len(narrowed.sizes), np.int64)
-        turns[list(order)] = np.arange(len(order))[::-1]
-        self._lookahead = lookahead_of(narrowed.sums, turns)
-        self._layers = layers_of(narrowed, order[::-1], turns, self._bounds, first_cell, self._lookahead)
+        self._turns = np.zeros(len(narrowed.sizes), np.int64)
+        self._turns[list(self._order)] = np.arange(len(order))
+        self._lookahead = lookahead_of(narrowed.sums, self._turns)
 
         # For each cell of each shift, and for each gain, its place among all the labels.
         label_starts = offsets(np.array(narrowed.sizes, int))
@@ -55,6 +55,17 @@ class Beam:
         self._shift_labels = ranges(label_starts[variables], sizes)
         self._shift_shares = 1 / np.array([bucket.siblings for bucket in buckets], int).repeat(sizes)
         self._gain_labels = ranges(label_starts[sums.variables], np.diff(sums.starts))
+
+    @cached_property
+    def _layers(self) -> Layers:
+        return layers_of(self._narrowed, self._order, self._turns, self._bounds, self._first_cell, self._lookahead)
+
+    def bound(self, real: Floats) -> float:
+        """On the log of the sum over the `real` tables, before any tuning."""
+        cells = np.zeros(self._bounds.cells)
+        cells[: self._first_cell] = real
+        self._bounds.sum_up(cells)
+        return float(sum(cells[root.start] for root in self._bounds.left))
 
     @property
     def is_split(self) -> bool:
@@ -83,7 +94,7 @@ class Beam:
     @property
     def widest(self) -> int:
         """The greatest width for which there is memory."""
-        return min(self._most_states, _MOST_EDGES // max(len(self._layers.layers), 1)) - 2
+        return min(self._most_states, _MOST_EDGES // max(len(self._layers.layers), 1)) // 2 - 1
 
     @property
     def _most_states(self) -> int:
@@ -140,12 +151,13 @@ class Beam:
         from .beam_kernels import EXACT, OVERFLOWED, run_beam
 
         layers = len(self._layers.layers)
-        room = min((width + 2) * layers, _MOST_EDGES)
+        most_kept = 2 * width + 2
+        room = min(most_kept * layers, _MOST_EDGES)
         parents, labels, children = np.empty((3, room), np.int32)
         edges = Edges(
             np.zeros(layers + 1, np.int64), parents, labels, children, np.empty(room), np.empty(room, np.float32)
         )
-        states = min(width + 2, self._most_states)
+        states = min(most_kept, self._most_states)
         outcome, total, best = run_beam(
             self._layers, cells, lookahead, width, states, -1 if seed is None else seed, edges
         )

@@ -17,6 +17,7 @@ from .sum_kernels import log_add, settled
 
 EXACT, THINNED, OVERFLOWED = range(3)
 _HAS_CYCLE, _WITNESSED = 1, 2  # a forest's flags
+LEAST_DUE = 0.5  # edges; a state that is due fewer may keep none. So a layer may keep twice the width.
 _NEGLIGIBLE = 1e-6
 _DEFENCE = 0.15  # the share of the beam that goes by the square root of the weights, in case the lookahead misleads
 
@@ -203,23 +204,43 @@ def _weigh_layer(
 
 
 @part
-def _thin(picks: Floats, seed: Any) -> None:
+def _uniform(seed: Any) -> float:
+    return (_scrambled(seed) >> np.uint64(11)) * 2.0**-53  # type: ignore[no-any-return]
+
+
+@part
+def _thin(picks: Floats, labels: int, seed: Any) -> None:
     """Turn each edge's chance of being kept into what its weight is multiplied by, which is 0 if it is not.
 
-    The edges that are not certain lie end to end, and one point is drawn in each unit of their length.
+    Of the edges that are not certain, a state keeps about as many as it is due. One that is due nearly one keeps just
+    one. Leaving that to chance would end lines of descent needlessly, until few were left of the first layers.
     """
-    passed, units, point = 0.0, 0, -1.0
-    for at in range(len(picks)):
-        if picks[at] >= 1:
-            picks[at] = 1.0
-            continue
-        passed += picks[at]
-        hits = 0
-        while point < passed:
-            hits += point >= 0
-            point = units + (_scrambled(seed + np.uint64(units)) >> np.uint64(11)) * 2.0**-53
-            units += 1
-        picks[at] = hits / picks[at] if hits else 0.0
+    owed = _uniform(seed)  # the states that are due little take turns to keep an edge
+    for first in range(0, len(picks), labels):
+        due = 0.0
+        for at in range(first, first + labels):
+            due += picks[at] if picks[at] < 1 else 0.0
+        kept = max(int(due + 0.5), 1)
+        boost = due / kept
+        if due < LEAST_DUE:
+            owed += due
+            kept, boost = int(owed), 1.0
+            owed -= kept
+
+        # The edges lie end to end, and evenly spaced points fall on them.
+        spacing = due / max(kept, 1)
+        ahead = _uniform(seed + np.uint64(first + 1)) * spacing if kept else np.inf
+        for at in range(first, first + labels):
+            if picks[at] >= 1:
+                picks[at] = 1.0
+                continue
+            hits = 0
+            while ahead < picks[at] and hits < kept:
+                ahead += spacing
+                hits += 1
+            ahead -= picks[at]
+            kept -= hits
+            picks[at] = hits * boost / picks[at] if hits else 0.0
 
 
 @part
@@ -296,7 +317,7 @@ def run_beam(
         if possible > width:
             outcome = THINNED
             cutoff = _expected_picks(weights, top, width, boosts)
-            _thin(boosts, _scrambled(np.uint64(seed * len(plan.layers) + turn + 1)))
+            _thin(boosts, labels, _scrambled(np.uint64(seed * len(plan.layers) + turn + 1)))
 
         places = 4
         while places < 2 * min(possible, most_states):

@@ -4,6 +4,7 @@ An estimate pools runs of two beams, which take the variables in different order
 different degrees. Its error comes from how far the runs disagree, so a mode that one beam hides shows as error.
 """
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -21,6 +22,8 @@ from .orders import Links, Ordering
 
 MOST_STEPS = 8_000_000_000  # for one example's estimate; a step is about a nanosecond
 _MOST_WORK, _MOST_STORED = 1.2e8, 3.4e7  # cells, for an exact elimination
+_DEARER, _LAST_STORED = 3, 7e7  # times that work, and cells, where an estimate would take longer still
+_STEPS_A_CELL = 15
 _SMALL_WORK = 2e6  # below it, no other order is tried
 _ORDERS = 4
 _CHEAP_CELLS = 1 << 12
@@ -28,6 +31,7 @@ _BUCKET_CELLS = (1 << 8, 1 << 12, 1 << 16, 1 << 19)  # of ever better lookaheads
 _MOST_BOUND_CELLS = 1 << 25
 _STRONGEST_PULLS = (8.0, 3.0)  # of each beam
 _EXACT_WIDTH, _LAST_EXACT_WIDTH = 1 << 17, 1 << 21
+_FEW_LAYERS = 64  # a longer beam that wide would run out of room for its edges
 _EXACT_NUMBERS = 1 << 21  # in one layer's states, at the first try
 _FIRST_RUNS, _MORE_RUNS, _MOST_RUNS = 16, 4, 512
 _FIRST_WIDTH = 256
@@ -62,15 +66,28 @@ class Approach:
         sizes, tables, entangled = narrowed.sizes, narrowed.tables, narrowed.entangled
         variables = [variable for variable, size in enumerate(sizes) if size > 1 or variable in entangled]
         cheap = Links(sizes, variables, [table.variables for table in tables]).cheap_first(entangled, _CHEAP_CELLS)
+        self._cheap = cheap
         self.exact = Buckets(sizes, tables, cheap, len(narrowed.sources))
         self.core = sorted(set(variables) - set(cheap))  # what is left to a beam
         self._links = Links(sizes, self.core, [table.variables for table in self.exact.left])
-        self._beams: dict[tuple[int, int], Beam] = {}
+        self._beams: dict[int, list[Beam]] = {}
+        self.steps_to_eliminate = math.inf  # the whole core, if there is memory for that
         if self.core and not entangled:
             best = self._orderings[0]
             if best.work <= _MOST_WORK and best.stored <= _MOST_STORED:
-                self.exact = Buckets(sizes, tables, cheap + best.variables, len(narrowed.sources))
-                self.core = []
+                self._eliminate_all()
+            elif best.work <= _DEARER * _MOST_WORK and best.stored <= _LAST_STORED:
+                self.steps_to_eliminate = _STEPS_A_CELL * best.work
+
+    def _eliminate_all(self) -> None:
+        narrowed, order = self.narrowed, self._cheap + self._orderings[0].variables
+        self.exact = Buckets(narrowed.sizes, narrowed.tables, order, len(narrowed.sources))
+        self.core = []
+
+    def without_beams(self) -> "Approach":
+        approach = copy.copy(self)
+        approach._eliminate_all()
+        return approach
 
     @cached_property
     def _orderings(self) -> list[Ordering]:
@@ -87,14 +104,15 @@ class Approach:
             found += self._links.in_waves()
         return sorted(found, key=lambda ordering: ordering.work)
 
-    def beam(self, number: int, bucket_cells: int) -> Beam:
-        if (number, bucket_cells) not in self._beams:
-            first = self._orderings[0].variables
-            others = [each.variables for each in self._orderings if each.variables != first] or [first[::-1]]
-            order = others[0] if number else first
-            beam = Beam(self.narrowed, self.exact.left, order, self.exact.cells, bucket_cells)
-            self._beams[number, bucket_cells] = beam
-        return self._beams[number, bucket_cells]
+    def beams(self, bucket_cells: int) -> list[Beam]:
+        """One for each order that was tried, and at least two. That of the cheapest order is first."""
+        if bucket_cells not in self._beams:
+            orders = list(dict.fromkeys(tuple(each.variables) for each in self._orderings))
+            if len(orders) == 1:
+                orders.append(orders[0][::-1])
+            left, first_cell = self.exact.left, self.exact.cells
+            self._beams[bucket_cells] = [Beam(self.narrowed, left, order, first_cell, bucket_cells) for order in orders]
+        return self._beams[bucket_cells]
 
     @property
     def memory(self) -> int:
@@ -176,7 +194,7 @@ class Summation:
     """The work on one example. `watched` are the cells whose chances must be within the tolerance: the labels'."""
 
     def __init__(self, approach: Approach, numbers: Floats, watched: int, run: Run) -> None:
-        self._approach, self._watched, self._run = approach, watched, run
+        self._approach, self._numbers, self._watched, self._run = approach, numbers, watched, run
         self._real = len(approach.narrowed.sources)
         self._cells = np.empty(approach.exact.cells)
         self._cells[: self._real] = numbers[approach.narrowed.sources]
@@ -194,7 +212,7 @@ class Summation:
             return given_up()
         if not self._approach.core:
             return Summed(self._settled, 0.0, self._chances(None, None).chances, partial(self._draws, None, None))
-        plain = self._approach.beam(0, _BUCKET_CELLS[0])
+        plain = self._approach.beams(_BUCKET_CELLS[0])[0]
         if plain.steps_to_steer > MOST_STEPS:
             return given_up()
         unsteered = _Steered(plain, *plain.steered(self._cells, 0.0, rounds=1))
@@ -203,7 +221,10 @@ class Summation:
         self._deadline = self._run.deadline()  # by now the kernels are loaded, which is no example's work
         may_estimate = self._run.tolerance > 0 and plain.widest > 4 * _FIRST_WIDTH
         estimate = self._estimated() if may_estimate else given_up()
-        if math.isnan(estimate.total) and not self._is_stopped():
+        if math.isnan(estimate.total) and self._approach.steps_to_eliminate < math.inf and not self._is_stopped():
+            return Summation(self._approach.without_beams(), self._numbers, self._watched, self._run).summed()
+        may_fit = not may_estimate or len(self._approach.core) <= _FEW_LAYERS
+        if math.isnan(estimate.total) and may_fit and not self._is_stopped():
             return self._exactly(unsteered, _LAST_EXACT_WIDTH) or estimate
         return estimate
 
@@ -243,9 +264,13 @@ class Summation:
             growth = (error / tolerance) ** 2
             needed, left = growth * pool.runs * pool.steps_a_run, MOST_STEPS - self._steps
             may_steer = bool(stronger) and pool.beams[0].beam.is_split
-            if may_steer and self._steps_to_steer(stronger[0]) < min(needed / 4, left / 3):
+            if may_steer and self._steps_to_steer(stronger[0]) < min(
+                needed / 4, left / 3, self._approach.steps_to_eliminate / 8
+            ):
                 pool = _Pool(self._steer(stronger.pop(0)), _FIRST_WIDTH)
                 continue
+            if needed > self._approach.steps_to_eliminate:
+                return given_up(error)
             affordable = pool.width * left / (2 * _FIRST_RUNS * pool.steps_a_run)
             widest = min(affordable, _WIDENING * pool.width, pool.widest)
             width = int(min(growth * pool.width * pool.runs / (3 * _FIRST_RUNS), widest))
@@ -277,14 +302,16 @@ class Summation:
         return rng.permutation(np.concatenate(drawn))
 
     def _steps_to_steer(self, bucket_cells: int) -> int:
-        return 2 * self._approach.beam(0, bucket_cells).steps_to_steer
+        return 2 * self._approach.beams(bucket_cells)[0].steps_to_steer
 
     def _steer(self, bucket_cells: int) -> list[_Steered]:
+        """The two beams whose mini-buckets give the tightest bounds."""
         self._steps += self._steps_to_steer(bucket_cells)
-        beams = [self._approach.beam(number, bucket_cells) for number in range(len(_STRONGEST_PULLS))]
-        return [
-            _Steered(beam, *beam.steered(self._cells, pull)) for beam, pull in zip(beams, _STRONGEST_PULLS, strict=True)
-        ]
+        beams = self._approach.beams(bucket_cells)
+        if len(beams) > 2:
+            beams = sorted(beams, key=lambda beam: beam.bound(self._cells))
+        pairs = zip(beams, _STRONGEST_PULLS, strict=False)
+        return [_Steered(beam, *beam.steered(self._cells, pull)) for beam, pull in pairs]
 
     def _chances(self, beam: Beam | None, found: Pass | None) -> _Shared:
         chances = np.zeros(len(self._cells))
