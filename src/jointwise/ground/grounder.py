@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -61,7 +62,6 @@ class Grounder:
         interpreter = Interpreter(model.decisions)
         self._rules = [RuleGrounder(spec, interpreter) for spec in model.rules]
         self._interpreter = interpreter
-        self._factors = [FactorGrounder(spec, interpreter) for spec in model.factors.values()]
         self._templates: WeakValueDictionary[tuple[Constraint, tuple[int, ...]], Template] = WeakValueDictionary()
         self._open_rules: dict[RuleSpec, _OpenRule | None] = {}
 
@@ -69,6 +69,11 @@ class Grounder:
     def _lenient_rules(self) -> list[RuleGrounder]:
         """For shapes in which a cell may be something else."""
         return [RuleGrounder(lenient(spec), self._interpreter) for spec in self._model.rules]
+
+    @cached_property
+    def _factors(self) -> list[FactorGrounder]:
+        """A schema may have thousands, which only grounding needs."""
+        return [FactorGrounder(spec, self._interpreter) for spec in self._model.factors.values()]
 
     @collector_paused()
     def ground(self, shape: Shape) -> Problem:

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import lru_cache
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -40,11 +41,11 @@ def _plain(value: Any, depth: int) -> Any:
         return value
     if isinstance(value, Table):
         return {name: [row[name] for row in value.rows] for name in value.columns}
-    if dataclasses.is_dataclass(value) and _is_part(value):
-        value = {field.name.rstrip("_"): getattr(value, field.name) for field in dataclasses.fields(value)}
+    if fields := _fields_of_part(type(value)):  # type: ignore[arg-type]
+        value = {key: getattr(value, name) for key, name in fields}
     if isinstance(value, Mapping):
         return {
-            key if key is None else str(key): entry if is_frame(entry) else _plain_value(entry, depth + 1)
+            key if key is None else str(key): entry if _stays(entry) else _plain_value(entry, depth + 1)
             for key, entry in value.items()
         }
     if isinstance(value, bytes | set | frozenset):  # these are refused later, where the message can say what is wanted
@@ -54,9 +55,17 @@ def _plain(value: Any, depth: int) -> Any:
     return fspath(value) if isinstance(value, PathLike) else str(value)
 
 
-def _is_part(value: object) -> bool:
-    """Whether it is a Decision, a Rule or the like, and not a dataclass of the user's that serves as a label."""
-    return any(kind.__module__.partition(".")[0] == "jointwise" for kind in type(value).__mro__)
+def _stays(entry: object) -> bool:
+    return entry is None or type(entry) is str or is_frame(entry)
+
+
+@lru_cache(maxsize=64)
+def _fields_of_part(kind: type) -> list[tuple[str, str]]:
+    """Each key and attribute of a Decision, a Rule or the like. A user's dataclass is a label, and has none."""
+    is_ours = any(base.__module__.partition(".")[0] == "jointwise" for base in kind.__mro__)
+    if not (is_ours and dataclasses.is_dataclass(kind)):
+        return []
+    return [(field.name.rstrip("_"), field.name) for field in dataclasses.fields(kind)]
 
 
 class Keys:

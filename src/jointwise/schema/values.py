@@ -1,6 +1,7 @@
 """Check the type of a schema's plain values, which arrive from files as text and from Python as anything."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -74,11 +75,16 @@ def known_keys(value: object, what: str, keys: Iterable[str]) -> dict[str, Any]:
     return {str(key): entry for key, entry in entries.items() if not is_null(entry)}
 
 
+@functools.cache
+def _fields_by_key(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name.rstrip("_"): field for field in dataclasses.fields(kind)}
+
+
 def as_part(kind: type[Part], value: object) -> Part:
     """A Decision, Rule, Factor or Hierarchy, from itself or from its keys in the file format."""
     if isinstance(value, kind):
         return value
-    fields = {field.name.rstrip("_"): field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    fields = _fields_by_key(kind)
     entries = known_keys(value, "it", fields)
     for key, entry in mapping(value, "it").items():
         # An `if` or a `penalty` that was never filled in must not quietly change what the rule means.
