@@ -125,7 +125,7 @@ def test_a_stopped_search_gives_a_valid_answer_and_a_true_finite_gap(engine, rul
     # The time runs out at one of the first looks that a search takes at the clock.
     looks = itertools.count()
     monkeypatch.setattr(highs.Highs, "is_late", lambda *_: next(looks) >= checks)
-    monkeypatch.setattr(search.Search, "_is_late", lambda *_: next(looks) >= checks // 4)
+    monkeypatch.setattr(search.RegionSearch, "_is_late", lambda *_: next(looks) >= checks // 4)
     stopped = decoder.decode(scores)
     assert stopped.status[0] in ("optimal", "feasible")
     assert stopped.objective[0] - 1e-9 <= best.objective[0] <= stopped.objective[0] + stopped.gap[0] + 1e-9 < np.inf

@@ -93,7 +93,7 @@ def is_worth_padding(problem: Problem) -> bool:
 
 
 class AnyEngine:
-    """It chooses solvers for problems that come from no schema. Threads may share it."""
+    """This chooses solvers for problems that come from no schema. Threads may share it."""
 
     def for_use(self, problem: Problem, examples: int) -> Solver:
         return choose(all_engines(), problem, Query(examples))
@@ -107,7 +107,8 @@ def choose(engines: Sequence[Engine], problem: Problem, query: Query) -> Solver:
     try:
         whole = _lowest(engines, problem, query)
     except Declined:
-        if in_parts := _in_parts(engines, problem, query, None):
+        in_parts = _in_parts(engines, problem, query, None)
+        if in_parts:
             return in_parts
         raise
     is_cheap = whole.seconds < _DEAR_EXAMPLE or whole.seconds * query.examples < _DEAR_IN_ALL

@@ -30,7 +30,7 @@ _ROUNDING = 1e-12  # of other sums, as a share of all their weights
 
 
 class SumSolver(Protocol):
-    """It finds the best labels under sums that share no variable, whatever their weights and bounds."""
+    """A sum solver finds the best labels under sums that share no variable, whatever their weights and bounds."""
 
     name: str
     seconds: float

@@ -53,11 +53,13 @@ def part_of(problem: Problem, variables: Ints) -> Subproblem:
 
     families, kept, factors, blocks = [], [], [], [variables[:0]]
     for at, family in enumerate(problem.families):
-        if len(members := inside(family.variables)):
+        members = inside(family.variables)
+        if len(members):
             families.append(family.only(members)._replace(variables=number[family.variables[members]]))
             kept.append(at)
     for factor, tables in zip(problem.factors, problem.factor_blocks, strict=True):
-        if len(members := inside(factor.variables)):
+        members = inside(factor.variables)
+        if len(members):
             factors.append(
                 factor._replace(variables=number[factor.variables[members]], positions=factor.positions[members])
             )
@@ -95,7 +97,7 @@ def copied(family: Family, variables: Ints) -> Family:
 
 
 class InParts(Solver):
-    """It solves each subproblem by its own solver, and joins their answers."""
+    """This solver gives each subproblem to its own solver, and joins their answers."""
 
     why = "its independent parts suit different engines"
 
@@ -168,7 +170,8 @@ class InParts(Solver):
     def count(self) -> int | None:
         total = 1
         for _, solver in self._parts:
-            if (answers := solver.count()) is None:
+            answers = solver.count()
+            if answers is None:
                 return None
             total *= answers
         return total

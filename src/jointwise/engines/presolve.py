@@ -116,7 +116,7 @@ class Presolved:
 
 
 class FoldedSolver(BoundingSolver):
-    """It answers for a whole problem by a solver of the folded one."""
+    """A folded solver answers for a whole problem by a solver of the presolved one."""
 
     def __init__(self, problem: Problem, folding: Folding, inner: Solver) -> None:
         super().__init__(problem, inner.seconds)

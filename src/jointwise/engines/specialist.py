@@ -113,7 +113,7 @@ def _seconds(problem: Problem, reading: Reading) -> float:
 
 
 class Specialist(BoundingSolver):
-    """It runs a reading's algorithm, and hands on the rare examples that this leaves open."""
+    """A specialist runs a reading's algorithm, and hands on the rare examples that this leaves open."""
 
     def __init__(
         self, problem: Problem, reading: Reading, readers: Sequence[Reader], general: Callable[[bool], Solver]

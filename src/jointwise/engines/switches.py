@@ -35,7 +35,8 @@ def literals_of(terms: Sequence[Formula], sizes: Sequence[int]) -> Literals | No
     for term in terms:
         if not isinstance(term, Is):
             return None
-        if (key := (term.labels, term.positive, sizes[term.variable])) not in known:
+        key = (term.labels, term.positive, sizes[term.variable])
+        if key not in known:
             true = label_mask(term, sizes[term.variable])
             known[key] = (true != true[0]).tobytes(), not true[0]
         mask, on = known[key]
@@ -45,7 +46,7 @@ def literals_of(terms: Sequence[Formula], sizes: Sequence[int]) -> Literals | No
     return Literals(tuple(masks[variable] for variable in range(len(sizes))), np.array(literals, int))
 
 
-class Pairs(NamedTuple):
+class Clashes(NamedTuple):
     """Pairs of literals, as [pair, 2], that break a rule if both are true. The two may be one and the same."""
 
     pairs: Literals
@@ -53,7 +54,7 @@ class Pairs(NamedTuple):
 
 
 @per_template
-def _pairs_of_two(template: Template) -> Pairs | None:
+def _pairs_of_two(template: Template) -> Clashes | None:
     if len(template.sizes) != 2 or math.prod(template.sizes) > _LARGEST_TABLE:
         return None
     times = breach_table(template)
@@ -62,11 +63,11 @@ def _pairs_of_two(template: Template) -> Pairs | None:
     if (small[np.ix_(first.astype(int), second.astype(int))] != times).any():
         return None
     masks = Literals((first.tobytes(), second.tobytes()), np.argwhere(small) + np.array([0, 2]))
-    return Pairs(masks, small[small > 0].astype(float))
+    return Clashes(masks, small[small > 0].astype(float))
 
 
 @per_template
-def _pairs_of_many(template: Template) -> Pairs | None:
+def _pairs_of_many(template: Template) -> Clashes | None:
     """For a hard rule such as `if any(...) then all(...)`, or at most one of some conditions."""
     rule = template.constraint
     if isinstance(rule, Junction) and not rule.conjunction and len(rule.parts) == 2:
@@ -77,19 +78,20 @@ def _pairs_of_many(template: Template) -> Pairs | None:
         grid = np.meshgrid(found.literals[: len(left)] ^ 1, found.literals[len(left) :] ^ 1)
         pairs = np.stack(grid, axis=2).reshape(-1, 2)
     elif is_at_most_one(rule) and isinstance(rule, Count) and len(rule.terms) ** 2 <= 2 * _MOST_PAIRS:
-        if not (found := literals_of([term for _, term in rule.terms], template.sizes)):
+        found = literals_of([term for _, term in rule.terms], template.sizes)
+        if not found:
             return None
         pairs = found.literals[np.column_stack(np.triu_indices(len(rule.terms), 1))]
     else:
         return None
-    return Pairs(found._replace(literals=pairs), np.ones(len(pairs)))
+    return Clashes(found._replace(literals=pairs), np.ones(len(pairs)))
 
 
 def is_at_most_one(rule: object) -> bool:
     return isinstance(rule, Count) and rule[1:] == (0, 1, True) and all(weight == 1 for weight, _ in rule.terms)
 
 
-def pairs_of(family: Family) -> Pairs | None:
+def pairs_of(family: Family) -> Clashes | None:
     if len(family.template.sizes) == 2:
         return _pairs_of_two(family.template)
     return _pairs_of_many(family.template) if family.penalties is None else None
@@ -113,14 +115,16 @@ class Switches:
         kinds = np.array([self._kinds.setdefault(mask, len(self._kinds)) for mask in masks])
         variables, kind = family.variables, self._kind
         found = kind.take(variables)
-        if np.count_nonzero(new := found < 0):
+        new = found < 0
+        if np.count_nonzero(new):
             kind[variables[new]] = kinds.take(new.nonzero()[1])
             found = kind.take(variables)
             for mask in set(masks):
                 with_mask = variables[found == self._kinds[mask]]
                 self._on[self._starts[with_mask][:, None] + np.arange(len(mask))] = np.frombuffer(mask, bool)
         agreeing = (found == kinds).all(axis=1)
-        if (count := np.count_nonzero(agreeing)) == len(agreeing):
+        count = np.count_nonzero(agreeing)
+        if count == len(agreeing):
             return family
         rest.append(family.only(~agreeing) if count else family)
         return family.only(agreeing)

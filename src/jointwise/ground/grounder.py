@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary

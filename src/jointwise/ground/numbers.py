@@ -223,7 +223,7 @@ def _added(parts: Sequence[_Expand]) -> _Expand:
     return lambda frame, slots: [term for part in parts for term in part(frame, slots)]
 
 
-class Bound(NamedTuple):
+class OpenBound(NamedTuple):
     """A sum's total stands in this relation to a constant, which is a combination of slots."""
 
     sum: int
@@ -239,7 +239,7 @@ class OpenSums(NamedTuple):
     places: Ints
     slots: Ints
     coefficients: Floats
-    bounds: list[Bound]
+    bounds: list[OpenBound]
 
 
 _MIRRORED = {"<": ">", "<=": ">=", "==": "==", ">=": "<=", ">": "<"}
@@ -268,7 +268,7 @@ def ground_sums(model: Model, problem: Problem, frame: Frame, slots: Slots) -> O
         key = tuple((place, slot, int(weight * scale)) for place, slot, weight in entries)
         used = [slot for slot, constant in constants.items() if constant]
         coefficients = [float(constants[slot] * scale) for slot in used]
-        bounds.append(Bound(numbers.setdefault(key, len(numbers)), operator, used, coefficients))
+        bounds.append(OpenBound(numbers.setdefault(key, len(numbers)), operator, used, coefficients))
     rows = np.array([(number, *entry) for key, number in numbers.items() for entry in key], float).reshape(-1, 4)
     sums, places, used_slots = rows[:, :3].T.astype(int)
     return OpenSums(sums, places, used_slots, rows[:, 3], bounds)

@@ -84,7 +84,7 @@ def as_part(kind: type[Part], value: object) -> Part:
     """A Decision, Rule, Factor or Hierarchy, from itself or from its keys in the file format."""
     if isinstance(value, kind):
         return value
-    fields = _fields_by_key(kind)
+    fields = _fields_by_key(kind)  # type: ignore[arg-type]
     entries = known_keys(value, "it", fields)
     for key, entry in mapping(value, "it").items():
         # An `if` or a `penalty` that was never filled in must not quietly change what the rule means.

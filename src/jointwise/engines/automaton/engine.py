@@ -29,6 +29,8 @@ def unrolled_states(problem: Problem) -> int:
 
 
 class Automata:
+    """The engine for sequences that are too long for a plan."""
+
     name = "automaton"
 
     def __init__(self, long: int = LONG) -> None:
@@ -93,6 +95,8 @@ def _costs(family: Family) -> Floats:
 
 
 class ChainSolver(Solver):
+    """A chain solver runs Viterbi or forward-backward on each chain of a problem."""
+
     name = Automata.name
     has_marginals = has_max_marginals = True
 

@@ -25,6 +25,8 @@ class Graph(NamedTuple):
 
 
 class Chain(NamedTuple):
+    """A chain is a stretch of consecutive variables, and the graph that reads them."""
+
     first: int
     stop: int
     graph: Graph

@@ -15,7 +15,7 @@ _ROWS_A_STEP = 32  # a step in Python costs about as much as this many rows of a
 
 
 def tree_diagram(tree: Tree, terms_read: Sequence[Sequence[int]], readings: Readings, spend: Spend) -> Diagram:
-    forest = Forest(tree, terms_read)
+    forest = TreeStates(tree, terms_read)
     states, layers = [forest.start], []
     for at, by_label in enumerate(readings):
         kinds = {true_terms: kind for kind, true_terms in enumerate(dict.fromkeys(by_label))}
@@ -28,7 +28,7 @@ def tree_diagram(tree: Tree, terms_read: Sequence[Sequence[int]], readings: Read
     return diagram if tree.positive else diagram.negated()
 
 
-class Forest:
+class TreeStates:
     """Tracks which nodes are joined and which have a head, forgetting each node after its last edge.
 
     A step ends in True or False once nothing later can change the verdict, as the last step always does.

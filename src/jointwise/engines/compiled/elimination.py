@@ -5,7 +5,7 @@ import math
 from enum import Enum, auto
 from typing import NamedTuple
 
-from .network import MOST_STORED, NO_BLOCK, Network, Table
+from .network import MOST_STORED, NO_BLOCK, Network, NetworkTable
 from .relations import OverBudget, Recipe, is_late
 
 _HUB = 24  # fill-in is not worked out for a variable with more neighbours than this
@@ -14,7 +14,9 @@ _LARGEST_JOIN = 8_000_000  # below 2**24, since kernels keep row numbers in floa
 MOST_SLOTS = 4_000_000
 
 
-class Step(NamedTuple):
+class EliminationStep(NamedTuple):
+    """A step joins some tables, and writes the best or the sum over the variables that it eliminates."""
+
     recipe: Recipe
     terms: list[tuple[int, int]]  # the base and block of each scored input
     base: int  # the first slot that it writes
@@ -48,7 +50,7 @@ class Elimination:
     """One pass in one order."""
 
     def __init__(self, network: Network, order: Order, budget: int) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[EliminationStep] = []
         self.work = 0  # terms summed for one example
         self.slots = network.inputs + len(network.constants)
         self.feasible = all(len(table.relation.rows) for table in network.tables)
@@ -57,7 +59,7 @@ class Elimination:
         self._budget = budget
         self._stored = 0
         self._recipes: set[int] = set()
-        self._tables: list[Table] = []
+        self._tables: list[NetworkTable] = []
         self._touching: list[set[int]] = [set() for _ in network.sizes]
         self._neighbours: list[set[int]] = [set() for _ in network.sizes]
         self._lateness = _lateness(network)
@@ -68,7 +70,7 @@ class Elimination:
                 self._reduce([table], [])
         self._run(order)
 
-    def _add(self, table: Table) -> None:
+    def _add(self, table: NetworkTable) -> None:
         for variable in table.variables:
             self._touching[variable].add(len(self._tables))
             self._neighbours[variable].update(table.variables)
@@ -150,7 +152,7 @@ class Elimination:
             raise
         return gone, kept
 
-    def _reduce(self, bucket: list[Table], kept: list[int]) -> None:
+    def _reduce(self, bucket: list[NetworkTable], kept: list[int]) -> None:
         # A join may hold more than its share of the budget before it is filtered.
         most_rows = min(2 * (self._budget - self.work), _LARGEST_JOIN)
         columns: dict[int, int] = {}
@@ -169,8 +171,8 @@ class Elimination:
         if recipe.message.entries is not None:
             block = self._network.decisions + len(self.steps)
             terms = [(table.base, table.block) for table in bucket if table.relation.entries is not None]
-            self.steps.append(Step(recipe, terms, base, not kept))
+            self.steps.append(EliminationStep(recipe, terms, base, not kept))
             self.slots += len(recipe.message.rows)
         if kept:
             origin = max(bucket, key=lambda table: len(table.variables)).origin
-            self._add(Table(recipe.message, tuple(kept), base, block, origin))
+            self._add(NetworkTable(recipe.message, tuple(kept), base, block, origin))

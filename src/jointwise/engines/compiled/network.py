@@ -20,7 +20,7 @@ MOST_STORED = 12_000_000  # cells of distinct tables or recipes; those that repe
 _MOST_TABLES = 2_000_000
 
 
-class Table(NamedTuple):
+class NetworkTable(NamedTuple):
     relation: Relation
     variables: tuple[int, ...]
     base: int = 0  # the first slot of the block that the relation's entries index
@@ -35,7 +35,7 @@ class Network:
         self.relations = relations
         self.decisions, self.positions = len(problem.sizes), problem.positions
         self.sizes: list[int] = problem.sizes.tolist()  # of the decisions, and then the helpers
-        self.tables: list[Table] = []
+        self.tables: list[NetworkTable] = []
         self.inputs = int(problem.starts[-1])  # the slots that hold an example's scores
         self.constants: list[float] = []  # the slots after those
         self.charged: list[int] = []  # the family that each constant comes from
@@ -62,17 +62,18 @@ class Network:
     def _add_scores(self, problem: Problem) -> None:
         unary = {size: self._dense((size,), (0,)) for size in set(self.sizes)}
         starts = problem.starts.tolist()
-        self.tables += [Table(unary[size], (at,), starts[at], at) for at, size in enumerate(self.sizes)]
+        self.tables += [NetworkTable(unary[size], (at,), starts[at], at) for at, size in enumerate(self.sizes)]
         self.rows += sum(self.sizes)
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
             self._stored += math.prod(factor.sizes) * bool(len(blocks))
             self._spend(len(blocks) * math.prod(factor.sizes), factor.origin)
             relations: dict[tuple[int, ...], Relation] = {}
             for variables, block in zip(factor.variables.tolist(), blocks.tolist(), strict=True):
-                if (pattern := tuple(map(variables.index, variables))) not in relations:
+                pattern = tuple(map(variables.index, variables))
+                if pattern not in relations:
                     relations[pattern] = self._dense(factor.sizes, pattern)
                 scope = tuple(dict.fromkeys(variables))
-                self.tables.append(Table(relations[pattern], scope, starts[block], NO_BLOCK, factor.origin))
+                self.tables.append(NetworkTable(relations[pattern], scope, starts[block], NO_BLOCK, factor.origin))
 
     def _dense(self, sizes: Sequence[int], pattern: tuple[int, ...]) -> Relation:
         """Every tuple, each with its own entry. `pattern` gives each column's first twin, where variables repeat."""
@@ -126,7 +127,7 @@ class Network:
                 sizes, labels = relation.sizes[::2], relation.rows[:, 1]
                 scored[relation] = self.relations.intern(ends, sizes, labels) if few_parallel else None
             if readers[decision] == 2 and (edges := scored[relation]):
-                self.tables[at] = Table(edges, (state, following), self.tables[decision].base, decision, origin)
+                self.tables[at] = NetworkTable(edges, (state, following), self.tables[decision].base, decision, origin)
                 absorbed.add(decision)
         self.tables = [table for at, table in enumerate(self.tables) if at not in absorbed]
 
@@ -152,7 +153,7 @@ class Network:
         self.sizes += helpers
         for relation, local in lowering.pieces:
             self._spend(len(relation.rows), origin)
-            self.tables.append(Table(relation, tuple([variables[at] for at in local]), base, NO_BLOCK, origin))
+            self.tables.append(NetworkTable(relation, tuple([variables[at] for at in local]), base, NO_BLOCK, origin))
 
     def _spend(self, rows: int, origin: str) -> None:
         self.rows += rows

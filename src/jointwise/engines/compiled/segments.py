@@ -26,6 +26,8 @@ _NO_PINS = np.zeros((0, 0), np.int32)
 
 
 class Segments(NamedTuple):
+    """These are a diagram's segments as flat arrays, for the kernel."""
+
     steps: Ints
     windows: Ints
     edges: Ints
@@ -134,7 +136,8 @@ def segments_of(diagram: Diagram, padded: bool, most_nodes: int) -> Segments | N
         states, none = np.concatenate([joined, target[onward]]), np.full(len(joined), -1)
         node = np.concatenate([numbers[joined], np.full(len(onward), -1)])
         segment, label = np.concatenate([none, carried[onward]]), np.concatenate([none, read[onward]])
-        if (nodes := nodes + len(joined)) > most_nodes:
+        nodes = nodes + len(joined)
+        if nodes > most_nodes:
             return None
     return _in_windows(segments, edges, endings, nodes, labels)
 

@@ -40,13 +40,17 @@ _STATES_A_LABEL = 2  # what may be added to a layer for each label read so far, 
 _OFFSET, _START, _WEIGHT, _IS_LAST = range(4)
 
 
-class Part(NamedTuple):
+class Strand(NamedTuple):
+    """A strand is one small diagram, and where in a sweep each of its copies reads."""
+
     diagram: Diagram
     places: Ints  # [member, layer]: where in the sweep each variable is read, ascending
     weight: int = 0  # in a count
 
 
 class Swept(NamedTuple):
+    """This is the diagram of a problem's hard rules, and what it leaves out."""
+
     diagram: Diagram
     variables: list[int]  # that its layers read
     origin: str
@@ -62,6 +66,8 @@ class _OutOfOrder(Exception):
 
 
 class Sweeper:
+    """A sweeper builds that diagram within a budget of moves."""
+
     def __init__(self, budget: int, spare_states: int, tabulated: int) -> None:
         """A formula with no more than `tabulated` cells is simply tried on every combination."""
         self._budget = budget
@@ -76,7 +82,7 @@ class Sweeper:
             raise OverBudget
         variables = min(_orders(problem, hard), key=lambda order: _total_span(problem, hard, order))
         place = _places(problem, variables)
-        parts: list[Part] = []
+        parts: list[Strand] = []
         rest = list(problem.families)
         for number, family in enumerate(problem.families):
             if not _is_swept(family):
@@ -90,7 +96,7 @@ class Sweeper:
                 in_order = rename(formula, order.argsort().tolist().__getitem__)
                 try:
                     diagram = self._diagram(in_order, tuple([family.template.sizes[at] for at in order]))
-                    parts.append(Part(diagram, places[members][:, order]))
+                    parts.append(Strand(diagram, places[members][:, order]))
                 except _OutOfOrder:
                     left[members] = True
             rest[number] = family.only(left)
@@ -127,13 +133,14 @@ class Sweeper:
             return self._count(formula, sizes)
         raise _OutOfOrder
 
-    def _part(self, formula: Formula, sizes: tuple[int, ...], weight: int = 0) -> Part:
-        if not (variables := sorted(scope(formula))):
+    def _part(self, formula: Formula, sizes: tuple[int, ...], weight: int = 0) -> Strand:
+        variables = sorted(scope(formula))
+        if not variables:
             raise _OutOfOrder
         local = rename(formula, {variable: at for at, variable in enumerate(variables)}.__getitem__)
-        return Part(self._diagram(local, tuple([sizes[each] for each in variables])), np.array([variables]), weight)
+        return Strand(self._diagram(local, tuple([sizes[each] for each in variables])), np.array([variables]), weight)
 
-    def _conjunction(self, parts: Sequence[Part], sizes: Sequence[int]) -> Diagram:
+    def _conjunction(self, parts: Sequence[Strand], sizes: Sequence[int]) -> Diagram:
         def step(states: Array, columns: Ints, moved: Array, events: Ints) -> tuple[Ints, Array]:
             before, labels = np.nonzero(moved.min(axis=1, initial=TRUE) != FALSE)
             after = states[before]
@@ -169,7 +176,7 @@ class Sweeper:
 
     def _product(
         self,
-        parts: Sequence[Part],
+        parts: Sequence[Strand],
         sizes: Sequence[int],
         step: Callable[[Array, Ints, Array, Ints], tuple[Layer, Array]],
     ) -> list[Layer]:
@@ -191,7 +198,8 @@ class Sweeper:
             open_parts = np.concatenate([open_parts, np.arange(opened[at], opened[at + 1])])
             columns = np.searchsorted(open_parts, readers)
             most_states += _STATES_A_LABEL * size
-            if (key := (id(states), size, columns.tobytes(), current.tobytes())) not in known:
+            key = (id(states), size, columns.tobytes(), current.tobytes())
+            if key not in known:
                 self._spend(len(states) * size * (_CELLS_A_MOVE + len(open_parts)) // _CELLS_A_MOVE)
                 starts = current[len(current) - new :, _START].astype(states.dtype)
                 wider = np.hstack([states, starts[None].repeat(len(states), axis=0)])
@@ -207,7 +215,7 @@ class Sweeper:
         return layers
 
 
-def _events(parts: Sequence[Part], sizes: Sequence[int]) -> tuple[dict[int, Array], Ints, Ints, list[int], list[int]]:
+def _events(parts: Sequence[Strand], sizes: Sequence[int]) -> tuple[dict[int, Array], Ints, Ints, list[int], list[int]]:
     """The parts' layers, stacked by number of labels; and their events in order of place, each with its owner.
 
     Members are numbered in the order that they begin. For each place, the last two give its first event and member.

@@ -12,13 +12,17 @@ from .limits import LOW, SOFT_LOW
 _AN_OPTION = 4e-8  # seconds
 
 
-class Placed(NamedTuple):
+class Assignment(NamedTuple):
+    """An assignment is each item's choice, with the prices that prove it the best."""
+
     choices: Ints  # [example, item]: which of its options it takes
     status: Ints
     prices: Floats  # [example, bin]: each item's choice is its best, once the price of each option's bin is taken off
 
 
-class Network:
+class FlowNetwork:
+    """A flow network has items that each choose an option, and bins that the options fill."""
+
     def __init__(self, starts: Ints, bins: Ints, limits: Floats) -> None:
         """An item's options are consecutive. One whose bin is negative counts against no limit."""
         self._starts, self._limits = starts, np.ascontiguousarray(limits, np.float64)
@@ -32,12 +36,12 @@ class Network:
             self._entering_starts = offsets(np.bincount(self._bins, minlength=len(limits) + 1))
         self.seconds = _AN_OPTION * len(bins)
 
-    def place(self, scores: Floats, run: Run) -> Placed:
+    def place(self, scores: Floats, run: Run) -> Assignment:
         """The choices with the highest total of `scores` [example, option], less the costs of soft limits."""
         from .kernel import best_placements
 
         size = len(scores)
-        found = Placed(
+        found = Assignment(
             np.empty((size, len(self._starts) - 1), np.int32),
             np.zeros(size, np.int8),
             np.zeros((size, len(self._limits) + 1)),

@@ -8,8 +8,8 @@ from ..interface import Declined
 from ..pools import Pool, PoolAnswer, Sums
 from ..scores import pinned
 from .limits import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER
-from .network import Network
-from .reading import Bins, Flow, network_of
+from .network import FlowNetwork
+from .reading import BinEntries, Flow, network_of
 
 _AN_ENTRY = 1e-7  # seconds
 
@@ -40,10 +40,10 @@ class Quotas:
 
         starts = offsets(np.concatenate(sizes))
         places = sums.places if is_option.all() else (np.cumsum(is_option) - 1)[sums.places]
-        network = network_of([Bins(places, sums.sums, _limits(sums))], starts)
+        network = network_of([BinEntries(places, sums.sums, _limits(sums))], starts)
         if network is None:
             raise Declined("the sums overlap in a way that no flow can follow")
-        choices, status, _ = Network(starts, *network).place(np.concatenate(scores, axis=None)[None], pool.left())
+        choices, status, _ = FlowNetwork(starts, *network).place(np.concatenate(scores, axis=None)[None], pool.left())
         if status[0] != OPTIMAL:
             return PoolAnswer(int(status[0]))
 

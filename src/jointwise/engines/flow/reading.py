@@ -17,11 +17,10 @@ from ...ground.problem import Family, Problem, Template, per_template
 from ..run import Run
 from ..specialist import Reading
 from .limits import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER
-from .network import Network
+from .network import FlowNetwork
 
-_FEW_STATES = (
-    8  # bits: with no more than this to remember of the counts at once, a plan is small; beside other rules, more
-)
+# Bits. With no more than this to remember of the counts at once, a plan is small; beside other rules, with more.
+_FEW_STATES = 8
 _MOST_PAIRS = 2_000_000
 
 
@@ -72,13 +71,15 @@ def _counts(template: Template) -> Counts | None:
     return Counts(np.array(variables), np.array(labels), np.zeros(len(labels), int), -(-low // unit), high // unit)
 
 
-class Bins(NamedTuple):
+class BinEntries(NamedTuple):
+    """These are the places that some counts read, each with its bin, and the limits of those bins."""
+
     places: Ints  # [entry]
     bins: Ints
     limits: Floats  # [bin, column]
 
 
-def _bins_of(family: Family, starts: Ints) -> Bins | None:
+def _bins_of(family: Family, starts: Ints) -> BinEntries | None:
     counts = _counts(family.template)
     graded = isinstance(family.template.constraint, Graded)
     if counts is None or (family.penalties is not None and not graded) or (graded and counts.low > counts.high):
@@ -93,7 +94,7 @@ def _bins_of(family: Family, starts: Ints) -> Bins | None:
             family.penalties[:, None],
         )
     places = starts[family.variables[:, counts.variables]] + counts.labels
-    return Bins(places.ravel(), (sets * np.arange(members)[:, None] + counts.sets).ravel(), limits)
+    return BinEntries(places.ravel(), (sets * np.arange(members)[:, None] + counts.sets).ravel(), limits)
 
 
 @per_template
@@ -105,7 +106,7 @@ def _clashes(template: Template) -> Ints | None:
     return np.argwhere(table) if max(table.sum(axis=0).max(), table.sum(axis=1).max()) == 1 else None
 
 
-def _cliques(families: list[Family], starts: Ints) -> Bins | None:
+def _cliques(families: list[Family], starts: Ints) -> BinEntries | None:
     """Where labels clash in pairs, and all that are linked clash, at most one of them may be chosen."""
     tables = [(each.variables, table) for each in families if (table := _clashes(each.template)) is not None]
     if sum(len(variables) * len(table) for variables, table in tables) > _MOST_PAIRS:
@@ -120,10 +121,10 @@ def _cliques(families: list[Family], starts: Ints) -> Bins | None:
         return None
     places = np.flatnonzero(sizes[group] > 1)
     found, bins = np.unique(group[places], return_inverse=True)
-    return Bins(places, bins, np.tile(np.array([0, 1, *NO_LIMITS[2:]]), (len(found), 1)))
+    return BinEntries(places, bins, np.tile(np.array([0, 1, *NO_LIMITS[2:]]), (len(found), 1)))
 
 
-def _together(parts: list[Bins]) -> Bins | None:
+def _together(parts: list[BinEntries]) -> BinEntries | None:
     """Bins with the same labels become one. None if two of those both have soft limits."""
     if len(parts) == 1 and np.bincount(parts[0].places).max() == 1:
         return parts[0]
@@ -144,10 +145,10 @@ def _together(parts: list[Bins]) -> Bins | None:
     if (joint[:, SOFT_LOW] > joint[:, SOFT_HIGH]).any():
         return None
     in_kept_bin = kept[merged[bins]] == bins
-    return Bins(places[in_kept_bin], merged[bins[in_kept_bin]], joint)
+    return BinEntries(places[in_kept_bin], merged[bins[in_kept_bin]], joint)
 
 
-def _turned(bins: Bins, owners: Ints) -> Bools | None:
+def _turned(bins: BinEntries, owners: Ints) -> Bools | None:
     """Which bins to turn round, so that no two that share a label face the same way."""
     order = np.argsort(bins.places, kind="stable")
     shared = np.flatnonzero(np.diff(bins.places[order]) == 0)
@@ -164,15 +165,17 @@ def _turned(bins: Bins, owners: Ints) -> Bools | None:
     return turned
 
 
-def network_of(parts: list[Bins], starts: Ints) -> tuple[Ints, Floats] | None:
+def network_of(parts: list[BinEntries], starts: Ints) -> tuple[Ints, Floats] | None:
     """The bin of each place, and the bins' limits."""
-    if (found := _together(parts)) is None:
+    found = _together(parts)
+    if found is None:
         return None
     places, bins, limits = found
     sizes, bin_of = np.diff(starts), np.full(starts[-1], -1)
     if np.bincount(places).max() > 1:
         owners = np.repeat(np.arange(len(sizes)), sizes)
-        if (turned := _turned(found, owners)) is None:
+        turned = _turned(found, owners)
+        if turned is None:
             return None
         turning = turned[bins]
         variables, theirs = np.divmod(np.unique(owners[places[turning]] * len(limits) + bins[turning]), len(limits))
@@ -194,26 +197,31 @@ def network_of(parts: list[Bins], starts: Ints) -> tuple[Ints, Floats] | None:
 def read_flow(problem: Problem) -> Reading | None:
     sizes, families = problem.sizes, problem.families
     starts, rest, clashing = offsets(sizes), [], []
-    by_rule: dict[object, list[tuple[list[Family], Bins]]] = {}
+    by_rule: dict[object, list[tuple[list[Family], BinEntries]]] = {}
     for family in families:
-        if bins := _bins_of(family, starts):
+        bins = _bins_of(family, starts)
+        if bins:
             by_rule.setdefault(family.rule, []).append(([family], bins))
         elif family.penalties is None and _clashes(family.template) is not None:
             clashing.append(family)
         else:
             rest.append(family)
-    if clashing and (bins := _cliques(clashing, starts)):
+    bins = _cliques(clashing, starts) if clashing else None
+    if bins:
         by_rule[None] = [(clashing, bins)]
     else:
         rest += clashing
     groups = sorted(by_rule.values(), key=lambda group: -sum(len(bins.places) for _, bins in group))
     if not groups:
         return None
-    if network := network_of([bins for group in groups for _, bins in group], starts):
+    network = network_of([bins for group in groups for _, bins in group], starts)
+    if network:
         return Flow(starts, *network, rest)
-    taken: list[Bins] = []
+    taken: list[BinEntries] = []
     for group in groups if len(groups) > 1 else ():
-        if wider := network_of(parts := [*taken, *(bins for _, bins in group)], starts):
+        parts = [*taken, *(bins for _, bins in group)]
+        wider = network_of(parts, starts)
+        if wider:
             network, taken = wider, parts
         else:
             rest += [family for sources, _ in group for family in sources]
@@ -221,10 +229,12 @@ def read_flow(problem: Problem) -> Reading | None:
 
 
 class Flow(Reading):
+    """This reads counts of labels as a minimum-cost flow."""
+
     name = "flow"
 
     def __init__(self, starts: Ints, bins: Ints, limits: Floats, rest: list[Family]) -> None:
-        self._network, self.rest = Network(starts, bins, limits), rest
+        self._network, self.rest = FlowNetwork(starts, bins, limits), rest
         self.seconds = self._network.seconds
         self.compiles = len(limits) == 1 or _bits_at_once(starts, bins, limits) <= _FEW_STATES + 3 * bool(rest)
 

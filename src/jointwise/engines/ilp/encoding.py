@@ -197,7 +197,8 @@ class _Encoder:
                 self._unavoidable += low - most
             elif low > most:
                 self.row(_combine((1, {self.helper(charged=low - most): 1}), (-1, applies)))
-            if (gap := min(low, most) - least) > 0:
+            gap = min(low, most) - least
+            if gap > 0:
                 slack: Linear = {self.helper(top, charged=worth): worth for worth, top in digits(gap)}
                 total = _combine(*((weight, self.value(term)) for weight, term in terms))
                 self._at_least(_combine((1, total), (1, slack), (-gap, applies)), least)
@@ -372,7 +373,8 @@ def _encodings(template: Template) -> dict[tuple[bool, bool, int], Encoding]:
 
 def encode_rule(template: Template, soft: bool, whole: bool, long_table: int) -> Encoding:
     known, constraint = _encodings(template), template.constraint
-    if (key := (soft, whole, long_table)) not in known:
+    key = (soft, whole, long_table)
+    if key not in known:
         encoder = _Encoder(template.sizes, whole, long_table)
         if isinstance(constraint, Graded):
             encoder.charge(constraint)

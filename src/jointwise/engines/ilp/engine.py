@@ -17,7 +17,7 @@ from ..scores import Scores, argmax, as_vectors
 from .highs import Highs
 from .listing import Listing
 from .program import Program, Tactics
-from .search import Costs, Search, broken_members
+from .search import ColumnCosts, ProgramSearch, broken_members
 
 # Seconds: to set up a solve, for each label that a rule reads, and for each tuple of a factor.
 _A_SOLVE, _A_LABEL, _A_TUPLE = 3e-4, 1e-6, 2e-5
@@ -26,6 +26,8 @@ _LINEAR = 5000  # labels; past this, the simplex method takes more steps and dea
 
 
 class IntegerProgram:
+    """The engine that writes any rules as an integer program."""
+
     name = "ilp"
 
     def __init__(self, tactics: Tactics | None = None) -> None:
@@ -58,6 +60,8 @@ def _highs(run: Run) -> Highs:
 
 
 class _Solver(BoundingSolver):
+    """This solver searches the program of its problem for each example that needs it."""
+
     name = IntegerProgram.name
 
     def __init__(self, problem: Problem, tactics: Tactics) -> None:
@@ -88,8 +92,8 @@ class _Solver(BoundingSolver):
         def search_each() -> None:
             for row in np.flatnonzero(searched):
                 deadline = run.deadline()
-                costs = Costs(self._program, vectors[row], own_labels[row], broken[row])
-                search = Search(self._program, run.kept(_highs), costs, own_labels[row], deadline)
+                costs = ColumnCosts(self._program, vectors[row], own_labels[row], broken[row])
+                search = ProgramSearch(self._program, run.kept(_highs), costs, own_labels[row], deadline)
                 status[row] = search.run(broken[row])
                 codes[row], bounds[row] = search.codes, search.bound
 
@@ -114,7 +118,7 @@ class _Solver(BoundingSolver):
         if not len(best):
             return None
         own_labels = argmax(self.problem, vector[None])
-        costs = Costs(self._program, vector, own_labels[0], broken_members(self.problem, own_labels)[0])
+        costs = ColumnCosts(self._program, vector, own_labels[0], broken_members(self.problem, own_labels)[0])
         deadline = run.deadline()
         return run.on_worker(
             lambda: Listing(self._program, run.kept(_highs), costs, vector, deadline).after(best, count)

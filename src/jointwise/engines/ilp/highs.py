@@ -25,6 +25,8 @@ _MINIMISE, _BY_ROWS = 1, 2
 
 
 class Objective(NamedTuple):
+    """An objective is the cost and the bounds of each column."""
+
     costs: Floats
     lower: Floats
     upper: Floats
@@ -33,7 +35,9 @@ class Objective(NamedTuple):
         return abs(float(self.costs @ (x.round() - x))) <= _ROUNDING
 
 
-class Outcome(NamedTuple):
+class Solution(NamedTuple):
+    """A solution is what one run of HiGHS gave."""
+
     status: int
     x: Floats = np.zeros(0)
     bound: float = -np.inf  # on the least cost, from a search that was stopped
@@ -96,13 +100,13 @@ class Highs:
         self.cut_off(np.inf)
         _pass(self._lp, part, objective, np.zeros(len(part.columns), bool))
 
-    def solve_again(self, cuts: Sequence[Cuts], deadline: float) -> Outcome:
+    def solve_again(self, cuts: Sequence[Cuts], deadline: float) -> Solution:
         """Solve the LP from its last basis, with any new cuts and bounds."""
         if cuts:
             _add_cuts(self._lp, cuts)
         left = deadline - time.monotonic()
         if self.is_late(deadline):
-            return Outcome(UNKNOWN)
+            return Solution(UNKNOWN)
         _set(self._lp, time_limit=max(left, 0) + self._lp.getRunTime())  # an LP's limit counts all of the object's runs
         self._lp.run()
         return _proven(self._lp)
@@ -129,7 +133,7 @@ class Highs:
         cuts: Sequence[Cuts],
         tolerance: float,
         deadline: float,
-    ) -> Outcome:
+    ) -> Solution:
         highs = _new(mip_rel_gap=0.0, mip_abs_gap=0.0, mip_feasibility_tolerance=tolerance)
         if len(part.columns) < _TINY_MIP:
             _set(highs, presolve="off", mip_heuristic_run_feasibility_jump=False)
@@ -138,16 +142,16 @@ class Highs:
             _add_cuts(highs, cuts)
         left = deadline - time.monotonic()
         if self.is_late(deadline):
-            return Outcome(UNKNOWN)
+            return Solution(UNKNOWN)
         _set(highs, time_limit=max(left, 0))
-        best, bound = Outcome(UNKNOWN), -np.inf
+        best, bound = Solution(UNKNOWN), -np.inf
 
         def leave() -> bool:
             return self.is_late(deadline + _GRACE)
 
         def improve(event: Any) -> None:
             nonlocal best
-            best = Outcome(FEASIBLE, np.array(event.data_out.mip_solution))
+            best = Solution(FEASIBLE, np.array(event.data_out.mip_solution))
 
         def look_in(event: Any) -> None:
             nonlocal bound
@@ -157,15 +161,15 @@ class Highs:
 
         highs.cbMipInterrupt.subscribe(look_in)
         highs.cbMipImprovingSolution.subscribe(improve)
-        outcome = _proven(highs) if returns(highs.run, leave) else Outcome(UNKNOWN)
+        outcome = _proven(highs) if returns(highs.run, leave) else Solution(UNKNOWN)
         return best._replace(bound=bound) if outcome.status == UNKNOWN else outcome
 
 
-def _proven(highs: Any) -> Outcome:
+def _proven(highs: Any) -> Solution:
     status = highs.getModelStatus().name
     if status == "kOptimal":
-        return Outcome(OPTIMAL, np.array(highs.getSolution().col_value))
-    return Outcome(INFEASIBLE if status in ("kInfeasible", "kUnboundedOrInfeasible", "kObjectiveBound") else UNKNOWN)
+        return Solution(OPTIMAL, np.array(highs.getSolution().col_value))
+    return Solution(INFEASIBLE if status in ("kInfeasible", "kUnboundedOrInfeasible", "kObjectiveBound") else UNKNOWN)
 
 
 def returns(call: Callable[[], object], leave: Callable[[], bool]) -> bool:

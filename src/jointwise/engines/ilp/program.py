@@ -25,7 +25,9 @@ class Tactics(NamedTuple):
     long_table: int = 64  # rows, from which a table may be written as a diagram
 
 
-class Columns(NamedTuple):
+class ProgramColumns(NamedTuple):
+    """These are arrays with an entry for each column of a program."""
+
     unit: Ints
     upper: Floats
     integer: Bools
@@ -35,7 +37,9 @@ class Columns(NamedTuple):
     score_off: Ints  # and when it is 0
 
 
-class Rows(NamedTuple):
+class ProgramRows(NamedTuple):
+    """These are arrays with an entry for each row of a program."""
+
     unit: Ints
     lengths: Ints
     lower: Floats
@@ -70,8 +74,8 @@ class Program:
         """If `whole`, it leaves nothing to cuts, so that another solver can take it."""
         self.problem, self.tactics = problem, tactics
         self.variables = self.units = len(problem.sizes)
-        self._columns: list[Columns] = []
-        self._rows: list[Rows] = []
+        self._columns: list[ProgramColumns] = []
+        self._rows: list[ProgramRows] = []
         self._entries: list[tuple[Ints, Floats]] = []
         self._touches: list[tuple[Ints, Ints]] = [(np.zeros(0, int), np.zeros(0, int))]
         self._connections: list[tuple[int, Connection | Cycles]] = []
@@ -85,8 +89,8 @@ class Program:
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
             self._add(encode_factor(factor.sizes), factor.variables, factor.origin, None, problem.starts[blocks])
 
-        self.columns = Columns(*map(np.concatenate, zip(*self._columns, strict=True)))
-        self.rows = Rows(*map(np.concatenate, zip(*self._rows, strict=True)))
+        self.columns = ProgramColumns(*map(np.concatenate, zip(*self._columns, strict=True)))
+        self.rows = ProgramRows(*map(np.concatenate, zip(*self._rows, strict=True)))
         self._indices, self._values = map(np.concatenate, zip(*self._entries, strict=True))
         self._touching, self._touched = map(np.concatenate, zip(*self._touches, strict=True))
         self._row_starts = offsets(self.rows.lengths)[:-1]
@@ -105,10 +109,10 @@ class Program:
         score_on = ranges(starts + two_way, widths)
         score_off = np.where(two_way[unit], score_on - 1, NO_SCORE)
         yes = np.ones(total, bool)
-        self._columns.append(Columns(unit, np.ones(total), yes, ~yes, np.zeros(total), score_on, score_off))
+        self._columns.append(ProgramColumns(unit, np.ones(total), yes, ~yes, np.zeros(total), score_on, score_off))
         one_hot = np.flatnonzero(~two_way)
         self._rows.append(
-            Rows(one_hot, sizes[one_hot], np.ones(len(one_hot)), np.ones(len(one_hot)), ~yes[: len(one_hot)])
+            ProgramRows(one_hot, sizes[one_hot], np.ones(len(one_hot)), np.ones(len(one_hot)), ~yes[: len(one_hot)])
         )
         members = np.flatnonzero(score_off == NO_SCORE)
         self._entries.append((members, np.ones(len(members))))
@@ -135,7 +139,7 @@ class Program:
             columns = np.hstack([columns, added.reshape(members, helpers)])
             none = np.full(len(added), NO_SCORE)
             self._columns.append(
-                Columns(
+                ProgramColumns(
                     units.repeat(helpers),
                     each(encoding.helper_upper),
                     each(encoding.helper_integer),
@@ -146,7 +150,7 @@ class Program:
                 )
             )
         self._rows.append(
-            Rows(
+            ProgramRows(
                 units.repeat(len(encoding.lengths)),
                 *map(each, (encoding.lengths, encoding.lower, encoding.upper, encoding.flow_rows)),
             )

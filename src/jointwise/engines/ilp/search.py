@@ -9,7 +9,7 @@ from ...base.arrays import Bools, Floats, Ints
 from ...ground.check import breaches
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Problem
 from .cuts import Cuts, Cycles, violated_cuts
-from .highs import Highs, Objective, Outcome
+from .highs import Highs, Objective, Solution
 from .program import Program, Reduction, Submatrix
 
 _CUT_ROUNDS = 100
@@ -28,7 +28,7 @@ def broken_members(problem: Problem, codes: Ints) -> Bools:
     return np.concatenate([np.zeros((len(codes), 0), bool), *by_family], axis=1)
 
 
-class Costs:
+class ColumnCosts:
     """What each column costs one example at 1 and at 0, against the best score of each variable and table."""
 
     def __init__(self, program: Program, vector: Floats, own_labels: Ints, broken: Bools) -> None:
@@ -81,10 +81,10 @@ class Costs:
         return Objective(costs, 1.0 - can_be_off, upper), np.where(can_be_off, off, on)
 
 
-class Search:
-    """It improves `codes`, which start as the models' own labels, and learns a bound on the best objective."""
+class ProgramSearch:
+    """A search improves `codes`, which start as the models' own labels, and learns a bound on the best objective."""
 
-    def __init__(self, program: Program, highs: Highs, costs: Costs, own_labels: Ints, deadline: float) -> None:
+    def __init__(self, program: Program, highs: Highs, costs: ColumnCosts, own_labels: Ints, deadline: float) -> None:
         self._program, self._solver, self._costs = program, highs, costs
         self._component = program.component[program.columns.unit]
         self._deadline = deadline
@@ -140,7 +140,7 @@ class Search:
         if not len(part.columns):
             return INFEASIBLE if (part.lower > 0).any() or (part.upper < 0).any() else OPTIMAL
         objective, largest = self._objective(part, ceiling)
-        relaxation = Relaxation(self._solver, program, part, objective, self._deadline)
+        relaxation = LinearRelaxation(self._solver, program, part, objective, self._deadline)
         outcome, cuts = relaxation.solve(), relaxation.cuts
         if outcome.status == INFEASIBLE:
             return INFEASIBLE
@@ -179,7 +179,7 @@ class Search:
         proven = outcome.status if objective.survives_rounding(outcome.x) else FEASIBLE
         return max(proven, self._accept(active, part, outcome.x, largest, []))
 
-    def _without_cycles(self, part: Submatrix, objective: Objective, cuts: list[Cuts], deadline: float) -> Outcome:
+    def _without_cycles(self, part: Submatrix, objective: Objective, cuts: list[Cuts], deadline: float) -> Solution:
         """The MIP solver takes no cuts while it runs, so it starts again with those that its answer breaks."""
         program, structures = self._program, [each for each in part.connections if isinstance(each, Cycles)]
         integer, scale = program.columns.integer[part.columns], np.abs(objective.costs).mean() + 1
@@ -189,7 +189,8 @@ class Search:
             if outcome.status == INFEASIBLE or not structures:
                 return outcome
             if outcome.status != UNKNOWN:
-                if not (broken := violated_cuts([*structures], outcome.x.round())):
+                broken = violated_cuts([*structures], outcome.x.round())
+                if not broken:
                     return outcome
                 cuts, preference = cuts + broken, scale * (outcome.x - 0.5) - objective.costs
             if outcome.status != OPTIMAL:
@@ -205,7 +206,7 @@ class Search:
             )
         fixed = Objective(objective.costs, lower, upper)
         status, x, _ = self._solver.search(part, fixed, integer, [], program.tolerance, time.monotonic() + _LAST_TRY)
-        return Outcome(FEASIBLE, x, outcome.bound) if status < INFEASIBLE else Outcome(UNKNOWN)
+        return Solution(FEASIBLE, x, outcome.bound) if status < INFEASIBLE else Solution(UNKNOWN)
 
     def _accept(self, active: Bools, part: Submatrix, x: Floats, largest: Floats, fractional: list[int]) -> int:
         """Take the labels from a solution, and solve again the components whose costs were too coarse."""
@@ -222,14 +223,14 @@ class Search:
         return status
 
 
-class Relaxation:
+class LinearRelaxation:
     """The LP of a part, with cuts for its structures and a few branches, is far cheaper than HiGHS's MIP solver."""
 
     def __init__(self, solver: Highs, program: Program, part: Submatrix, objective: Objective, deadline: float) -> None:
         self._solver, self._part, self._objective, self._deadline = solver, part, objective, deadline
         self._integer, self._tolerance = program.columns.integer[part.columns], program.tolerance
         self._branches_left = program.tactics.most_branches
-        self._best, self._best_cost = Outcome(INFEASIBLE), math.inf
+        self._best, self._best_cost = Solution(INFEASIBLE), math.inf
         self.cuts: list[Cuts] = []  # over the whole program's columns
 
     def fractional(self, x: Floats) -> Ints:
@@ -237,13 +238,13 @@ class Relaxation:
         columns: Ints = (distance > self._tolerance).nonzero()[0]
         return columns if len(columns) or self._objective.survives_rounding(x) else distance.nonzero()[0]
 
-    def solve(self) -> Outcome:
+    def solve(self) -> Solution:
         """The whole-valued optimum if a few branches prove it, and otherwise the LP's own solution."""
         self._solver.load(self._part, self._objective)
         root = self.with_cuts(self._solver.solve_again([], self._deadline))
         return self._best if self._explore(root) else root
 
-    def with_cuts(self, outcome: Outcome) -> Outcome:
+    def with_cuts(self, outcome: Solution) -> Solution:
         """Solve again with the cuts that the solution breaks, until it breaks none."""
         for _ in range(_CUT_ROUNDS):
             cuts = violated_cuts(self._part.connections if outcome.status == OPTIMAL else [], outcome.x)
@@ -251,9 +252,9 @@ class Relaxation:
                 return outcome
             self.cuts += [each._replace(columns=self._part.columns[each.columns]) for each in cuts]
             outcome = self._solver.solve_again(cuts, self._deadline)
-        return Outcome(UNKNOWN)
+        return Solution(UNKNOWN)
 
-    def _explore(self, node: Outcome) -> bool:
+    def _explore(self, node: Solution) -> bool:
         """Search below a solved node, and say whether that finished."""
         if node.status != OPTIMAL:
             return node.status == INFEASIBLE

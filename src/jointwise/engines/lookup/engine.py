@@ -17,13 +17,16 @@ _SCORES_AT_ONCE = 1 << 16  # so that each pass over them stays in the cache
 
 
 class Lookup:
+    """The engine for one model over a hierarchy's leaves."""
+
     name = "lookup"
 
     def bid(self, part: Problem, query: Query) -> float | None:
         return None if _table(part) is None else 0.0
 
     def prepare(self, part: Problem, query: Query) -> Solver:
-        if (table := _table(part)) is None:
+        table = _table(part)
+        if table is None:
             raise Declined("the rules are not those of one flat model")
         return LookupSolver(part, table)
 
@@ -47,6 +50,8 @@ def _table(problem: Problem) -> Ints | None:
 
 
 class LookupSolver(Solver):
+    """A lookup solver has the whole answer for each label of the first variable."""
+
     name = Lookup.name
     has_marginals = has_max_marginals = True
 
@@ -80,12 +85,13 @@ class LookupSolver(Solver):
         return totals
 
     def best(self, scores: Scores, run: Run) -> Answers:
-        if isinstance(scores, Inputs) and (block := self._plain(scores)):
+        block = self._plain(scores)
+        if block and isinstance(scores, Inputs):
             chosen, highest = _highest(block, scores)
             codes, objective = self._table[chosen], np.log(np.maximum(highest, PROBABILITY_FLOOR, dtype=np.float64))
-            favourites = np.zeros_like(codes)
-            favourites[:, 0] = chosen
-            return Answers(codes, favourites, objective, np.full(len(codes), OPTIMAL, np.int8))
+            own_labels = np.zeros_like(codes)
+            own_labels[:, 0] = chosen
+            return Answers(codes, own_labels, objective, np.full(len(codes), OPTIMAL, np.int8))
         totals = self._objectives(scores)
         codes, objective = self._table[totals.argmax(axis=1)], totals.max(axis=1)
         hopeless = objective == -np.inf
@@ -97,11 +103,13 @@ class LookupSolver(Solver):
         from .kernel import add_up
 
         kind = scores.float_type() if isinstance(scores, Inputs) else np.float64
-        if block := self._plain(scores):
+        block = self._plain(scores)
+        if block:
             weights, floor, shift = np.ascontiguousarray(block.by_code()[:, 0], kind), PROBABILITY_FLOOR, np.zeros(1)
         else:
             logs = self._objectives(scores)
-            shift = np.where((highest := logs.max(axis=1)) > -np.inf, highest, np.nan)
+            highest = logs.max(axis=1)
+            shift = np.where(highest > -np.inf, highest, np.nan)
             weights, floor = np.ascontiguousarray(np.exp(logs - shift[:, None])), 0.0
         values = np.empty((len(weights), self.problem.width), kind) if out is None else out
         totals, negative = np.empty(len(weights)), np.empty(len(weights), bool)
@@ -114,7 +122,8 @@ class LookupSolver(Solver):
 
     def max_marginals(self, scores: Scores, run: Run) -> Marginals:
         totals = self._objectives(scores)
-        best = np.where((highest := totals.max(axis=1)) > -np.inf, highest, np.nan)
+        highest = totals.max(axis=1)
+        best = np.where(highest > -np.inf, highest, np.nan)
         values = np.full((len(totals), self.problem.width), -np.inf)
         for places in self._places:
             order, starts = runs(places)
@@ -164,5 +173,6 @@ def _highest(block: Block, inputs: Inputs) -> tuple[Ints, Floats]:
 
 
 def _check(inputs: Inputs, negative: Bools, totals: Floats) -> None:
-    if len(suspects := np.flatnonzero(negative | ~(np.abs(totals - 1) <= 0.99 * SUM_TOLERANCE))):
+    suspects = np.flatnonzero(negative | ~(np.abs(totals - 1) <= 0.99 * SUM_TOLERANCE))
+    if len(suspects):
         inputs.check(suspects)

@@ -18,7 +18,7 @@ from ..width import takes_more_than
 from .network import Costs, is_local, read_network, repeats_a_variable
 
 if TYPE_CHECKING:
-    from .search import Search
+    from .search import RegionSearch
 
 _AN_EXAMPLE, _AN_ENTRY, _A_PROBLEM = 2e-4, 4e-8, 3e-4  # seconds; the second is over all the rounds
 _MOST_ENTRIES = 100_000_000
@@ -62,6 +62,8 @@ class Messages:
 
 
 class MessageSolver(BoundingSolver):
+    """A message solver fills its network with the costs of one example at a time, and searches that."""
+
     name = Messages.name
 
     def __init__(self, problem: Problem, exact: Callable[[Problem], Solver]) -> None:
@@ -79,16 +81,16 @@ class MessageSolver(BoundingSolver):
     def _exactly(self, problem: Problem | None, vector: Floats, run: Run) -> Answers:
         return (self._general if problem is None else self._exact(problem)).best(vector[None], run)
 
-    def _start(self, vector: Floats, ceiling: float, run: Run) -> tuple["Search", float]:
+    def _start(self, vector: Floats, ceiling: float, run: Run) -> tuple["RegionSearch", float]:
         """A search in which every cost from the ceiling up is infinite, and the largest of the others."""
-        from .kernel import fill_costs
-        from .search import Search
+        from .search import RegionSearch
+        from .table_kernel import fill_costs
 
         network = self._network
         costs = Costs(np.empty(self._stored), np.empty(network.label_starts[-1]), np.zeros(network.message_starts[-1]))
         digits = np.zeros(self._terms.strides.shape[1], np.int64)
         largest = fill_costs(network, self._terms, self._own_tables, vector, ceiling, digits, costs)
-        return Search(network, costs, _ROUNDING * largest, run), largest
+        return RegionSearch(network, costs, _ROUNDING * largest, run), largest
 
     def best(self, scores: Scores, run: Run) -> Answers:
         vectors = np.ascontiguousarray(as_vectors(self.problem, scores), np.float64)
@@ -98,7 +100,7 @@ class MessageSolver(BoundingSolver):
         return answers
 
     def _solve(self, vector: Floats, answer: Answers, run: Run) -> None:
-        from .kernel import objective
+        from .table_kernel import objective
 
         deadline, ceiling = run.deadline(), np.inf
         while True:

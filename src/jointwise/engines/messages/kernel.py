@@ -11,7 +11,8 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
 from ..jit import kernel, part
-from .network import Costs, Network, Terms
+from .network import CostNetwork, Costs
+from .table_kernel import labels_at, next_entry
 
 _FREE = -1
 _NODE_PASSES, _NODE_PROGRESS = 8, 0.15  # a node is worked on while a pass closes this share of its gap
@@ -31,31 +32,13 @@ class Work(NamedTuple):
 
 
 @part
-def _size(network: Network, end: int) -> int:
-    size: int = network.message_starts[end + 1] - network.message_starts[end]
-    return size
-
-
-@part
-def _places(network: Network, end: int) -> slice:
+def _places(network: CostNetwork, end: int) -> slice:
     """Where the end's message lies."""
     return slice(network.message_starts[end], network.message_starts[end + 1])
 
 
 @part
-def _next_entry(network: Network, table: int, digits: Ints) -> bool:
-    """Count on to the labels of the table's next entry. False after the last."""
-    first = network.end_starts[table]
-    for at in range(network.end_starts[table + 1] - first - 1, -1, -1):
-        digits[at] += 1
-        if digits[at] < _size(network, first + at):
-            return True
-        digits[at] = 0
-    return False
-
-
-@part
-def _least_of_pair(network: Network, costs: Costs, end: int, code: int, least: Floats) -> None:
+def _least_of_pair(network: CostNetwork, costs: Costs, end: int, code: int, least: Floats) -> None:
     """As `_least_by_label`, for a table of two variables. `code` is the other's label, if it is settled."""
     table = network.end_tables[end]
     is_first = end == network.end_starts[table]
@@ -88,7 +71,7 @@ def _least_of_pair(network: Network, costs: Costs, end: int, code: int, least: F
 
 
 @part
-def _least_by_label(network: Network, costs: Costs, work: Work, end: int, settled: bool) -> None:
+def _least_by_label(network: CostNetwork, costs: Costs, work: Work, end: int, settled: bool) -> None:
     """Leave in `work.least` the table's least cost for each label of one end, without that end's own message.
 
     If `settled`, the variables that have a code keep it.
@@ -99,7 +82,7 @@ def _least_by_label(network: Network, costs: Costs, work: Work, end: int, settle
         code = work.codes[network.end_variables[2 * first + 1 - end]] if settled else _FREE
         _least_of_pair(network, costs, end, code, least)
         return
-    for label in range(_size(network, end)):
+    for label in range(labels_at(network, end)):
         least[label] = np.inf
     for at in range(stop - first):
         digits[at] = 0
@@ -115,11 +98,11 @@ def _least_by_label(network: Network, costs: Costs, work: Work, end: int, settle
         own = digits[end - first]
         least[own] = cost if cost < least[own] else least[own]
         entry += 1
-        more = _next_entry(network, table, digits)
+        more = next_entry(network, table, digits)
 
 
 @part
-def _pull(network: Network, costs: Costs, work: Work, end: int, own: Floats) -> None:
+def _pull(network: CostNetwork, costs: Costs, work: Work, end: int, own: Floats) -> None:
     """Move all the cost that the table can spare to the labels of one end, `own`."""
     _least_by_label(network, costs, work, end, False)
     message = costs.messages[_places(network, end)]
@@ -131,7 +114,7 @@ def _pull(network: Network, costs: Costs, work: Work, end: int, own: Floats) -> 
 
 @part
 def _pass(
-    network: Network, costs: Costs, work: Work, first: int, stop: int, way: int, bound: float, ceiling: float
+    network: CostNetwork, costs: Costs, work: Work, first: int, stop: int, way: int, bound: float, ceiling: float
 ) -> float:
     """Visit each variable, forwards if `way` is 1, and rule out the labels that reach the ceiling. Return the bound."""
     behind, ahead = (network.lowest, network.highest) if way > 0 else (network.highest, network.lowest)
@@ -170,7 +153,7 @@ def _pass(
 
 
 @part
-def _read_off(network: Network, costs: Costs, work: Work, first: int, stop: int) -> None:
+def _read_off(network: CostNetwork, costs: Costs, work: Work, first: int, stop: int) -> None:
     """After a backward pass, give each variable in turn its best label beside those that the earlier ones have."""
     for variable in range(first, stop):
         work.codes[variable] = _FREE
@@ -192,18 +175,18 @@ def _read_off(network: Network, costs: Costs, work: Work, first: int, stop: int)
 
 
 @part
-def _table_cost(network: Network, costs: Costs, codes: Ints, table: int) -> float:
+def _table_cost(network: CostNetwork, costs: Costs, codes: Ints, table: int) -> float:
     entry, messages = 0, 0.0
     for end in range(network.end_starts[table], network.end_starts[table + 1]):
         code = codes[network.end_variables[end]]
-        entry = entry * _size(network, end) + code
+        entry = entry * labels_at(network, end) + code
         messages += costs.messages[network.message_starts[end] + code]
     cost: float = costs.entries[network.entry_starts[table] + entry] - messages
     return cost
 
 
 @part
-def _excess(network: Network, costs: Costs, work: Work, first: int, stop: int) -> float:
+def _excess(network: CostNetwork, costs: Costs, work: Work, first: int, stop: int) -> float:
     """What the last answer pays above the bound. Each variable gets the blame for its part."""
     total = 0.0
     for variable in range(first, stop):
@@ -222,7 +205,7 @@ def _excess(network: Network, costs: Costs, work: Work, first: int, stop: int) -
 
 @kernel
 def improve(
-    network: Network,
+    network: CostNetwork,
     costs: Costs,
     work: Work,
     first: int,
@@ -257,7 +240,7 @@ def improve(
 
 
 @part
-def _narrow(network: Network, costs: Costs, variable: int, code: int, keep: bool) -> None:
+def _narrow(network: CostNetwork, costs: Costs, variable: int, code: int, keep: bool) -> None:
     """Rule out one label of the variable or, to `keep` it, all the others."""
     start = network.label_starts[variable]
     for label in range(network.label_starts[variable + 1] - start):
@@ -268,7 +251,9 @@ def _narrow(network: Network, costs: Costs, variable: int, code: int, keep: bool
 
 
 @part
-def _most_blamed(network: Network, costs: Costs, work: Work, history: Floats, first: int, stop: int, gap: float) -> int:
+def _most_blamed(
+    network: CostNetwork, costs: Costs, work: Work, history: Floats, first: int, stop: int, gap: float
+) -> int:
     """The variable to branch on: one with a choice left, and much to do with the gap here and at recent nodes."""
     chosen, most = -1, -1.0
     for variable in range(first, stop):
@@ -292,7 +277,7 @@ def _copy(source: Floats, target: Floats) -> None:
 
 @kernel
 def search(
-    network: Network,
+    network: CostNetwork,
     costs: Costs,
     work: Work,
     variable_starts: Ints,
@@ -348,7 +333,9 @@ def search(
 
 
 @kernel
-def mark_paying(network: Network, costs: Costs, codes: Ints, inside: Bools, tolerance: float, marked: Bools) -> float:
+def mark_paying(
+    network: CostNetwork, costs: Costs, codes: Ints, inside: Bools, tolerance: float, marked: Bools
+) -> float:
     """Mark the variables of what the answer pays for outside a region, and return all that it pays."""
     total = 0.0
     for variable in range(len(codes)):
@@ -369,93 +356,8 @@ def mark_paying(network: Network, costs: Costs, codes: Ints, inside: Bools, tole
 
 
 @kernel
-def pull_ends(network: Network, costs: Costs, work: Work, ends: Ints) -> None:
+def pull_ends(network: CostNetwork, costs: Costs, work: Work, ends: Ints) -> None:
     for end in ends:
         variable = network.end_variables[end]
         own = costs.labels[network.label_starts[variable] : network.label_starts[variable + 1]]
         _pull(network, costs, work, end, own)
-
-
-@kernel
-def copy_tables(
-    network: Network, costs: Costs, tables: Ints, smaller: Network, codes: Ints, digits: Ints, entries: Floats
-) -> None:
-    """Write the costs of some tables as the entries of a smaller network, each of whose labels has a code here."""
-    for number in range(len(tables)):
-        first, own_first = network.end_starts[tables[number]], smaller.end_starts[number]
-        at, more = smaller.entry_starts[number], True
-        while more:
-            entry, messages = 0, 0.0
-            for offset in range(smaller.end_starts[number + 1] - own_first):
-                code = codes[smaller.label_starts[smaller.end_variables[own_first + offset]] + digits[offset]]
-                entry = entry * _size(network, first + offset) + code
-                messages += costs.messages[network.message_starts[first + offset] + code]
-            entries[at] = max(costs.entries[network.entry_starts[tables[number]] + entry] - messages, 0.0)
-            at += 1
-            more = _next_entry(smaller, number, digits)
-
-
-@part
-def _term_cost(terms: Terms, vector: Floats, term: int, entry: int) -> float:
-    at, scale = terms.sources[term] + entry, terms.scales[term]
-    if scale < 0:
-        return -float(vector[at])
-    return scale * terms.breaches[at] if terms.breaches[at] else 0.0
-
-
-@kernel
-def fill_costs(
-    network: Network, terms: Terms, tables: Ints, vector: Floats, ceiling: float, digits: Ints, costs: Costs
-) -> float:
-    """Measure each table and variable from its best, and rule out what reaches the ceiling. Return the largest cost."""
-    largest = 0.0
-    for table in tables:
-        first, stop = network.end_starts[table], network.end_starts[table + 1]
-        size = 1
-        for end in range(first, stop):
-            size *= _size(network, end)
-        entries = costs.entries[network.entry_starts[table] : network.entry_starts[table] + size]
-        for entry in range(size):
-            entries[entry] = _term_cost(terms, vector, terms.starts[table], entry)
-        for term in range(terms.starts[table] + 1, terms.starts[table + 1]):
-            for entry in range(size):
-                own_entry = 0
-                for at in range(stop - first):
-                    own_entry += digits[at] * terms.strides[term, at]
-                entries[entry] += _term_cost(terms, vector, term, own_entry)
-                _next_entry(network, table, digits)
-        largest = max(largest, _from_least(entries, ceiling))
-    for place in range(len(costs.labels)):
-        costs.labels[place] = -vector[place]
-    for variable in range(len(network.label_starts) - 1):
-        labels = costs.labels[network.label_starts[variable] : network.label_starts[variable + 1]]
-        largest = max(largest, _from_least(labels, ceiling))
-    return largest
-
-
-@part
-def _from_least(values: Floats, ceiling: float) -> float:
-    least, largest = np.inf, 0.0
-    for value in values:
-        least = value if value < least else least
-    for at in range(len(values)):
-        cost = values[at] - least
-        values[at] = cost if cost < ceiling else np.inf
-        largest = cost if (cost < ceiling) & (cost > largest) else largest
-    return largest
-
-
-@kernel
-def objective(network: Network, terms: Terms, vector: Floats, codes: Ints) -> float:
-    """The answer's objective, from the scores and penalties as they were given."""
-    total = 0.0
-    for variable in range(len(codes)):
-        total += vector[network.label_starts[variable] + codes[variable]]
-    for table in range(len(network.lowest)):
-        first = network.end_starts[table]
-        for term in range(terms.starts[table], terms.starts[table + 1]):
-            entry = 0
-            for at in range(network.end_starts[table + 1] - first):
-                entry += codes[network.end_variables[first + at]] * terms.strides[term, at]
-            total -= _term_cost(terms, vector, term, entry)
-    return total

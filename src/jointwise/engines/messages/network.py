@@ -13,7 +13,7 @@ _MOST_VARIABLES = 6  # of a table
 _LARGEST_WIDE_TABLE, _LARGEST_PAIR = 4096, 4_000_000  # entries
 
 
-class Network(NamedTuple):
+class CostNetwork(NamedTuple):
     """Variables and the tables that tie them. An *end* is one variable of one table, and has a message of its own."""
 
     label_starts: Ints  # [variable + 1]
@@ -28,10 +28,10 @@ class Network(NamedTuple):
     highest: Ints
 
     @staticmethod
-    def of(sizes: Ints, arities: Ints, end_variables: Ints, entry_starts: Ints) -> "Network":
+    def of(sizes: Ints, arities: Ints, end_variables: Ints, entry_starts: Ints) -> "CostNetwork":
         end_starts = offsets(arities)
         has_tables = len(arities) > 0
-        return Network(
+        return CostNetwork(
             offsets(sizes),
             offsets(np.bincount(end_variables, minlength=len(sizes))),
             np.argsort(end_variables, kind="stable"),
@@ -103,7 +103,7 @@ def padded_scopes(scopes: list[Ints]) -> Ints:
     return padded
 
 
-def read_network(problem: Problem) -> tuple[Network, Terms, Ints]:
+def read_network(problem: Problem) -> tuple[CostNetwork, Terms, Ints]:
     """Also the tables whose entries have to be worked out, as the others share those."""
     families, factors = problem.families, problem.factors
     templates = list(dict.fromkeys(family.template for family in families))
@@ -134,6 +134,6 @@ def read_network(problem: Problem) -> tuple[Network, Terms, Ints]:
     entry_starts = offsets(shapes[first_terms[owners]].prod(axis=1))[shared]
 
     is_end = table_scopes >= 0
-    network = Network.of(problem.sizes, is_end.sum(axis=1), table_scopes[is_end], entry_starts)
+    network = CostNetwork.of(problem.sizes, is_end.sum(axis=1), table_scopes[is_end], entry_starts)
     all_breaches = np.concatenate([np.zeros(0), *breaches])
     return network, Terms(term_starts, sources, scales, np.ascontiguousarray(strides), all_breaches), owners

@@ -15,7 +15,8 @@ from ...base.arrays import Bools, Floats, Ints, components, equal_groups, offset
 from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, GroundFactor, Problem
 from ..run import Run
 from . import kernel
-from .network import Costs, Network
+from .network import CostNetwork, Costs
+from .table_kernel import copy_tables
 
 _SECONDS_AN_ENTRY = 3e-9  # for a round of two passes
 _AN_END = 12  # entries that take as long as visiting one end
@@ -30,7 +31,7 @@ _MOST_STACK = 20_000_000  # numbers
 Exact = Callable[[Problem | None, Floats, Run], Answers]
 
 
-def new_work(network: Network) -> kernel.Work:
+def new_work(network: CostNetwork) -> kernel.Work:
     variables, most_labels = len(network.label_starts) - 1, int(network.sizes.max())
     codes, best = np.zeros((2, variables), np.int64)
     least, sums = np.empty((2, most_labels))
@@ -41,7 +42,7 @@ def new_work(network: Network) -> kernel.Work:
 class Region(NamedTuple):
     """Some components of a region as a network of their own, with only the labels that are left."""
 
-    network: Network
+    network: CostNetwork
     costs: Costs
     variables: Ints  # in the whole network
     codes: Ints  # [label], in the whole network
@@ -69,10 +70,10 @@ class Region(NamedTuple):
         return Problem(sizes[first:stop], {}, [], [], factors), -np.concatenate(scores)
 
 
-class Search:
+class RegionSearch:
     """The best answer so far is `best`, which costs `upper`. No answer costs less than both that and `bound`."""
 
-    def __init__(self, network: Network, costs: Costs, tolerance: float, run: Run) -> None:
+    def __init__(self, network: CostNetwork, costs: Costs, tolerance: float, run: Run) -> None:
         self._network, self._costs, self._tolerance, self._run = network, costs, tolerance, run
         self._deadline = run.deadline()
         self._first_labels, self.work = costs.labels.copy(), new_work(network)
@@ -187,11 +188,11 @@ class Search:
         numbers[variables] = np.arange(len(variables))
         arities = np.diff(network.end_starts)[tables]
         ends = numbers[network.end_variables[ranges(network.end_starts[tables], arities)]]
-        smaller = Network.of(sizes, arities, ends, tables)
+        smaller = CostNetwork.of(sizes, arities, ends, tables)
         entry_starts = offsets(smaller.entries)
         smaller = smaller._replace(entry_starts=entry_starts[:-1])
         entries, codes = np.empty(entry_starts[-1]), codes[is_kept]
-        kernel.copy_tables(network, costs, tables, smaller, codes, 0 * self.work.digits, entries)
+        copy_tables(network, costs, tables, smaller, codes, 0 * self.work.digits, entries)
         own_costs = Costs(entries, np.maximum(costs.labels[places[is_kept]], 0), np.zeros(smaller.message_starts[-1]))
         variable_starts = np.searchsorted(component[variables], bounds)
         table_starts = np.searchsorted(component[network.lowest[tables]], bounds)

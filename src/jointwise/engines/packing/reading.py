@@ -25,6 +25,8 @@ def _terms(template: Template) -> Literals | None:
 
 
 class Packing(Reading):
+    """A packing chooses the terms that gain most and do not clash."""
+
     name = "packing"
 
     def __init__(self, switches: Switches, literals: Ints, clashes: int, rest: list[Family]) -> None:
@@ -44,6 +46,8 @@ class Packing(Reading):
 
 
 class _Intervals(Packing):
+    """This packing is of intervals, in the order of their starts."""
+
     def __init__(self, switches: Switches, literals: Ints, starts: Ints, ends: Ints, rest: list[Family]) -> None:
         super().__init__(switches, literals, 0, rest)
         self._clear = np.searchsorted(starts, ends)  # the first term that starts once each has ended
@@ -55,6 +59,8 @@ class _Intervals(Packing):
 
 
 class _Chordal(Packing):
+    """This packing is of terms whose clashes make a chordal graph, in an order of elimination."""
+
     def __init__(self, switches: Switches, literals: Ints, starts: Ints, later: Ints, rest: list[Family]) -> None:
         super().__init__(switches, literals, len(later), rest)
         self._starts, self._later = starts, later

@@ -5,8 +5,21 @@ import numpy as np
 from ...base.arrays import Array
 from ..jit import kernel, part
 from .lanes import add, element, lanes_of, maximum, prefetch, repeat, store, where_greater
-from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
-from .sources import ADDRESS, BLOCKS, ITSELF, LABELS, SIZE, SLOT_BYTES, STRIDE
+from .plan import (
+    ADDRESS,
+    BASE,
+    BLOCKS,
+    INDEXES_AT,
+    ITSELF,
+    LABELS,
+    SIZE,
+    SLOT_BYTES,
+    SLOTS,
+    STARTS_AT,
+    STRIDE,
+    TERMS_AT,
+    WIDTH,
+)
 from .tiles import aligned, by_length, length_of, read_tile, report_tile, row_sum, sleeps, start_tiles
 
 _MOST_PREFETCHED = 255  # a mask: the lines that one step fetches ahead

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from .sources import SLOT_BYTES
+from .plan import SLOT_BYTES
 
 _PIECE_BYTES = 16  # the widest shuffle that every processor does cheaply
 _I32, _I64 = ir.IntType(32), ir.IntType(64)

@@ -9,8 +9,7 @@ import numpy as np
 
 from ...base.arrays import Floats, Ints
 from ..scores import Block
-from .plan import Plan
-from .sources import BIASED, SLOT_BYTES, UNSHIFTED
+from .plan import BIASED, SLOT_BYTES, UNSHIFTED, Plan
 
 NOTHING = np.zeros(0)
 _NO_PINS = np.zeros((0, 0), np.int32)

@@ -23,8 +23,7 @@ from .lanes import (
     subtract,
     where_greater,
 )
-from .plan import BASE, INDEXES_AT, SLOTS, STARTS_AT, TERMS_AT, WIDTH
-from .sources import BLOCKS, ITSELF, SIZE
+from .plan import BASE, BLOCKS, INDEXES_AT, ITSELF, SIZE, SLOTS, STARTS_AT, TERMS_AT, WIDTH
 from .tiles import aligned, by_length, length_of, read_tile, report_tile, row_sum, sleeps, start_tiles
 
 _LEAST_MARGINAL = 2e-35  # just above the least that `exp` gives, so that what is forbidden gets exactly 0

@@ -11,8 +11,7 @@ from ..interface import Bound, Marginals, Solver
 from ..run import Run
 from ..scores import Inputs, Scores, argmax, as_inputs
 from .launch import NOTHING, Launch, best_kernel, marginals_kernel
-from .plan import BASE, Plan, evaluate, idle_values, waking
-from .sources import EXCLUDED, IMPRECISE, ITSELF, SUSPECT
+from .plan import BASE, EXCLUDED, IMPRECISE, ITSELF, SUSPECT, Plan, evaluate, idle_values, waking
 
 _SECONDS_A_TERM = 5e-10
 # An example that gives up more score than this to the rules is done again in float64.
@@ -81,7 +80,8 @@ class PlanSolver(Solver):
 
     def _best(self, inputs: Inputs, margins: Floats) -> Answers:
         answers = Answers.empty(inputs.size, self._plan.decisions)
-        if len(again := self._run(best_kernel(), inputs, False, self._precise_loss, answers, answers.codes, margins)):
+        again = self._run(best_kernel(), inputs, False, self._precise_loss, answers, answers.codes, margins)
+        if len(again):
             their_margins = np.full(len(again), np.inf) if len(margins) else margins
             answers.put(again, self._best(_in_float64(inputs, again), their_margins))
             margins[again[: len(their_margins)]] = their_margins
@@ -169,7 +169,8 @@ class PlanSolver(Solver):
             kernel, arrays, precise_loss, inputs.lengths, inputs.pins, (favourites, objective, flags, *outputs)
         ):
             return _NO_ROWS  # and no flag is, as a status, optimal
-        if len(suspects := (flags & SUSPECT).nonzero()[0]):
+        suspects = (flags & SUSPECT).nonzero()[0]
+        if len(suspects):
             inputs.check(suspects)
         again, excluded = (flags & IMPRECISE).nonzero()[0], (flags & EXCLUDED) > 0
         codes[excluded], objective[excluded], flags[:] = -1, np.nan, np.where(excluded, INFEASIBLE, OPTIMAL)

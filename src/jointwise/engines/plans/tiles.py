@@ -26,9 +26,9 @@ from .lanes import (
     transpose,
     where_greater,
 )
-from .plan import BASE, SLOTS
-from .sources import (
+from .plan import (
     ADDRESS,
+    BASE,
     BIASED,
     BLOCKS,
     EXCLUDED,
@@ -41,6 +41,7 @@ from .sources import (
     REPEATS,
     SIZE,
     SLOT_BYTES,
+    SLOTS,
     STRIDE,
     SUSPECT,
     UNSHIFTED,

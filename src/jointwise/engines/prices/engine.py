@@ -101,7 +101,7 @@ def _apart(problem: Problem, is_rest: Callable[[Family], bool], seconds: float) 
 
 
 class PricedSolver(BoundingSolver):
-    """It solves the base for all the examples at once, and searches for prices one example at a time."""
+    """A priced solver solves the base for all examples at once, and searches for prices one example at a time."""
 
     leeway = 8
 

@@ -71,7 +71,7 @@ def paid_back(sums: Sums, prices: Floats) -> float:
 
 
 class Bundle:
-    """It minimises a convex function of numbers from 0 to their caps, from its values and slopes (Kiwiel, 1990).
+    """A bundle minimises a convex function of numbers from 0 to their caps, from its values and slopes (Kiwiel, 1990).
 
     Each value is the height of a plane below the function. The next point is the lowest on all the planes, near the
     best so far. Only the numbers that some plane would raise take part.

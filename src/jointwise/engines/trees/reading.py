@@ -31,6 +31,8 @@ def _places(terms: list[Formula], sizes: tuple[int, ...]) -> tuple[Ints, Ints, I
 
 
 class Arcs(NamedTuple):
+    """These are the labels of a template that make an arc, with the ends of each."""
+
     variables: Ints
     labels: Ints
     tails: Ints
@@ -43,7 +45,8 @@ def _arcs(template: Template) -> Arcs | None:
     tree = template.constraint
     if not isinstance(tree, Tree) or not (tree.positive and tree.directed) or tree.nodes > _MOST_NODES:
         return None
-    if not (found := _places(list(tree.edges), template.sizes)):
+    found = _places(list(tree.edges), template.sizes)
+    if not found:
         return None
     edges, variables, labels = found
     tails, heads = np.array(tree.ends)[edges].T
@@ -62,7 +65,8 @@ def _exactly_one(family: Family, starts: Ints) -> list[frozenset[int]]:
         return []
     if rule.low > 1 or rule.high != 1 or any(weight != 1 for weight, _ in rule.terms):
         return []  # a tree has a root, so at most one will do
-    if not (found := _places([term for _, term in rule.terms], family.template.sizes)):
+    found = _places([term for _, term in rule.terms], family.template.sizes)
+    if not found:
         return []
     sets = [frozenset(places) for places in (starts[family.variables[:, found[1]]] + found[2]).tolist()]
     return sets if len(sets[0]) == len(found[1]) else []
@@ -102,6 +106,8 @@ def read_dependencies(problem: Problem) -> Reading | None:
 
 
 class Dependencies(Reading):
+    """This reads dependency trees, for Chu-Liu-Edmonds and the matrix-tree theorem."""
+
     name = "tree"
 
     def __init__(
@@ -167,6 +173,8 @@ def read_spanning(problem: Problem) -> Reading | None:
 
 
 class Spanning(Reading):
+    """This reads undirected spanning trees, for Kruskal's algorithm and the matrix-tree theorem."""
+
     name = "tree"
 
     def __init__(self, switches: Switches, trees: list[tuple[int, Ints, Ints]], rest: list[Family]) -> None:
