@@ -112,3 +112,15 @@ def test_a_released_tagger_gives_its_entities():
     ]
     for each in tagger, rebuilt, pickle.loads(pickle.dumps(tagger)):
         assert each(stored_fits.TEXTS) == wanted
+
+
+def test_an_old_promise_under_rules_that_do_not_compile_is_withdrawn(tmp_path):
+    seats = {"seat": jw.Decision(labels=range(14), over=["guest"])}
+    decoder = jw.Decoder(jw.Schema(decisions=seats, axes={"guest": 14}, rules=["all_different(seat)"]))
+    decoder.threshold = 0.5
+    decoder.save_weights(tmp_path / "weights.json")
+    stored = json.loads((tmp_path / "weights.json").read_text())
+    stored["decide"] |= {"precision": 0.9, "confidence": 0.9}
+    (tmp_path / "weights.json").write_text(json.dumps(stored))
+    with pytest.warns(jw.JointwiseWarning, match="do not compile.*no longer promised"):
+        assert jw.Decoder(decoder.schema, weights=tmp_path / "weights.json").threshold == 0.5

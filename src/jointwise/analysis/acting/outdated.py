@@ -10,6 +10,7 @@ from ...decoding.promise import MEANING, Promise
 from ...decoding.runner import Runtime
 from ...decoding.spans import with_outside_tag
 from ...ground.problem import Shape
+from ...schema.model import Model
 from .forced import without_choice
 from .reconciling import without_penalties
 
@@ -59,16 +60,35 @@ def _what_changed(runtime: Runtime) -> str | None:
         return "multi-label decisions under hard rules are now decided by their marginals"
     if any(len(spec.codes) == 1 and not spec.multi_label for spec in specs) or (hard_rules and _may_force(runtime)):
         return "a label that the rules force no longer counts as an answer"
+    if _may_lack_a_plan(runtime):
+        return "rules that do not compile are now decided by their marginals"
     return None
+
+
+def _only_shape(model: Model) -> Shape | None:
+    """The shape of every example that has no null cell; None if examples may differ."""
+    if model.axes.free or model.facts or any(spec.labels is None for spec in model.decisions.values()):
+        return None
+    declared = (None,) * len(model.decisions)
+    return Shape(tuple(model.axes.fit([]).values()), declared, declared, (True,) * len(model.factors))
+
+
+def _may_lack_a_plan(runtime: Runtime) -> bool:
+    """Earlier releases decided by reconciled probabilities there. Factors along one axis are taken to have a plan."""
+    model, shape = runtime.model, _only_shape(runtime.model)
+    if shape is None:
+        return bool(model.rules) or (bool(model.factors) and not runtime.planner.axis)
+    try:
+        return runtime.planner.solver(shape, marginals=True).estimates
+    except JointwiseError:
+        return True
 
 
 def _may_force(runtime: Runtime) -> bool:
     """Whether the hard rules leave some cell no choice. Where that depends on the example, they may."""
-    model = runtime.model
-    if model.axes.free or model.facts or any(spec.labels is None for spec in model.decisions.values()):
+    shape = _only_shape(runtime.model)
+    if shape is None:
         return True
-    declared = (None,) * len(model.decisions)
-    shape = Shape(tuple(model.axes.fit([]).values()), declared, declared, (True,) * len(model.factors))
     try:
         solver = without_penalties(runtime.planner.solver(shape))
     except JointwiseError:

@@ -1,7 +1,8 @@
-"""The engine for the probabilities of one `total_order` of up to about twenty items."""
+"""The engine for the probabilities of one `total_order` of up to twenty items."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,11 @@ from ...ground.check import label_mask
 from ...ground.formula import Is
 from ...ground.problem import Answers, Problem
 from ...ground.transitive import Transitive
-from ..interface import Declined, Marginals, Query, Solver
+from ..interface import Declined, Draws, Marginals, Query, Solver
 from ..run import Run
 from ..scores import Scores, as_inputs, as_vectors
 
-_FEWEST_ITEMS, _MOST_ITEMS = 7, 22  # with fewer, a compiled plan is small and quicker
+_FEWEST_ITEMS, _MOST_ITEMS = 7, 20  # with fewer, a compiled plan is small and quicker
 _A_STEP = 3e-8  # seconds, for each subset and item
 
 
@@ -73,11 +74,20 @@ class Subsets:
         return OrderSolver(part, pairs, lambda problem: self._general(problem, Query(1)))
 
 
+class _SummedOrders(NamedTuple):
+    """The sums for one example."""
+
+    total: float
+    before: Floats  # [item, item]: the log weight of the first coming before the second
+    of_sets: Floats  # the log of the sum over the orders of each set of items
+    within_groups: Floats  # [place]: its share among its variable's labels that say the same
+
+
 class OrderSolver(Solver):
     """It sums each variable's labels by what they say, and then sums over the orders."""
 
     name = Subsets.name
-    has_marginals = True
+    has_marginals = has_sample = True
 
     def __init__(self, problem: Problem, pairs: Pairs, for_best: Callable[[Problem], Solver]) -> None:
         super().__init__(problem, _A_STEP * pairs.items * 2**pairs.items)
@@ -97,16 +107,45 @@ class OrderSolver(Solver):
         return self._searcher.best(scores, run)
 
     def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
+        from .kernel import share_orders
+
         vectors = as_vectors(self.problem, scores)
         values = np.empty(vectors.shape, as_inputs(self.problem, scores).float_type()) if out is None else out
         totals = np.full(len(vectors), np.nan)
         values[:] = np.nan
         for row, vector in enumerate(vectors):
-            if not run.cancelled():
-                totals[row], values[row] = self._summed(vector)
+            summed = None if run.cancelled() else self._summed(vector)
+            if summed:
+                chances = np.zeros(summed.before.shape)
+                share_orders(summed.before, summed.of_sets, chances)
+                totals[row] = summed.total
+                values[row] = summed.within_groups * np.append(1, chances)[self._pairs.says]
         return Marginals(totals, values)
 
-    def _summed(self, vector: Floats) -> tuple[float, Floats]:
+    def sample(self, scores: Scores, count: int, rngs: Sequence[np.random.Generator], run: Run) -> Draws:
+        from .kernel import draw_orders
+
+        vectors, items = as_vectors(self.problem, scores), self._pairs.items
+        codes = np.full((len(vectors), count, len(self.problem.sizes)), -1, np.int32)
+        totals = np.full(len(vectors), np.nan)
+        for row, (vector, rng) in enumerate(zip(vectors, rngs, strict=True)):
+            summed = None if run.cancelled() else self._summed(vector)
+            if not summed:
+                continue
+            totals[row], ranks = summed.total, np.empty((count, items), np.int64)
+            draw_orders(summed.before, summed.of_sets, rng.random(ranks.shape), ranks)
+
+            # Each variable then draws among its labels that say what the order does.
+            for variable, (first, stop) in enumerate(pairwise(self.problem.starts.tolist())):
+                says = self._pairs.says[first:stop]
+                earlier, later = np.divmod(np.maximum(says - 1, 0), items)
+                agrees = (says == 0) | (ranks[:, earlier] < ranks[:, later])
+                passed = (agrees * summed.within_groups[first:stop]).cumsum(axis=1)
+                codes[row, :, variable] = (passed <= rng.random((count, 1)) * passed[:, -1:]).sum(axis=1)
+        return Draws(codes, totals, np.zeros(len(vectors)))
+
+    def _summed(self, vector: Floats) -> _SummedOrders | None:
+        """None if there is no valid answer."""
         from .kernel import sum_orders
 
         items = self._pairs.items
@@ -114,13 +153,13 @@ class OrderSolver(Solver):
         np.logaddexp.at(of_groups, self._group_of, vector)
         of_sayings = np.bincount(self._group_says, of_groups, 1 + items * items).astype(float)
         of_sayings[self._one_sided] = -np.inf
-        chances = np.zeros(1 + items * items)
-        chances[0] = 1
-        total = of_sayings[0] + sum_orders(of_sayings[1:].reshape(items, items), chances[1:].reshape(items, items))
+        before = of_sayings[1:].reshape(items, items)
+        of_sets = sum_orders(before)
+        total = of_sayings[0] + of_sets[-1]
         if not np.isfinite(total):
-            return np.nan, np.full(len(vector), np.nan)
-        within = np.exp(vector - np.where(of_groups > -np.inf, of_groups, 0)[self._group_of])
-        return total, within * chances[self._pairs.says]
+            return None
+        within_groups = np.exp(vector - np.where(of_groups > -np.inf, of_groups, 0)[self._group_of])
+        return _SummedOrders(total, before, of_sets, within_groups)
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
         return self

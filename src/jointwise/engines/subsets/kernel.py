@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...base.arrays import Floats
+from ...base.arrays import Floats, Ints
 from ..jit import kernel, part
 
 
@@ -32,16 +32,21 @@ def _weigh_leaders(before: Floats, totals: Floats, members: int, odds: Floats) -
 
 
 @kernel
-def sum_orders(before: Floats, chances: Floats) -> float:
-    """The log of the sum, for the log weight of each item coming `before` each other. Add those events' `chances`."""
-    items = len(before)
-    totals, odds = np.zeros(1 << items), np.empty(items)  # over the orders of each set
-    for members in range(1, 1 << items):
+def sum_orders(before: Floats) -> Floats:
+    """For each set of items, the log of the sum over its orders. `before` has the log weight of one before another."""
+    totals, odds = np.zeros(1 << len(before)), np.empty(len(before))
+    for members in range(1, len(totals)):
         top, total = _weigh_leaders(before, totals, members, odds)
         totals[members] = top + math.log(total) if total else -np.inf
+    return totals
 
+
+@kernel
+def share_orders(before: Floats, totals: Floats, chances: Floats) -> None:
+    """Add the probability of each item coming before each other."""
+    items, odds = len(before), np.empty(len(before))
     is_last = np.zeros(1 << items)  # the probability that a set is just the last so many
-    is_last[-1] = totals[-1] > -np.inf
+    is_last[-1] = 1.0
     for members in range((1 << items) - 1, 0, -1):
         if not is_last[members]:
             continue
@@ -52,4 +57,19 @@ def sum_orders(before: Floats, chances: Floats) -> float:
                 is_last[rest] += chance
                 for other in range(items):
                     chances[item, other] += chance if rest >> other & 1 else 0.0
-    return totals[-1]  # type: ignore[no-any-return]
+
+
+@kernel
+def draw_orders(before: Floats, totals: Floats, uniforms: Floats, ranks: Ints) -> None:
+    """Fill `ranks` [draw, item], from the first place to the last."""
+    items, odds = len(before), np.empty(len(before))
+    for draw in range(len(ranks)):
+        members = (1 << items) - 1
+        for rank in range(items):
+            left = uniforms[draw, rank] * _weigh_leaders(before, totals, members, odds)[1]
+            leader = 0
+            for item in range(items):
+                leader = item if odds[item] and left >= 0 else leader
+                left -= odds[item]
+            ranks[draw, leader] = rank
+            members &= ~(1 << leader)
