@@ -13,6 +13,7 @@ from helpers import schema_of
 import jointwise as jw
 from jointwise.analysis.learning import fit
 from jointwise.engines import planner
+from jointwise.engines.beam.engine import Beams, BeamSolver
 from jointwise.engines.ilp import engine as integer_program
 from jointwise.engines.ilp import highs
 from jointwise.engines.messages import search
@@ -41,10 +42,11 @@ def test_the_ranks_of_an_example_share_its_time(monkeypatch):
 
 
 def test_a_fit_shares_an_examples_time_among_its_solves_and_reports_its_steps(monkeypatch):
-    limits, steps, best = [], [], integer_program._Solver.best
-    monkeypatch.setattr(integer_program._Solver, "best", lambda *a: limits.append(a[2].time_limit) or best(*a))
-    monkeypatch.setattr(planner, "all_engines", lambda: [integer_program.IntegerProgram()])
-    decoder = jw.Decoder(schema_of(CELLS, "x[0] != x[1]"), time_limit=310)
+    limits, steps, marginals = [], [], BeamSolver.marginals
+    monkeypatch.setattr(BeamSolver, "marginals", lambda *a: limits.append(a[2].time_limit) or marginals(*a))
+    searching = integer_program.IntegerProgram()
+    monkeypatch.setattr(planner, "all_engines", lambda: [searching, Beams(searching.prepare)])
+    decoder = jw.Decoder(schema_of(CELLS, "x[0] != x[1]"), time_limit=200)
     decoder._fit(decoder._with_gold(SCORES, {"x": [list("abcab")] * 6}, {}, "fit"), progress=steps.append)
     assert set(limits) == {10}
     assert sum(steps) == fit.STEPS

@@ -4,7 +4,7 @@ Engines then see only what ties variables together, so such a rule or factor nev
 A compiled plan needs no presolve, as its tables do the same without a copy of the scores.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -13,7 +13,7 @@ import numpy as np
 from ..base.arrays import Floats, Ints, ranges
 from ..ground.check import breach_table
 from ..ground.problem import Answers, Family, Problem
-from .interface import Engine, Marginals, Query, Solver
+from .interface import Draws, Engine, Marginals, Query, Solver
 from .ranking import BoundingSolver, losses_of, runners_up
 from .run import Run
 from .scores import Scores, argmax, as_inputs, as_vectors
@@ -123,6 +123,7 @@ class FoldedSolver(BoundingSolver):
         self._folding, self._inner = folding, inner
         self.name, self.leeway, self.branches = inner.name, inner.leeway, inner.branches
         self.has_marginals, self.has_max_marginals = inner.has_marginals, inner.has_max_marginals
+        self.has_sample = inner.has_sample
 
     def _vectors(self, scores: Scores) -> Floats:
         return self._folding.vectors(as_vectors(self.problem, scores))
@@ -142,6 +143,9 @@ class FoldedSolver(BoundingSolver):
         if out is None:
             out = np.empty((len(found.totals), self.problem.width), as_inputs(self.problem, scores).float_type())
         return self._folding.restored(found, out)
+
+    def sample(self, scores: Scores, count: int, rngs: Sequence[np.random.Generator], run: Run) -> Draws:
+        return self._inner.sample(self._vectors(scores), count, rngs, run)
 
     def max_marginals(self, scores: Scores, run: Run) -> Marginals:
         found = self._inner.max_marginals(self._vectors(scores), run)

@@ -21,25 +21,34 @@ from .narrowing import Narrowed
 from .orders import Links, Ordering
 
 MOST_STEPS = 8_000_000_000  # for one example's estimate; a step is about a nanosecond
-_MOST_WORK, _MOST_STORED = 1.2e8, 3.4e7  # cells, for an exact elimination
-_DEARER, _LAST_STORED = 3, 7e7  # times that work, and cells, where an estimate would take longer still
+
+# Exact elimination, in cells that are summed or stored.
+_MOST_WORK, _MOST_STORED = 1.2e8, 3.4e7
+_LAST_WORK, _LAST_STORED = 3.6e8, 7e7  # where an estimate would take longer still
 _STEPS_A_CELL = 15
 _SMALL_WORK = 2e6  # below it, no other order is tried
-_ORDERS = 4
-_CHEAP_CELLS = 1 << 12
-_BUCKET_CELLS = (1 << 8, 1 << 12, 1 << 16, 1 << 19)  # of ever better lookaheads
-_MOST_BOUND_CELLS = 1 << 25
-_STRONGEST_PULLS = (8.0, 3.0)  # of each beam
-_EXACT_WIDTH, _LAST_EXACT_WIDTH = 1 << 17, 1 << 21
-_FEW_LAYERS = 64  # a longer beam that wide would run out of room for its edges
+_ORDERS = 4  # by least fill, with ties broken differently
+_CHEAP_CELLS = 1 << 12  # of a table that is made ahead of a beam
+
+# Beams that keep every edge.
+_EXACT_WIDTH, _LAST_EXACT_WIDTH = 1 << 17, 1 << 21  # before an estimate is tried, and after
 _EXACT_NUMBERS = 1 << 21  # in one layer's states, at the first try
+_FEW_LAYERS = 64  # a longer beam would run out of room for its edges at the last try
+
+# Beams that thin their edges.
+_BUCKET_CELLS = (1 << 8, 1 << 12, 1 << 16, 1 << 19)  # of ever better lookaheads
+_MOST_BOUND_CELLS = 1 << 25  # in all of a lookahead's mini-buckets
+_STRONGEST_PULLS = (8.0, 3.0)  # of each beam's sums, in nats
 _FIRST_RUNS, _MORE_RUNS, _MOST_RUNS = 16, 4, 512
-_FIRST_WIDTH = 256
+_FIRST_WIDTH = 256  # that of a pilot
 _WIDENING = 16  # at most, at once
+
+# The error.
 _DEVIATIONS = 3.0
-_UNSEEN = 3.0
+_UNSEEN = 3.0  # what all the runs together are expected to meet this often, they miss one time in twenty
 _LEAST_CLAIM = 0.25  # of the tolerance; the runs were not made to support a smaller error
 _LEAST_EFFECTIVE_RUNS = 10  # with fewer, a few runs hold most of the weight, and their spread says little
+_AS_GOOD_AS_EXACT = 1e-7  # a pilot with less error kept all that counts, and need not be confirmed
 
 
 class Summed(NamedTuple):
@@ -76,7 +85,7 @@ class Approach:
             best = self._orderings[0]
             if best.work <= _MOST_WORK and best.stored <= _MOST_STORED:
                 self._eliminate_all()
-            elif best.work <= _DEARER * _MOST_WORK and best.stored <= _LAST_STORED:
+            elif best.work <= _LAST_WORK and best.stored <= _LAST_STORED:
                 self.steps_to_eliminate = _STEPS_A_CELL * best.work
 
     def _eliminate_all(self) -> None:
@@ -253,7 +262,7 @@ class Summation:
                 if exact := self._add_run(pool):
                     return exact
             error = pool.error()
-            if error <= tolerance and pool.width > _FIRST_WIDTH:
+            if error <= tolerance and (pool.width > _FIRST_WIDTH or error < _AS_GOOD_AS_EXACT):
                 total, error = self._settled + pool.total, max(error, _LEAST_CLAIM * tolerance)
                 return Summed(total, error, pool.chances, partial(self._pooled_draws, pool))
             if error <= tolerance:  # a pilot is so narrow that all its runs may miss the same answers
