@@ -173,14 +173,6 @@ def test_withheld_labels_of_records_and_frames():
     assert pickle.loads(pickle.dumps(result)).withheld["topic"][0].tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("method", ["decide", "reconcile"])
-def test_rules_across_rows_are_not_dropped(method):
-    quota = {"across": "all", "then": "sum(case[r] == 'fraud' for r in rows) <= 1"}
-    decoder = jw.Decoder(schema_of({"case": {"labels": ["fine", "fraud"]}}, quota))
-    with pytest.raises(jw.InputError, match="rules across rows allow"):
-        getattr(decoder, method)({"case": np.array([[0.1, 0.9]] * 2)})
-
-
 @pytest.mark.parametrize(
     "table",
     [

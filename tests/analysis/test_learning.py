@@ -98,7 +98,7 @@ def test_likelihood_gradient_and_decoding_under_random_weights(kind, rng):
     known = [at == 0 or rng.random() < 0.8 for at in range(plain.shape[1])]
     cells = oracle.answer_of(jw.Decoder(jw.Schema.from_dict(schema), engine="compiled").decode([record]), 0)
     gold = {cell: label for (cell, label), keep in zip(cells.items(), known, strict=True) if keep}
-    group = DevGroup(parameters, truth._replace(gold=np.where(known, plain, -1)), prepared)
+    group = DevGroup(parameters, truth.task, np.where(known, plain, -1), truth.task.binding.rows, prepared)
     loss = Exact(group, values, Run()).loss(np.ones(1, bool))
     agreeing = [score for score, answer in valid if gold.items() <= answer.items()]
     value, gradient = loss(values)

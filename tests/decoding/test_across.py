@@ -1,10 +1,12 @@
 """Rules across rows, judged by brute force on small tables, and by one whole integer program on larger ones."""
 
 import itertools
+import json
 import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from conformance import seeds
 from helpers import schema_of, tree_schema
@@ -12,7 +14,8 @@ from oracle import Oracle
 from worlds import World
 
 import jointwise as jw
-from jointwise.decoding.across import batches, table, ties
+from jointwise.app.streaming import tied
+from jointwise.decoding.across import batches, table, ties, units
 from jointwise.engines.flow.quotas import Quotas
 from jointwise.engines.prices import search
 from jointwise.engines.prices.pooled import PoolRelaxation
@@ -132,6 +135,127 @@ def test_the_best_table_is_that_of_brute_force(way, monkeypatch):
             assert result.objective.sum() - charged(answers) == pytest.approx(best), (schema, records)
             own = sum(each.penalty(answer) for each, answer in zip(oracles, answers, strict=True))
             assert sum(each.cost for row in result.broken for each in row) == pytest.approx(own + charged(answers))
+
+
+def joint_answers(schema, records):
+    """Each row's oracle, and every valid table as (its objective, an answer for each row), best first."""
+    charged, oracles = judge(schema, records)
+    options = [[(a, worth) for a in each.answers() if (worth := each.score(a)) > -math.inf] for each in oracles]
+    tables = [zip(*chosen, strict=True) for chosen in itertools.product(*options)]
+    scored = [(sum(worths) - charged(answers), answers) for answers, worths in tables]
+    return oracles, sorted((each for each in scored if each[0] > -math.inf), key=lambda each: -each[0])
+
+
+@pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
+def test_tied_rows_have_the_probabilities_of_brute_force():
+    for rng in seeds():
+        world = Tickets(rng)
+        rules = [world.across() | {"across": "all"}, *(world.across() for _ in range(rng.choice([0, 0, 1])))]
+        schema, records = world.schema([*world.own_rules(), *rules]), world.records(3)
+        oracles, tables = joint_answers(schema, records)
+        decoder = jw.Decoder(jw.Schema.from_dict(schema))
+        marginals, result = decoder.marginals(records)["team"], decoder.decode(records, probability=True, margin=True)
+        if not tables:
+            assert np.isnan(marginals).all()
+            assert set(result.status) == {"infeasible"}
+            continue
+        objectives = np.array([objective for objective, _ in tables])
+        chances = np.exp(objectives - np.logaddexp.reduce(objectives))
+        teams = np.array([[answer["team",] for answer in answers] for _, answers in tables])
+        wanted = np.tensordot(chances, teams[:, :, None] == np.array(["a", "b", "c"]), 1)
+        np.testing.assert_allclose(marginals, wanted, atol=1e-6, err_msg=str((schema, records)))
+        assert result.probability == pytest.approx([chances[0]] * 3)
+        assert result.margin[0] == pytest.approx(objectives[0] - objectives[1] if len(tables) > 1 else math.inf)
+
+        ranks = decoder.top_k(records, 3, probability=True)
+        assert ranks[0].probability == pytest.approx(chances[:3])
+        for rank in range(len(ranks[0])):
+            found = tuple(oracle.answer_of(own, rank) for oracle, own in zip(oracles, ranks, strict=True))
+            assert next(worth for worth, answers in tables if answers == found) == pytest.approx(objectives[rank])
+
+        decided = decoder.decide(records, threshold=0.5)
+        for row, label in enumerate(decided.labels["team"]):
+            assert label is None or wanted[row, "abc".index(label)] >= 0.5 - 1e-9
+        draws = decoder.sample(records, 2)
+        drawn = tuple(oracle.answer_of(own, 1) for oracle, own in zip(oracles, draws, strict=True))
+        assert drawn in [answers for _, answers in tables]
+
+
+def photos(listings, seed):
+    """Three photos of each listing share its team. The model is three times too sure, and leans to a."""
+    rng = np.random.default_rng(seed)
+    gold = rng.integers(2, size=listings).repeat(3)
+    logits = np.column_stack([np.zeros(len(gold)), 3 * rng.normal(gold - 0.5, 1) - 2])
+    order = rng.permutation(len(gold))
+    return {"team": logits[order]}, {"team": np.array(["a", "b"])[gold][order]}, {"listing": order // 3}
+
+
+AGREE = {"across": "given.listing", "then": "all(team[r] == team[0] for r in rows)"}
+LOGITS = {"team": {"labels": ["a", "b"], "input": "logits"}}
+
+
+def test_groups_are_fitted_calibrated_and_evaluated_as_examples():
+    scores, gold, given = photos(400, 0)
+    decoder = jw.Decoder(schema_of(LOGITS, AGREE)).fit(scores, gold, given=given, metric="log_loss")
+    fitted = decoder._runtime.weighting.learned.by_decision["team"]
+    assert fitted.scale == pytest.approx(1 / 3, rel=0.25)
+    assert decoder._runtime.weighting.learned.notes["examples"] == 400
+
+    scores, gold, given = photos(400, 1)
+    decoder.calibrate(scores, gold, precision=0.9, given=given)
+    scores, gold, given = photos(400, 2)
+    labels = np.array(decoder.decide(scores, given=given).labels["team"])
+    answered = labels != None  # noqa: E711
+    assert answered.mean() > 0.3
+    assert np.mean(labels[answered] == gold["team"][answered]) > 0.88
+    losses = decoder.evaluate(scores, gold, given=given)["probabilities"]
+    assert losses["jointly"]["log_loss"] < 0.8 * losses["alone"]["log_loss"]
+
+
+def test_a_group_too_large_to_sum_has_labels_and_no_probabilities(monkeypatch):
+    monkeypatch.setattr(units, "MOST_SCORES_A_UNIT", 5)
+    scores = {"team": np.array([[0.9, 0.1], [0.4, 0.6], [0.7, 0.3], [0.2, 0.8], [0.5, 0.5]])}
+    decoder, given = jw.Decoder(schema_of(TEAM, AGREE)), {"listing": [1, 2, 1, 2, 1]}
+    with pytest.warns(jw.JointwiseWarning, match="probabilities of row 0, row 2, row 4 could not"):
+        result = decoder.decode(scores, given=given, probability=True)
+    assert list(result.labels["team"]) == list("ababa")
+    np.testing.assert_allclose(result.probability, [np.nan, 6 / 7, np.nan, 6 / 7, np.nan])
+    with pytest.warns(jw.JointwiseWarning, match="could not"):
+        assert list(decoder.decide(scores, given=given).labels["team"]) == [None, "b", None, "b", None]
+    with pytest.raises(jw.TooLargeError, match="too many for the top k"):
+        decoder.top_k(scores, 2, given=given)
+
+
+def test_spans_of_tied_rows_have_their_joint_probability():
+    tags = {"tag": {"labels": ["O", "B-X", "I-X"], "over": ["t"]}}
+    once = {"across": "all", "then": 'sum(tag[r, 0] == "B-X" for r in rows) <= 1'}
+    scores = {"tag": np.array([[[0.2, 0.8, 0]], [[0.5, 0.5, 0]]])}
+    first, second = jw.Decoder(schema_of(tags, "bio(tag)", once)).decode(scores).spans("tag")
+    assert (first[0].probability, second) == (pytest.approx(0.4 / 0.6), [])
+
+
+@pytest.mark.parametrize("options", [["decide", "--threshold", "0.8"], ["decode", "--top-k", "2"]])
+def test_the_command_gives_tied_rows_what_python_does(options, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(tied, "SCORES_A_BIN", 16)
+    scores, _, given = photos(12, 0)
+    (tmp_path / "schema.json").write_text(json.dumps({"version": 1, "decisions": LOGITS, "rules": [AGREE]}))
+    frame = pd.DataFrame({"team.a": scores["team"][:, 0], "team.b": scores["team"][:, 1], **given})
+    frame.to_csv(tmp_path / "scores.csv", index_label="id")
+    files = tmp_path / "schema.json", tmp_path / "scores.csv", "-o", tmp_path / "out.csv"
+    assert cli(options[0], *files, *options[1:])[0] == 0
+    decoder = jw.Decoder(schema_of(LOGITS, AGREE))
+    results = [decoder.decide(frame, 0.8)] if options[0] == "decide" else decoder.top_k(frame, 2)
+    wanted = [label or "" for result in results for label in result.labels["team"]]
+    assert list(pd.read_csv(tmp_path / "out.csv", keep_default_na=False)["team"]) == wanted
+
+
+def test_an_answer_against_a_rule_across_rows_does_not_go_out(monkeypatch):
+    solve = table.Table.solve
+    monkeypatch.setattr(
+        table.Table, "solve", lambda self, *given: solve(self, *given)._replace(codes=self.alone_codes())
+    )
+    with pytest.warns(jw.JointwiseWarning, match="breaks a hard rule"):
+        assert set(jw.Decoder(schema_of(TEAM, QUOTA)).decode(TICKETS).status) == {"unknown"}
 
 
 AGREEING = {
@@ -284,7 +408,7 @@ def test_a_faulty_rule_is_refused_at_load(rule, message):
         schema_of(TEAM, rule)
 
 
-def test_what_cannot_be_done_is_refused(monkeypatch, tmp_path):
+def test_what_cannot_be_done_is_refused(monkeypatch):
     decoder = jw.Decoder(schema_of(TEAM, QUOTA | {"across": "given.desk"}))
     for given, message in (
         ({}, "needs the fact 'desk'"),
@@ -293,15 +417,6 @@ def test_what_cannot_be_done_is_refused(monkeypatch, tmp_path):
         with pytest.raises(jw.InputError, match=message):
             decoder.decode(TICKETS, given=given)
     decoder = jw.Decoder(schema_of(TEAM, QUOTA))
-    for call in (
-        decoder.marginals,
-        lambda scores: decoder.top_k(scores, 2),
-        lambda scores: decoder.decode(scores, margin=True),
-        lambda scores: decoder.export(scores, tmp_path / "a.lp"),
-        jw.Decoder(decoder.schema, sequential=["team"]).decode,
-    ):
-        with pytest.raises(jw.InputError, match="rules across rows"):
-            call(TICKETS)
     monkeypatch.setattr(batches, "MOST_SCORES", 5)
     with pytest.raises(jw.TooLargeError, match="decoded at once"):
         decoder.decode(TICKETS)

@@ -217,6 +217,12 @@ REFUSED = {
         lambda: jw.Decoder(schema_of(TEAM, QUOTA)).reconcile(TEAMS),
         "across rows",
     ),
+    "a multi-label hierarchy's probabilities are reconciled ones": (
+        lambda: jw.Decoder(schema_of(TEAM, QUOTA, hierarchy={"kind": "multi-label", "paths": ["a > b"]})).marginals(
+            TEAMS | {"label": np.full((len(TEAMS["team"]), 2), 0.5)}
+        ),
+        "across rows",
+    ),
     "a layer has a column for every label": (
         lambda: JointLayer(schema_of({"x": {"labels": "per-cell"}})),
         "per-cell labels",

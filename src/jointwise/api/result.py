@@ -185,7 +185,7 @@ class Result:
         much better the best answer is; for rows that rules tie together, in all."""
         gaps = np.select([self.status == "optimal", self.status == "feasible"], [0, np.inf], np.nan)
         for part in vars(self).get("_parts", ()):
-            gaps[part.rows] = part.measures["gap"] if "gap" in part.measures else part.answers.gaps()
+            gaps[part.rows] = part.answers.gaps()
         return gaps
 
     @cached_property

@@ -8,19 +8,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import yaml
 
 from ..analysis.suggestion.gold import Cells, Found, decisions_in, with_scored_labels
 from ..base.errors import InputError, JointwiseWarning
 from ..base.frames import as_frame, cells_of, is_frame
+from ..base.names import respelt
 from ..base.safe_write import replacing
 from ..decoding.inputs.batch import Batch
+from ..decoding.inputs.headers import models_in_header
 from ..decoding.inputs.listed import is_listed
+from ..schema.sources import VOTES
 from .decoder import Decoder, Scores
 from .schema import Schema
 
 # Given the decisions of the gold, the labels that the scores have for each one that they cover; none, if
-# each example has its own.
+# each example has its own. It notes their several `models` in the decisions.
 ScoredLabels: TypeAlias = Callable[[Mapping[str, Found]], Mapping[str, Sequence[str]]]
 
 
@@ -34,10 +38,12 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
     """
 
     def given_labels(decisions: Mapping[str, Found]) -> dict[str, list[str]]:
-        scored = {name: found for name, found in decisions.items() if not isinstance(scores, Mapping) or name in scores}
+        _note_models_of(decisions, scores)
+        is_by_name = isinstance(scores, Mapping)
+        scored = {name: found for name, found in decisions.items() if not is_by_name or found.models or name in scores}  # type: ignore[operator]
         if not scored:
             raise InputError("the scores have none of the gold's decisions")
-        for name in scored if isinstance(scores, Mapping) else ():
+        for name in scored.keys() & scores.keys() if isinstance(scores, Mapping) else ():
             if hasattr(scores[name], "ndim") and not is_frame(scores[name]):  # type: ignore[call-overload,index]
                 raise InputError(f"the scores of {name} do not name their labels; pass a data frame, or no scores")
         return labels_of(scored, lambda schema: [Decoder(schema)._runtime.read(scores, {})])
@@ -62,7 +68,9 @@ def suggestion(gold: Mapping[str, Cells], scored_labels: ScoredLabels | None) ->
         for name in (name for name in decisions if name not in scored):
             warnings.warn(f"the column {name!r} is left out, as it has no scores", JointwiseWarning, 3)
         decisions = {
-            name: with_scored_labels(name, found, scored[name]) if scored[name] else Found((), [], found.sequences)
+            name: with_scored_labels(name, found, scored[name])
+            if scored[name]
+            else Found((), [], found.sequences, models=found.models)
             for name, found in decisions.items()
             if name in scored
         }
@@ -107,28 +115,74 @@ def open_schema(decisions: Mapping[str, Found], declared: Collection[str] = ()) 
             "labels": found.labels if name in declared else "per-example",
             "kind": "multi-label" if found.multi_label else "one-of",
             "over": [f"{name} position"] * bool(found.sequences),
+            "models": {model: {"input": kind} for model, kind in found.models.items()} or None,
         }
         for name, found in decisions.items()
     }
     return Schema.from_dict({"decisions": specs})
 
 
+def note_models(decisions: Mapping[str, Found], gives_votes: Mapping[str, bool]) -> None:
+    """Give each decision the models whose scores go by a name such as `NAME.model`."""
+    for name, votes in gives_votes.items():
+        owners = [decision for decision in decisions if name.startswith(f"{decision}.")]
+        if owners and name not in decisions:
+            owner = max(owners, key=len)
+            model = {name.removeprefix(f"{owner}."): VOTES if votes else "probabilities"}
+            decisions[owner].models = {**decisions[owner].models, **model}
+
+
+def note_models_in_header(decisions: Mapping[str, Found], header: Sequence[str]) -> None:
+    for name, found in decisions.items():
+        found.models = {**found.models, **models_in_header(name, found.labels, header)}
+
+
+def _note_models_of(decisions: Mapping[str, Found], scores: Any) -> None:
+    if is_frame(scores):
+        note_models_in_header(decisions, list(map(str, as_frame(scores, "`scores`").columns)))
+    elif isinstance(scores, Mapping):
+        note_models(decisions, {str(name): _are_votes(values) for name, values in scores.items()})
+    elif isinstance(scores, Sequence):
+        note_models_in_records(decisions, scores)
+
+
+def note_models_in_records(decisions: Mapping[str, Found], records: Iterable[Any]) -> None:
+    first: dict[str, Any] = {}
+    for record in filter(_has_scores, records):
+        first |= {name: cells for name, cells in record["scores"].items() if first.get(name) is None}
+    note_models(decisions, {name: _are_votes([cells]) for name, cells in first.items()})
+
+
+def _are_votes(values: Any) -> bool:
+    """Whether one model's scores, with an entry for each example, are labels."""
+    if is_frame(values):
+        return len(set(as_frame(values, "the scores").columns) - {"id"}) == 1
+    if is_listed(values):
+        return False
+    cells = np.asarray(values, object)
+    return cells.ndim == 1 or any(isinstance(cell, str) for cell in cells[:1].flat)
+
+
 def labels_in_records(
     decisions: Mapping[str, Found], chunks: Callable[[], Iterable[Sequence[Any]]]
 ) -> dict[str, Sequence[str]]:
     """As `ScoredLabels`, from the scores that stand beside the gold. Bare numbers leave the labels to the gold."""
+    note_models_in_records(decisions, chain.from_iterable(chunks()))
     scored: set[str] = set()
     named: set[str] = set()
     for record in filter(_has_scores, chain.from_iterable(chunks())):
-        scored.update(record["scores"])
-        named.update(name for name in record["scores"] if _names_its_labels(record, name))
+        for name, found in decisions.items():
+            if not record["scores"].keys().isdisjoint(_source_names(name, found)):
+                scored.add(name)
+            if _naming_labels(record, name, found):
+                named.add(name)
 
     def read(schema: Schema) -> Iterator[Batch]:
         (name,) = schema.decisions
         runtime = Decoder(schema)._runtime
         for chunk in chunks():
-            usable = (record for record in chunk if _has_scores(record) and _names_its_labels(record, name))
-            yield runtime.read([_only(record, name) for record in usable], {})
+            parts = (_naming_labels(record, name, decisions[name]) for record in chunk if _has_scores(record))
+            yield runtime.read([part for part in parts if part], {})
 
     labels: dict[str, Sequence[str]] = {name: found.labels for name, found in decisions.items() if name in scored}
     for name in (name for name in decisions if name in named):
@@ -137,19 +191,24 @@ def labels_in_records(
 
 
 def _has_scores(record: Any) -> bool:
-    return isinstance(record.get("scores"), Mapping)
+    return isinstance(record, Mapping) and isinstance(record.get("scores"), Mapping)
 
 
-def _names_its_labels(record: Any, name: str) -> bool:
-    cells = record["scores"].get(name)
-    return cells is not None and (is_listed([cells]) or name in (record.get("labels") or ()))
+def _source_names(name: str, found: Found) -> dict[str, bool]:
+    """The names that a decision's scores go by, each with whether they are votes."""
+    return {f"{name}.{model}": kind == VOTES for model, kind in found.models.items()} or {name: False}
 
 
-def _only(record: Any, name: str) -> dict[str, Any]:
-    """The record with the scores of one decision, and nothing that a schema of that one could not read."""
+def _naming_labels(record: Any, name: str, found: Found) -> dict[str, Any] | None:
+    """The record with only those scores of one decision that name their labels, if it has any."""
     listed = record.get("labels") or {}
-    labels = {name: listed[name]} if name in listed else None
-    return {"id": record.get("id"), "scores": {name: record["scores"][name]}, "labels": labels}
+    scores = {}
+    for source, are_votes in _source_names(name, found).items():
+        cells = record["scores"].get(source)
+        if cells is not None and (are_votes or is_listed([cells]) or source in listed or name in listed):
+            scores[source] = cells
+    labels = {key: listed[key] for key in (name, *scores) if key in listed}
+    return {"id": record.get("id"), "scores": scores, "labels": labels} if scores else None
 
 
 def labels_of(decisions: Mapping[str, Found], read: Callable[[Schema], Iterable[Batch]]) -> dict[str, list[str]]:
@@ -161,6 +220,10 @@ def labels_of(decisions: Mapping[str, Found], read: Callable[[Schema], Iterable[
         for each in {id(each): each for each in lists}.values():
             found.setdefault(name, {}).update(dict.fromkeys(given := each.as_given()))
             fewest[name] = min(fewest.get(name, len(given)), len(given))
+    for name in found:
+        if VOTES in decisions[name].models.values():  # a label for which no model voted is still one
+            voted = respelt([label for label in found[name] if label], decisions[name].labels)
+            found[name] = dict.fromkeys([*decisions[name].labels, *voted])
     for name in (name for name in fewest if fewest[name] < len(found[name]) and not decisions[name].multi_label):
         trial = {**decisions, name: replace(decisions[name], labels=tuple(found[name]))}
         try:

@@ -143,6 +143,10 @@ def _by_name(part: Decoded) -> tuple[dict[str, Array], ...]:
     return part.measures, part.marginals, part.by_variable
 
 
+def _marks(part: Decoded) -> Bools:
+    return np.zeros(len(part.rows), bool) if part.impossible is None else part.impossible
+
+
 def end_to_end(parts: Sequence[Decoded]) -> Decoded:
     """Parts of one shape, as one."""
     first = parts[0]
@@ -158,7 +162,7 @@ def end_to_end(parts: Sequence[Decoded]) -> Decoded:
         answers=Answers.joined([part.answers for part in parts]),
         measures=measures,
         marginals=marginals,
-        impossible=None,
+        impossible=np.concatenate([_marks(part) for part in parts]),
         by_variable=by_variable,
     )
 

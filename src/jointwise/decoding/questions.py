@@ -18,14 +18,12 @@ from ..engines.run import Run
 from ..engines.sampling import draws, generators
 from ..engines.scores import Inputs, as_vectors, objective_of
 from ..ground.problem import FEASIBLE, INFEASIBLE, UNKNOWN, Answers
-from .across.batches import refuse_too_many, scores_in
-from .across.table import Table
-from .decoded import Decoded, Ranking, by_group
+from .decoded import Decoded, Ranking
 from .estimates import DRAW, ERROR, keep_errors
 from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch
 from .numbers import with_own_shapes
-from .runner import Progress, Question, Runtime, warn_of_idle
+from .runner import BEST, Progress, Question, Runtime
 from .sequential import decode_in_turn
 from .task import Task
 from .terms import IMPLIED, implied_marginals, unscored_ancestors
@@ -38,28 +36,20 @@ SUMMED = frozenset({"probability", "marginals", ERROR})  # what takes a sum over
 
 def decode(runtime: Runtime, batch: Batch, progress: Progress = None) -> list[Decoded]:
     """The best answers."""
-    if runtime.model.across and batch.size:
-        return _across_rows(runtime, batch)
     if runtime.options.sequential:
-        return runtime.ask(batch, Question(partial(_in_turn, runtime), takes_any_problem=False), progress)
+        return runtime.ask(batch, _greedy(runtime), progress)
+    if runtime.model.across and batch.size:
+        return runtime.best_of_table(batch)
     if runtime.planner.takes_numbers:
-        parts = runtime.ask(batch, _BEST._replace(takes_numbers=True), progress)
+        parts = runtime.ask(batch, BEST._replace(takes_numbers=True), progress)
         # A result names the soft rules that its answers break, with their penalties.
         return with_own_shapes(batch, parts) if any(rule.penalty for rule in runtime.model.rules) else parts
-    return (not progress and runtime.best_at_once(batch)) or runtime.ask(batch, _BEST, progress)
+    return (not progress and runtime.best_at_once(batch)) or runtime.ask(batch, BEST, progress)
 
 
-def _best(task: Task, rows: slice, run: Run) -> Decoded:
-    solver, inputs = task.solver(), task.inputs(rows)
-    answers = solver.best(inputs, run)
-    part = Decoded.of(task, rows, solver.name, answers)
-    total = total_of(answers.objective)
-    refuse_overflow(task, rows, answers.objective, total, run)
-    part.impossible = impossible(inputs, answers, total)
-    return part
-
-
-_BEST = Question(_best)
+def _greedy(runtime: Runtime) -> Question:
+    runtime.refuse_across("sequential decoding")
+    return Question(partial(_in_turn, runtime), takes_any_problem=False)
 
 
 def _in_turn(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decoded:
@@ -67,27 +57,8 @@ def _in_turn(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decoded:
     return Decoded.of(task, rows, task.solver().name, decode_in_turn(task, hard, runtime.options.sequential, rows, run))
 
 
-def table_of(runtime: Runtime, batch: Batch) -> Table:
-    """The batch under its rules across rows."""
-    refuse_too_many(scores_in(batch))
-    alone = by_group(runtime.model, batch, runtime.ask(batch, _BEST))
-    return Table(runtime.model, runtime.planner, batch, list(runtime.tasks(batch)), alone)
-
-
-def _across_rows(runtime: Runtime, batch: Batch) -> list[Decoded]:
-    runtime.refuse_across(runtime.options.sequential)
-    table = table_of(runtime, batch)
-    with runtime.run() as run:
-        parts = table.decoded(table.solve(run, table.everything()))
-    for part, task in zip(parts, runtime.tasks(batch), strict=True):
-        part.impossible = impossible(task.inputs(), part.answers, total_of(part.answers.objective))
-    warn_of_idle(tie.rule.origin for tie in table.ties if tie.is_idle and not batch.partial)
-    return parts
-
-
 def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
     """The marginals and the log partition function, with no answers."""
-    runtime.refuse_across()
     return runtime.ask(batch, _SUMS)
 
 
@@ -125,23 +96,19 @@ def answer(
     Their `argmax` is each model's own label.
     """
     with_sums = not SUMMED.isdisjoint(wanted)
-    runtime.refuse_across(with_sums or "margin" in wanted or k is not None)
     if k is not None:
         _check_ranking(runtime, wanted, k)
         question = Question(partial(_next_best, runtime, k), takes_any_problem=False, ranks=k)
     elif "margin" in wanted:
         if runtime.options.sequential:
             raise InputError("sequential decoding does not find the best answer, so it has no margin")
-        question = Question(partial(_with_margins, runtime))
-    elif runtime.model.across and batch.size:
-        parts = _across_rows(runtime, batch)
-        for part, task in zip(parts, runtime.tasks(batch), strict=True):
-            task.mended(part.answers.argmax, slice(None))
-        return Ranking(parts, np.arange(batch.size))
+        question = Question(partial(_with_margins, runtime), needs_the_whole_group=True)
     elif runtime.options.sequential:
-        question = Question(partial(_in_turn, runtime), takes_any_problem=False)
+        question = _greedy(runtime)
+    elif runtime.model.across and batch.size and not with_sums:
+        return Ranking(runtime.best_of_table(batch), np.arange(batch.size))
     else:
-        question = _BEST._replace(takes_numbers=not with_sums)
+        question = BEST._replace(takes_numbers=not with_sums)
     summing = with_sums and runtime.planner.pads_for_best
     question = question._replace(answer=partial(_with_more, question, wanted), summing=summing)
     parts = with_own_shapes(batch, runtime.ask(batch, question, progress))
@@ -225,7 +192,6 @@ def sample(
     progress: Progress = None,
 ) -> Ranking:
     """Answers drawn in proportion to exp(objective) under `inputs_of`, each with its probability."""
-    runtime.refuse_across()
     if isinstance(drawing.draws, bool) or not isinstance(drawing.draws, Integral) or drawing.draws < 1:
         raise InputError(f"the number of draws must be a whole number from 1 up, not {drawing.draws!r}")
     if not isinstance(drawing.seed, Integral) or drawing.seed < 0:
@@ -278,7 +244,7 @@ def _with_margins(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decode
 
 def export_program(runtime: Runtime, batch: Batch, example: int, path: Path) -> None:
     """Write the integer program of one example."""
-    runtime.refuse_across()
+    runtime.refuse_across("`export`")
     if path.suffix.lower() not in (".lp", ".mps"):
         raise InputError(f"{path}: an integer program is written to an .lp or .mps file")
     task, rows = runtime.example(batch, example)

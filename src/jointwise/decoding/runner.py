@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
@@ -12,17 +12,20 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..base.arrays import Ints
-from ..base.errors import InputError, JointwiseWarning, unknown
+from ..base.errors import InputError, JointwiseWarning, TooLargeError, unknown
 from ..engines.checking import Checkers
 from ..engines.dispatch import in_chunks, is_one_job
 from ..engines.planner import ENGINES, Planner
 from ..engines.run import TOLERANCE, Run
 from ..ground.problem import UNKNOWN
 from ..schema.model import Model
+from .across.batches import refuse_too_many, scores_in
+from .across.table import Table
+from .across.units import TiedBatch, without_probabilities
 from .decoded import Chunks, Decoded, by_group
 from .estimates import ERROR, given_up, names_of, warn_of_given_up
+from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch, Group
-from .numbers import numbered_tasks
 from .padding import gathered
 from .reading import Reader
 from .repeats import Form, Repeated, reads_in_place
@@ -45,6 +48,20 @@ class Question(NamedTuple):
     takes_any_problem: bool = True  # or it reads an example's own, with no padding, as to name or to extend its rules
     takes_numbers: bool = False  # whether a solver that has the facts' numbers as inputs will do
     ranks: int | None = None  # if each example has a run of answers, the most that it may have
+    needs_the_whole_group: bool = False  # whether tied rows that are too many to write out are refused, or only get NaN
+
+
+def _best(task: Task, rows: slice, run: Run) -> Decoded:
+    solver, inputs = task.solver(), task.inputs(rows)
+    answers = solver.best(inputs, run)
+    part = Decoded.of(task, rows, solver.name, answers)
+    total = total_of(answers.objective)
+    refuse_overflow(task, rows, answers.objective, total, run)
+    part.impossible = impossible(inputs, answers, total)
+    return part
+
+
+BEST = Question(_best)
 
 
 @dataclass(frozen=True)
@@ -126,20 +143,64 @@ class Runtime:
         return [part] if batch.grids is not None else by_group(self.model, batch, [part])
 
     def ask(self, batch: Batch, question: Question, progress: Progress = None) -> list[Decoded]:
-        """Put a question to every example under its own rules. Any labels in the answers have been checked."""
-        if question.takes_numbers and self.planner.takes_numbers:
-            self.weighting.require_fit(self.model.decisions)
-            tasks: Iterable[Task] = numbered_tasks(self.planner, batch, self._binding)
-        elif question.takes_any_problem:
+        """Put a question to every example, or set of tied rows. Any labels in the answers have been checked."""
+        if self.model.across and batch.size:
+            parts = self._ask_units(batch, question, progress)
+        else:
+            parts = self.ask_rows(batch, question, progress)
+        for part in parts:
+            if ERROR in part.measures:
+                self.warn_of_given_up(batch, parts)
+                break
+        return parts
+
+    def _ask_units(self, batch: Batch, question: Question, progress: Progress) -> list[Decoded]:
+        self.weighting.require_fit(self.model.decisions)
+        tied = TiedBatch(self.planner, batch, list(self.tasks(batch)))
+        if len(tied.too_large) and (question.ranks or question.needs_the_whole_group):
+            raise TooLargeError(tied.complaint())
+        found = self.ask_each(tied.tasks, question, progress)
+        unsummed = []
+        if len(tied.too_large):
+            large = batch.take(tied.too_large)
+            alone = by_group(self.model, large, self.ask_rows(replace(large, partial=True), question))
+            unsummed = list(map(without_probabilities, alone, self.best_of_table(large)))
+        warn_of_idle(tie.rule.origin for tie in tied.ties if tie.is_idle and not batch.partial and not unsummed)
+        if self._idle_rules:
+            self._note_idle_rules(batch)
+        return tied.restored(found, unsummed)
+
+    def table_of(self, batch: Batch) -> Table:
+        """The batch under its rules across rows, for their best answers."""
+        refuse_too_many(scores_in(batch))
+        alone = by_group(self.model, batch, self.ask_rows(batch, BEST))
+        return Table(self.model, self.planner, batch, list(self.tasks(batch)), alone)
+
+    def best_of_table(self, batch: Batch) -> list[Decoded]:
+        """The best answers under rules across rows, by group. This way scales to groups that cannot be written out."""
+        table = self.table_of(batch)
+        with self.run() as run:
+            found = table.solve(run, table.everything())
+        parts, is_wrong = table.decoded(found), table.against_the_rules(found)
+        tasks = list(self.tasks(batch))
+        for part, task in zip(parts, tasks, strict=True):
+            is_wrong[part.rows[task.invalid(part.answers, EVERYONE)]] = True
+        is_wrong = np.isin(found.tied, found.tied[is_wrong])
+        for part, task in zip(parts, tasks, strict=True):
+            withdraw(part, np.flatnonzero(is_wrong[part.rows]).tolist())
+            part.impossible = impossible(task.inputs(), part.answers, total_of(part.answers.objective))
+            task.mended(part.answers.argmax, EVERYONE)
+        warn_of_idle(tie.rule.origin for tie in table.ties if tie.is_idle and not batch.partial)
+        return parts
+
+    def ask_rows(self, batch: Batch, question: Question, progress: Progress = None) -> list[Decoded]:
+        """Put a question to every example under its own rules alone."""
+        if question.takes_any_problem:
             tasks = self.bind(batch, question.summing)
         else:
             self.weighting.require_fit(self.model.decisions)
             tasks = self.tasks(batch)
         parts = self.ask_each(tasks, question, progress)
-        for part in parts:
-            if ERROR in part.measures:
-                self.warn_of_given_up(batch, parts)
-                break
         if self._idle_rules and batch.size:
             self._note_idle_rules(batch)
         if batch.call and question.takes_any_problem and len(parts) == 1:
@@ -205,12 +266,9 @@ class Runtime:
                 break
         return idle
 
-    def refuse_across(self, wanted: object = True) -> None:
-        if self.model.across and wanted:
-            raise InputError(
-                "rules across rows allow the best answers, `explain` and `evaluate`, but no probabilities, margins, "
-                "top k, `decide`, `reconcile`, export or sequential decoding"
-            )
+    def refuse_across(self, what: str) -> None:
+        if self.model.across:
+            raise InputError(f"rules across rows do not go with {what}")
 
     def example(self, batch: Batch, example: int) -> tuple[Task, Ints]:
         """The task of one example of the batch, and its row there."""
@@ -234,7 +292,7 @@ def _checked_answer(question: Question, task: Task, rows: slice, run: Run, progr
         members = np.searchsorted(task.binding.rows, part.rows) if question.ranks else rows
         withdraw(part, task.invalid(part.complete_answers(), members))
     if progress:
-        progress(len(task.binding.rows[rows]))
+        progress(len(task.binding.rows[rows]) * task.rows_an_example)
     return part
 
 

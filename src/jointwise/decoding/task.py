@@ -18,11 +18,12 @@ from ..engines.scores import Block, Inputs, argmax, as_vectors
 from ..ground.frame import without_rules
 from ..ground.hierarchy import scored_terms
 from ..ground.problem import GUARDS, Answers, GroundFactor, LabelLists, Shape
+from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .inputs.batch import Batch, Group
 from .inputs.known import code_known
 from .inputs.spelling import UNLABELLED
-from .inputs.validation import ABOVE_ONE, validate
+from .inputs.validation import ABOVE_ONE, numbers_of, validate
 from .levels import complete_upward, mend_argmax, single_variables
 from .terms import complete_terms
 from .weighting import LOG, Weighting
@@ -44,7 +45,7 @@ class Binding:
         self.columns = {name: block.codes for name, block in group.blocks.items()}
         has_siblings = model.argmax_misleads and any(spec.siblings for spec in model.decisions.values())
         # Solvers see only what is made of such numbers, and so cannot tell that they were wrong.
-        self.hides_faults = bool(has_siblings or group.shape.open or group.shape.shortlists)
+        self.hides_faults = bool(has_siblings or group.shape.open or group.shape.shortlists or model.panels)
         self._solvers: dict[bool, Solver] = {}
         # For each block that solvers read just as it was given: its other fields, once they are known.
         self._in_place: list[tuple[Any, ...] | None] = [None] * (len(self.problem.layouts) + len(self.problem.factors))
@@ -145,6 +146,7 @@ class Task:
     If the problem is padded, the blocks may have fewer cells than it has, and their padding may hold anything.
     """
 
+    rows_an_example = 1  # of the batch
     _summed = False
     all_marginals: Floats | None = None
 
@@ -275,14 +277,42 @@ class Task:
     def mended(self, best_scores: Ints, rows: Ints | slice) -> Ints:
         """The models' own labels, from each variable's best score."""
         model = self.binding.model
-        if model.argmax_misleads:
-            blocks = {
-                name: block._replace(values=block.values[rows])
-                for name, block in self.group.blocks.items()
-                if model.decisions[name].siblings
-            }
+        if not model.argmax_misleads:
+            return best_scores
+        blocks = {}
+        for name, spec in model.decisions.items():
+            if spec.siblings or spec.models:
+                blocks[name] = self._unweighted(spec, rows)
+            if spec.models:  # what solvers read has the weights in it
+                cells = best_scores[:, self.problem.layouts[name].cells][:, : blocks[name].values.shape[1]]
+                np.copyto(cells, blocks[name].argmax(), where=cells >= 0, casting="unsafe")
+        if model.hierarchy:
             mend_argmax(model, self.problem.layouts, blocks, best_scores)
         return best_scores
+
+    def _unweighted(self, spec: DecisionSpec, rows: Ints | slice) -> Block:
+        values, codes, *_ = self.group.blocks[spec.name]
+        if not spec.models:
+            return Block(values[rows], codes)
+        with np.errstate(all="ignore"):
+            return LOG.weighted(spec, self.problem.layouts[spec.name], values[rows], codes)
+
+    def shares(self, key: str, summed: bool) -> Floats:
+        """What each of a decision's several models adds to its log scores, as [example, place, model]."""
+        spec, layout = self.binding.model.decisions[key], self.problem.layouts[key]
+        with np.errstate(all="ignore"):
+            by_model = LOG.shares(spec, layout, self.group.blocks[key].by_code(), summed)
+        return np.stack(list(by_model.values()), axis=-1).reshape(self.size, -1, len(by_model))
+
+    def said_by(self, source: DecisionSpec, rows: Ints | slice) -> tuple[Ints, Bools, Floats]:
+        """One of several models alone, as [example, cell]: its label, whether it has one, and its log score."""
+        assert source.decision
+        values = Block(self.group.blocks[source.decision].values[rows], self.binding.columns[source.decision]).by_code()
+        numbers = numbers_of(source, values)
+        with np.errstate(all="ignore"):
+            logs = LOG.weighted(source, self.problem.layouts[source.decision], numbers).additive()
+        least = 0 if source.input == "probabilities" and not source.multi_label else -np.inf
+        return Block(logs).argmax(), np.asarray((numbers > least).any(axis=2)), logs.max(axis=2, initial=-np.inf)
 
     def label_lists(self, name: str) -> list[LabelLists]:
         """A decision's labels for each example, or once for all of them if they are declared."""

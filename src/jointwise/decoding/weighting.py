@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.arrays import Bools, Floats, Ints
+from ..base.arrays import Array, Bools, Floats, Ints
 from ..base.errors import InputError, listing, unknown
 from ..engines import scores
 from ..engines.scores import Block
@@ -34,6 +34,9 @@ class ScaleAndBias:
     scale: float = 1.0
     bias: Mapping[str, float] = field(default_factory=dict)  # by label; for a multi-label decision, towards yes
     shared_bias: float = 0.0  # towards yes, for every label of a multi-label decision
+    model_scales: Mapping[str, float] = field(
+        default_factory=dict
+    )  # by name; each stands in for `scale` for that model
 
     def biases(self, layout: Layout) -> Floats:
         """As [cell or 1, label code]."""
@@ -72,9 +75,10 @@ class Weighting:
             raise InputError(f"the accuracy exponent must be a number from 0 to 100, not {exponent!r}")
         if accuracy is not None and not isinstance(accuracy, Mapping):
             raise InputError("`accuracy` must be a mapping by decision")
+        known = [source.name for spec in decisions.values() for source in spec.sources]
         for name, share in (accuracy or {}).items():
-            if name not in decisions:
-                raise InputError(f"accuracy: {unknown('decision', name, decisions)}")
+            if name not in known:
+                raise InputError(f"accuracy: {unknown('decision', name, known)}")
             if not isinstance(share, Real) or not 0 <= float(share) <= 1:
                 raise InputError(f"the accuracy of {name} must be a fraction from 0 to 1, not {share!r}")
         if "accuracy" not in parts and (accuracy or exponent != 1):
@@ -87,7 +91,8 @@ class Weighting:
         """The decisions whose accuracy is needed and not known."""
         if "accuracy" not in self.name:
             return []
-        return [name for name, spec in decisions.items() if spec.input in _WEIGHABLE and name not in self.accuracy]
+        sources = (source for spec in decisions.values() for source in spec.sources)
+        return [source.name for source in sources if source.input in _WEIGHABLE and source.name not in self.accuracy]
 
     def require_fit(self, decisions: Mapping[str, DecisionSpec]) -> None:
         if self.name == "learned" and self.learned is None:
@@ -109,6 +114,8 @@ class Weighting:
 
         If they are to be `summed` over all answers, something else weighs what all the unlisted values do together.
         """
+        if spec.models:
+            return Block(self._of_models(spec, layout, Block(values, codes).by_code(), summed))
         if layout.open or spec.per_cell:
             return Block(self._of_shortlists(spec, layout, Block(values, codes).by_code(), summed))
         values = _two_way(spec, values) if spec.multi_label else values
@@ -125,6 +132,49 @@ class Weighting:
         # No mode both takes a softmax and weighs it. A logit of -inf still forbids its label.
         logs = Block(values, codes, scores.LOGITS).additive()
         return Block(np.where(logs == -np.inf, -np.inf, Block(np.exp(logs), None, mode, scale).additive()))
+
+    def _of_models(self, spec: DecisionSpec, layout: Layout, values: Array, summed: bool) -> Floats:
+        """The mean of the additive scores of the models that are there."""
+        if not self.learned:
+            return sum(self.shares(spec, layout, values, summed).values(), np.zeros(1))
+        fitted = self.learned.by_decision[spec.name]
+        total: Floats = np.zeros(1)
+        for name, share in LOG.shares(spec, layout, values, summed).items():
+            scale = fitted.model_scales.get(name, fitted.scale)
+            total = total + np.where(share == -np.inf, -np.inf, share * scale)
+        biases = fitted.biases(layout)[: max(total.shape[1], 1)]
+        total[:, :, : biases.shape[1]] += biases
+        return total
+
+    def shares(self, spec: DecisionSpec, layout: Layout, values: Array, summed: bool) -> dict[str, Floats]:
+        """By model, what it adds to the mean of a decision's several models, as [example, cell, label code]."""
+        numbers = [values[source.name] for source in spec.models]
+        is_there = [~np.isnan(own).all(axis=2, keepdims=True) for own in numbers]
+        if layout.open or spec.per_cell:
+            is_there = _with_something_to_say(spec, numbers, is_there)
+        count = np.maximum(sum(is_there), 1)
+        is_label = np.logical_or.reduce([own != -np.inf for own in numbers]) if spec.per_cell else None
+        shares = {}
+        for source, own, counts in zip(spec.models, numbers, is_there, strict=True):
+            if is_label is None:
+                additive = self.weighted(source, layout, own, None, summed).additive()
+            else:
+                additive = self._of_all_candidates(source, layout, own, is_label, summed)
+            shares[source.model_name] = np.where(counts, additive / count, 0.0)
+        return shares
+
+    def _of_all_candidates(
+        self, source: DecisionSpec, layout: Layout, own: Floats, is_label: Bools, summed: bool
+    ) -> Floats:
+        """One model's scores for a cell's labels, of which only other models may have listed some."""
+        is_unlisted = is_label & (own == -np.inf)
+        if not layout.open:  # its list is complete, so the others have no chance
+            filled = np.where(is_unlisted, 0.0, own) if source.input == "probabilities" else own
+            return self._of_shortlists(source, layout, filled, summed)
+        additive = self._of_shortlists(source, layout, own, summed)
+        as_something_else = self._of_shortlists(source, layout, own, summed=False)[:, :, -1:]
+        additive[:, :, :-1] = np.where(is_unlisted, as_something_else, additive[:, :, :-1])
+        return additive
 
     def _weighted_siblings(self, spec: DecisionSpec, layout: Layout, values: Floats) -> Block:
         """Solvers know only distributions over a whole cell, so these are made additive here."""
@@ -168,6 +218,16 @@ class Weighting:
             one_value = np.minimum(additive[:, :, -1], least)
             additive[:, :, -1] = one_value - TIE_BREAK * (1 + np.abs(one_value))
         return additive
+
+
+def _with_something_to_say(spec: DecisionSpec, numbers: list[Floats], is_there: list[Bools]) -> list[Bools]:
+    """A model whose shortlist is empty counts as null, unless the lists of all are."""
+    lists_some = []
+    for source, own in zip(spec.models, numbers, strict=True):
+        least = 0 if source.input == "probabilities" and not spec.per_cell else -np.inf
+        lists_some.append((own > least).any(axis=2, keepdims=True))
+    none_does = ~np.logical_or.reduce(lists_some)
+    return [there & (some | none_does) for there, some in zip(is_there, lists_some, strict=True)]
 
 
 def _log_of_other(spec: DecisionSpec, logs: Floats, is_listed: Bools) -> Floats:

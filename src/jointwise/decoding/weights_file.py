@@ -14,14 +14,14 @@ from .weighting import Learned, ScaleAndBias
 
 _FIRST_KEYS = ("version", "fit", "decisions", "penalty_scales")
 _LATER_KEYS = (*_FIRST_KEYS, "without_rules", "decide")
-_KEYS = {1: _FIRST_KEYS, 2: _LATER_KEYS, 3: _LATER_KEYS}  # by version; from 3, `decide` says its `meaning`
+_KEYS = {1: _FIRST_KEYS, 2: _LATER_KEYS, 3: _LATER_KEYS}  # by version; 3 adds `models`, and the `meaning` of `decide`
 _LARGEST = 1e30
 _MOST_BYTES = 100_000_000
 
 
 def _form(spec: DecisionSpec) -> dict[str, str]:
     kind, labels = "multi-label" if spec.multi_label else "one-of", "declared" if spec.labels else "per-example"
-    return {"kind": kind, "input": spec.input, "labels": labels}
+    return {"kind": kind, "input": spec.written_input, "labels": labels}
 
 
 def _entries(model: Model, by_decision: Mapping[str, ScaleAndBias]) -> dict[str, Any]:
@@ -29,7 +29,17 @@ def _entries(model: Model, by_decision: Mapping[str, ScaleAndBias]) -> dict[str,
     for name, spec in model.decisions.items():
         shared = {"shared_bias": by_decision[name].shared_bias} if spec.multi_label else {}
         decisions[name] = {**_form(spec), "scale": by_decision[name].scale, **shared, "bias": by_decision[name].bias}
+        if spec.models:
+            decisions[name]["models"] = _model_entries(spec, by_decision[name])
     return decisions
+
+
+def _model_entries(spec: DecisionSpec, fitted: ScaleAndBias) -> dict[str, Any]:
+    entries = {}
+    for source in spec.models:
+        scale = fitted.model_scales.get(source.model_name, fitted.scale)
+        entries[source.model_name] = {"input": source.written_input, "scale": scale}
+    return entries
 
 
 def of_log(model: Model) -> Learned:
@@ -43,9 +53,9 @@ def weights_document(model: Model, learned: Learned, promise: Promise | None = N
     """In the oldest version that can hold them."""
     added = {"decide": promise.document()} if promise else {}
     added |= {"without_rules": _entries(model, learned.without_rules)} if learned.without_rules else {}
-    has_meaning = "meaning" in added.get("decide", ())
+    needs_the_third = "meaning" in added.get("decide", ()) or bool(model.panels)
     return {
-        "version": 3 if has_meaning else 2 if added else 1,
+        "version": 3 if needs_the_third else 2 if added else 1,
         "fit": learned.notes,
         "decisions": _entries(model, learned.by_decision),
         "penalty_scales": learned.penalty_scales,
@@ -103,7 +113,7 @@ def _by_decision(model: Model, document: Mapping[str, Any], key: str) -> dict[st
 
 
 def _scale_and_bias(spec: DecisionSpec, value: object) -> ScaleAndBias:
-    keys = (*_form(spec), "scale", "bias", "shared_bias")
+    keys = (*_form(spec), "scale", "bias", "shared_bias", "models")
     entry = _object(value, spec.name, keys)
     for key, wanted in _form(spec).items():
         if entry.get(key) != wanted:
@@ -119,7 +129,26 @@ def _scale_and_bias(spec: DecisionSpec, value: object) -> ScaleAndBias:
         _number(entry.get("scale"), f"the scale of {spec.name}", positive=True),
         {label: _number(shift, f"the bias of {label!r}") for label, shift in bias.items()},
         _number(entry.get("shared_bias", 0), f"the shared bias of {spec.name}"),
+        _model_scales(spec, _object(entry.get("models", {}), f"the models of {spec.name}")),
     )
+
+
+def _model_scales(spec: DecisionSpec, entries: Mapping[str, Any]) -> dict[str, float]:
+    sources = {source.model_name: source for source in spec.models}
+    if entries.keys() != sources.keys():
+        raise InputError(
+            f"the weights are for the models {listing(entries)} of {spec.name}, but the schema has {listing(sources)}"
+        )
+    scales = {}
+    for name, source in sources.items():
+        entry = _object(entries[name], source.name, ("input", "scale"))
+        if entry.get("input") != source.written_input:
+            inputs = entry.get("input"), source.written_input
+            raise InputError(
+                f"the weights are for {source.name} with input {inputs[0]!r}, but the schema has {inputs[1]!r}"
+            )
+        scales[name] = _number(entry.get("scale"), f"the scale of {source.name}")
+    return scales
 
 
 def _object(value: object, what: str, keys: tuple[str, ...] | None = None) -> Mapping[str, Any]:

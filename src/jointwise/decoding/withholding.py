@@ -31,11 +31,13 @@ def as_if_withheld_were_yes(part: Decoded) -> Decoded:
 def claims(model: Model, layouts: Mapping[str, Layout], codes: Ints, forced: Bools | None = None) -> Bools:
     """The labels that answer something: all but a hierarchy's none, a multi-label no, a scheme's O and the `forced`."""
     marks: Bools = codes >= 0 if forced is None else (codes >= 0) & ~forced
-    for name, spec in model.decisions.items():
-        labels, cells = layouts[name].labels, layouts[name].cells
-        if layouts[name].open:
-            marks[:, cells] &= codes[:, cells] != layouts[name].other
-        nothing = "O" if name in with_outside_tag(model) else spec.none
+    for layout in layouts.values():
+        if layout.decision not in model.decisions:
+            continue
+        spec, labels, cells = model.decisions[layout.decision], layout.labels, layout.cells
+        if layout.open:
+            marks[:, cells] &= codes[:, cells] != layout.other
+        nothing = "O" if spec.name in with_outside_tag(model) else spec.none
         if spec.multi_label:
             marks[:, cells] &= codes[:, cells] != 0
         elif nothing is not None and nothing in labels:

@@ -49,7 +49,7 @@ def padding_for(model: Model, axis: str | None, shape: Shape) -> Padding | None:
         return None
     if shape.open:
         return None
-    if model.terms or model.argmax_misleads or not isinstance(readings, tuple):
+    if model.terms or (model.hierarchy and model.argmax_misleads) or not isinstance(readings, tuple):
         return None
     if not all(type(value) is bool for value in readings):
         return None

@@ -7,16 +7,20 @@ from typing import Any, Literal, TypeAlias
 
 # A CSV, TSV or Parquet file; rows as mappings; or columns by name, as a mapping or a data frame.
 TableSource: TypeAlias = str | PathLike[str] | Sequence[Mapping[str, object]] | Mapping[str, Iterable[object]] | Any
+Models: TypeAlias = Sequence[str] | Mapping[str, Mapping[str, str] | None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """What one model decides.
+    """What a model decides, or several models together.
 
     labels: a list, `{"column": "table.column"}`, `"per-example"` or `"per-cell"`.
     over: the axes along which the decision repeats within an example.
     kind: `"multi-label"` makes every label its own yes/no decision.
-    input: what the model's numbers are. It is never guessed. With `"none"` there is no model.
+    input: what the model's numbers are. It is never guessed. With `"votes"` it gives a label in place of numbers,
+        and with `"none"` there is no model.
+    models: the names of its models, if it has several; or a mapping of each name to its own `input` and `tokens`.
+        Their scores are called `NAME.model`.
     tokens: a language model's alternative token counts for the labels that it begins or, with `"whole"`, only for
         one that it completes.
     other: the least probability that the truth is something else than the labels that were listed. By default it is
@@ -26,7 +30,8 @@ class Decision:
     labels: Iterable[object] | Mapping[str, str] | Literal["per-example", "per-cell"]
     over: Sequence[str] = ()
     kind: Literal["one-of", "multi-label"] = "one-of"
-    input: Literal["probabilities", "logits", "scores", "none"] = "probabilities"
+    input: Literal["probabilities", "logits", "scores", "votes", "none"] = "probabilities"
+    models: Models | None = None
     tokens: Literal["prefix", "whole"] = "prefix"
     other: float | Literal["none"] | None = None
 
@@ -47,6 +52,7 @@ class Hierarchy:
     stop: whether the none label may come under any label, or only under a childless one.
     none: the text of the none label.
     input: what the numbers of every level are.
+    models: by level, as for `Decision`; or one list of names for every level that is scored.
     tokens, other: as for `Decision`.
     """
 
@@ -63,7 +69,8 @@ class Hierarchy:
     levels: Sequence[str] | None = None
     stop: Literal["leaf", "anywhere"] = "leaf"
     none: str = "None"
-    input: Literal["probabilities", "logits", "scores"] = "probabilities"
+    input: Literal["probabilities", "logits", "scores", "votes"] = "probabilities"
+    models: Mapping[str, Models] | Sequence[str] | None = None
     tokens: Literal["prefix", "whole"] = "prefix"
     other: float | Literal["none"] | None = None
 

@@ -12,6 +12,7 @@ from ..base.arrays import Ints
 from ..base.errors import JointwiseWarning, SchemaError, listing, unknown
 from .fields import Hierarchy
 from .language.vocabulary import UNSCORED, DecisionSpec, Table
+from .sources import INPUTS, TOKENS, with_input, with_models
 from .tables import Sources, load_table
 from .taxonomy.graph import TOP, Nodes, Taxonomy
 from .taxonomy.levels import NONE, Layer, allowed_rows, distinct, layers_of, level_edges
@@ -19,8 +20,6 @@ from .taxonomy.published import from_file
 from .taxonomy.written import Line, from_edges, from_paths, from_tree, split_path
 from .values import choice, distinct_names, least_other, listed, text
 
-INPUTS = ("probabilities", "logits", "scores")
-TOKENS = ("whole", "prefix")
 _SOURCES = ("tree", "paths", "edges", "file")
 
 
@@ -85,18 +84,34 @@ def expand(
     common = DecisionSpec(
         text(hierarchy.name or "label", "`name`"),
         None,
-        input=choice(hierarchy.input, "input", INPUTS),
         tokens=choice(hierarchy.tokens, "tokens", TOKENS),
         other=least_other(hierarchy.other, 0.0),
     )
     if common.other and (multi_label or hierarchy.scored == "siblings"):
         raise SchemaError("`other` is for models that choose one label of a whole level, or one leaf")
+    kind = choice(hierarchy.input, "input", INPUTS)
     if not multi_label:
-        return _Levels(hierarchy, taxonomy, style, common).expanded()
+        specs, levels = _Levels(hierarchy, taxonomy, style, common).expanded()
+        return _with_sources(specs, kind, hierarchy.models), levels
+    if hierarchy.models is not None:
+        raise SchemaError("`models` is for levels or leaves; a multi-label hierarchy has one score for each term")
     if hierarchy.levels or hierarchy.scored != "levels":
         raise SchemaError("a multi-label hierarchy is one decision, with any terms scored; drop `levels` and `scored`")
     spec = _over(common, taxonomy, range(len(taxonomy)), style)
-    return [replace(spec, multi_label=True, terms=taxonomy)], HierarchySpec(taxonomy, terms=spec.name)
+    terms = with_input(replace(spec, multi_label=True, terms=taxonomy), kind)
+    return [terms], HierarchySpec(taxonomy, terms=spec.name)
+
+
+def _with_sources(specs: list[DecisionSpec], kind: str, models: object) -> list[DecisionSpec]:
+    """The levels with their `input`, and with their `models`: a mapping by level, or one list for them all."""
+    scored = [spec.name for spec in specs if spec.input != UNSCORED]
+    by_level = models if isinstance(models, Mapping) else dict.fromkeys(scored, models)
+    for name in by_level:
+        if name not in scored:
+            raise SchemaError(f"`models` goes by level: {unknown('scored level', name, scored)}")
+    return [
+        with_models(with_input(spec, kind), by_level.get(spec.name)) if spec.name in scored else spec for spec in specs
+    ]
 
 
 def _taxonomy(hierarchy: Hierarchy, multi_label: bool, tables: Mapping[str, Table], sources: Sources) -> Taxonomy:

@@ -12,10 +12,11 @@ from .across import AcrossRule, parse_across
 from .axes import Axes
 from .document import Located, line_of, place, within
 from .fields import Decision, Factor, Hierarchy, Rule
-from .hierarchy import INPUTS, TOKENS, HierarchySpec, expand
+from .hierarchy import HierarchySpec, expand
 from .language.syntax import shorten
 from .language.vocabulary import UNSCORED, DecisionSpec, Table, Vocabulary
 from .rules import FactorSpec, RuleSpec, parse_factor, parse_rule
+from .sources import INPUTS, TOKENS, with_input, with_models
 from .tables import Sources, load_table
 from .values import as_part, choice, distinct_names, known_keys, least_other, listed, mapping, text
 
@@ -47,6 +48,16 @@ class Model:
         return {name: spec for name, spec in self.decisions.items() if spec.input != UNSCORED}
 
     @cached_property
+    def sources(self) -> dict[str, DecisionSpec]:
+        """What the caller's scores go by: each of those decisions, or in its place each of its several models."""
+        return {source.name: source for spec in self.scored.values() for source in spec.sources}
+
+    @cached_property
+    def panels(self) -> dict[str, DecisionSpec]:
+        """The decisions that have several models, or votes. Readers put their numbers together."""
+        return {name: spec for name, spec in self.decisions.items() if spec.models or spec.votes}
+
+    @cached_property
     def terms(self) -> DecisionSpec | None:
         """The decision of a multi-label hierarchy."""
         return next((spec for spec in self.decisions.values() if spec.terms), None)
@@ -54,7 +65,8 @@ class Model:
     @cached_property
     def argmax_misleads(self) -> bool:
         """Whether some decision's own label is not simply its best score."""
-        return any(spec.siblings or spec.input == UNSCORED for spec in self.decisions.values() if spec.nodes)
+        specs = self.decisions.values()
+        return any(spec.models or spec.siblings or (spec.nodes and spec.input == UNSCORED) for spec in specs)
 
     @cached_property
     def without_model(self) -> set[str]:
@@ -114,7 +126,8 @@ def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Mode
     factor_entries = mapping(keys.get("factors"), "`factors`")
     decision_names = [spec.name for spec in specs]
     _check_names({"a decision": decision_names, "an axis": axes.names, "a table": tables})
-    _check_names({"a decision": decision_names, "a factor": map(str, factor_entries)})
+    model_names = [source.name for spec in specs for source in spec.models]
+    _check_names({"a decision": decision_names, "a factor": map(str, factor_entries), "a model": model_names})
 
     vocabulary = Vocabulary(dict(zip(decision_names, specs, strict=True)), axes.names, tables)
     factors = {}
@@ -133,18 +146,20 @@ def _decision(name: str, decision: Decision, tables: Mapping[str, Table]) -> Dec
         _labels(decision.labels, tables),
         tuple(text(axis, "an axis") for axis in over),
         choice(decision.kind, "kind", ("one-of", "multi-label")) == "multi-label",
-        choice(decision.input, "input", (*INPUTS, UNSCORED)),
         tokens=choice(decision.tokens, "tokens", TOKENS),
         per_cell=per_cell,
         other=least_other(decision.other, _OTHER_OF_CANDIDATES if per_cell else 0.0),
     )
+    spec = with_input(spec, choice(decision.input, "input", (*INPUTS, UNSCORED)))
     if spec.other and (spec.multi_label or spec.input == UNSCORED):
         raise SchemaError("`other` is for a one-of decision that has a model")
     if spec.per_cell and spec.multi_label:
         raise SchemaError("per-cell labels are for a one-of decision; with per-example, a cell may leave some unscored")
     if spec.input == UNSCORED and spec.labels is None:
         raise SchemaError("with `input: none` there are no scores to bring labels, so list them")
-    return spec
+    if spec.input == UNSCORED and decision.models is not None:
+        raise SchemaError("`input: none` says that there is no model, so it cannot go with `models`")
+    return with_models(spec, decision.models)
 
 
 def _check_unscored(specs: list[DecisionSpec], axes: Axes) -> None:

@@ -28,7 +28,7 @@ from .costs import digest
 from .forced import forced_labels
 from .guarantee import Risks, fewest_rows, lowest_threshold, rows_to_prove
 from .outdated import as_used
-from .probabilities import LabelChances, add_probability, label_chances
+from .probabilities import BELIEFS, LabelChances, add_probability, label_chances
 from .reconciling import keep_probabilities, without_penalties
 
 _ROUNDING = 1e-10  # so that a label whose probability is just the threshold is kept
@@ -53,7 +53,8 @@ def decide(
     runtime: Runtime, batch: Batch, policy: Policy, wanted: Collection[str] = (), progress: Progress = None
 ) -> list[Decoded]:
     """With "marginals", the parts keep the probabilities that were used. They may also have a "probability"."""
-    runtime.refuse_across()
+    if holds_beliefs(runtime):
+        runtime.refuse_across(BELIEFS)
     as_used(policy.promise, batch)  # which says so if its precision does not hold for these scores
     if runtime.options.sequential:
         raise InputError("sequential decoding has no probabilities to decide by")
@@ -112,8 +113,9 @@ def least_cost(
 
     def gains(banning: bool) -> Inputs:
         blocks = list(inputs.blocks)
-        for at, (name, layout) in enumerate(problem.layouts.items()):
-            if name != GUARDS:
+        for at, (key, layout) in enumerate(problem.layouts.items()):
+            name = layout.decision
+            if key != GUARDS:
                 label_gains = problem.block_of(chances, layout)[:, : blocks[at].values.shape[1]]
                 label_gains = label_gains @ -costs[name] if name in costs else label_gains
                 if layout.open:

@@ -22,6 +22,8 @@ from ...engines.scores import Inputs, objective_of
 from .beliefs import Beliefs, holds_beliefs
 from .reconciling import Reconciler, keep_probabilities
 
+BELIEFS = "probabilities for a multi-label hierarchy"
+
 
 class LabelChances(NamedTuple):
     """Each label's probability for some examples, with what came along."""
@@ -52,7 +54,7 @@ def marginals(runtime: Runtime, batch: Batch) -> list[Decoded]:
     """Parts that have marginals and no answers."""
     if not holds_beliefs(runtime):
         return questions.distributions(runtime, batch)
-    runtime.refuse_across()
+    runtime.refuse_across(BELIEFS)
     return runtime.ask(batch, Question(partial(_marginals_of_beliefs, runtime), takes_any_problem=False))
 
 
@@ -70,7 +72,8 @@ def answer(
     """The best answers, or the k best, with whichever of "probability", "marginals" and "margin" are wanted."""
     if not holds_beliefs(runtime):
         return questions.answer(runtime, batch, wanted, k, progress)
-    runtime.refuse_across(questions.SUMMED.intersection(wanted))
+    if not questions.SUMMED.isdisjoint(wanted):
+        runtime.refuse_across(BELIEFS)
     ranking = questions.answer(runtime, batch, set(wanted) - questions.SUMMED, k, progress)
     if "probability" in wanted:
         with runtime.run() as run:
@@ -90,6 +93,7 @@ def sample(
 
     def inputs_of(task: Task, rows: slice, run: Run) -> Inputs:
         if holds_beliefs(runtime):
+            runtime.refuse_across(BELIEFS)
             return _BeliefSource(runtime, task, run).distribution(rows)
         return task.summed.inputs(rows)
 

@@ -150,7 +150,7 @@ def keep_probabilities(runtime: Runtime, part: Decoded, task: Task, values: Floa
 
 def reconcile(runtime: Runtime, batch: Batch, progress: Progress = None) -> list[Decoded]:
     """A part for each group, whose `marginals` are the reconciled probabilities, and which has no labels."""
-    runtime.refuse_across()
+    runtime.refuse_across("`reconcile`")
     return runtime.ask(batch, Question(partial(_reconciled, runtime), takes_any_problem=False), progress)
 
 

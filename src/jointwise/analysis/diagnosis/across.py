@@ -7,7 +7,6 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ...decoding.across.table import Outcome
 from ...decoding.inputs.batch import Batch
-from ...decoding.questions import table_of
 from ...decoding.runner import Runtime
 from ...engines.run import Run
 from ...engines.scores import pinned
@@ -22,7 +21,7 @@ class Tied:
     """One example, with the rows that are tied to it."""
 
     def __init__(self, runtime: Runtime, batch: Batch, row: int, run: Run) -> None:
-        self._table = table = table_of(runtime, batch)
+        self._table = table = runtime.table_of(batch)
         self._row, self._run, self._kind = row, run, int(table.rows.kinds[row])
         member = int(np.searchsorted(table.rows.members[self._kind], row))
         self._member, self.alone = (

@@ -91,6 +91,7 @@ class _Explainer:
         else:
             self._best = self._solver.best(task.inputs(rows), run)
         self._argmax_labels = self._named(self._argmax)
+        self._said = self._of_each_model(runtime, task, rows)
         # A decision with no model has no label of its own to lose, so it takes the answer's.
         for layout in (
             unscored for name, unscored in self._problem.layouts.items() if name in runtime.model.without_model
@@ -98,6 +99,24 @@ class _Explainer:
             self._argmax[layout.cells] = np.maximum(self._best.codes[0, layout.cells], 0)
             for name in self._names[layout.cells]:
                 del self._argmax_labels[name]
+
+    def _of_each_model(self, runtime: Runtime, task: Task, rows: Ints) -> dict[str, dict[str, Any]]:
+        """By cell of a decision with several models, what each said: None, or a label with its probability."""
+        said: dict[str, dict[str, Any]] = {}
+        for source in runtime.model.sources.values():
+            if source.decision is None:
+                continue
+            has_probabilities = source.input != "scores" and not source.votes
+            by_cell = (each[0].tolist() for each in task.said_by(source, rows))
+            for variable, code, is_there, log in zip(
+                self._problem.layouts[source.decision].variables, *by_cell, strict=True
+            ):
+                entry = {
+                    "label": self._labels[variable][code],
+                    "probability": math.exp(log) if has_probabilities else None,
+                }
+                said.setdefault(self._names[variable], {})[source.model_name] = entry if is_there else None
+        return said
 
     def answer(self) -> dict[str, Any]:
         best = self._best
@@ -114,6 +133,7 @@ class _Explainer:
             "margin": None,
             "conflict": self._conflict(self._scores, None) if best.status[0] == INFEASIBLE else [],
         }
+        found |= {"said": self._said} if self._said else {}
         found |= {"across": self._tied.describe()} if self._tied else {}
         if best.status[0] >= INFEASIBLE:
             return found

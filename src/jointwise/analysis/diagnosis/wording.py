@@ -21,6 +21,7 @@ def describe(explanation: Mapping[str, Any]) -> str:
 def _lines(found: Mapping[str, Any]) -> Iterator[str]:
     objective = "" if found["objective"] is None else f", objective {found['objective']:.4g}"
     yield f"{found['id']}: {found['status']}{objective}"
+    yield from _listed("What each model said:", _said(found))
     yield f"The models alone: {_labels(found['own'])}"
     yield from _listed("That breaks:", list(map(_instance, found["broken"]))) or [
         f"That breaks no rule{' of its own' * ('across' in found)}."
@@ -49,6 +50,22 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield f"Why not {_labels(wish['wanted'])}? {_why_not(wish)}"
     if not found["minimal"]:
         yield "The time limit stopped the search, so more rules may be named than are needed."
+
+
+def _said(found: Mapping[str, Any]) -> list[str]:
+    """A line for each cell that has several models. Those whose labels were changed come first."""
+    changed = {change["decision"] for change in found["changes"]}
+    lines = []
+    for cell, by_model in sorted(found.get("said", {}).items(), key=lambda entry: entry[0] not in changed):
+        lines.append(f"{cell}: {', '.join(_of_a_model(name, said) for name, said in by_model.items())}")
+    return lines
+
+
+def _of_a_model(name: str, said: Mapping[str, Any] | None) -> str:
+    if said is None:
+        return f"{name} nothing"
+    probability = "" if said["probability"] is None else f" ({said['probability']:.2f})"
+    return f"{name} {_label(said['label'])}{probability}"
 
 
 def _across(across: Mapping[str, Any]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Decode each chunk of a run by every method, and measure each."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +23,7 @@ from ...schema.taxonomy.graph import Sparse
 from . import metrics
 from .confidence import Confidence
 from .terms import Ranking
-from .truth import GoldLabels, Truth
+from .truth import GoldLabels, ModelCounts, Truth
 
 BASELINE, NO_RULES = "baseline", "learned, no rules"
 NO_GOLD = 'evaluation needs gold: a gold.csv beside the scores, or "gold" in the records'
@@ -58,7 +59,7 @@ def methods(runtime: Runtime, known: Weighting) -> Iterator[tuple[str, Runtime]]
         sequential.append("two-stage")
     for name in () if model.across else sequential:
         yield name, runtime.with_weighting(LOG, replace(runtime.options, sequential=turns_of(model, name)))
-    weighable = any(spec.input != "scores" for spec in model.scored.values())
+    weighable = any(spec.input != "scores" for spec in model.sources.values())
     for name in WEIGHTINGS if weighable else ["log"]:
         weighting = Weighting(name, known.accuracy, known.exponent)
         if not weighting.unmeasured(model.decisions):
@@ -91,6 +92,14 @@ def _without_rules(runtime: Runtime, truth: Truth) -> Iterator[Ints]:
             yield argmax(task.problem, task.scores(slice(None)))
 
 
+def _of_a_model(counts: ModelCounts) -> dict[str, float]:
+    """Its accuracy is over the cells that it answered."""
+    return {
+        "accuracy": counts.right / counts.answered if counts.answered else math.nan,
+        "answered": counts.answered / counts.labelled if counts.labelled else math.nan,
+    }
+
+
 class Comparison:
     def __init__(
         self,
@@ -108,10 +117,12 @@ class Comparison:
         names[-1:-1] = [NO_RULES] * bool(unruled)
         self._tallies = {name: metrics.Tally(runtime.model) for name in names}
         promise, weighting = promised or (None, self._methods[self.featured].weighting)
-        self.confidence = None if runtime.model.across else Confidence(runtime.with_weighting(weighting), promise)
+        has_probabilities = not (runtime.model.across and runtime.model.terms)
+        self.confidence = Confidence(runtime.with_weighting(weighting), promise) if has_probabilities else None
         self.examples = 0
         self._unanswered, self._gold = Counter[str](), Counter[str]()
         self._gold_labels = GoldLabels()
+        self._models: dict[str, Ints] = {}  # by name, the sums of its `ModelCounts`
         self._rankings: defaultdict[str, Ranking] = defaultdict(Ranking)
 
     def add(self, batch: Batch) -> Judged:
@@ -119,6 +130,8 @@ class Comparison:
         truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
         self.examples += batch.size
         self._gold.update(metrics.gold_summary(truth))
+        for name, counts in truth.of_each_model().items():
+            self._models[name] = self._models.get(name, 0) + np.array(counts)
         argmaxes = [group.argmax for group in truth.groups]
         baseline = truth.count(argmaxes)
         self._tallies[BASELINE].add(truth, argmaxes, baseline, baseline)
@@ -150,5 +163,7 @@ class Comparison:
             }
         figures = {"version": 1, "examples": self.examples, "gold": dict(self._gold), "methods": measured}
         figures |= self.confidence.figures() if self.confidence else {}
+        if self._models:
+            figures["models"] = {name: _of_a_model(ModelCounts(*sums.tolist())) for name, sums in self._models.items()}
         rankings = {name: ranking.figures() for name, ranking in self._rankings.items()}
         return figures | {"rankings": rankings} if rankings else figures

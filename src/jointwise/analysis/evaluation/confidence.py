@@ -1,20 +1,22 @@
 """How good the probabilities are, and how many labels they give at each precision: alone, and through the rules."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
-from ...decoding.estimates import names_of, warn_of_given_up
-from ...decoding.inputs.batch import Batch
+from ...decoding.decoded import Decoded
+from ...decoding.estimates import errors_of, keep_errors, names_of, warn_of_given_up
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.promise import Promise
-from ...decoding.runner import Runtime
+from ...decoding.runner import Question, Runtime
 from ...decoding.task import Task
-from ...decoding.withholding import claims
+from ...decoding.withholding import FORCED, claims
 from ...engines.run import Run
 from ...engines.scores import PROBABILITY_FLOOR
-from ...ground.problem import INFEASIBLE, Problem
+from ...ground.problem import Problem
 from ...schema.model import Model
 from ..acting.deciding import choose_labels, gold_rows, risks_of
 from ..acting.outdated import as_used
@@ -96,6 +98,18 @@ class _Tally:
         }
 
 
+def _decided_jointly(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decoded:
+    """The labels that `decide` would choose, with the probabilities of all, that of something else too."""
+    chances = label_chances(runtime, task, rows, run)
+    answers, _, forced = choose_labels(task, rows, chances, {}, run)
+    part = Decoded.of(task, rows, task.solver().name, answers)
+    part.by_variable = {FORCED: forced}
+    layouts = task.problem.layouts.items()
+    part.marginals = {key: task.problem.block_of(chances.values, layout, with_other=True) for key, layout in layouts}
+    keep_errors(part, task, chances.errors)
+    return part
+
+
 class Confidence:
     def __init__(self, runtime: Runtime, promise: Promise | None) -> None:
         """`runtime` has the weighting for the joint figures. A promise under costs cannot be judged without them."""
@@ -109,26 +123,24 @@ class Confidence:
     def add(self, truth: Truth) -> None:
         if as_used(self._promise, truth.batch) is not self._promise:
             self._promise = None
-        for group in truth.groups:
+        batch = replace(truth.batch, partial=True)  # `figures` warns once of all that have no probabilities
+        question = Question(partial(_decided_jointly, self._runtime), takes_any_problem=False)
+        for group, part in zip(truth.groups, self._runtime.ask(batch, question), strict=True):
             with self._runtime.run() as run:
-                task = self._runtime.task(truth.batch, group.task.group)
-                self._add_group(truth.batch, group, task, run)
+                self._add_group(group, self._runtime.task(truth.batch, group.task.group), part, run)
 
-    def _add_group(self, batch: Batch, group: GroupTruth, task: Task, run: Run) -> None:
+    def _add_group(self, group: GroupTruth, task: Task, joint: Decoded, run: Run) -> None:
         """An example that has no joint probabilities is unanswered, and is in neither side's losses."""
-        runtime, everyone = self._runtime, slice(None)
-        joint = label_chances(runtime, task, everyone, run)
-        answers, _, forced = choose_labels(task, everyone, joint, {}, run)
-        lacks = np.zeros(task.size, bool) if joint.errors is None else joint.errors > run.tolerance
-        lacks &= answers.status != INFEASIBLE
+        lacks = errors_of(joint) > run.tolerance
         self._given_up += int(lacks.sum())
-        self._given_up_names += names_of(batch, task.binding.rows[lacks].tolist())
+        self._given_up_names += names_of(task.batch, task.binding.rows[lacks].tolist())
 
-        judged = gold_rows(batch, task, group.gold)
-        alone = Reconciler(runtime, task, run).alone(everyone)
-        codes = np.where(lacks[:, None], -1, answers.codes)
+        judged, forced = gold_rows(task.batch, task, group.gold), joint.by_variable[FORCED]
+        alone = Reconciler(self._runtime, task, run).alone(slice(None))
+        chances = np.concatenate([joint.marginals[name].reshape(task.size, -1) for name in joint.layouts], axis=1)
+        codes = np.where(lacks[:, None], -1, joint.answers.codes)
         self._tallies[ALONE].add(task.problem, alone, group.argmax, group.gold, judged, forced, ~lacks)
-        self._tallies[JOINTLY].add(task.problem, joint.values, codes, group.gold, judged, forced, ~lacks)
+        self._tallies[JOINTLY].add(task.problem, chances, codes, group.gold, judged, forced, ~lacks)
 
     def reliability(self) -> dict[str, Reliability]:
         return {name: reliability(tally.bins) for name, tally in self._tallies.items() if tally.bins[0].any()}

@@ -27,6 +27,14 @@ class GroupTruth(NamedTuple):
     none: Ints  # [example, variable]: the code of the none label, as in `gold`
 
 
+class ModelCounts(NamedTuple):
+    """These are counts of a decision's cells that have gold, for one of its several models."""
+
+    labelled: int
+    answered: int
+    right: int
+
+
 def count_kinds(model: Model) -> int:
     return SPANS.stop if tagged(model) else SPANS.start
 
@@ -131,11 +139,24 @@ class Truth:
         return counts
 
     def argmax_accuracy(self) -> Mapping[str, float]:
-        """The share of each decision's labelled cells that its model gets right alone."""
+        """The share of the labelled cells that each model gets right alone."""
         totals = self.count([group.argmax for group in self.groups]).sum(axis=0)
-        named = zip(self.model.decisions, totals.tolist(), strict=True)
-        return {
-            name: counts[RIGHT] / counts[LABELLED]
-            for name, counts in named
-            if counts[LABELLED] and name in self.model.scored
+        by_source = {
+            name: (counts[RIGHT], counts[LABELLED])
+            for name, counts in zip(self.model.decisions, totals.tolist(), strict=True)
+            if name in self.model.sources
         }
+        by_source |= {name: (counts.right, counts.answered) for name, counts in self.of_each_model().items()}
+        return {name: right / judged for name, (right, judged) in by_source.items() if judged}
+
+    def of_each_model(self) -> dict[str, ModelCounts]:
+        """How each of a decision's several models fares alone."""
+        totals = {name: np.zeros(3, int) for name, source in self.model.sources.items() if source.decision}
+        for task, gold, _, _ in self.groups:
+            for name, counts in totals.items():
+                source = self.model.sources[name]
+                wanted = gold[:, task.problem.layouts[source.decision or name].cells]
+                own, is_there = task.said_by(source, slice(None))[:2]
+                labelled = wanted != UNLABELLED
+                counts += labelled.sum(), (labelled & is_there).sum(), ((own == wanted) & is_there & labelled).sum()
+        return {name: ModelCounts(*counts.tolist()) for name, counts in totals.items()}

@@ -8,7 +8,6 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError, TooLargeError, unknown
-from ...decoding.across.batches import warn_of_across
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Runtime
 from ...decoding.spans import tagged
@@ -17,6 +16,7 @@ from ...engines.interface import Solver
 from ...engines.run import Run
 from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
+from .examples import Examples
 from .likelihood import Exact, Independent, Tangent
 from .parameters import DevGroup, Parameters
 from .seen import sketch
@@ -67,7 +67,6 @@ def learn(
     if penalties and not any(rule.penalty for rule in runtime.model.rules):
         raise InputError("the schema has no soft rule whose penalty could be learned")
     runtime = runtime.with_weighting(LOG)
-    warn_of_across(runtime.model, "the fitted weights")
     with runtime.run() as run:
         run.time_limit = run.time_limit and run.time_limit / _SOLVES
         fit = _Fit(runtime, Truth(runtime, batch, none_labels), penalties, run, progress or (lambda _: None))
@@ -92,15 +91,13 @@ class _Fit:
         refuse_large_dev(sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups))
         self._parameters = Parameters(runtime.model, problems, penalties)
         model, planner = runtime.model, runtime.planner
-        only_terms = model.terms and len(model.decisions) == 1 and not model.parts
-        self._groups = [
-            DevGroup(
-                self._parameters,
-                group,
-                group.task.solver() if only_terms else planner.for_marginals(group.task.problem, _WORTH),
-            )
-            for group in truth.groups
-        ]
+        only_terms = model.terms and len(model.decisions) == 1 and not model.parts and not model.across
+        self._examples = Examples(runtime, truth.batch, [group.task for group in truth.groups])
+        tasks = self._examples.tasks
+        self._groups = self._dev_groups(
+            self._examples,
+            [task.solver() if only_terms else planner.for_marginals(task.problem, _WORTH) for task in tasks],
+        )
         self._start: Floats = np.zeros(self._parameters.size)
         values = self._parameters.values(self._start)
         self._terms: Terms
@@ -112,18 +109,16 @@ class _Fit:
             ]
         self._tangents = [term for _, term in self._terms if isinstance(term, Tangent)]
         self._touched: Floats = self._start  # where they last took their sums
-        self._curvature = self._rough_curvature()
+        # A rough guess, which evens out the optimiser's steps.
+        self._curvature = sum((group.uses() for group in self._groups), np.zeros(self._parameters.size)) / 4
 
-    def _rough_curvature(self) -> Floats:
-        """How many gold labels each parameter bears on, which evens out the optimiser's steps."""
-        uses = np.zeros(self._parameters.size)
-        for group in self._groups:
-            parameters, _ = group.features(np.arange(len(group.rows)), np.maximum(group.gold, 0))
-            uses += np.bincount(parameters.ravel(), minlength=len(uses))
-        return uses / 4
+    def _dev_groups(self, examples: Examples, solvers: Sequence[Solver]) -> list[DevGroup]:
+        gold = examples.gathered([group.gold for group in self._truth.groups])
+        by_task = zip(examples.tasks, gold, examples.numbers, solvers, strict=True)
+        return [DevGroup(self._parameters, *each) for each in by_task]
 
     def learned(self, metric: str) -> Learned:
-        everyone = np.ones(self._truth.size, bool)
+        everyone = np.ones(self._examples.size, bool)
         usable = sum(int(term.usable.sum()) for _, term in self._terms)
         if usable < 2:
             raise InputError(f"fitting needs at least 2 examples whose gold keeps the hard rules; there are {usable}")
@@ -131,7 +126,7 @@ class _Fit:
         if self._tangents:
             self._settle(_FIRST_STRENGTH, self._start, _FIRST_ROUNDS)
         self._advance(_FIRST_ROUNDS)
-        folds = np.random.default_rng(0).permutation(self._truth.size) % FOLDS
+        folds = np.random.default_rng(0).permutation(self._examples.size) % FOLDS
         fitted = np.zeros((len(STRENGTHS), FOLDS, self._parameters.size))
         for fold in np.unique(folds):
             free = self._start
@@ -154,7 +149,7 @@ class _Fit:
             "cross_validated": {"log": round(sign * plain[0], 6), "learned": round(sign * tried[best][0], 6)},
             "regularisation": STRENGTHS[best],
             "examples": usable,
-            "left_out": self._truth.size - usable,
+            "left_out": self._examples.size - usable,
             "rows": sketch(self._truth.batch),
         }
         learned = self._parameters.learned(self._parameters.values(free))
@@ -168,19 +163,19 @@ class _Fit:
         terms = self._terms
         if not any(isinstance(term, Termwise) for _, term in terms):  # which reads no rule as it is
             if model.factors:
-                solvers = (planner.for_marginals(each.problem.with_families([]), _WORTH) for each in self._groups)
-                groups = [DevGroup(parameters, *pair) for pair in zip(self._truth.groups, solvers, strict=True)]
+                solvers = [planner.for_marginals(each.problem.with_families([]), _WORTH) for each in self._groups]
+                groups = self._dev_groups(self._examples, solvers)
                 if any(_is_dear(each.solver) for each in groups):
                     return None
                 terms = [(each.rows, Exact(each, parameters.values(start), self._run)) for each in groups]
             else:
                 terms = [(each.rows, Independent(each)) for each in self._groups]
-            start = self._optimise(np.ones(self._truth.size, bool), strength, self._start, terms)
+            start = self._optimise(np.ones(self._examples.size, bool), strength, self._start, terms)
         return parameters.learned(parameters.values(start)).by_decision
 
     def _settle(self, strength: float, free: Floats, rounds: int) -> Floats:
         """Optimise with the tangents and take their sums there, in turn. A step that does harm is taken back."""
-        everyone, precisions = np.ones(self._truth.size, bool), self._parameters.precisions(strength)
+        everyone, precisions = np.ones(self._examples.size, bool), self._parameters.precisions(strength)
 
         def loss_at(free: Floats) -> float:
             values = self._parameters.values(free)
@@ -244,7 +239,10 @@ class _Fit:
                 rows, values = np.flatnonzero(folds[group.rows] == fold), self._parameters.values(frees[fold])
                 theirs[rows] = group.at(values).best(group.scores(values, rows, summed=False), self._run).codes
         self._advance(1)
-        figures = {name: float(np.nan_to_num(value)) for name, value in headlines(self._truth.count(codes)).items()}
+        figures = {
+            name: float(np.nan_to_num(value))
+            for name, value in headlines(self._truth.count(self._examples.spread(codes))).items()
+        }
         return figures[metric], figures["accuracy"]
 
     def _held_out_loss(self, folds: Ints, frees: Floats) -> float:

@@ -1,16 +1,16 @@
 """The parameters of the `learned` weighting as one vector, and dev scores as a linear function of it."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints
+from ...decoding.task import Task
 from ...decoding.weighting import Learned, ScaleAndBias
 from ...engines.interface import Marginals, Solver
-from ...ground.check import breaches
 from ...ground.problem import Problem
 from ...schema.model import Model
-from ..evaluation.truth import GroupTruth
 
 # Two entries that never change, for the places that no parameter scales or shifts.
 ONE, ZERO = 0, 1
@@ -19,7 +19,10 @@ _SCALE_PRECISION, _PENALTY_PRECISION, _SHARED_BIAS_PRECISION = 1.0, 0.25, 0.01
 
 
 class Parameters:
-    def __init__(self, model: Model, problems: Sequence[Problem], learn_penalties: bool) -> None:
+    def __init__(
+        self, model: Model, problems: Sequence[Problem], learn_penalties: bool, trust_differs: bool = True
+    ) -> None:
+        """If `trust_differs`, each of a decision's several models has a scale of its own."""
         self._model = model
         self._precisions: list[float] = [1, 1]  # NaN for a label's bias, whose precision cross-validation chooses
         self._logarithmic = [True, False]
@@ -34,6 +37,12 @@ class Parameters:
                 for label in self._biased(name, problems)
             }
             for name in model.decisions
+        }
+        # A model's scale is its decision's plus this times the number of models, so these shrink like biases do.
+        self.trust = {
+            name: np.array([self._add(np.nan) for _ in spec.models])
+            for name, spec in model.decisions.items()
+            if len(spec.models) > 1 and trust_differs
         }
         soft = dict.fromkeys(rule.name for rule in model.rules if rule.penalty and learn_penalties)
         self.penalty = {name: self._add(_PENALTY_PRECISION, True) for name in soft}
@@ -76,25 +85,58 @@ class Parameters:
                 rounded(at),
                 {label: rounded(b) for label, b in self.bias[name].items()},
                 rounded(self.shared.get(name, ZERO)),
+                self._model_scales(name, values),
             )
             for name, at in self.scale.items()
         }
         return Learned(by_decision, {name: rounded(at) for name, at in self.penalty.items()})
 
+    def _model_scales(self, name: str, values: Floats) -> dict[str, float]:
+        if name not in self.trust:
+            return {}
+        sources = self._model.decisions[name].models
+        scales = values[self.scale[name]] + len(sources) * values[self.trust[name]]
+        return {source.model_name: float(f"{scale:.6g}") for source, scale in zip(sources, scales, strict=True)}
+
+
+class _Trust(NamedTuple):
+    """This is what the trust in each of one decision's models multiplies, as [example, place, model]."""
+
+    parameters: Ints
+    places: slice
+    summed: Floats
+    in_the_objective: Floats
+
+    @staticmethod
+    def of(task: Task, key: str, parameters: Ints) -> "_Trust":
+        layout = task.problem.layouts[key]
+        summed = len(parameters) * np.nan_to_num(task.shares(key, summed=True), neginf=0)
+        in_the_objective = summed
+        if layout.open:
+            in_the_objective = len(parameters) * np.nan_to_num(task.shares(key, summed=False), neginf=0)
+        start = int(task.problem.starts[layout.variables.start])
+        return _Trust(parameters, slice(start, start + summed.shape[1]), summed, in_the_objective)
+
 
 class DevGroup:
-    """Dev examples of one shape. At each place, the score is `logs * values[scale] + values[bias] + values[shared]`."""
+    """These are dev examples of one shape, whose scores are a linear function of the parameters.
 
-    def __init__(self, parameters: Parameters, truth: GroupTruth, solver: Solver) -> None:
+    At each place, the score is `logs * values[scale] + values[bias] + values[shared]`. Each model's
+    trust adds a term.
+    """
+
+    def __init__(self, parameters: Parameters, task: Task, gold: Ints, rows: Ints, solver: Solver) -> None:
+        """`rows` numbers the task's examples among all those of the fit."""
         problem = self.problem = solver.problem
-        self.solver, self.rows, self._size = solver, truth.task.group.rows, parameters.size
+        self.solver, self.rows, self._size = solver, rows, parameters.size
         # A label that the example does not offer is something else, if the cell may be that; else it teaches nothing.
-        self.gold = np.maximum(problem.with_others(truth.gold), -1)
-        self._logs = truth.task.summed.scores(slice(None))
-        self._objective_logs = truth.task.scores(slice(None)) if truth.task.group.shape.open else self._logs
+        self.gold = np.maximum(problem.with_others(gold), -1)
+        self._logs = task.summed.scores(slice(None))
+        self._objective_logs = task.scores(slice(None)) if task.group.shape.open else self._logs
         self._finite = np.nan_to_num(self._logs, neginf=0) if np.isinf(self._logs).any() else self._logs
         self._scale, self._bias, self._shared = maps = np.full((3, self._logs.shape[1]), [[ONE], [ZERO], [ZERO]])
-        for name, layout in problem.layouts.items():
+        for layout in problem.layouts.values():
+            name = layout.decision
             _, bias, shared = problem.block_of(maps, layout)
             problem.block_of(self._scale[None], layout, with_other=True)[:] = parameters.scale[name]
             biases = parameters.bias[name]
@@ -103,6 +145,11 @@ class DevGroup:
                 bias[:, 1], shared[:, 1] = by_label[0, layout.cell_labels()], parameters.shared[name]
             elif by_label.size:
                 bias[:] = by_label
+        self._trust = [
+            _Trust.of(task, key, parameters.trust[layout.decision])
+            for key, layout in problem.layouts.items()
+            if layout.variables and layout.decision in parameters.trust
+        ]
         self._penalties = parameters.penalty
         self._penalty = np.array([self._penalties.get(family.rule.name, ONE) for family in problem.families], int)
 
@@ -111,11 +158,17 @@ class DevGroup:
         scores: Floats = (self._logs if summed else self._objective_logs)[rows]
         scores *= values[self._scale]
         scores += values[self._bias] + values[self._shared]
+        for trust in self._trust:
+            scores[:, trust.places] += (trust.summed if summed else trust.in_the_objective)[rows] @ values[
+                trust.parameters
+            ]
         return scores
 
     def change_of_scores(self, change: Floats, rows: Ints) -> Floats:
         """How the scores move if the parameters move by this."""
         moves: Floats = self._finite[rows] * change[self._scale] + (change[self._bias] + change[self._shared])
+        for trust in self._trust:
+            moves[:, trust.places] += trust.summed[rows] @ change[trust.parameters]
         return moves
 
     def penalty_scales(self, values: Floats) -> Floats:
@@ -141,17 +194,19 @@ class DevGroup:
             + np.bincount(self._bias, totals, size)
             + np.bincount(self._shared, totals, size)
         )
+        for trust in self._trust:
+            features[trust.parameters] += np.tensordot(marginals.values[:, trust.places], trust.summed[rows], 2)
         if marginals.penalties is None:
             return features
         return features - np.bincount(self._penalty, marginals.penalties.sum(axis=0) / values[self._penalty], size)
 
-    def features(self, rows: Ints, codes: Ints) -> tuple[Ints, Floats]:
-        """For each answer, the parameters in its score and what each multiplies, as [answer, term]."""
-        places, ones = self.problem.places(codes), np.ones(len(codes), int)
-        parameters = [self._scale[places], self._bias[places], self._shared[places]]
-        amounts = [self._finite[rows[:, None], places], np.ones(places.shape), np.ones(places.shape)]
+    def uses(self) -> Floats:
+        """About how many of the gold labels each parameter bears on."""
+        places = self.problem.places(np.maximum(self.gold, 0)).ravel()
+        by_place = np.concatenate([self._scale[places], self._bias[places], self._shared[places]])
+        uses = np.bincount(by_place, minlength=self._size).astype(float)
+        for trust in self._trust:
+            uses[trust.parameters] += len(self.rows)
         for family, parameter in zip(self.problem.families, self._penalty, strict=True):
-            if family.penalties is not None:
-                parameters.append(ones * parameter)
-                amounts.append(-(breaches(family, codes) @ family.penalties))
-        return np.column_stack(parameters), np.column_stack(amounts)
+            uses[parameter] += len(self.rows) * (family.penalties is not None)
+        return uses

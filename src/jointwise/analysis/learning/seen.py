@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from ...base.arrays import Ints
+from ...base.arrays import Array, Ints
 from ...decoding.inputs.batch import Batch
 
 _KEPT = 16
@@ -14,10 +14,15 @@ def _checksums(batch: Batch) -> Ints:
     """Of the scores in float32, so that they are the same from any file."""
     sums: list[int] = []
     for group in batch.groups:
-        blocks = [block.by_code().reshape(len(group.rows), -1) for block in group.blocks.values()]
+        blocks = [_numbers(block.by_code()).reshape(len(group.rows), -1) for block in group.blocks.values()]
         with np.errstate(over="ignore"):
             sums += map(zlib.crc32, np.ascontiguousarray(np.concatenate(blocks, axis=1), np.float32))
     return np.array(sums, np.int64)
+
+
+def _numbers(values: Array) -> Array:
+    """With those of a decision's several models side by side."""
+    return np.stack([values[name] for name in values.dtype.names], axis=-1) if values.dtype.names else values
 
 
 def sketch(batch: Batch) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ...base.errors import InputError
+from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 
 
@@ -12,9 +13,13 @@ def with_input(model: Model, kind: str, everywhere: bool = False) -> Model:
     specs = model.decisions if everywhere else model.scored
     return replace(
         model,
-        decisions=model.decisions | {name: replace(spec, input=kind) for name, spec in specs.items()},
+        decisions=model.decisions | {name: _as_one_model(spec, kind) for name, spec in specs.items()},
         factors={name: replace(factor, input="scores") for name, factor in model.factors.items()},
     )
+
+
+def _as_one_model(spec: DecisionSpec, kind: str) -> DecisionSpec:
+    return replace(spec, input=kind, votes=False, models=())
 
 
 def for_layer(model: Model, kind: str | None, trainable: Collection[str]) -> Model:
@@ -22,14 +27,23 @@ def for_layer(model: Model, kind: str | None, trainable: Collection[str]) -> Mod
     for name in (name for name, spec in model.decisions.items() if spec.per_cell):
         raise InputError(f"{name} has per-cell labels, which Decoder takes; for a layer, make them per-example")
     refuse_other(model, "a layer")
-    inputs = {name: kind or spec.input for name, spec in model.scored.items()}
-    inputs |= dict.fromkeys(model.without_model, "scores")
-    return replace(
-        model,
-        decisions=model.decisions
-        | {name: replace(model.decisions[name], input=input_kind) for name, input_kind in inputs.items()},
-        factors=model.factors | {name: replace(model.factors[name], input="scores") for name in trainable},
-    )
+    decisions = {name: _as_tensors(spec, kind) for name, spec in model.scored.items()}
+    decisions |= {name: replace(model.decisions[name], input="scores") for name in model.without_model}
+    factors = {name: replace(model.factors[name], input="scores") for name in trainable}
+    return replace(model, decisions=model.decisions | decisions, factors=model.factors | factors)
+
+
+def _as_tensors(spec: DecisionSpec, kind: str | None) -> DecisionSpec:
+    """A layer makes probabilities of votes itself."""
+    if spec.models:
+        return replace(spec, models=tuple(_as_tensors(source, kind) for source in spec.models))
+    return replace(spec, input=spec.input if spec.votes else kind or spec.input, votes=False)
+
+
+def with_means(model: Model) -> Model:
+    """With one additive score in place of a decision's several models, for a layer that has taken their mean."""
+    means = {name: _as_one_model(spec, "scores") for name, spec in model.panels.items()}
+    return replace(model, decisions=model.decisions | means)
 
 
 def refuse_other(model: Model, learner: str) -> None:

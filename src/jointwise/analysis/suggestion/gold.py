@@ -13,10 +13,11 @@ import numpy as np
 from ...base.arrays import Ints
 from ...base.errors import InputError, JointwiseWarning, TooLargeError, listing
 from ...base.names import folded, respelt
-from ...decoding.inputs.headers import prefixed
+from ...decoding.inputs.headers import models_in_header, prefixed
 from ...decoding.inputs.known import OUTPUT_COLUMNS
 from ...decoding.inputs.spelling import UNLABELLED, is_blank, refuse_lost_zeros, split_names, truth_code
 from ...ground.problem import STATUS_NAMES
+from ...schema.sources import VOTES
 
 _FEW = 2  # cells, which are a slip however rare the usual spelling is
 _RARE = 0.25  # as a share of the usual spelling's cells
@@ -74,6 +75,7 @@ class Found:
     columns: list[Column] = field(default_factory=list)
     sequences: list[Ints] | None = None
     from_scores: bool = False  # whether its labels are known to be all that there are
+    models: Mapping[str, str] = field(default_factory=dict)  # if it has several, each one's `input`
 
     @property
     def multi_label(self) -> bool:
@@ -134,7 +136,8 @@ def decisions_in(gold: Mapping[str, Cells]) -> tuple[dict[str, Found], int]:
         coded = {
             name: cells for name, cells in coded.items() if name not in OUTPUT_COLUMNS and not name.startswith("P(")
         }
-    scored = _take_scores(coded)
+    models, labels_of_models = _take_models(coded)
+    scored = _take_scores(coded) | labels_of_models
     indexed: dict[str, dict[str, tuple[list[Any], Ints]]] = defaultdict(dict)
     for name, column in coded.items():
         cell = _CELL.fullmatch(name)
@@ -148,6 +151,7 @@ def decisions_in(gold: Mapping[str, Cells]) -> tuple[dict[str, Found], int]:
             _warn(f"the column {name!r} is left out, as {reason}")
     for name in (name for name in scored if name in found and len(scored[name]) > 1):
         found[name] = with_scored_labels(name, found[name], scored[name])
+    found = {name: replace(each, models=models.get(name, {})) for name, each in found.items()}
     if not found:
         raise InputError(f"none of the columns {listing(gold)} holds labels")
     return found, size
@@ -166,6 +170,37 @@ def _require_a_row_an_example(ids: list[Any], codes: Ints) -> None:
             )
 
 
+def _take_models(coded: dict[str, tuple[list[Any], Ints]]) -> tuple[dict[str, dict[str, str]], dict[str, list[str]]]:
+    """Remove a wide table's columns of several models, such as `item.a` or `item.a.coat` beside `item`.
+
+    Return each decision's models, and the labels of those that have scores.
+    """
+    models: dict[str, dict[str, str]] = {}
+    scored: dict[str, list[str]] = {}
+    for name in sorted(coded, key=len):
+        gold = _labels_in(coded[name][0]) if name in coded else set()
+        for model, kind in models_in_header(name, gold, list(coded)).items():
+            columns = prefixed(f"{name}.{model}", coded) if kind != VOTES else {f"{name}.{model}": ""}
+            if kind == VOTES and not _mostly_among(coded[f"{name}.{model}"][0], gold):
+                continue
+            models[name] = models.get(name, {}) | {model: kind}
+            if kind != VOTES:
+                scored[name] = list(dict.fromkeys([*scored.get(name, ()), *columns.values()]))
+            for column in columns:
+                del coded[column]
+    return models, scored
+
+
+def _labels_in(values: Sequence[Any]) -> set[str]:
+    texts = filter(None, map(_text, values))
+    return {part for text in texts for part in (text, *split_names(text))}
+
+
+def _mostly_among(values: Sequence[Any], labels: set[str]) -> bool:
+    theirs = set(map(folded, _labels_in(values)))
+    return 2 * len(theirs & set(map(folded, labels))) >= max(len(theirs), 1)
+
+
 def _take_scores(coded: dict[str, tuple[list[Any], Ints]]) -> dict[str, list[str]]:
     """Remove a wide table's columns of scores, such as `item.coat` beside `item`. Return their labels by decision."""
     fractional = [name for name, (values, _) in coded.items() if _are_fractions(values)]
@@ -181,8 +216,7 @@ def _take_scores(coded: dict[str, tuple[list[Any], Ints]]) -> dict[str, list[str
         score_labels = {
             column: label for column, label in score_labels.items() if not (terms[name] and _CELL.fullmatch(column))
         }
-        texts = filter(None, map(_text, coded[name][0])) if name in coded else ()
-        gold = terms[name] or {part for text in texts for part in (text, *split_names(text))}
+        gold = terms[name] or _labels_in(coded[name][0] if name in coded else ())
         if score_labels.keys() & fractional and not set(score_labels.values()).isdisjoint(
             respelt(list(gold), set(score_labels.values()))
         ):
@@ -310,12 +344,11 @@ def with_scored_labels(name: str, found: Found, scored: Sequence[str]) -> Found:
         terms = [
             replace(column, term=term) for column, term in zip(found.columns, spelt, strict=True) if term in numbers
         ]
-        return Found(labels, terms, from_scores=True)
+        return Found(labels, terms, from_scores=True, models=found.models)
     codes = np.array([*(numbers.get(label, UNLABELLED) for label in spelt), UNLABELLED], np.int32)
     columns = [Column(name, labels, codes[column.codes]) for column in found.columns]
-    return Found(
-        labels, columns, found.sequences and [codes[sequence] for sequence in found.sequences], from_scores=True
-    )
+    sequences = found.sequences and [codes[sequence] for sequence in found.sequences]
+    return Found(labels, columns, sequences, from_scores=True, models=found.models)
 
 
 def columns_of(decisions: Mapping[str, Found]) -> Iterator[Column]:

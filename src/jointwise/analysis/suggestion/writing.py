@@ -51,6 +51,14 @@ def _list(key: str, labels: Iterable[str]) -> Iterator[str]:
     yield line + "]"
 
 
+def _models(key: str, inputs: Mapping[str, str]) -> Iterator[str]:
+    """`key` is the start of the first line, with its indent."""
+    if inputs:
+        indent = " " * (len(key) - len(key.lstrip()) + 2)
+        yield key
+        yield from (f"{indent}{_scalar(name)}: {{input: {kind}}}" for name, kind in inputs.items())
+
+
 def _comment(support: Support, unit: str = "rows") -> str:
     broken = (
         f"{support.exceptions:,} exception{'s' * (support.exceptions > 1)}" if support.exceptions else "no exception"
@@ -152,12 +160,19 @@ def _hierarchy(chain: Sequence[Link], decisions: Mapping[str, Found]) -> list[st
             else:
                 yield from _list(key, (levels[depth + 1].labels[child] for child in below))
 
+    models = [
+        line
+        for level in levels
+        for line in _models(f"    {_scalar(level.decision)}:", decisions[level.decision].models)
+    ]
     return [
         "hierarchy:",
         *(f"  {_comment(link.support)} (level {level})" for level, link in enumerate(chain, 2)),
         *_list("  levels:", (level.decision for level in levels)),
         f"  stop: {'anywhere' if any(open_ended) else 'leaf'}",
         *[f"  none: {_scalar(none)}"] * (none != "None"),
+        *["  models:"] * bool(models),
+        *models,
         "  tree:",
         *branch(0, range(len(levels[0].labels))),
     ]
@@ -199,6 +214,7 @@ def schema_text(decisions: Mapping[str, Found], rules: Rules, rows: int) -> str:
             declared += [f"  {_scalar(name)}:", *["    kind: multi-label"] * found.multi_label]
             declared += [f"    over: [{tables.free_name(name + '_position')}]"] if found.sequences else []
             declared += _list("    labels:", found.labels) if found.labels else ["    labels: per-example"]
+            declared += _models("    models:", found.models)
     for link in (link for link in rules.links if not any(link is each for each in chain)):
         parent, child = link.parent, link.child
         pairs = ((parent.labels[above], child.labels[below]) for above, below in np.argwhere(link.allowed).tolist())

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...base.arrays import Bools
+from ...base.arrays import Bools, Ints
 from ...decoding.inputs.batch import as_array
 from ...decoding.inputs.extras import Extras, by_name
 from ...decoding.inputs.unscored import absent_columns
@@ -15,7 +15,6 @@ from ...decoding.inputs.zeros import zero_is_unscored
 from ...ground.problem import Problem
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .arrangement import Arrangement
 
 
 def with_absent_columns(
@@ -58,8 +57,9 @@ def as_drawn(model: Model, problem: Problem) -> Problem:
     return problem.with_families([family for family in problem.families if family.rule.name in kept])
 
 
-def sibling_log_softmax(arrangement: Arrangement, spec: DecisionSpec, logits: Tensor) -> Tensor:
-    codes = arrangement.batch.columns.get(spec.name, np.arange(logits.shape[1]))
+def sibling_log_softmax(spec: DecisionSpec, codes: Ints | None, logits: Tensor) -> Tensor:
+    """`codes` are the labels of the columns, if those are not in order."""
+    codes = np.arange(logits.shape[1]) if codes is None else codes
     numbers = np.unique(np.array([*(spec.siblings or ()), -1])[codes], return_inverse=True)[1]
     groups = torch.as_tensor(numbers, device=logits.device).expand_as(logits)
     highest = torch.full_like(logits, -math.inf).scatter_reduce(1, groups, logits.detach(), "amax")

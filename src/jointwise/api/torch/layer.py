@@ -11,19 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from ...analysis.acting.beliefs import holds_beliefs
-from ...analysis.learning.variants import for_layer
+from ...analysis.learning.variants import for_layer, with_means
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...decoding.across.batches import warn_of_across
-from ...decoding.inputs.batch import check_names
 from ...decoding.inputs.extras import Extras
 from ...decoding.inputs.factors import in_column_order
+from ...decoding.inputs.sources import check_names
 from ...decoding.inputs.unscored import unscored_zeros
 from ...decoding.questions import Drawing
 from ...decoding.task import Task
 from ...engines.interface import Solver
 from ...engines.run import TOLERANCE
 from ...engines.scores import PROBABILITY_FLOOR
-from ...schema.hierarchy import INPUTS
 from ..decoder import Decoder
 from ..result import Result
 from ..schema import Schema
@@ -37,6 +36,7 @@ from .factors import trainable_tables
 from .gold import floored_gold, read_gold, unlabel_invalid
 from .hierarchy import as_drawn, with_absent_columns
 from .losses import Total, against_gold, against_hard_rules
+from .panels import Means, means, without_votes
 from .skips import take_along, without_skipped
 from .table import build_table, check_table, decision_cells, with_log_softmax
 from .totals import best_of_answers, sum_of_answers
@@ -44,6 +44,7 @@ from .totals import best_of_answers, sum_of_answers
 Method = TypeVar("Method", bound=Callable[..., Any])
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
+_INPUTS = ("probabilities", "logits", "scores")
 _REDUCTIONS = ("mean", "sum", "none")
 _REBUILT = ("_schema", "_input", "_skips_invalid", "_decoder", "_runtime", "_last", "_watches_floor")
 
@@ -77,7 +78,8 @@ class JointLayer(nn.Module):
     tolerance: as for `Decoder`. An example that is too hard has NaN and no gradient, and adds nothing to a mean or sum.
 
     Every method takes `scores`: by decision, a tensor [batch, *axes, label], with any other factors beside them. It
-    also takes `labels`, `lengths`, `skip`, `missing` and `given`, as `Decoder.decode` does.
+    also takes `labels`, `lengths`, `skip`, `missing` and `given`, as `Decoder.decode` does. A decision's several
+    models have a tensor each, with their columns in one order. Votes take the forms of gold.
 
     `gold` is by decision: a tensor or an integer array like `Result.codes`, negative where there is no label, or else
     labels like `Result.labels`. Or it is a data frame with the columns of the output. Decisions may be left out.
@@ -99,8 +101,8 @@ class JointLayer(nn.Module):
         super().__init__()
         if not isinstance(schema, Schema):
             raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
-        if input is not None and input not in INPUTS:
-            raise InputError(unknown("input", input, INPUTS))
+        if input is not None and input not in _INPUTS:
+            raise InputError(unknown("input", input, _INPUTS))
         if invalid_gold not in ("raise", "skip"):
             raise InputError(unknown("invalid_gold", invalid_gold, ("raise", "skip")))
         self._schema, self._input, self._skips_invalid = schema, input, invalid_gold == "skip"
@@ -109,6 +111,9 @@ class JointLayer(nn.Module):
         as_read = Schema._of(for_layer(schema._model, input, self.factors.keys()))
         self._decoder = Decoder(as_read, engine=engine, threads=threads, tolerance=tolerance)
         self._runtime = self._decoder._runtime
+        if as_read._model.panels:  # the losses see only the mean of a decision's models
+            of_means = Schema._of(with_means(as_read._model))
+            self._runtime = Decoder(of_means, engine=engine, threads=threads, tolerance=tolerance)._runtime
         warn_of_across(self._runtime.model, "the layer's losses and marginals")
         self._last: tuple[object, Arrangement] | None = None
         self._watches_floor = any(spec.input == "probabilities" for spec in self._runtime.model.decisions.values())
@@ -177,9 +182,15 @@ class JointLayer(nn.Module):
         """For each example, the log of the sum of exp(objective) over its valid answers; -inf if it has none."""
         if self._beliefs:
             raise no_joint_probability(self._beliefs, "the log partition function")
-        arrangement, table = self._read(scores, keywords, self._summing)
+        call = self._means(scores, keywords)
+        arrangement, table = self._tabled(call, self._summing)
         table = with_log_softmax(arrangement, table)
-        return gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
+        totals = gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
+        for name, of_no in call.of_no.items():
+            skips, is_read = arrangement.batch.skips, decision_cells(arrangement, table, name)[..., 0] > -math.inf
+            of_no = skips.closed(name, of_no, take_along) if skips else of_no
+            totals = totals + of_no.where(is_read, 0).flatten(1).sum(dim=1)
+        return totals
 
     @_untraced
     def entropy(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> Tensor:
@@ -199,9 +210,9 @@ class JointLayer(nn.Module):
         example with no answer have -1. With no seed, PyTorch's own generator gives one.
         """
         _require_keywords(keywords)
-        scores = self._with_factors(scores, keywords.get("labels"))
+        scores, extras = self._completed(scores, cast(Extras, keywords))
         seed = int(torch.randint(1 << 62, ())) if seed is None else seed
-        results = self._decoder._sample(scores, Drawing(n, seed, by_row=True), cast(Extras, keywords))
+        results = self._decoder._sample(scores, Drawing(n, seed, by_row=True), extras)
         device, drawn = next(iter(scores.values())).device, {}
         for name, spec in self._runtime.model.decisions.items():
             cells = results[0].codes[name].shape[1:] if results else (0,) * (len(spec.axes) + spec.multi_label)
@@ -220,12 +231,13 @@ class JointLayer(nn.Module):
         """
         specs = self._runtime.model.decisions
         summed = [name for name in specs if name != self._beliefs]
-        arrangement, table = self._read(scores, keywords, self._summing if summed else self._maximising)
+        call = self._means(scores, keywords)
+        arrangement, table = self._tabled(call, self._summing if summed else self._maximising)
         marginals = gradients.marginals(table, arrangement.parts) if summed else table
         cells = {name: decision_cells(arrangement, marginals, name) for name in specs}
         if self._beliefs:
             cells[self._beliefs] = reconciled_terms(arrangement, table, self._beliefs)
-        cells |= {name: cells[name][:, : scores[name].shape[1]] for name, spec in specs.items() if spec.partial}
+        cells |= {name: cells[name][:, : call.scores[name].shape[1]] for name, spec in specs.items() if spec.partial}
         if skips := arrangement.batch.skips:
             cells = {name: skips.opened(name, each, take_along) for name, each in cells.items()}
         return {name: (each[..., 1] if specs[name].multi_label else each).contiguous() for name, each in cells.items()}
@@ -235,10 +247,12 @@ class JointLayer(nn.Module):
         self, scores: Mapping[str, Tensor], *, probability: bool = False, margin: bool = False, **extras: Unpack[Extras]
     ) -> Result:
         """`Decoder.decode`, with the layer's own factors added to the scores. `pins` take the forms of gold."""
-        scores, pins = self._with_factors(scores, extras.get("labels")), extras.get("pins")
+        scores, extras = self._completed(scores, extras)
+        pins = extras.get("pins")
         if isinstance(pins, Mapping) and any(map(are_codes, pins.values())):
-            shapes = {name: each.shape for name, each in scores.items()}
-            arrangement = Arrangement(self._runtime, shapes, {**extras, "pins": None, "skip": None}, None)
+            call = self._of_each_decision(scores, {**extras, "pins": None})
+            shapes = {name: each.shape for name, each in call.scores.items()}
+            arrangement = Arrangement(self._runtime, shapes, {**call.extras, "skip": None}, None)
             extras["pins"] = pins_as_labels(arrangement, pins)
         return self._decoder.decode(scores, probability=probability, margin=margin, **extras)
 
@@ -301,9 +315,18 @@ class JointLayer(nn.Module):
         return gradients.attached(table, loss, weight)
 
     def _read(self, scores: Mapping[str, Tensor], keywords: Keywords, prepare: Prepare) -> tuple[Arrangement, Tensor]:
+        return self._tabled(self._means(scores, keywords), prepare)
+
+    def _means(self, scores: Mapping[str, Tensor], keywords: Keywords) -> Means:
         _require_keywords(keywords)
-        extras = cast(Extras, keywords)
-        scores = self._with_factors(scores, extras.get("labels"))
+        return self._of_each_decision(*self._completed(scores, cast(Extras, keywords)))
+
+    def _of_each_decision(self, scores: Mapping[str, Tensor], extras: Extras) -> Means:
+        runtime = self._decoder._runtime
+        return means(runtime, scores, extras) if runtime.model.panels else Means(scores, extras, {})
+
+    def _tabled(self, call: Means, prepare: Prepare) -> tuple[Arrangement, Tensor]:
+        scores, extras, _ = call
         if self._runtime.model.hierarchy:
             scores, extras = with_absent_columns(self._runtime.model, scores, extras)
         scores, extras, skips = without_skipped(self._runtime.model, scores, extras)
@@ -323,9 +346,12 @@ class JointLayer(nn.Module):
             self._last = last = key, Arrangement(self._runtime, shapes, extras, prepare, summing)
         return last[1]
 
-    def _with_factors(self, scores: Mapping[str, Tensor], labels: Mapping[str, Any] | None) -> Mapping[str, Tensor]:
+    def _completed(self, scores: Mapping[str, Tensor], extras: Extras) -> tuple[Mapping[str, Tensor], Extras]:
+        """With a tensor for each vote, each of the layer's own factors, and each decision that has no model."""
         if not isinstance(scores, Mapping):
             raise InputError("scores must be a mapping of tensors by decision")
+        if self._schema._model.panels:
+            scores, extras = without_votes(self._schema._model, scores, extras)
         for name, values in scores.items():
             if not isinstance(values, Tensor):
                 raise InputError(f"the scores of {name} must be a tensor, not {type(values).__name__}")
@@ -338,8 +364,8 @@ class JointLayer(nn.Module):
         for name, table in self.factors.items():
             if name in scores:
                 raise InputError(f"the layer holds the table of {name}, so the scores cannot have one too")
-            learned[name] = in_column_order(self._runtime.model, name, table, labels)
-        return {**scores, **learned, **self._zeros(scores, learned)}
+            learned[name] = in_column_order(self._runtime.model, name, table, extras.get("labels"))
+        return {**scores, **learned, **self._zeros(scores, learned)}, extras
 
     def _zeros(self, scores: Mapping[str, Tensor], learned: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """For the decisions that have no model."""
@@ -347,7 +373,8 @@ class JointLayer(nn.Module):
         if not model.without_model:
             return {}
         check_names(model, {**scores, **learned})
-        first, zeros = next(iter(scores.values())), unscored_zeros(model, {n: each.shape for n, each in scores.items()})
+        shapes = {model.sources[name].decision or name: scores[name].shape for name in model.sources if name in scores}
+        first, zeros = next(iter(scores.values())), unscored_zeros(model, shapes)
         return {name: first.new_zeros(each.shape) for name, each in zeros.items()}
 
 

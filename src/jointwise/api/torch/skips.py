@@ -8,10 +8,11 @@ from torch import Tensor
 
 from ...base.arrays import Ints
 from ...base.errors import InputError
-from ...decoding.inputs.batch import as_mask, check_names
+from ...decoding.inputs.batch import as_mask
 from ...decoding.inputs.extras import Extras, by_name, read_lengths, read_skips
 from ...decoding.inputs.facts import fact_columns
 from ...decoding.inputs.skips import Skips
+from ...decoding.inputs.sources import check_names
 from ...schema.model import Model
 
 

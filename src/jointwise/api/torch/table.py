@@ -30,8 +30,10 @@ def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tenso
         if values.dtype != dtype:
             values = values.to(dtype)
         if spec := arrangement.model.decisions.get(name):
-            by_group = spec.siblings and spec.input == "logits"
-            values = sibling_log_softmax(arrangement, spec, values) if by_group else _additive(spec, values)
+            if spec.siblings and spec.input == "logits":
+                values = sibling_log_softmax(spec, arrangement.batch.columns.get(name), values)
+            else:
+                values = additive(spec, values)
         elif name != SPARE and arrangement.model.factors[name].input == "probabilities":
             values = _logs(values)
         if arrangement.is_shared(name, values.shape):
@@ -43,7 +45,7 @@ def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tenso
     return table.masked_fill(torch.as_tensor(arrangement.unread, device=table.device), -math.inf)
 
 
-def _additive(spec: DecisionSpec, values: Tensor) -> Tensor:
+def additive(spec: DecisionSpec, values: Tensor) -> Tensor:
     probabilities = spec.input == "probabilities"
     if spec.multi_label:
         values = torch.stack([1 - values if probabilities else torch.zeros_like(values), values], dim=-1)
@@ -71,7 +73,7 @@ def check_table(arrangement: Arrangement, table: Tensor, scores: Mapping[str, Te
     worst = table.amax()
     for name, spec in arrangement.model.decisions.items():
         if spec.input == "probabilities":
-            suspect = _unlike_probabilities(spec, scores[name].detach(), decision_cells(arrangement, table, name))
+            suspect = unlike_probabilities(spec, scores[name].detach(), decision_cells(arrangement, table, name))
             worst = worst.masked_fill(suspect | bool(spec.siblings), math.inf)
     if not worst.item() < math.inf:
         runtime = arrangement.runtime
@@ -79,7 +81,7 @@ def check_table(arrangement: Arrangement, table: Tensor, scores: Mapping[str, Te
             task.validate(slice(None))
 
 
-def _unlike_probabilities(spec: DecisionSpec, values: Tensor, logs: Tensor) -> Tensor:
+def unlike_probabilities(spec: DecisionSpec, values: Tensor, logs: Tensor) -> Tensor:
     """The floor hides what is out of range from the `logs`, which are -inf only where nothing is read."""
     totals = logs.exp().sum(dim=-1)
     read = (logs[..., 1] if spec.multi_label else logs) > -math.inf

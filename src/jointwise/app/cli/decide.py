@@ -73,7 +73,6 @@ def decide(
     how = reading(encoding, id_column, columns, by_position)
     inputs = Inputs(schema, how, **weighted, engine=engine, threads=threads, time_limit=time_limit, tolerance=tolerance)
     decoder = inputs.decoder
-    inputs.runtime.refuse_across()
     if threshold is None and precision is None and decoder.threshold is None and not costs:
         raise InputError("give --threshold, or --precision with --dev, or --weights that hold a threshold, or --costs")
     threshold = None if threshold is None else checked_threshold(threshold)
@@ -166,7 +165,7 @@ def reconcile(
         threads=threads,
         time_limit=time_limit,
     )
-    inputs.runtime.refuse_across()
+    inputs.runtime.refuse_across("`reconcile`")
     source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
 
     def prepare(request: Request) -> Request:

@@ -163,6 +163,9 @@ def _judged(runtime: Runtime, comparison: Comparison, source: Scores, reject: Re
 
 
 def _print_decisions(figures: Mapping[str, Any]) -> None:
+    if "models" in figures:
+        print_table(tables.models(figures))
+        print()
     for decision in figures["methods"][BASELINE]["decisions"]:
         print_table(tables.of_decision(figures, decision))
         print()

@@ -10,6 +10,7 @@ from ...api.schema import Schema
 from ...base.errors import InputError, unknown
 from ...base.ids import id_key
 from ...base.text_input import STANDARD_INPUT, Encodings
+from ...decoding.across.batches import regrouped
 from ...decoding.inputs.batch import Batch, joined
 from ...decoding.runner import Runtime
 from ..files.answers import SUFFIXES, check_destination
@@ -49,7 +50,7 @@ class Inputs:
                 chunks.append(batch)
                 size += sum(block.values.size for group in batch.groups for block in group.blocks.values())
                 refuse_large_dev(size)
-        return joined(chunks)
+        return regrouped(joined(chunks)) if self.model.across else joined(chunks)
 
     def example(self, scores: Scores, wanted: str) -> tuple[Batch, int]:
         """The chunk that holds an id, and its row there."""

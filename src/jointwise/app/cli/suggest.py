@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,17 @@ import typer
 
 from ...analysis.suggestion.gold import Cells, Found
 from ...api.schema import Schema
-from ...api.suggest import cells_in, labels_in_records, labels_of, open_schema, suggestion, write_schema
+from ...api.suggest import (
+    cells_in,
+    labels_in_records,
+    labels_of,
+    note_models,
+    note_models_in_header,
+    note_models_in_records,
+    open_schema,
+    suggestion,
+    write_schema,
+)
 from ...base.errors import InputError, printable
 from ...base.tabular import opening
 from ...base.text_input import format_of, stem_of
@@ -102,9 +113,12 @@ def _read(path: Path, how: Reading) -> dict[str, Cells]:
 def _scored_labels(
     decisions: Mapping[str, Found], arguments: list[str], how: Reading, required: bool
 ) -> Mapping[str, Sequence[str]]:
-    found = find(open_schema(decisions)._model, arguments)
+    _note_models(decisions, arguments, how)
+    model = open_schema(decisions)._model
+    found = find(model, arguments)
     if not found.unnamed:
-        scored = {name: decision for name, decision in decisions.items() if name in found.named}
+        with_files = {model.sources[name].decision or name for name in found.named if name in model.sources}
+        scored = {name: decision for name, decision in decisions.items() if name in with_files}
         if not scored and not required:
             return {}
         decisions = scored or decisions
@@ -118,11 +132,40 @@ def _scored_labels(
         raise
 
 
+def _note_models(decisions: Mapping[str, Found], arguments: list[str], how: Reading) -> None:
+    """From the names of files, the headers of wide tables and the keys of JSON Lines."""
+    named = []
+    for argument in arguments:
+        path = Path(argument)
+        name, _, file = argument.partition("=")
+        if not path.exists():
+            named += [(name, Path(file).expanduser())] if file else []
+        elif path.is_dir():
+            named += [
+                (stem_of(entry), entry) for entry in sorted(path.iterdir()) if format_of(entry) in opening.SUFFIXES
+            ]
+        elif format_of(path) in jsonl.SUFFIXES:
+            note_models_in_records(decisions, chain.from_iterable(_records(path, how)))
+        else:
+            named.append((stem_of(path), path))
+    for name, path in named:
+        is_of_a_model = any(name.startswith(f"{decision}.") for decision in decisions)
+        may_be_wide = name not in decisions and str(path) in arguments
+        if (is_of_a_model or may_be_wide) and format_of(path) in opening.SUFFIXES and path.is_file():
+            with ExitStack() as stack:
+                sheet, key = how.open(path, stack)
+                header = [column for column in sheet.columns if column != key]
+            if is_of_a_model:
+                note_models(decisions, {name: len(header) == 1})
+            else:
+                note_models_in_header(decisions, header)
+
+
 def _batches(schema: Schema, arguments: list[str], how: Reading) -> Iterator[Batch]:
     model = schema._model
     with Scores(model, arguments, how) as source:
         for chunk in source.chunks():
-            if isinstance(chunk, ArrayChunk):  # every row has the same labels
+            if isinstance(chunk, ArrayChunk) and not model.panels:  # every row has the same labels
                 yield chunk.part(slice(1)).batch(model, LabelKeys(model), refuse)
                 return
             yield chunk.batch(model, LabelKeys(model), refuse)

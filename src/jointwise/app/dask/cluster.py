@@ -91,8 +91,8 @@ def decode_chunks(
         yield oldest()
 
 
-def _solve_bin(package: bytes, batch: Batch) -> Solved:
-    return solve_bin(unpacked(package), batch)
+def _solve_bin(package: bytes, request: Request, batch: Batch) -> Solved:
+    return solve_bin(unpacked(package), request, batch)
 
 
 def decode_groups(
@@ -101,10 +101,10 @@ def decode_groups(
     """For rules across rows, a task is a bin of whole groups."""
     package, tasks = client.submit(bytes, packed(runtime)), _TASKS_A_THREAD * _threads(client)
 
-    def solve(_: Runtime, batches: Iterable[Batch]) -> Iterator[Solved]:
+    def solve(_: Runtime, request: Request, batches: Iterable[Batch]) -> Iterator[Solved]:
         running: deque[Any] = deque()
         for batch in batches:
-            running.append(client.submit(_solve_bin, package, batch, pure=False))
+            running.append(client.submit(_solve_bin, package, request, batch, pure=False))
             if len(running) >= tasks:
                 yield _result(running.popleft())
         yield from map(_result, running)

@@ -19,6 +19,7 @@ from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.factors import in_column_order
 from ...decoding.inputs.facts import fact_column
 from ...decoding.inputs.headers import Columns, decision_table, wide_table
+from ...decoding.inputs.sources import complaint_of_name, without_scores
 from ...decoding.output.columns import Coded
 from ...decoding.runner import Runtime
 from ...schema.language.vocabulary import DecisionSpec
@@ -100,7 +101,7 @@ def _answers(
                 if name in (id_column, *facts) or any(name in score_columns.names for score_columns in columns.values())
             ]
         ]
-    if lacking := [name for name in model.scored if name not in columns]:
+    if lacking := without_scores(model, columns):
         raise InputError(
             f"there are no scores for {listing(lacking)}; a wide table's columns are like {lacking[0]}.LABEL"
         )
@@ -108,7 +109,7 @@ def _answers(
         raise InputError(f"there is no column for the fact {name!r}")
     if model.across:
         frame = frame.shuffle(list(by)) if (by := shared_facts(model)) else frame.repartition(npartitions=1)
-    labels = {name: score_columns.labels for name, score_columns in columns.items()}
+    labels = {name: score_columns.labels for name, score_columns in columns.items() if score_columns.labels}
     shared = {
         name: in_column_order(model, name, as_scores(table, name), labels)
         for name, table in by_name(factors, "factors", "factor", model.factors).items()
@@ -119,10 +120,9 @@ def _answers(
         **{
             name: even
             for decision, score_columns in columns.items()
-            for name, even in _even(model.decisions[decision], score_columns)
+            for name, even in _even(model.sources[decision], score_columns)
         }
     )
-    runtime.refuse_across(request.policy or set(request.wanted) - {"changed", "broken"})
     if facts:  # made-up ones could be at fault, and no column depends on them
         plain = replace(model, rules=tuple(rule for rule in model.rules if not rule.usage.facts), across=())
         runtime_for_columns = Runtime(plain, runtime.weighting, runtime.options)
@@ -133,8 +133,10 @@ def _answers(
     return answers
 
 
-def _even(spec: DecisionSpec, columns: Columns) -> Iterable[tuple[str, float]]:
-    """For each column, a probability that adds up with the others."""
+def _even(spec: DecisionSpec, columns: Columns) -> Iterable[tuple[str, object]]:
+    """For each column, a probability that adds up with the others; or a vote."""
+    if spec.votes:
+        return [(columns.names[0], next(iter(spec.codes), "a label"))]
     siblings = dict(zip(spec.codes, spec.siblings or (), strict=False))
     groups = [siblings.get(label) for label in spec.spelt(columns.labels)]
     sizes = Counter(groups)
@@ -159,8 +161,8 @@ def _joined(
     """An outer join, so that an id which some table lacks is an error instead of a lost row."""
     joined, columns = None, {}
     for number, (name, table) in enumerate(tables.items()):
-        if name not in model.scored and name != "given":
-            raise InputError(unknown("decision", name, model.scored))
+        if name not in model.sources and name != "given":
+            raise InputError(complaint_of_name(model, name))
         frame = _opened(table)
         frame = frame.reset_index() if frame.index.name == id_column and id_column not in frame.columns else frame
         if id_column not in frame.columns:
@@ -168,7 +170,7 @@ def _joined(
         if name == "given":
             frame = frame[[id_column, *(each for each in facts if each in frame.columns and each != id_column)]]
         else:
-            score_columns = decision_table(model.decisions[name], list(frame.columns), id_column, _holds_numbers(frame))
+            score_columns = decision_table(model.sources[name], list(frame.columns), id_column, _holds_numbers(frame))
             columns[name] = score_columns._replace(names=tuple(f"{number}:{column}" for column in score_columns.names))
             frame = frame[[id_column, *score_columns.names]].rename(
                 columns=dict(zip(score_columns.names, columns[name].names, strict=True))
@@ -189,12 +191,10 @@ class _Job:
     def answers(self, runtime: Runtime, frame: pd.DataFrame, partial: bool = True) -> pd.DataFrame:
         ids = (frame[self.id_column] if self.id_column in frame.columns else frame.index).tolist()
         if self.joined:
-            self._check_join(frame, ids)
+            self._check_join(runtime.model, frame, ids)
         chunk = ArrayChunk(
             ids=ids,
-            scores={
-                name: _numbers(name, frame[list(score_columns.names)]) for name, score_columns in self.columns.items()
-            },
+            scores={name: _values(name, frame, score_columns) for name, score_columns in self.columns.items()},
             origins=dict.fromkeys(self.columns, ("a partition", np.arange(len(frame)))),
             labels={name: score_columns.labels for name, score_columns in self.columns.items()},
             shared=self.factors,
@@ -209,12 +209,14 @@ class _Job:
         columns |= {name: _series(column.values) for name, column in fields.columns().items() if name != "id"}
         return pd.DataFrame(columns, frame.index)
 
-    def _check_join(self, frame: pd.DataFrame, ids: list[Any]) -> None:
+    def _check_join(self, model: Model, frame: pd.DataFrame, ids: list[Any]) -> None:
         if frame[self.id_column].isna().any():
             raise InputError("a row of a table has no id")
         if (repeated := first_repeat(ids)) is not None:
             raise InputError(f"the id {repeated!r} is on more than one row of a table")
         for name, columns in self.columns.items():
+            if model.sources[name].decision:  # one of several models may be null
+                continue
             for row in np.flatnonzero(frame[list(columns.names)].isna().all(axis=1))[:1]:
                 raise InputError(f"the table of {name} has no scores for the id {ids[row]!r}")
 
@@ -223,7 +225,10 @@ def _partition(frame: pd.DataFrame, package: bytes, job: _Job, empty: pd.DataFra
     return job.answers(unpacked(package), frame) if len(frame) else empty
 
 
-def _numbers(decision: str, frame: pd.DataFrame) -> Any:
+def _values(decision: str, frame: pd.DataFrame, columns: Columns) -> Any:
+    if not columns.labels:  # votes
+        return frame[columns.names[0]].to_numpy(object)
+    frame = frame[list(columns.names)]
     single = all(str(dtype).lower().startswith(("float32", "float[")) for dtype in frame.dtypes)
     try:
         return np.ascontiguousarray(frame.to_numpy(np.float32 if single else np.float64, na_value=np.nan))

@@ -14,6 +14,8 @@ from ...decoding.inputs.arrays import read_arrays
 from ...decoding.inputs.batch import Batch, OnFault
 from ...decoding.inputs.extras import Extras
 from ...decoding.inputs.labels import LabelKeys
+from ...decoding.inputs.listed import read_listed
+from ...decoding.inputs.panels import need_records
 from ...decoding.inputs.pinned import with_pinned_values
 from ...decoding.inputs.records import read_records
 from ...decoding.inputs.zeros import without_zero_terms
@@ -43,12 +45,14 @@ def rows_a_chunk(scores_a_row: int) -> int:
 
 def declared_a_chunk(model: Model) -> int:
     """A short top-k list, or a table with only some of a hierarchy's labels, stands for a score for every one."""
-    return rows_a_chunk(sum(len(spec.codes) for spec in model.decisions.values()))
+    return rows_a_chunk(sum(len(spec.codes) * len(spec.sources) for spec in model.decisions.values()))
 
 
 def records_a_chunk(model: Model) -> int:
     """A multi-label hierarchy stays as short as its lists, which a reader bounds by their text or their rows."""
-    return rows_a_chunk(sum(_TERMS_A_RECORD if spec.terms else len(spec.codes) for spec in model.decisions.values()))
+    return rows_a_chunk(
+        sum(_TERMS_A_RECORD if spec.terms else len(spec.codes) * len(spec.sources) for spec in model.decisions.values())
+    )
 
 
 @dataclass(kw_only=True)
@@ -87,7 +91,7 @@ class Chunk(ABC):
 
 @dataclass(kw_only=True)
 class ArrayChunk(Chunk):
-    scores: dict[str, Floats]
+    scores: dict[str, Array]  # numbers, or votes
     origins: dict[str, tuple[str, Ints]]  # by decision: the file, and each example's row in it
     labels: Mapping[str, tuple[str, ...]]
     example_labels: Known = field(default_factory=dict)  # where they differ by example
@@ -107,15 +111,16 @@ class ArrayChunk(Chunk):
 
     def _read(self, model: Model, keys: LabelKeys, on_fault: OnFault) -> Batch:
         def locate(decision: str, row: int) -> str:
-            file, numbers = self.origins[decision or next(iter(model.scored))]
+            file, numbers = self.origins.get(decision) or next(iter(self.origins.values()))
             return f"{file}, row {numbers[row] + 1} (id {self.ids[row]!r})"
 
-        labels = {**self.labels, **self.example_labels}
+        labels = {name: names for name, names in self.labels.items() if names} | dict(self.example_labels)
         extras = Extras(labels=labels, lengths=self.lengths, skip=self.skip, given=self.given)
-        return read_arrays(model, keys, {**self.scores, **self.shared}, extras, locate)
+        read = read_listed if need_records(model) else read_arrays
+        return read(model, keys, {**self.scores, **self.shared}, extras, locate, on_fault)
 
     def input(self, row: int) -> str:
-        return as_json({name: values[row] for name, values in self.scores.items()}, self.labels)
+        return as_json({name: np.asarray(values[row]) for name, values in self.scores.items()}, self.labels)
 
 
 @dataclass(kw_only=True)
@@ -153,7 +158,7 @@ def as_json(scores: Mapping[str, Floats], labels: Mapping[str, tuple[str, ...]])
     """One example's scores, by label where a decision has just one cell."""
     named = {
         name: dict(zip(labels[name], values.tolist(), strict=True))
-        if values.ndim == 1 and name in labels
+        if values.ndim == 1 and labels.get(name)
         else values.tolist()
         for name, values in scores.items()
     }

@@ -9,6 +9,7 @@ from ...base.names import respelt
 from ...base.tabular import opening
 from ...base.tabular.parquet import parts_of
 from ...base.text_input import STANDARD_INPUT, Encodings, format_of, stem_of
+from ...decoding.inputs.sources import refuse_unknown_model
 from ...schema.model import Model
 from . import fasttext, jsonl, numpy_files
 
@@ -30,7 +31,7 @@ class Found:
 
 def find(model: Model, arguments: Sequence[str]) -> Found:
     """A file that is named singly takes the place of a folder's."""
-    names = [*model.scored, *model.factors, "gold", "given"]
+    names = [*model.sources, *model.factors, "gold", "given"]
     in_folders: dict[str, list[Path]] = {}
     singly: dict[str, list[Path]] = {}
     unnamed = []
@@ -62,6 +63,7 @@ def find(model: Model, arguments: Sequence[str]) -> Found:
 def _name(model: Model, name: str, names: list[str], argument: str) -> str:
     (name,) = respelt([name], known := [*names, *numpy_files.array_names(model)])
     if name not in known:
+        refuse_unknown_model(model, name)
         raise InputError(f"{argument}: {unknown('decision', name, names)} (name a file's decision as NAME=FILE)")
     return name
 
@@ -69,6 +71,8 @@ def _name(model: Model, name: str, names: list[str], argument: str) -> str:
 def _role(model: Model, path: Path, names: list[str]) -> str | None:
     known = [*names, *numpy_files.array_names(model)] if format_of(path) == ".npy" else names
     (name,) = respelt([stem_of(path)], known)
+    if name not in known and _is_readable(path):
+        refuse_unknown_model(model, name)
     return name if name in known else None
 
 

@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from ...base.arrays import Floats, Ints, runs
-from ...base.errors import InputError, unknown
-from ...base.tabular.sheet import POSITION, Sheet, arrow_take, as_numpy, quoted
+from ...base.errors import InputError
+from ...base.tabular.sheet import POSITION, Sheet, arrow_take, quoted
 from ...decoding.inputs.headers import long_columns
 from ...decoding.inputs.known import respelt_column
+from ...decoding.inputs.sources import complaint_of_name
 from ...ground.frame import MOST_TERMS
 from ...ground.problem import cell_name
+from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .chunks import BadRow, RecordChunk, Reject, records_a_chunk
 from .id_bins import hash_bins, id_codes, refuse_crowded
-from .score_table import NO_ID, KeyedTable, ScoreTable
+from .score_table import NO_ID, KeyedTable, ScoreTable, as_objects
 from .spool import Rows, Spool, take
 
 ROWS_A_BIN = 1 << 17
@@ -38,7 +40,7 @@ class LongTable(KeyedTable):
         self._cells = [
             sheet.as_text(cell) if cell else quoted(decision or ""),
             sheet.as_text(label),
-            *sheet.as_numbers([score]),
+            *(sheet.as_numbers([score]) if score else ["1::DOUBLE"]),  # votes need no score
         ]
 
     def rows(self, rows: int) -> Iterator[Rows]:
@@ -55,10 +57,13 @@ def _unpivoted(table: ScoreTable) -> Iterator[Rows]:
 
     for rows in table.rows(max(ROWS_A_BIN // table.width, 1)):
         for name, labels in table.labels.items():
-            example, column = np.divmod(np.arange(rows[name,].size), len(labels))
+            example, column = np.divmod(np.arange(rows[name,].size), len(labels) or 1)
             keys = take({key: rows[key] for key in ("id", "hash", "row", "fault")}, example)
-            texts = {"cell": pa.array([name]).take(0 * column), "label": pa.array(labels).take(column)}
-            yield keys | texts | {"score": rows[name,].ravel().astype(np.float64)}
+            keys["cell"] = pa.array([name]).take(0 * column)
+            if labels:
+                yield keys | {"label": pa.array(labels).take(column), "score": rows[name,].ravel().astype(np.float64)}
+            else:
+                yield keys | {"label": pa.array(rows[name,], pa.string()), "score": np.ones(len(example))}
 
 
 class Pivot:
@@ -70,6 +75,7 @@ class Pivot:
         self._model, self._tables, self._shared, self._reject = model, tables, shared, reject
         self._cell = cache(partial(_parse_cell, model))
         self._step = records_a_chunk(model)
+        self._voters = {name: source for name, source in model.sources.items() if source.votes}
 
     def chunks(self) -> Generator[RecordChunk, None, None]:
         for rows in self._by_example():
@@ -143,7 +149,7 @@ class Pivot:
         entries: dict[str, list[tuple[str, float]]] = {}
         for cell, label, score in zip(cells, labels, scores, strict=True):
             entries.setdefault(cell, []).append((label, score))
-        by_index: dict[str, dict[tuple[int, ...], list[tuple[str, float]]]] = {}
+        by_index: dict[str, dict[tuple[int, ...], Any]] = {}
         for cell, label_scores in entries.items():
             try:
                 name, index = self._cell(cell)
@@ -151,6 +157,8 @@ class Pivot:
                 at = cells.index(cell)
                 raise InputError(f"{self._tables[tables[at]].path}, row {rows[at] + 1}: {error}") from None
             by_index.setdefault(name, {}).setdefault(index, []).extend(label_scores)
+        for name in by_index.keys() & self._voters.keys():
+            by_index[name] = {index: _vote(self._voters[name], listed) for index, listed in by_index[name].items()}
         try:
             grids = {name: _grid(name, by_cell) for name, by_cell in by_index.items()}
         except InputError as error:
@@ -163,12 +171,15 @@ class Pivot:
         return nested, sum(map(math.prod, grids.values()))
 
 
+def _vote(source: DecisionSpec, entries: list[tuple[str, float]]) -> str | list[str]:
+    """The label of a cell's one row, or those of its several. A row with a score of 0 is no vote."""
+    labels = [label for label, score in entries if score != 0]
+    return labels[0] if len(labels) == 1 else labels if labels or source.multi_label else ""
+
+
 def _as_list(column: Any) -> list[Any]:
-    """Cells and labels repeat, so each is made a Python object once."""
-    if not isinstance(column, np.ndarray):
-        encoded = column.dictionary_encode()
-        column = np.array(encoded.dictionary.to_pylist(), object)[as_numpy(encoded.indices)]
-    return column.tolist()  # type: ignore[no-any-return]
+    values: list[Any] = (column if isinstance(column, np.ndarray) else as_objects(column)).tolist()
+    return values
 
 
 def _chunk(held: Sequence[tuple[Any, Any, str]]) -> RecordChunk:
@@ -185,11 +196,12 @@ def _first_places(rows: Rows) -> Ints:
 
 
 def _parse_cell(model: Model, text: str) -> tuple[str, tuple[int, ...]]:
-    text = respelt_column(model, text)
-    name, _, inside = (text, "", "") if text in model.decisions else text.removesuffix("]").partition("[")
-    if name not in model.decisions:
-        raise InputError(unknown("decision", name, model.decisions))
-    axes, index = model.decisions[name].axes, inside.split(",") if inside else []
+    specs = model.decisions | model.sources
+    text = text if text in specs else respelt_column(model, text)
+    name, _, inside = (text, "", "") if text in specs else text.removesuffix("]").partition("[")
+    if name not in specs:
+        raise InputError(complaint_of_name(model, name))
+    axes, index = specs[name].axes, inside.split(",") if inside else []
     if len(index) != len(axes) or not all(re.fullmatch(r"\s*[0-9]{1,7}\s*", at) for at in index):
         raise InputError(f"the decision {text!r} should be written {cell_name(name, axes)}")
     return name, tuple(map(int, index))

@@ -15,6 +15,7 @@ from ...base.errors import InputError, JointwiseWarning, TooLargeError, unknown
 from ...base.names import respelt
 from ...decoding.inputs.batch import as_scores
 from ...decoding.inputs.labels import label_names
+from ...decoding.inputs.sources import refuse_unknown_model
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .chunks import ArrayChunk, BadRow, Reject, declared_a_chunk, rows_a_chunk
@@ -27,7 +28,7 @@ def array_names(model: Model) -> list[str]:
     """What may come beside the scores: ids, the labels of the columns, and an axis's lengths and skip mask."""
     return [
         "id",
-        *(f"{name}_labels" for name in model.scored),
+        *(f"{name}_labels" for name in model.sources),
         *(f"{axis}_{what}" for axis in model.axes.names for what in ("lengths", "skip")),
     ]
 
@@ -56,7 +57,7 @@ class Stored(NamedTuple):
 
 def unpacked(model: Model, archive: Path, scratch: Path) -> dict[str, Stored]:
     """The arrays of an .npz file that the schema has a use for."""
-    wanted, found = [*model.scored, *model.factors, *array_names(model)], {}
+    wanted, found = [*model.sources, *model.factors, *array_names(model)], {}
     try:
         with zipfile.ZipFile(archive) as members:
             for number, member in enumerate(members.infolist()):
@@ -67,6 +68,7 @@ def unpacked(model: Model, archive: Path, scratch: Path) -> dict[str, Stored]:
                     with members.open(member) as packed, found[name].file.open("wb") as copy:
                         shutil.copyfileobj(packed, copy)
                 else:
+                    refuse_unknown_model(model, name)
                     warnings.warn(f"{archive}: ignoring the {unknown('array', name, wanted)}", JointwiseWarning, 2)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError) as error:
         raise InputError(f"{archive}: cannot unpack it: {error}") from None
@@ -79,18 +81,19 @@ class Arrays:
     def __init__(self, model: Model, stored: Mapping[str, Stored], reject: Reject) -> None:
         self._model, self._reject = model, reject
         shapes = {name: array.mapped().shape for name, array in stored.items()}
-        given = {name: stored[f"{name}_labels"] for name in model.scored if f"{name}_labels" in stored}
+        sources = self._sources = {name: source for name, source in model.sources.items() if name in stored}
+        given = {name: stored[f"{name}_labels"] for name in sources if f"{name}_labels" in stored}
         self._by_row = [name for name in given if len(shapes[f"{name}_labels"]) > 1]
         for name in self._by_row:
-            spec, array = model.scored[name], given.pop(name)
+            spec, array = sources[name], given.pop(name)
             wanted = shapes[name] if spec.per_cell else (shapes[name][0], shapes[name][-1])
             if spec.labels or shapes[f"{name}_labels"] != wanted:
                 each = "" if spec.labels else f", or shaped {list(wanted)}"
                 raise InputError(f"{array.origin} must be a list with the label of each column{each}")
-        self.labels = {name: spec.labels for name, spec in model.scored.items() if spec.labels}
+        self.labels = {name: spec.labels for name, spec in sources.items() if spec.labels and not spec.votes}
         self.labels |= {name: label_names(_texts(array.read(slice(None))), name) for name, array in given.items()}
-        for name in model.scored:
-            if name not in self.labels and name not in self._by_row:
+        for name, source in sources.items():
+            if name not in self.labels and name not in self._by_row and not source.votes:
                 raise InputError(f"{name} has per-example labels, so its array needs another, called {name}_labels")
         self.shared: dict[str, Floats] = {
             name: as_scores(stored[name].read(slice(None)), stored[name].origin)
@@ -100,7 +103,7 @@ class Arrays:
         self._stored = {
             name: array for name, array in stored.items() if name not in self.shared and array not in given.values()
         }
-        first = next(iter(model.scored))
+        first = next(iter(sources))
         self.size = shapes[first][0]
         for name, array in self._stored.items():
             if shapes[name][0] != self.size:
@@ -137,19 +140,23 @@ class Arrays:
     def _chunk(self, rows: slice) -> ArrayChunk:
         model, numbers = self._model, np.arange(rows.start, rows.stop)
         arrays = {name: array.read(rows) for name, array in self._stored.items()}
-        scored = [name for name in (*model.scored, *model.factors) if name in arrays]
+        scored = [name for name in (*self._sources, *model.factors) if name in arrays]
         return ArrayChunk(
             ids=_texts(arrays.get("id", numbers)).tolist(),
-            scores={name: as_scores(arrays[name], self._stored[name].origin) for name in scored},
-            origins={name: (self._stored[name].origin, numbers) for name in model.scored},
+            scores={name: self._scores(name, arrays[name]) for name in scored},
+            origins={name: (self._stored[name].origin, numbers) for name in self._sources},
             labels=self.labels,
             example_labels={
-                name: _without_padding(model.scored[name], arrays[f"{name}_labels"]) for name in self._by_row
+                name: _without_padding(self._sources[name], arrays[f"{name}_labels"]) for name in self._by_row
             },
             shared=self.shared,
             lengths={axis: arrays[f"{axis}_lengths"] for axis in model.axes.names if f"{axis}_lengths" in arrays},
             skip={axis: arrays[f"{axis}_skip"] for axis in model.axes.names if f"{axis}_skip" in arrays},
         )
+
+    def _scores(self, name: str, array: Array) -> Array:
+        are_votes = name in self._sources and self._sources[name].votes
+        return _texts(array) if are_votes else as_scores(array, self._stored[name].origin)
 
 
 def _without_padding(spec: DecisionSpec, labels: Array) -> Sequence[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Floats
+from ...base.arrays import Array, Floats
 from ...base.tabular.sheet import Sheet, as_numpy
 from ...decoding.inputs.headers import Columns
 from .spool import Rows
@@ -15,7 +15,7 @@ NO_ID = -1  # as a row's fault; a ragged row's is its number of fields
 
 def scores_at(rows: Rows, at: int) -> dict[str, Floats]:
     """One row's scores by decision."""
-    return {key[0]: values[at].copy() for key, values in rows.items() if isinstance(key, tuple) and len(key) == 1}
+    return {key[0]: np.array(values[at]) for key, values in rows.items() if isinstance(key, tuple) and len(key) == 1}
 
 
 class KeyedTable:
@@ -52,11 +52,25 @@ class ScoreTable(KeyedTable):
         super().__init__(sheet, key)
         self.columns = columns
         self.labels = {name: score_columns.labels for name, score_columns in columns.items()}
-        self.width = sum(map(len, self.labels.values()))
+        self.width = sum(len(score_columns.names) for score_columns in columns.values())
 
     def rows(self, rows: int, whole_ids: bool = False) -> Iterator[Rows]:
         """Each decision's scores are under the key (name,), which no other column can have."""
-        numbers = {name: self.sheet.as_numbers(columns.names) for name, columns in self.columns.items()}
-        for keys, values in self.keyed([each for sql in numbers.values() for each in sql], rows, whole_ids):
+        expressions = {name: self._expressions(columns) for name, columns in self.columns.items()}
+        for keys, values in self.keyed([each for sql in expressions.values() for each in sql], rows, whole_ids):
             left = iter(values)
-            yield keys | {(name,): self.sheet.as_matrix([next(left) for _ in sql]) for name, sql in numbers.items()}
+            for name, sql in expressions.items():
+                cells = [next(left) for _ in sql]
+                keys[name,] = self.sheet.as_matrix(cells) if self.labels[name] else as_objects(cells[0])
+            yield keys
+
+    def _expressions(self, columns: Columns) -> list[str]:
+        """For numbers; or for the text of a column of votes, which has no labels."""
+        return self.sheet.as_numbers(columns.names) if columns.labels else [self.sheet.as_text(columns.names[0])]
+
+
+def as_objects(texts: Any) -> Array:
+    """An Arrow column of text as an array. Labels repeat, so each is made a Python object once."""
+    encoded = texts.dictionary_encode()
+    objects: Array = np.array(encoded.dictionary.to_pylist(), object)[as_numpy(encoded.indices)]
+    return objects

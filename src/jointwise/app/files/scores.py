@@ -9,6 +9,7 @@ from typing import Self
 from ...base.errors import InputError
 from ...base.scratch import scratch_folder
 from ...base.text_input import format_of
+from ...decoding.inputs.sources import without_scores
 from ...schema.model import Model
 from . import fasttext, jsonl, numpy_files
 from .chunks import BadRow, Chunk, RecordChunk, Reject, declared_a_chunk, records_a_chunk, stop_at
@@ -157,6 +158,6 @@ class Scores:
                 if stored.setdefault(name, array) is not array:
                     raise InputError(f"both {stored[name].origin} and {array.origin} hold {name}")
         stored |= {name: numpy_files.Stored(p, str(p)) for name, p in found.named.items() if format_of(p) == ".npy"}
-        for name in (name for name in model.scored if name not in stored):
+        for name in without_scores(model, stored):
             raise InputError(f"{found.asked}: there is no array called {name}")
         return stored

@@ -13,6 +13,7 @@ from ...base.names import folded, respelt
 from ...base.tabular.sheet import Sheet
 from ...decoding.inputs.frames import join_order
 from ...decoding.inputs.headers import decision_table, long_columns, wide_table
+from ...decoding.inputs.sources import without_scores
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .finding import Found
@@ -29,7 +30,7 @@ class TableForms:
     def decisions(self) -> list[ScoreTable | LongTable]:
         """With the first decision's table first."""
         model, named = self._model, self._found.named
-        dedicated = [self._dedicated(named[name], spec) for name, spec in model.scored.items() if name in named]
+        dedicated = [self._dedicated(named[name], spec) for name, spec in model.sources.items() if name in named]
         shared = [self._shared(path) for path in self._found.unnamed]
         wanted = self._reading.id_column
         if wanted is not None and all(table.sheet.find([wanted]) is None for table in (*dedicated, *shared)):
@@ -42,9 +43,10 @@ class TableForms:
                 if holders.setdefault(name, table) is not table:
                     raise InputError(f"both {holders[name].path} and {table.path} hold {name}")
         if not any(isinstance(table, LongTable) for table in shared):
-            for name in (name for name in model.scored if name not in holders and name not in named):
-                raise self._lacking(name, f", and no columns such as {name}.LABEL" * bool(shared))
-        return sorted([*dedicated, *shared], key=lambda table: table is not holders.get(next(iter(model.scored))))
+            for name in without_scores(model, {*holders, *named}):
+                column = name if model.sources[name].votes else f"{name}.LABEL"
+                raise self._lacking(name, f", and no columns such as {column}" * bool(shared))
+        return sorted([*dedicated, *shared], key=lambda table: table is not holders.get(next(iter(model.sources))))
 
     def _lacking(self, name: str, more: str = "") -> InputError:
         return InputError(f"{self._found.asked}: there is no table for {name} ({name}.csv, .tsv or .parquet){more}")
@@ -60,12 +62,15 @@ class TableForms:
 
     def _shared(self, path: Path) -> ScoreTable | LongTable:
         sheet, key = self._reading.open(path, self._stack)
-        only = next(iter(self._model.scored)) if len(self._model.scored) == 1 else None
+        only = next(iter(self._model.sources)) if len(self._model.sources) == 1 else None
         try:
             columns = wide_table(self._model, [name for name in sheet.columns if name != key], sheet.holds_numbers)
         except InputError as error:
             raise InputError(f"{path}, header: {error}") from None
-        if not columns and all(map(sheet.find, long_columns(only)[only is not None :])):
+        needed = long_columns(only)[only is not None :]
+        if all(source.votes for source in self._model.sources.values()):
+            needed = needed[:-1]  # a vote has no score
+        if not columns and all(map(sheet.find, needed)):
             return LongTable(sheet, key, only)
         if columns := {name: score_columns for name, score_columns in columns.items() if name not in self._found.named}:
             return ScoreTable(sheet, key, columns)

@@ -109,6 +109,8 @@ def _methods(figures: Mapping[str, Any], featured: str) -> Iterator[str]:
         yield _paragraph(f"Gain in {name} over the baseline, in points, with 95% intervals. Grey ones may be noise.")
         yield charts.intervals(name, {m: (100 * g["gain"], 100 * g["low"], 100 * g["high"]) for m, g in gains.items()})
     yield _table(tables.overall(figures)) + _paragraph(tables.LEGEND)
+    if "models" in figures:
+        yield "<h2>Each model alone</h2>" + _table(tables.models(figures))
     if "rankings" in figures:
         yield "<h2>Ranking of terms</h2>" + _table(tables.rankings(figures))
 

@@ -62,6 +62,11 @@ def of_decision(figures: Mapping[str, Any], decision: str) -> TextTable:
     return TextTable([decision, "acc", *measures.values(), "C", "+C", "-C"], rows)
 
 
+def models(figures: Mapping[str, Any]) -> TextTable:
+    rows = [[name, percent(each["accuracy"]), percent(each["answered"])] for name, each in figures["models"].items()]
+    return TextTable(["each model alone", "acc", "answered"], rows)
+
+
 def rankings(figures: Mapping[str, Any]) -> TextTable:
     rows = [
         [

@@ -76,10 +76,10 @@ class Summary:
         codes, argmax = answers.codes, answers.argmax
         broken = broken_instances(runtime.planner.problem(part.shape), argmax)
         differs = (codes != argmax) & (codes >= 0)
-        if "gap" in part.measures:  # a row that a rule across rows moved counts as breaking it
-            broken = np.column_stack([broken, part.measures["moved"]])
+        if "moved" in part.measures:  # a row that a rule across rows moved counts as breaking it
+            broken = np.column_stack([broken, part.measures["moved"][best]])
         if answers.status.any():
-            gaps = part.measures["gap"] if "gap" in part.measures else answers.gaps()
+            gaps = answers.gaps()
             self.gap = max(self.gap, float(gaps[np.isfinite(gaps)].max(initial=0)))
         self.broke += _rows_with_any(broken)
         self.changed += _rows_with_any(differs)

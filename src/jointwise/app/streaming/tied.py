@@ -23,9 +23,8 @@ from ...base.ids import ids_at
 from ...base.safe_write import naming_failure
 from ...decoding.across.batches import refuse_too_many, regrouped, scores_in, shared_facts
 from ...decoding.across.facts import group_numbers, require_facts
-from ...decoding.decoded import Decoded, Ranking
+from ...decoding.decoded import Ranking
 from ...decoding.inputs.batch import Batch, joined
-from ...decoding.questions import answer
 from ...decoding.runner import Progress, Runtime
 from ..files.chunks import Chunk, Reject
 from .job import Outcome, Request, piece_of
@@ -37,13 +36,15 @@ _BYTES_IN_MEMORY = 1 << 25
 
 
 class Solved(NamedTuple):
-    parts: list[Decoded]
+    """This is what was found for one bin."""
+
+    ranking: Ranking
     summary: Summary
     idle_rules: set[str]
 
 
 # Works like `map` of `solve_bin`, here or on a cluster.
-Solve: TypeAlias = Callable[[Runtime, Iterable[Batch]], Iterator[Solved]]
+Solve: TypeAlias = Callable[[Runtime, Request, Iterable[Batch]], Iterator[Solved]]
 
 
 class _Shelf:
@@ -140,13 +141,13 @@ def _spelt(value: object) -> object:
     return value if isinstance(value, str | int) else json.dumps(value, default=lambda each: each.tolist())
 
 
-def solve_bin(runtime: Runtime, batch: Batch) -> Solved:
-    ranking = answer(runtime, batch, ())
-    return Solved(ranking.parts, Summary.of(runtime, batch, ranking), runtime.idle_rules(batch))
+def solve_bin(runtime: Runtime, request: Request, batch: Batch) -> Solved:
+    ranking = request.answer(runtime, batch)
+    return Solved(ranking, Summary.of(runtime, batch, ranking), runtime.idle_rules(batch))
 
 
-def _here(runtime: Runtime, batches: Iterable[Batch]) -> Iterator[Solved]:
-    return (solve_bin(runtime, batch) for batch in batches)
+def _here(runtime: Runtime, request: Request, batches: Iterable[Batch]) -> Iterator[Solved]:
+    return (solve_bin(runtime, request, batch) for batch in batches)
 
 
 def decode_tied(
@@ -157,7 +158,6 @@ def decode_tied(
     solve: Solve = _here,
     least_bins: int = 1,
 ) -> Iterator[Outcome]:
-    runtime.refuse_across(request.answers_each is not None or set(request.wanted) - {"changed", "broken"})
     bad_rows: list[Any] = []
     origins: list[list[tuple[int, Ints]]] = []
     summary, idle, started = Summary(), {rule.origin for rule in runtime.model.rules}, time.perf_counter()
@@ -175,20 +175,22 @@ def decode_tied(
                 origins.append(origin)
                 yield batch
 
-        for solved in solve(runtime, batches()):
+        for solved in solve(runtime, request, batches()):
             origin = origins.pop(0)
             sources = np.repeat([chunk for chunk, _ in origin], [len(rows) for _, rows in origin])
             rows = np.concatenate([rows for _, rows in origin])
-            for part in solved.parts:
-                for members in equal_groups(sources[part.rows]):
-                    solved_rows = part.rows[members]
-                    bins.shelf.add(("answers", int(sources[solved_rows[0]])), part.take(members, rows[solved_rows]))
+            for part in solved.ranking.parts:
+                examples = solved.ranking.examples[part.rows]
+                for members in equal_groups(sources[examples]):
+                    members = members[np.argsort(rows[examples[members]], kind="stable")]
+                    piece_of_part = part.take(members, rows[examples[members]])
+                    bins.shelf.add(("answers", int(sources[examples[members[0]]])), piece_of_part)
             summary.add(solved.summary)
             idle &= solved.idle_rules
             if progress:
                 progress(len(rows))
         for number in range(bins.chunks):
             batch = bins.batch(number)
-            ranking = Ranking(bins.shelf.read(("answers", number)), np.arange(batch.size))
+            ranking = Ranking.of_runs(bins.shelf.read(("answers", number)), batch.size)
             piece, (bad,) = piece_of(runtime, batch, ranking, request), bins.shelf.read(("bad", number))
             yield Outcome(piece, summary if number == 0 else Summary(), bad, idle, time.perf_counter() - started)

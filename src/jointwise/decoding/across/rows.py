@@ -10,6 +10,7 @@ import numpy as np
 from ...base.arrays import Array, Floats, Ints, equal_groups, offsets, ranges
 from ...engines.parts import copied
 from ...ground.formula import YES, Formula, Is, abstract, junction, negate
+from ...ground.placement import Placement
 from ...ground.problem import Family, GroundRule, Problem, Template
 from .ties import Tie
 
@@ -21,8 +22,7 @@ class Joint(NamedTuple):
 
     problem: Problem
     rows: Ints  # [set, position]
-    variables: Ints  # [set, variable], into the flat codes
-    places: Ints  # [set, place], into the flat scores
+    placement: Placement  # of each set, in the flat codes and scores
 
 
 def with_helpers(problem: Problem, formulas: Iterable[Formula]) -> Problem:
@@ -81,18 +81,9 @@ class Rows:
                 factors.append(factor._replace(variables=variables, positions=np.arange(len(variables)), shared=False))
                 places = ranges(problem.starts[blocks], np.diff(problem.starts)[blocks])
                 tables.append((same.repeat(len(places)), np.tile(places, len(same))))
-        order = np.argsort(first)
         for tie, on in ties:
-            groups = np.unique(tie.groups.numbers[first])
-            groups = groups[on[groups] & ~tie.large[groups]]
-            for same in equal_groups(tie.place[0, groups]):
-                alike = tie.alike[tie.place[0, groups[same[0]]]]
-                positions = order[np.searchsorted(first, alike.rows[tie.place[1, groups[same]]], sorter=order)]
-                numbers = firsts[positions[:, alike.positions]] + alike.variables
-                families += [
-                    copied(each._replace(rule=tie.rule), numbers[:, each.variables]) for each in alike.problem.families
-                ]
-        families = _merged(families)
+            families += [family for each in tie.instances(first, firsts, on) for family in each.families()]
+        families = merged(families)
         problem = Problem(sizes, {}, list(dict.fromkeys(family.rule for family in families)), families, factors)
         owners = np.repeat(np.arange(len(first)), np.diff(firsts))
         holders, places = map(
@@ -101,10 +92,10 @@ class Rows:
         variables = self.first_variable[rows].take(owners, axis=1) + (np.arange(len(owners)) - firsts[owners])
         everywhere = self.first_place[rows].take(holders, axis=1)
         everywhere += places
-        return Joint(problem, rows, variables, everywhere)
+        return Joint(problem, rows, Placement(variables, everywhere))
 
 
-def _merged(families: list[Family]) -> list[Family]:
+def merged(families: list[Family]) -> list[Family]:
     alike: dict[object, list[Family]] = defaultdict(list)
     for family in families:
         alike[family.rule.origin, family.template, family.penalties is None].append(family)

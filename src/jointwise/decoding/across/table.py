@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints, equal_groups, offsets, row_keys
+from ...base.arrays import Bools, Floats, Ints, equal_groups, offsets
 from ...engines.choice import POOL_ENGINES
 from ...engines.dispatch import in_chunks
 from ...engines.interface import Solver
@@ -20,7 +20,6 @@ from ...engines.pools import Pool, Units, best_agreeing, best_under_fines
 from ...engines.run import Run
 from ...engines.scores import as_vectors
 from ...ground.check import charges, score, truth_test
-from ...ground.frame import Frame
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, Answers, Problem
 from ...schema.model import Model
 from ..decoded import Decoded
@@ -28,11 +27,10 @@ from ..inputs.batch import Batch
 from ..naming import breaches_of
 from ..task import Task
 from .agreement import agreed_variables
-from .facts import group_numbers, numbered, require_facts
 from .rows import Joint, Rows, with_helpers
 from .sets import Sets, linked
 from .sums import compound_terms, side_by_side, sums_of
-from .ties import Alike, Tie
+from .ties import Alike, Tie, ties_of, unit_marks
 
 _WORTH_A_BATCH = 16  # alike units; rarer ones are solved several at a time, as one example
 _ROWS_AT_A_TIME = 500
@@ -51,14 +49,11 @@ class Table:
         self, model: Model, planner: Planner, batch: Batch, tasks: Sequence[Task], alone: Sequence[Decoded]
     ) -> None:
         """`alone` has the answers of each task under its rows' own rules, for which their scores were checked."""
-        require_facts(batch, model.across_facts)
         self._planner, self.alone, self.batch, self.size = planner, alone, batch, batch.size
-        kinds, self.alone_status = np.empty(batch.size, int), np.empty(batch.size, np.int8)
-        for kind, task in enumerate(tasks):
-            kinds[task.group.rows], self.alone_status[task.group.rows] = kind, alone[kind].answers.status
-        frames = [Frame(model, task.group.shape, task.problem.layouts, task.problem.sizes.tolist()) for task in tasks]
-        groups = {by: Sets(group_numbers(batch, by)) for by in {rule.by for rule in model.across}}
-        self.ties = [Tie(model, rule, batch, groups[rule.by], frames, kinds) for rule in model.across]
+        kinds, self.alone_status = batch.group_of, np.empty(batch.size, np.int8)
+        for part in alone:
+            self.alone_status[part.rows] = part.answers.status
+        self.ties = ties_of(batch, tasks)
         helpers, problems, vectors = compound_terms(self.ties, kinds, len(tasks)), [], []
         for task, formulas in zip(tasks, helpers, strict=True):
             scores = as_vectors(task.problem, task.inputs(slice(None))._replace(check=lambda _: None))
@@ -86,7 +81,7 @@ class Table:
         found = Outcome(self.alone_codes(), self.alone_status.copy(), np.zeros(self.size), tied, set())
         if as_alone and len(small) == 1 and not large and self._by_agreement(ties, found, run):
             return self._with_gaps(found)
-        marks, waiting = self._marks(ties), np.zeros(len(units.sizes), bool)
+        marks, waiting = unit_marks(self.rows.kinds, ties), np.zeros(len(units.sizes), bool)
         if as_alone:
             waiting[units.numbers[self._unsettled(ties, found.codes)]] = True
         for sets, chosen in () if as_alone else small:
@@ -153,20 +148,6 @@ class Table:
         )
         return read
 
-    def _marks(self, ties: Sequence[tuple[Tie, Bools]]) -> Ints | None:
-        """Units whose rows have the same marks, in order, have the same problem. None if all the rows are alike."""
-        columns = [self.rows.kinds] * (len(self.alone) > 1)
-        written = [(tie, active & ~tie.large) for tie, active in ties if (active & ~tie.large).any()]
-        columns += [tie.marks for tie, _ in written if tie.marks is not None]
-        if len({tie.groups for tie, _ in written}) > 1 or not all(active.all() for _, active in written):
-            units = Sets(linked(self.size, [(tie.groups, np.flatnonzero(active)) for tie, active in written]))
-            position = np.empty(self.size, int)
-            position[units.rows] = np.arange(self.size) - units.starts[:-1].repeat(units.sizes)
-            for tie, active in written:
-                groups = tie.groups
-                columns.append(np.where(active, 1 + position[groups.rows[groups.starts[:-1]]], 0)[groups.numbers])
-        return numbered(row_keys(np.column_stack(columns))) if columns else None
-
     def _solver(self, problem: Problem, examples: int, found: Outcome) -> Solver:
         solver = self._planner.for_joint(problem, examples)
         found.engines.add(solver.name)
@@ -176,11 +157,10 @@ class Table:
         solver = self._solver(joint.problem, len(joint.rows), found)
 
         def job(units: slice) -> None:
-            answers = solver.best(scores.take(joint.places[units]), run)
-            found.codes[joint.variables[units]], found.status[joint.rows[units]] = (
-                answers.codes,
-                answers.status[:, None],
-            )
+            placement = joint.placement.take(units)
+            answers = solver.best(placement.gather_scores(scores), run)
+            placement.restore_codes(found.codes, answers.codes)
+            found.status[joint.rows[units]] = answers.status[:, None]
 
         in_chunks(run, solver, len(joint.rows), job)
         if len(joint.rows) == 1:
@@ -196,16 +176,18 @@ class Table:
         found: Outcome,
         run: Run,
     ) -> None:
-        places = np.concatenate([joint.places for joint in joints], axis=None)
+        places = np.concatenate([joint.placement.places for joint in joints], axis=None)
         where[places] = np.arange(len(places))
         sums, fines = side_by_side([self._sums[key] for key in groups])
         sums = sums._replace(places=where[sums.places])
-        pool = Pool(self._planner, [Units(joint.problem, scores.take(joint.places)) for joint in joints], run)
+        pool = Pool(
+            self._planner, [Units(joint.problem, joint.placement.gather_scores(scores)) for joint in joints], run
+        )
         status, codes, total, bound = best_under_fines(POOL_ENGINES, pool, sums, fines)
         found.engines.update(pool.engines)
         found.status[rows], found.gap[rows] = status, bound - total if status == FEASIBLE else 0
         for joint, joint_codes in zip(joints, codes, strict=False):
-            found.codes[joint.variables] = joint_codes
+            joint.placement.restore_codes(found.codes, joint_codes)
 
     def _with_gaps(self, found: Outcome) -> Outcome:
         """Where nothing better is known, the rows' answers alone bound their total."""
@@ -263,6 +245,19 @@ class Table:
                     cost = float(costs[at]) if tie.spec.penalty else None
                     yield int(tie.groups.of(large)[0]), tie.named(large) | {"at": bindings[at], "cost": cost}
 
+    def against_the_rules(self, found: Outcome) -> Bools:
+        """Mark the rows that claim an answer, and are tied to a group that breaks a hard rule across rows."""
+        wrong = np.zeros(self.size, bool)
+        for tie in (tie for tie in self.ties if not tie.spec.penalty):
+            for alike in tie.alike:
+                _, invalid = charges(alike.problem, self._codes_of(alike, alike.rows, found.codes))
+                wrong[alike.rows[invalid, 0]] = True
+            for large in tie.tallied:
+                sums, *_ = self._sums[tie, large]
+                wrong[tie.groups.of(large)[0]] |= sums.misses(sums.totals(self._chosen(found.codes)[sums.places])).any()
+        wrong &= found.status < INFEASIBLE
+        return np.isin(found.tied, found.tied[wrong]) if wrong.any() else wrong
+
     def _chosen(self, codes: Ints) -> Bools:
         chosen = np.zeros(len(self.rows.scores), bool)
         for kind, (problem, members) in enumerate(zip(self.rows.problems, self.rows.members, strict=True)):
@@ -273,7 +268,8 @@ class Table:
     def decoded(self, found: Outcome) -> list[Decoded]:
         objectives, paid, parts = self.objectives(found.codes), None, []
         lost = found.status >= INFEASIBLE
-        objectives[lost] = found.gap[lost] = np.nan
+        objectives[lost] = np.nan
+        gaps = np.maximum(found.gap, np.finfo(float).tiny)  # 0 would say that no bound is known
         for row, instance in self.broken(found.codes, soft=True):
             paid = np.full(self.size, None) if paid is None else paid
             paid[row] = None if lost[row] else [*(paid[row] or ()), instance]
@@ -281,8 +277,8 @@ class Table:
             rows = slice(None) if len(self.alone) == 1 else part.rows
             codes = np.ascontiguousarray(self.rows.codes_of(found.codes, kind)[:, : part.answers.codes.shape[1]])
             codes[lost[rows]] = -1
-            answers = Answers(codes, part.answers.argmax, objectives[rows], found.status[rows])
-            measures: dict[str, Any] = {"gap": found.gap[rows]} | ({} if paid is None else {"paid": paid[rows]})
+            answers = Answers(codes, part.answers.argmax, objectives[rows], found.status[rows], gaps[rows])
+            measures: dict[str, Any] = {} if paid is None else {"paid": paid[rows]}
             measures["moved"] = (codes != part.answers.codes) @ np.ones(codes.shape[1], bool)
             engine = "+".join(sorted({name for each in (part.engine, *found.engines) for name in each.split("+")}))
             parts.append(replace(part, answers=answers, measures=measures, engine=engine, impossible=None))

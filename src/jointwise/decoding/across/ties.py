@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Ints, row_keys
+from ...base.arrays import Bools, Ints, equal_groups, row_keys
 from ...base.errors import InputError, TooLargeError
+from ...engines.parts import copied
 from ...ground.frame import Frame
 from ...ground.groups import GroupFrame, GroupGrounder
-from ...ground.problem import GroundRule, Problem
+from ...ground.problem import Family, GroundRule, Problem
 from ...ground.shortlists import lenient
 from ...ground.tallies import Tally, TallyGrounder, is_tally
 from ...schema.across import AcrossRule
 from ...schema.model import Model
 from ..inputs.batch import Batch
-from .facts import group_name, numbered
-from .sets import Sets
+from ..task import Task
+from .facts import group_name, group_numbers, numbered, require_facts
+from .sets import Sets, linked
 
 LARGE = 200  # rows; the sums over a larger group are not written out, but priced
 
@@ -40,10 +42,22 @@ class Tallied(NamedTuple):
 
 
 class Tie:
+    """A tie is one rule across rows, with its constraints on each group."""
+
     def __init__(
-        self, model: Model, rule: AcrossRule, batch: Batch, groups: Sets, frames: Sequence[Frame], kinds: Ints
+        self,
+        model: Model,
+        rule: AcrossRule,
+        batch: Batch,
+        groups: Sets,
+        frames: Sequence[Frame],
+        kinds: Ints,
+        written: Bools | None,
     ) -> None:
-        """`kinds` says which of the frames is each row's."""
+        """`kinds` says which of the frames is each row's.
+
+        With `written`, the groups of the rows that it marks are written out, however large, and the others left out.
+        """
         self.by, self.spec, self.groups = rule.by, rule.spec, groups
         self.rule = GroundRule(rule.spec.name, rule.spec.origin)
         self._model, self._batch, self._frames, self._kinds = model, batch, frames, kinds
@@ -51,6 +65,8 @@ class Tie:
         columns += [kinds] * (len(frames) > 1)
         self.marks = numbered(row_keys(np.column_stack(columns))) if columns else None  # equal for rows that are alike
         self.large = (groups.sizes > LARGE) & is_tally(rule.spec)
+        if written is not None:
+            self.large = ~written[groups.rows[groups.starts[:-1]]]
         self.alike: list[Alike] = []
         self.tallied: dict[int, Tallied] = {}
         self.place = np.zeros((2, len(groups.sizes)), int)  # of a small group: among `alike`, and then within that
@@ -68,9 +84,10 @@ class Tie:
             self.alike.append(
                 Alike(same, rows, problem, positions, np.arange(len(positions)) - frame.firsts[positions])
             )
-        counter = TallyGrounder(model, rule.spec) if self.large.any() else None
+        if written is not None or not self.large.any():
+            return
+        counter = TallyGrounder(model, rule.spec)
         for group in np.flatnonzero(self.large).tolist():
-            assert counter
             rows = groups.of(group)
             classes = Sets(np.zeros(len(rows), int) if self.marks is None else numbered(self.marks[rows]))
             with self._naming(rows):
@@ -96,5 +113,56 @@ class Tie:
             advice = "over so many rows, a rule has to bound sums whose terms each read one row"
             raise TooLargeError(f"{error}, in a group of {len(rows):,}; {advice}") from None
 
+    def instances(self, rows: Ints, firsts: Ints, on: Bools | None = None) -> Iterator["Instances"]:
+        """Its written groups among some rows, whose variables are numbered from `firsts`; with `on`, only those."""
+        order, groups = np.argsort(rows), np.unique(self.groups.numbers[rows])
+        groups = groups[~self.large[groups] & (True if on is None else on[groups])]
+        for same in equal_groups(self.place[0, groups]):
+            alike = self.alike[self.place[0, groups[same[0]]]]
+            positions = order[np.searchsorted(rows, alike.rows[self.place[1, groups[same]]], sorter=order)]
+            yield Instances(
+                self, alike.problem, firsts[positions[:, alike.positions]] + alike.variables, positions[:, 0]
+            )
+
     def named(self, group: int) -> dict[str, Any]:
         return {"rule": self.rule.name, "group": group_name(self._batch, self.by, int(self.groups.of(group)[0]))}
+
+
+class Instances(NamedTuple):
+    """These are some groups of one rule that have the same constraints, within a problem of several rows."""
+
+    tie: Tie
+    problem: Problem  # of one group
+    variables: Ints  # [group, variable of that problem]: its number in the larger one
+    firsts: Ints  # [group]: where its first row stands among the rows
+
+    def families(self) -> list[Family]:
+        families = (family._replace(rule=self.tie.rule) for family in self.problem.families)
+        return [copied(family, self.variables[:, family.variables]) for family in families]
+
+
+def ties_of(batch: Batch, tasks: Sequence[Task], written: Bools | None = None) -> list[Tie]:
+    """There is a task for each of the batch's groups."""
+    model = tasks[0].binding.model
+    require_facts(batch, model.across_facts)
+    frames = [Frame(model, task.binding.shape, task.problem.layouts, task.problem.sizes.tolist()) for task in tasks]
+    groups = {by: Sets(group_numbers(batch, by)) for by in {rule.by for rule in model.across}}
+    return [Tie(model, rule, batch, groups[rule.by], frames, batch.group_of, written) for rule in model.across]
+
+
+def unit_marks(kinds: Ints, ties: Sequence[tuple[Tie, Bools]]) -> Ints | None:
+    """Units whose rows have the same marks, in order, have the same problem. None if all the rows are alike.
+
+    Each tie comes with the groups that are on.
+    """
+    size, columns = len(kinds), [kinds] if kinds.any() else []
+    written = [(tie, active & ~tie.large) for tie, active in ties if (active & ~tie.large).any()]
+    columns += [tie.marks for tie, _ in written if tie.marks is not None]
+    if len({tie.groups for tie, _ in written}) > 1 or not all(active.all() for _, active in written):
+        units = Sets(linked(size, [(tie.groups, np.flatnonzero(active)) for tie, active in written]))
+        position = np.empty(size, int)
+        position[units.rows] = np.arange(size) - units.starts[:-1].repeat(units.sizes)
+        for tie, active in written:
+            groups = tie.groups
+            columns.append(np.where(active, 1 + position[groups.rows[groups.starts[:-1]]], 0)[groups.numbers])
+    return numbered(row_keys(np.column_stack(columns))) if columns else None

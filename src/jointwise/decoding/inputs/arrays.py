@@ -19,44 +19,62 @@ from .batch import (
     Batch,
     Group,
     Locate,
+    OnFault,
     Ragged,
     as_mask,
     as_scores,
-    check_names,
     factor_tables,
     locate_row,
+    refuse,
 )
 from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_skips
 from .facts import ByFacts, fact_columns, facts_of, readings_of
 from .frames import read_frames, require_same_index
 from .labels import Columns, ExampleLabels, Keyed, LabelKeys, label_names, match_columns, shortlists_of
+from .panels import PanelReader, null_cells
 from .shortlists import OwnLabels, has_an_empty_list, open_decisions, own_labels
+from .sources import check_names
 from .unscored import fill_arrays, fill_masks, unscored_zeros
 
 
 def read_arrays(
-    model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate | None = None
+    model: Model,
+    keys: LabelKeys,
+    scores: Mapping[str, Any],
+    extras: Extras,
+    locate: Locate = locate_row,
+    on_fault: OnFault = refuse,
 ) -> Batch:
+    """If `on_fault` returns, a vote that is no label counts as null."""
     check_names(model, scores)
-    return _ArrayReader(model, keys, scores, extras, locate or locate_row).batch()
+    return _ArrayReader(model, keys, scores, extras, locate, on_fault).batch()
 
 
 class _ArrayReader:
     def __init__(
-        self, model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras, locate: Locate
+        self,
+        model: Model,
+        keys: LabelKeys,
+        scores: Mapping[str, Any],
+        extras: Extras,
+        locate: Locate,
+        on_fault: OnFault,
     ) -> None:
         self._model, self._locate, self._extras = model, locate, extras
-        labels = dict(by_name(extras.get("labels"), "labels", "decision", model.decisions))
+        labels = dict(by_name(extras.get("labels"), "labels", "decision", model.decisions | model.sources))
         frames, self._ids = read_frames(model, scores)
         self._index = next(iter(frames.values())).row_index if frames else None
-        self._library = type(scores[next(iter(frames))]).__module__.partition(".")[0] if frames else None
+        self._library = next(iter(frames.values())).library if frames else None
         self._values: dict[str, Floats] = {}
         self._columns: dict[str, Columns] = {}
         self.size = -1
         labels = {name: frame.labels for name, frame in frames.items()} | labels
-        values = {
-            name: frames[name].values if name in frames else as_scores(scores[name], name) for name in model.scored
-        }
+        values, panels = {}, PanelReader(scores, frames, extras, locate, on_fault) if model.panels else None
+        for name, spec in model.scored.items():
+            if panels and name in model.panels:
+                labels[name], values[name], _ = panels.read(spec)
+            else:
+                values[name] = frames[name].values if name in frames else as_scores(scores[name], name)
         self._as_given, self._terms = {name: each.shape for name, each in values.items()}, model.terms
         if model.without_model:
             values |= unscored_zeros(model, self._as_given)
@@ -101,26 +119,37 @@ class _ArrayReader:
             raise InputError(f"{spec.name} has {len(names)} labels, but its scores have {values.shape[-1]} columns")
 
     def _read_missing(self) -> dict[str, Bools]:
-        masks = {}
-        for name, given in by_name(self._extras.get("missing"), "missing", "decision", self._values).items():
-            shape, mask = self._values[name].shape, as_mask(given, f"the mask of {name}")
-            multi_label = self._model.decisions[name].multi_label
-            # A mask speaks of single labels only if it cannot be one of cells.
-            fits = all(mask_size in (1, size) for mask_size, size in zip(mask.shape[::-1], shape[-2::-1], strict=False))
-            cells = shape if multi_label and (mask.ndim == len(shape) or (mask.ndim > 1 and not fits)) else shape[:-1]
-            if multi_label and not _broadcasts(mask.shape, cells):
-                cells = shape
-            if not _broadcasts(mask.shape, cells):
-                by_label = f", or to {list(shape)} to mask single labels" * multi_label
-                raise InputError(f"the mask of {name} must broadcast to its cells, {list(shape[:-1])}{by_label}")
-            mask = np.broadcast_to(mask, cells)
-            masks[name] = np.broadcast_to(mask[..., None], shape) if multi_label and cells != shape else mask
-            masks[name] = self._skips.closed(name, masks[name]) if self._skips else masks[name]
-            if masks[name].strides[0]:
-                self._distinguish(row.tobytes() for row in masks[name])
+        model = self._model
+        given = by_name(self._extras.get("missing"), "missing", "decision", model.decisions | model.sources)
+        masks = {name: self._mask(name, mask) for name, mask in given.items() if name in model.decisions}
+        for name, spec in model.panels.items():
+            is_null = null_cells(spec, self._values[name])
+            if is_null.any():
+                masks[name] = masks[name] | is_null if name in masks else is_null
+        for mask in masks.values():
+            if mask.strides[0]:
+                self._distinguish(row.tobytes() for row in mask)
         if masks:
-            fill_masks(self._model, masks)
+            fill_masks(model, masks)
         return masks
+
+    def _mask(self, name: str, given: object) -> Bools:
+        """By cell, and for a multi-label decision by label too."""
+        shape, mask = self._values[name].shape, as_mask(given, f"the mask of {name}")
+        multi_label = self._model.decisions[name].multi_label
+        # A mask speaks of single labels only if it cannot be one of cells.
+        fits = all(mask_size in (1, size) for mask_size, size in zip(mask.shape[::-1], shape[-2::-1], strict=False))
+        cells = shape if multi_label and (mask.ndim == len(shape) or (mask.ndim > 1 and not fits)) else shape[:-1]
+        if multi_label and not _broadcasts(mask.shape, cells):
+            cells = shape
+        if not _broadcasts(mask.shape, cells):
+            by_label = f", or to {list(shape)} to mask single labels" * multi_label
+            raise InputError(f"the mask of {name} must broadcast to its cells, {list(shape[:-1])}{by_label}")
+        mask = np.broadcast_to(mask, cells)
+        if multi_label and cells != shape:
+            mask = np.broadcast_to(mask[..., None], shape)
+        closed: Bools = self._skips.closed(name, mask) if self._skips else mask
+        return closed
 
     def _read_own_labels(self, spec: DecisionSpec, labels: Any) -> list[OwnLabels]:
         """Of each example, for a `per-cell` decision."""

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from ...base.arrays import Array, Bools, Floats, Ints
-from ...base.errors import InputError, listing, unknown
+from ...base.errors import InputError
 from ...engines.scores import Block
 from ...ground.problem import Shape
 from ...schema.model import Model
@@ -232,17 +232,6 @@ def joined(chunks: Sequence[Batch]) -> Batch:
 
 def _end_to_end(columns: list[Array]) -> Array:
     return np.concatenate(columns, dtype=None if len({column.dtype for column in columns}) == 1 else object)
-
-
-def check_names(model: Model, scores: Mapping[str, object]) -> None:
-    expected = [*model.scored, *model.factors]
-    for name in scores:
-        if name not in model.scored and name not in model.factors:
-            if name in model.decisions:
-                raise InputError(f"{name} has no model, so it takes no scores")
-            raise InputError(unknown("decision", name, expected))
-    if len(scores) < len(expected):
-        raise InputError(f"there are no scores for {listing(name for name in expected if name not in scores)}")
 
 
 def as_array(value: Any, what: str) -> Array:

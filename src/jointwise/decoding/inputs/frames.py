@@ -5,18 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
+from ...base.arrays import Array, Ints
 from ...base.errors import InputError, first_repeat, listing
 from ...base.frames import Frame, as_frame, cells_of, index_of, is_frame, matrix_of
 from ...base.ids import id_key
+from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .batch import Batch, as_scores
 
 
 class Named(NamedTuple):
-    values: Floats
-    labels: list[Any]
+    """These are the contents of one data frame of scores."""
+
+    values: Array
+    labels: list[Any] | None  # of its columns; None for one column of votes
     row_index: Any  # the frame's, if it has one
+    library: str
 
 
 def join_order(ids: Sequence[Any], source: str, wanted: Sequence[Any], wanted_source: str) -> Ints | None:
@@ -48,21 +52,35 @@ def refuse_repeats(ids: Sequence[Any], source: str) -> None:
 
 def read_frames(model: Model, scores: Mapping[str, Any]) -> tuple[dict[str, Named], list[Any] | None]:
     """The decisions given as frames, and their ids. Rows follow the first one's `id` column, or else its index."""
-    frames = {
-        name: as_frame(scores[name], f"the data frame of {name}") for name in model.scored if is_frame(scores[name])
-    }
+    given = {name: _framed(source, scores.get(name)) for name, source in model.sources.items()}
+    frames = {name: as_frame(each, f"the data frame of {name}") for name, each in given.items() if is_frame(each)}
     if not frames:
         return {}, None
-    has_ids = {
-        name: "id" in frame.columns and "id" not in model.decisions[name].codes for name, frame in frames.items()
-    }
+    has_ids = {name: "id" in frame.columns and "id" not in model.sources[name].codes for name, frame in frames.items()}
     orders, ids = join_frames(frames, has_ids)
     named = {}
     for name, frame in frames.items():
-        numbers = frame.drop("id") if has_ids[name] else frame
-        values = as_scores(matrix_of(numbers), f"the data frame of {name}")
-        named[name] = Named(values[orders[name]] if name in orders else values, numbers.columns, index_of(frame))
+        columns = frame.drop("id") if has_ids[name] else frame
+        values, labels = _values_and_labels(model.sources[name], columns)
+        library = type(given[name]).__module__.partition(".")[0]
+        named[name] = Named(values[orders[name]] if name in orders else values, labels, index_of(frame), library)
     return named, ids
+
+
+def _framed(source: DecisionSpec, given: Any) -> Any:
+    """A series of votes as a frame, so that it is joined by its index too."""
+    return given.to_frame() if source.votes and hasattr(given, "to_frame") and not is_frame(given) else given
+
+
+def _values_and_labels(source: DecisionSpec, columns: Frame) -> tuple[Array, list[Any] | None]:
+    if not source.votes:
+        return as_scores(matrix_of(columns), f"the data frame of {source.name}"), columns.columns
+    has_a_column_a_label = len(columns.columns) > 1 or any(str(name) in source.codes for name in columns.columns)
+    if source.multi_label and has_a_column_a_label:
+        return matrix_of(columns), columns.columns
+    if len(columns.columns) != 1:
+        raise InputError(f"the votes of {source.name} are one column, but its data frame has {len(columns.columns)}")
+    return np.fromiter(cells_of(columns, columns.columns[0]), object, len(columns)), None
 
 
 def join_frames(frames: Mapping[str, Frame], has_ids: Mapping[str, bool]) -> tuple[dict[str, Ints], list[Any] | None]:

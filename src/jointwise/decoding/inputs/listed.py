@@ -14,7 +14,7 @@ from ...base.ids import id_key
 from ...ground.frame import MOST_TERMS
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .batch import Batch, as_mask, as_scores, check_names, locate_row
+from .batch import Batch, Locate, OnFault, as_mask, as_scores, locate_row, refuse
 from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths
 from .facts import fact_columns
 from .frames import read_frames
@@ -23,6 +23,7 @@ from .labels import LabelKeys
 from .ranked import are_fasttext_labels
 from .records import read_records
 from .replies import is_sdk_object
+from .sources import check_names, without_scores
 from .sparse import as_records, is_sparse
 
 
@@ -32,7 +33,7 @@ def from_wide_frame(model: Model, given: object, extras: Extras) -> tuple[dict[s
     spelt = {str(name): name for name in frame.columns}
     kinds = frame.collect_schema()
     found = wide_table(model, [name for name in spelt if name != "id"], lambda name, _: kinds[spelt[name]].is_numeric())
-    if lacking := [name for name in model.scored if name not in found]:
+    if lacking := without_scores(model, found):
         raise InputError(f"the data frame has no scores for {listing(lacking)}, in columns such as {lacking[0]}.LABEL")
     if model.factors or extras.get("labels"):
         raise InputError("one wide data frame cannot go with factors or `labels`; pass a mapping by decision")
@@ -45,7 +46,8 @@ def from_wide_frame(model: Model, given: object, extras: Extras) -> tuple[dict[s
     }
     given_facts = extras.get("given")
     facts = given_facts if is_frame(given_facts) else facts | dict(by_name(given_facts, "given", "fact", None))
-    return scores, {**extras, "labels": {name: matched.labels for name, matched in found.items()}, "given": facts}
+    labels_of_columns = {name: matched.labels for name, matched in found.items() if matched.labels}
+    return scores, {**extras, "labels": labels_of_columns, "given": facts}
 
 
 def is_listed(values: object) -> bool:
@@ -60,26 +62,40 @@ def is_listed(values: object) -> bool:
     return isinstance(values, Mapping) or (isinstance(values, str) and (values.startswith("__label__") or is_pair))
 
 
-def read_listed(model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras: Extras) -> Batch:
+def read_listed(
+    model: Model,
+    keys: LabelKeys,
+    scores: Mapping[str, Any],
+    extras: Extras,
+    locate: Locate = locate_row,
+    on_fault: OnFault = refuse,
+) -> Batch:
     """As records, a row an example. Each decision has its own form: such a list, an array or a data frame."""
     check_names(model, scores)
     sparse = model.terms if model.terms and is_sparse(model.terms, scores[model.terms.name]) else None
     frames, ids = read_frames(model, {**scores, sparse.name: None} if sparse else scores)
     if sparse:
         scores = {**scores, sparse.name: _terms_by_example(model, sparse.name, scores, extras, ids)}
+    given_scores = {name: frames[name].values if name in frames else scores.get(name) for name in model.sources}
     columns = {
-        name: _by_example(name, frames[name].values if name in frames else scores[name]) for name in model.scored
+        name: _by_example(source, given_scores[name])
+        for name, source in model.sources.items()
+        if source.decision is None or given_scores[name] is not None
     }
-    size = len(next(iter(columns.values())))
+    size = len(next(iter(columns.values()), ()))
     columns = {name: one_an_example(values, f"the scores of {name}", size) for name, values in columns.items()}
-    for name, mask in by_name(extras.get("missing"), "missing", "decision", model.scored).items():
-        columns[name] = _with_nulls(model.decisions[name], columns[name], as_mask(mask, f"the mask of {name}"))
+    for name, mask in by_name(extras.get("missing"), "missing", "decision", model.scored | model.sources).items():
+        for source in (model.scored | model.sources)[name].sources:
+            if source.name in columns:
+                marks = as_mask(mask, f"the mask of {name}")
+                columns[source.name] = _with_nulls(source, columns[source.name], marks)
     columns |= {name: _tables_by_example(model, name, scores[name], size) for name in model.factors}
 
-    named = {name: frame.labels for name, frame in frames.items()}
-    named |= by_name(extras.get("labels"), "labels", "decision", model.decisions)
+    specs = model.decisions | model.sources
+    named = {name: frame.labels for name, frame in frames.items() if frame.labels is not None}
+    named |= by_name(extras.get("labels"), "labels", "decision", specs)
     named.pop(sparse.name if sparse else "", None)
-    labels = {name: _labels_by_example(model.decisions[name], names, size) for name, names in named.items()}
+    labels = {name: _labels_by_example(specs[name], names, size) for name, names in named.items()}
     given = fact_columns(extras.get("given"), model.facts + model.across_facts, size)
     skip = by_name(extras.get("skip"), "skip", "axis", model.axes.names)
     by_key = {
@@ -99,9 +115,9 @@ def read_listed(model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras
     outline = Batch(size, [], locate_row, None, ids)
     if frames:
         outline.index = next(iter(frames.values())).row_index
-        outline.library = type(scores[next(iter(frames))]).__module__.partition(".")[0]
+        outline.library = next(iter(frames.values())).library
     pins = {} if extras.get("pins") is None else read_known_labels(model, extras["pins"], "pins", outline)
-    batch = read_records(model, keys, records, locate_row, other_pins=pins)
+    batch = read_records(model, keys, records, locate, on_fault, pins)
     closed_pins = batch.skips.closed_labels(pins) if batch.skips else pins
     return replace(batch, pins=closed_pins, ids=ids, index=outline.index, library=outline.library)
 
@@ -121,8 +137,11 @@ def _terms_by_example(
     return [by_id.get(id_key(each), {}) for each in ids]
 
 
-def _by_example(name: str, values: Any) -> Sequence[Any]:
-    if isinstance(values, Mapping):
+def _by_example(source: DecisionSpec, values: Any) -> Sequence[Any]:
+    name = source.name
+    if source.decision and not source.votes and isinstance(values, np.ndarray) and values.dtype.kind == "f":
+        return list(_with_nulls(source, values.tolist(), np.asarray(np.isnan(values).all(axis=-1))))
+    if isinstance(values, Mapping) or not hasattr(values, "__len__"):
         raise InputError(f"the scores of {name} must be a list, an array or a data frame, with a row an example")
     # fastText's `predict` gives a list of texts all their labels, and then all their numbers.
     if isinstance(values, tuple) and len(values) == 2 and len(values[0]) and all(map(are_fasttext_labels, values[0])):
@@ -172,8 +191,9 @@ def _cut_padding(model: Model, record: dict[str, dict[str, Any]], lengths: Mappi
             raise InputError(f"row {row}: the length {size} of {axes[0]} is not from 0 to {len(nested)}")
         return [cut(inner, axes[1:]) for inner in nested[:size]]
 
-    for name, spec in model.scored.items():
-        record["scores"][name] = cut(record["scores"][name], spec.axes)
+    for name, spec in (model.scored | model.sources).items():
+        if name in record["scores"]:
+            record["scores"][name] = cut(record["scores"][name], spec.axes)
         if spec.per_cell and name in record["labels"]:
             record["labels"][name] = cut(record["labels"][name], spec.axes)
     record["skip"] = {axis: cut(mask, [axis]) for axis, mask in record["skip"].items()}

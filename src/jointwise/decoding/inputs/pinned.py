@@ -14,6 +14,7 @@ from ...schema.model import Model
 from .batch import Batch, Group
 from .known import known_cells
 from .labels import ExampleLabels, places_of
+from .panels import all_null
 from .shortlists import Candidates, OwnLabels, side_by_side
 from .spelling import Spelling, is_blank
 
@@ -45,6 +46,8 @@ def _split(model: Model, batch: Batch, group: Group) -> Iterator[Group]:
 
 def _with_pins(spec: DecisionSpec, layout: Layout, own: OwnLabels, pins: object) -> OwnLabels | None:
     """None if the cells have all their pins already."""
+    if spec.models:
+        return _of_each_model(spec, layout, own, pins)
     by_cell: list[Candidates] = []
     has_grown = False
     for names, numbers, pin in zip(own.shortlists, own.values, known_cells(spec.name, layout, pins), strict=True):
@@ -58,6 +61,17 @@ def _with_pins(spec: DecisionSpec, layout: Layout, own: OwnLabels, pins: object)
             )
             has_grown = True
     return side_by_side(spec, by_cell) if has_grown else None
+
+
+def _of_each_model(spec: DecisionSpec, layout: Layout, own: OwnLabels, pins: object) -> OwnLabels | None:
+    joined = None
+    for source in spec.models:
+        longer = _with_pins(source, layout, OwnLabels(own.shortlists, own.values[source.name]), pins)  # type: ignore[call-overload]
+        if longer is None:
+            return None
+        joined = joined or OwnLabels(longer.shortlists, all_null(spec, longer.values.shape))
+        joined.values[source.name] = longer.values  # type: ignore[call-overload]
+    return joined
 
 
 def _score_of_unlisted(spec: DecisionSpec, numbers: Floats) -> float:

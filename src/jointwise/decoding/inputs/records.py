@@ -1,21 +1,18 @@
 """Read a batch given as records, each shaped like a line of JSON Lines."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError
 from ...engines.scores import Block
-from ...ground.frame import MOST_TERMS
-from ...ground.problem import Shape, Shortlists
-from ...schema.language.vocabulary import UNSCORED, DecisionSpec
+from ...ground.problem import Shape
+from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from . import ranked
 from .batch import (
@@ -23,31 +20,23 @@ from .batch import (
     Group,
     Locate,
     OnFault,
-    as_array,
     as_scores,
-    check_names,
     factor_tables,
     refuse,
 )
+from .cells import measure, read_cells
 from .extras import Extras, by_name, read_known_labels
 from .facts import facts_of, plain_fact
 from .known import named_truths
-from .labels import ExampleLabels, LabelKeys, label_names, match_columns, narrowed, shortlists_of
-from .replies import Step
+from .labels import ExampleLabels, LabelKeys, label_names, match_columns, shortlists_of
 from .shortlists import (
-    has_an_empty_list,
-    label_probabilities,
     open_decisions,
-    own_labels,
-    reply_in,
-    value_probabilities,
 )
 from .skips import Skips, closed_fact, closed_record
+from .sources import check_names
 from .sparse import as_records
 from .unscored import fill_record, with_listed_terms
-from .validation import cell_at
 
-Read = TypeVar("Read")
 _PLAIN_KEYS = {"id", "scores"}
 
 
@@ -57,18 +46,6 @@ class _Example(NamedTuple):
     factors: dict[str, Floats]
     labels: dict[str, ExampleLabels]
     skip: dict[str, Bools]
-
-
-class _Cells(NamedTuple):
-    """One decision of one record."""
-
-    names: tuple[str, ...]  # of the columns
-    values: Floats  # [cell, column]
-    present: Any  # [cell], or [cell, column] for a multi-label decision
-    shortlists: Shortlists | None = (
-        None  # of a `per-cell` decision, whose `values` are only of the cells that are there
-    )
-    is_open: bool = False  # whether these scores, whatever the schema says, leave room for something else
 
 
 def read_records(
@@ -134,7 +111,7 @@ def locate_record(ids: Sequence[Any], decision: str, row: int) -> str:
 
 def as_arrays(model: Model, records: object) -> dict[str, Floats] | None:
     """One record as a batch of arrays, if it holds only an id and a number for each declared label, in their order."""
-    if type(records) is not list or len(records) != 1 or type(records[0]) is not dict or model.terms:
+    if type(records) is not list or len(records) != 1 or type(records[0]) is not dict or model.terms or model.panels:
         return None
     scores = records[0].get("scores")
     if type(scores) is not dict or not records[0].keys() <= _PLAIN_KEYS:
@@ -204,17 +181,16 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
         ranked.require_every_token(name, cells)
     record, skip = (record, {}) if record.get("skip") is None else closed_record(model, record)
     scores = record["scores"]
-    listed = by_name(record.get("labels"), "labels", "decision", model.decisions)
+    listed = by_name(record.get("labels"), "labels", "decision", model.decisions | model.sources)
     if model.hierarchy:
         pins = {**pins, **by_name(record.get("pins"), "pins", "decision", model.decisions)}
         scores, listed = fill_record(model, scores, listed, pins)
         model = with_listed_terms(model) if model.terms else model
+    specs = model.decisions | model.sources
     seen: list[tuple[str, int, str]] = []
-    nested = {name: _measure(spec, scores[name], seen) for name, spec in model.decisions.items() if name in scores}
+    nested = {name: measure(spec, scores[name], seen) for name, spec in specs.items() if name in scores}
     axes = model.axes.fit(seen)
-    cells = {
-        name: _cells(model, spec, nested.get(name), axes, listed.get(name)) for name, spec in model.decisions.items()
-    }
+    cells = {name: read_cells(model, spec, nested, axes, listed) for name, spec in model.decisions.items()}
     shortlists = {name: each.shortlists for name, each in cells.items() if each.shortlists is not None}
     per_example = [name for name, spec in model.decisions.items() if spec.labels is None and not spec.per_cell]
     keyed_labels = keys.of({name: cells[name].names for name in per_example}, shortlists)
@@ -230,6 +206,8 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
         else:
             labels, codes = match_columns(spec, names, partial=spec.multi_label)
             orders[name] = codes if name in listed else None
+            if spec.models and name in listed:  # its models' columns are in order by now, but a factor's are not
+                orders[name] = match_columns(spec, label_names(listed[name], name), partial=spec.multi_label).codes
             if codes is not None:
                 numbers = _widened(numbers, codes, len(labels or spec.labels))
                 there = _widened(there, codes, len(spec.labels)) if spec.multi_label else there
@@ -271,157 +249,3 @@ def _widened(columns: Any, codes: Ints, width: int) -> Any:
     wide = np.zeros((len(columns), width), columns.dtype)
     wide[:, codes] = columns
     return wide
-
-
-def _measure(spec: DecisionSpec, nested: Any, seen: list[tuple[str, int, str]]) -> Any:
-    """Note the size of each axis in `seen`, and return the scores as nested lists."""
-    if hasattr(nested, "tolist"):
-        nested = as_array(nested, spec.name).tolist()
-    level = [nested]
-    for axis in spec.axes:
-        level = [entry for entry in level if entry is not None]
-        if not all(isinstance(entry, list | tuple | np.ndarray) for entry in level):
-            raise InputError(f"the scores of {spec.name} must be a list along the axis {axis!r}")
-        seen += [(axis, size, spec.name) for size in dict.fromkeys(map(len, level))]
-        level = list(chain.from_iterable(level))
-    return nested
-
-
-def _flat(nested: Any, grid: Sequence[int]) -> list[Any]:
-    cells = [nested]
-    for size in grid:
-        cells = list(chain.from_iterable([None] * size if entry is None else entry for entry in cells))
-    return cells
-
-
-def _cells(model: Model, spec: DecisionSpec, nested: Any, axes: Mapping[str, int], listed: Any) -> _Cells:
-    grid = [axes[axis] for axis in spec.axes]
-    if math.prod(grid) > MOST_TERMS:
-        raise InputError(f"{spec.name} has more than {MOST_TERMS:,} cells")
-    if spec.input == UNSCORED and not spec.nodes:
-        zeros = np.zeros((math.prod(grid), len(spec.codes)))
-        return _Cells(spec.labels or (), zeros, np.ones(zeros.shape if spec.multi_label else len(zeros), bool))
-    cells = _flat(nested, grid)
-    if spec.per_cell:
-        if listed is not None:
-            seen: list[tuple[str, int, str]] = []
-            listed = _flat(_measure(spec, listed, seen), grid)
-            if any(size != axes[axis] for axis, size, _ in seen):
-                raise InputError(f"the labels of {spec.name} must be nested as its scores are")
-        own = own_labels(model, spec, grid, {at: cell for at, cell in enumerate(cells) if cell is not None}, listed)
-        present = np.array([cell is not None for cell in cells], bool)
-        return _Cells((), own.values, present, own.shortlists, has_an_empty_list(own.shortlists))
-
-    replies = {}
-    try:
-        for at, cell in enumerate(cells):
-            if (steps := reply_in(spec, cell)) is not None:
-                replies[at] = steps
-    except InputError as error:
-        raise InputError(f"{cell_at(spec.name, grid, at)}: {error}") from None
-    if replies:
-        return _replied(model, spec, grid, cells, replies, listed)
-    return _scored(spec, grid, cells, listed)
-
-
-def _located(read: Callable[..., Read], spec: DecisionSpec, grid: Sequence[int], at: int, *arguments: Any) -> Read:
-    """Read one cell, and name it in any error."""
-    try:
-        return read(spec, *arguments)
-    except InputError as error:
-        raise InputError(f"{cell_at(spec.name, grid, at)}: {error}") from None
-
-
-def _replied(
-    model: Model, spec: DecisionSpec, grid: Sequence[int], cells: list[Any], replies: dict[int, list[Step]], listed: Any
-) -> _Cells:
-    """For cells of which some are a language model's tokens."""
-    names = spec.labels if listed is None else label_names(listed, spec.name)
-    cells = list(cells)
-    if names is None:
-        by_value = {
-            at: _located(partial(value_probabilities, model), spec, grid, at, steps) for at, steps in replies.items()
-        }
-        named = (by_value[at] if at in by_value else _labels_in(cell) or () for at, cell in enumerate(cells))
-        listed = names = tuple(dict.fromkeys(chain.from_iterable(named))) or ("",)  # a decision needs a label
-        for at, numbers in by_value.items():
-            cells[at] = [numbers.get(name, None if spec.multi_label else 0.0) for name in names]
-    else:
-        for at, steps in replies.items():
-            cells[at] = _located(label_probabilities, spec, grid, at, steps, names)
-    has_nothing = any(not any(cells[at]) for at in replies)
-    is_open = not (spec.multi_label or spec.siblings) and (spec.other is not None or has_nothing)
-    return _scored(spec, grid, cells, listed)._replace(is_open=is_open)
-
-
-def _scored(spec: DecisionSpec, grid: Sequence[int], cells: list[Any], listed: Any) -> _Cells:
-    """For cells that share their labels."""
-    objects = (labels for cell in cells if (labels := _labels_in(cell)) is not None)
-    if listed is not None:
-        names = label_names(listed, spec.name)
-    elif spec.labels is None:
-        names = label_names(dict.fromkeys(chain.from_iterable(objects)), spec.name)
-    else:
-        spare = spec.none and spec.none not in spec.codes and spec.none in next(objects, ())
-        names = (*spec.labels, str(spec.none)) if spare else spec.labels
-
-    rows = []
-    gap = [None if spec.multi_label else 0.0] * len(names)
-    for at, cell in enumerate(cells):
-        try:
-            in_order = names and type(cell) is dict and tuple(cell) == names
-            rows.append(gap if cell is None else [*cell.values()] if in_order else _in_order(spec, cell, names))
-        except InputError as error:
-            raise InputError(f"{cell_at(spec.name, grid, at)}: {error}" if grid else str(error)) from None
-    present = np.array([cell is not None for cell in cells], bool)
-    values = _numbers(rows)
-    if values is not None and values.shape == (len(cells), len(names)):
-        return _Cells(names, values, np.ones(values.shape, bool) if spec.multi_label else present)
-
-    for at, row in enumerate(rows):
-        for name, value in zip(names, row, strict=True):
-            if (value is not None or not spec.multi_label) and _numbers([[value]]) is None:
-                raise InputError(f"{cell_at(spec.name, grid, at)}, label {name!r}: {value!r} is not a number")
-    shape = len(cells), len(names)
-    if spec.multi_label:
-        present = np.array([[value is not None for value in row] for row in rows], bool).reshape(shape)
-    return _Cells(names, np.array(rows, np.float64).reshape(shape), present)
-
-
-def _labels_in(cell: Any) -> Collection[str] | None:
-    """The labels that a cell names, if it names any."""
-    if (entries := ranked.entries_of(cell)) is None:
-        return cell if isinstance(cell, Mapping) else None
-    return [entry.name for entry in entries]
-
-
-def _in_order(spec: DecisionSpec, cell: Any, names: tuple[str, ...]) -> Any:
-    """One cell's numbers in the order of `names`."""
-    if (entries := ranked.entries_of(cell)) is not None:
-        return ranked.in_order(spec, entries, names)
-    if isinstance(cell, Mapping):
-        texts = label_names(cell.keys(), spec.name)
-        if not spec.multi_label and not texts:
-            raise InputError(f"{spec.name} has no labels; write null for a decision that is not there")
-        codes = match_columns(narrowed(spec, names), texts, partial=spec.multi_label).codes
-        by_code = dict(zip(range(len(names)) if codes is None else codes.tolist(), cell.values(), strict=True))
-        return [by_code.get(code) for code in range(len(names))]
-    if hasattr(cell, "tolist"):
-        cell = as_array(cell, spec.name).tolist()
-    if not isinstance(cell, list | tuple):
-        raise InputError(
-            f"the scores of {spec.name} must end in a {{label: score}} object, a list or null, not {cell!r}"
-        )
-    if not names and (cell or not spec.multi_label):
-        raise InputError(f'{spec.name} has per-example labels, so a list of scores needs the record\'s "labels"')
-    if len(cell) != len(names):
-        raise InputError(f"{spec.name} has {len(names)} labels, but {len(cell)} scores")
-    return cell
-
-
-def _numbers(rows: list[Any]) -> Floats | None:
-    try:
-        values = np.array(rows)
-    except ValueError:
-        return None
-    return values.astype(np.float64, copy=False) if values.dtype.kind in "fiu" and values.ndim == 2 else None

@@ -163,8 +163,8 @@ def _of_list(items: Sequence[Any]) -> list[Step] | None:
     if any(_has(item, *_ALTERNATIVES) for item in items):
         return [_step(item) for item in items]
     tokens = [_token(item) for item in items]
-    # Tokens with more probability than one position has can only be a reply that was saved without its alternatives.
-    if sum(token.probability for token in tokens) > 1 + ROUNDING:
+    # One token, or more probability than one position has, is a reply that was saved without its alternatives.
+    if len(tokens) == 1 or sum(token.probability for token in tokens) > 1 + ROUNDING:
         return [Step(token, []) for token in tokens]
     return [Step(None, tokens)]
 
@@ -277,6 +277,9 @@ def _as_plain_text(steps: list[Step]) -> list[Step]:
     tokens = [token for step in steps for token in (step.chosen, *step.alternatives) if token]
     unusual = [token.text for token in tokens if not token.text.isascii()]
     is_byte_level = any(text.startswith(("\u0120".encode(), "\u010a".encode())) for text in unusual)
+    if unusual and not is_byte_level:
+        written = b"".join(step.chosen.text for step in steps if step.chosen)
+        is_byte_level = any(map(_stands_for_text, [written, *unusual]))
     if not is_byte_level and not any("\u2581".encode() in text for text in unusual):
         return steps
 
@@ -288,6 +291,14 @@ def _as_plain_text(steps: list[Step]) -> list[Step]:
         return token._replace(text=text)
 
     return [Step(chosen and plain(chosen), list(map(plain, alternatives))) for chosen, alternatives in steps]
+
+
+def _stands_for_text(text: bytes) -> bool:
+    """Whether it is made of stand-ins for bytes that spell other characters, as real text all but never is."""
+    try:
+        return not bytes(_byte_stand_ins()[character] for character in text.decode()).decode().isascii()
+    except (KeyError, UnicodeError):
+        return False
 
 
 @functools.cache

@@ -18,6 +18,7 @@ from .replies import Step, steps_of
 from .tokens import free_values, label_reader
 from .unscored import models_below
 from .validation import cell_at
+from .votes import VOTED, voted_labels
 
 MOST_SCORES = 20_000_000  # of one example's cells, each counted at the length of the longest list
 
@@ -57,7 +58,7 @@ def label_probabilities(spec: DecisionSpec, steps: list[Step], labels: tuple[str
 
 def value_probabilities(model: Model, spec: DecisionSpec, steps: list[Step]) -> dict[str, float]:
     """The values that a reply in free text may have meant. One that the rules cannot read is something else."""
-    can_read = _readable(model, spec.name)
+    can_read = _readable(model, spec.decision or spec.name)
     by_value = {value: number for value, number in free_values(steps).items() if can_read(value)}
     return dict(zip(by_value, _rescaled(spec, list(by_value.values())), strict=True))
 
@@ -126,7 +127,9 @@ def side_by_side(spec: DecisionSpec, by_cell: Sequence[Candidates]) -> OwnLabels
 
 def _candidates(model: Model, spec: DecisionSpec, cell: Any, listed: Any) -> Candidates:
     names: list[Any]
-    if (steps := reply_in(spec, cell)) is not None:
+    if spec.votes:
+        cell = dict.fromkeys(voted_labels(spec, cell), VOTED)
+    elif (steps := reply_in(spec, cell)) is not None:
         cell = value_probabilities(model, spec, steps)
     if (entries := ranked.entries_of(cell)) is not None:
         names, numbers = [entry.name for entry in entries], ranked.numbers_of(spec, entries)

@@ -169,9 +169,9 @@ def closed_record(model: Model, record: Mapping[str, Any]) -> tuple[dict[str, An
             raise InputError(f"the skip mask of {axes[0]} has {len(mask)} positions, but {what} has {len(nested)}")
         return [closed(what, inner, axes[1:]) for inner in compress(nested, ~mask)]
 
-    changed = {}
+    changed, specs = {}, model.decisions | model.sources
     for key in (key for key in ("scores", "labels", "gold") if isinstance(record.get(key), Mapping)):
-        axes = {name: spec.axes for name, spec in model.decisions.items() if key != "labels" or spec.per_cell}
+        axes = {name: spec.axes for name, spec in specs.items() if key != "labels" or spec.per_cell}
         changed[key] = {
             name: closed(f"{name} in `{key}`", nested, axes.get(name, ())) for name, nested in record[key].items()
         }

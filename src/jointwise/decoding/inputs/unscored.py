@@ -15,11 +15,12 @@ import numpy as np
 from ...base.arrays import Bools, Floats
 from ...base.errors import InputError
 from ...ground.frame import MOST_TERMS
-from ...schema.language.vocabulary import DecisionSpec
+from ...schema.language.vocabulary import UNSCORED, DecisionSpec
 from ...schema.model import Model
 from . import ranked
 from .labels import declared_names, label_names
 from .replies import steps_of
+from .spelling import is_blank
 from .terms import is_obsolete, keep_highest, term_labels, warn_of_obsolete
 from .tokens import label_reader
 from .zeros import zero_is_unscored
@@ -98,18 +99,22 @@ def fill_masks(model: Model, masks: dict[str, Bools]) -> None:
 def fill_record(model: Model, scores: Mapping[str, Any], labels: Mapping[str, Any], pins: Mapping[str, Any]) -> Any:
     """A record's scores and labels, for the model `with_listed_terms`."""
     scores, labels = dict(scores), dict(labels)
-    for name, spec in model.decisions.items():
+    for name, spec in (model.decisions | model.sources).items():
         if spec.terms:
             by_term = _listed_terms(spec, scores[name], labels.pop(name, None))
             for node in sorted(term_labels(spec, pins[name], None).yes) if pins.get(name) is not None else ():
                 if by_term.get(label := spec.label(node)) is None:
                     by_term[label] = _CERTAIN[spec.input]
             scores[name] = by_term or {spec.label(0): None}
-        elif name not in model.scored and spec.nodes:
-            is_null = all(scores[each] is None for each in models_below(model, name))
+        elif spec.input == UNSCORED and spec.nodes:
+            below = [source for each in models_below(model, name) for source in model.decisions[each].sources]
+            cells = [(scores.get(source.name), source.votes) for source in below]
+            is_null = all(is_blank(cell) if is_vote else cell is None for cell, is_vote in cells)
             scores[name] = None if is_null else [0.0] * len(spec.codes)
-        elif spec.partial and (cell := scores[name]) is not None and not _is_a_list_of_some(spec, cell):
-            names, numbers = _named(cell, labels.get(name))
+        elif spec.partial and not spec.votes and scores.get(name) is not None:
+            if _is_a_list_of_some(spec, scores[name]):
+                continue
+            names, numbers = _named(scores[name], labels.get(name, labels.get(spec.decision or name)))
             if isinstance(numbers, Sequence):
                 labels[name], absent = absent_columns(spec, names, len(numbers))
                 scores[name] = [*numbers, *absent]

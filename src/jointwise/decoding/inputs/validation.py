@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints, runs
+from ...base.arrays import Array, Bools, Floats, Ints, runs
 from ...base.errors import InputError
 from ...engines.scores import SUM_TOLERANCE
 from ...ground.problem import Layout, Problem, cell_name
@@ -23,22 +23,33 @@ def cell_at(decision: str, grid: Sequence[int], flat: int) -> str:
     return cell_name(decision, np.unravel_index(flat, grid))
 
 
+def numbers_of(source: DecisionSpec, values: Array) -> Floats:
+    """One model's part of its decision's numbers."""
+    own: Floats = values[source.name] if source.decision else values
+    return own
+
+
 def validate(
     model: Model, problem: Problem, group: Group, rows: Ints | slice, locate: Locate, on_fault: OnFault = refuse
 ) -> None:
     """Check these examples of the group. `on_fault` is told of each bad one's first fault."""
     members = np.arange(len(group.rows))[rows]
-    values = {name: group.blocks[name].values[rows] for name in model.scored}
-    faulty = {
-        name: _faulty_cells(spec, values[name], group.blocks[name].codes, problem.layouts[name].open)
-        for name, spec in model.scored.items()
-    }
+    values, faulty = {}, {}
+    for name, source in model.sources.items():
+        decision = source.decision or name
+        block, is_open = group.blocks[decision], problem.layouts[decision].open
+        values[name] = numbers_of(source, block.values[rows])
+        faulty[name] = _faulty_cells(source, values[name], block.codes, is_open)
+        if source.decision:  # one of several models may be null
+            faulty[name] &= ~np.isnan(values[name]).all(axis=2)
     bad = np.logical_or.reduce([cells.any(axis=1) for cells in faulty.values()])
     for row in np.flatnonzero(bad).tolist():
         name = next(name for name, cells in faulty.items() if cells[row].any())
-        spec, cell, member = model.decisions[name], int(faulty[name][row].argmax()), int(members[row])
-        column, complaint = _complaint(spec, values[name][row, cell], group.blocks[name].codes)
-        place, example = _describe(spec, problem.layouts[name], group, member, cell, column), int(group.rows[member])
+        source, cell, member = model.sources[name], int(faulty[name][row].argmax()), int(members[row])
+        decision = source.decision or name
+        column, complaint = _complaint(source, values[name][row, cell], group.blocks[decision].codes)
+        place = _describe(source, problem.layouts[decision], group, member, cell, column)
+        example = int(group.rows[member])
         on_fault(example, f"{locate(name, example)}: {place}: {complaint}")
     for name, tables in group.factors.items():
         shared = len(tables) < len(group.rows)
@@ -121,11 +132,11 @@ def _unnormalised(values: Floats) -> Bools:
 def _describe(spec: DecisionSpec, layout: Layout, group: Group, member: int, cell: int, column: int | None) -> str:
     labels: Sequence[str | None] = layout.labels
     if spec.labels is None:
-        own = group.labels[spec.name][member]
+        own = group.labels[spec.decision or spec.name][member]
         labels = own.names if own.cells is None else own.cells[cell]
     flat, grid = cell if layout.present is None else int(layout.present[cell]), layout.grid
     if spec.multi_label:
         (flat, column), grid = divmod(flat, grid[-1]), grid[:-1]
-    elif column is not None and (codes := group.blocks[spec.name].codes) is not None:
+    elif column is not None and (codes := group.blocks[spec.decision or spec.name].codes) is not None:
         column = int(codes[column])
     return cell_at(spec.name, grid, flat) + ("" if column is None else f", label {labels[column]!r}")

@@ -12,6 +12,7 @@ from ...base.names import TOOL_PREFIX, as_tools_write, folded, spellings
 from ..taxonomy.graph import Nodes, Taxonomy
 
 UNSCORED = "none"  # the `input` of a decision that has no model
+POOLED = "models"  # the `input` of a decision that has several, each with an input of its own
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,24 @@ class DecisionSpec:
     partial: bool = False  # its scores may leave out the labels of `when_absent`
     per_cell: bool = False  # each cell brings its own labels
     other: float | None = 0.0  # the least probability of *something else*; None if the lists are complete
+    votes: bool = False  # a label comes in place of scores, and is read as probabilities
+    models: tuple["DecisionSpec", ...] = ()  # if it has several: each as if it were a decision called NAME.model
+    decision: str | None = None  # of one of those: the decision that it is a model of
+
+    @property
+    def sources(self) -> tuple["DecisionSpec", ...]:
+        """Its models, or itself if it has only one. The caller's scores go by their names."""
+        return self.models or (self,)
+
+    @property
+    def model_name(self) -> str:
+        """What follows the decision's name, in that of one of its several models."""
+        return self.name.removeprefix(f"{self.decision}.")
+
+    @property
+    def written_input(self) -> str:
+        """Its `input` as a schema has it."""
+        return "votes" if self.votes else self.input
 
     @cached_property
     def codes(self) -> dict[str, int]:

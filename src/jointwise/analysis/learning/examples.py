@@ -1,0 +1,54 @@
+"""The independent examples of a fit: a batch's rows, or the sets of them that rules across rows tie together."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ...base.arrays import Ints, offsets
+from ...base.errors import TooLargeError
+from ...decoding.across.batches import warn_of_across
+from ...decoding.across.units import TiedBatch, UnitTask
+from ...decoding.inputs.batch import Batch
+from ...decoding.runner import Runtime
+from ...decoding.task import Task
+
+_FEWEST_UNITS = 10  # two for each fold of a cross-validation
+
+
+class Examples:
+    """These are the tasks that a fit sums over, with a number for each of their examples."""
+
+    def __init__(self, runtime: Runtime, batch: Batch, of_rows: Sequence[Task]) -> None:
+        """`of_rows` has a task for each of the batch's groups."""
+        self._units = _units(runtime, batch, of_rows) if runtime.model.across and batch.size else []
+        self._of_rows = of_rows
+        self.tasks: Sequence[Task] = self._units or of_rows
+        self.size = sum(task.size for task in self.tasks)
+        self.numbers = [task.binding.rows for task in self.tasks]
+        if self._units:
+            firsts = offsets(np.array([task.size for task in self._units]))
+            self.numbers = [first + rows for first, rows in zip(firsts, self.numbers, strict=False)]
+
+    def gathered(self, by_group: Sequence[Ints]) -> list[Ints]:
+        """Codes [example, variable] for each task, from those for each of the batch's groups."""
+        return [task.gathered(by_group) for task in self._units] or list(by_group)
+
+    def spread(self, by_task: Sequence[Ints]) -> list[Ints]:
+        """Undo `gathered`."""
+        if not self._units:
+            return list(by_task)
+        by_group = [np.empty((task.size, len(task.problem.sizes)), np.int32) for task in self._of_rows]
+        for task, codes in zip(self._units, by_task, strict=True):
+            task.spread(codes, by_group)
+        return by_group
+
+
+def _units(runtime: Runtime, batch: Batch, of_rows: Sequence[Task]) -> list[UnitTask]:
+    """None, where the rows have to be taken alone."""
+    with suppress(TooLargeError):
+        tied = TiedBatch(runtime.planner, batch, of_rows)
+        if sum(task.size for task in tied.tasks) >= _FEWEST_UNITS and not len(tied.too_large):
+            return tied.tasks
+    warn_of_across(runtime.model, "the groups are too few or too large to learn from, so the fitted weights")
+    return []
