@@ -152,7 +152,7 @@ HARD = {
 def narrow_beams(monkeypatch):
     """Small problems are then estimated, with a poor lookahead, as large ones are."""
     limits = {"_CHEAP_CELLS": 0, "_MOST_WORK": 0, "_EXACT_WIDTH": 0, "_LAST_EXACT_WIDTH": 0, "_FIRST_WIDTH": 4}
-    for name, limit in (limits | {"_BUCKET_CELLS": (4,), "_WIDENING": 4}).items():
+    for name, limit in (limits | {"_LAST_WORK": 0, "_BUCKET_CELLS": (4,), "_WIDENING": 4}).items():
         monkeypatch.setattr(summation, name, limit)
     monkeypatch.setattr(graph, "_FEW_CELLS", 0)
 
