@@ -53,6 +53,7 @@ nav:
       - recipes/linking.md
       - recipes/quotas.md
       - recipes/training.md
+      - recipes/gpu.md
       - recipes/serving.md
   - Schemas:
       - schema.md

@@ -44,3 +44,14 @@ def okvqa_paths(schema: jw.Schema) -> np.ndarray:
     return np.array(
         [[schema.labels(n).index(label) for n, label in zip(schema.decisions, path, strict=True)] for path in paths]
     )
+
+
+def road_clauses() -> list[list[int]]:
+    lines = (SHARED / "data/road_r/requirements.cnf").read_text().splitlines()
+    return [[int(word) for word in line.split()[:-1]] for line in lines if line.strip() and line[0] not in "pc"]
+
+
+def road_schema() -> jw.Schema:
+    rules = [" or ".join(f"{'not ' * (each < 0)}x['{abs(each)}']" for each in clause) for clause in road_clauses()]
+    decisions = {"x": jw.Decision(labels=range(1, 42), kind="multi-label", input="logits")}
+    return jw.Schema(decisions=decisions, rules=rules)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numba
 import numpy as np
+from data_sets import road_clauses, road_schema
 from measure import SHARED, Row, agree, costs, duration, faster, timed, with_one_more
 from scipy.optimize import Bounds, LinearConstraint, milp
 
@@ -69,11 +70,7 @@ def duration_rows() -> Iterator[Row]:
 
 
 def clause_rows() -> Iterator[Row]:
-    lines = (SHARED / "data/road_r/requirements.cnf").read_text().splitlines()
-    clauses = [[int(word) for word in line.split()[:-1]] for line in lines if line.strip() and line[0] not in "pc"]
-    rules = [" or ".join(f"{'not ' * (each < 0)}x['{abs(each)}']" for each in clause) for clause in clauses]
-    decisions = {"x": jw.Decision(labels=range(1, 42), kind="multi-label", input="logits")}
-    decoder = jw.Decoder(jw.Schema(decisions=decisions, rules=rules), threads=1)
+    clauses, decoder = road_clauses(), jw.Decoder(road_schema(), threads=1)
     logits = np.random.default_rng(0).normal(-2, 2, (20_000, 41)).astype(np.float32)
     matrix = np.zeros((len(clauses), 41))
     for row, clause in zip(matrix, clauses, strict=True):

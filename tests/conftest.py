@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,10 @@ from helpers import LEAF, TOP, TREE_YAML, write
 from hypothesis import HealthCheck, settings
 
 from jointwise.app.cli.app import main
+
+# With no GPU, Triton interprets the fused kernel. It reads this when PyTorch first imports it.
+if not shutil.which("nvidia-smi"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 # For a long search with fresh seeds: JOINTWISE_EXAMPLES=300 pytest tests/engines/test_exactness.py
 EXAMPLES = int(os.environ.get("JOINTWISE_EXAMPLES", 0))

@@ -175,6 +175,18 @@ def test_an_empty_batch(path):
     assert layer.marginals({"tag": logits})["tag"].shape == (0, 4, 5)
 
 
+def test_best_gives_the_codes_of_decode_as_gold():
+    layer, scores = tagger("bio(tag)", FEW), {"tag": torch.randn(4, 6, 5, requires_grad=True)}
+    keywords = {"lengths": LENGTHS, "labels": {"tag": TAGS[::-1]}}
+    best = layer.best(scores, **keywords)
+    assert best["tag"].dtype == torch.int64
+    assert best["tag"].tolist() == layer.decode(scores, **keywords).codes["tag"].tolist()
+    assert layer.perceptron_loss(scores, best, **keywords).item() == pytest.approx(0, abs=1e-5)
+    assert layer.best({"tag": torch.zeros(0, 4, 5)})["tag"].shape == (0, 4)
+    with pytest.raises(TypeError, match="pins"):
+        layer.best(scores, pins=GOLD)
+
+
 def test_no_tensor_is_made_on_the_default_device(path):
     layer, logits = tagger("bio(tag)", FEW), torch.randn(4, 6, 5)
     with torch.device("meta"):

@@ -18,6 +18,7 @@ HOMES = {
     "duckdb": ("base.tabular",),
     "narwhals": ("base.frames",),
     "torch": ("api.torch", "api.transformers"),
+    "triton": ("api.torch.fused.kernel",),
     "transformers": ("api.transformers",),
     "sklearn": ("api.sklearn",),
     "pydantic": ("api.pydantic",),

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from numpy.random import Generator
 
-from ..base.arrays import Floats, Ints
+from ..base.arrays import Bools, Floats, Ints
 from ..ground.problem import Answers, Problem
 from .plans.plan import Plan
 from .run import Run
@@ -56,6 +56,18 @@ class Draws(NamedTuple):
     errors: Floats
 
 
+class Forest(NamedTuple):
+    """A forest is a problem whose only rules are dependency trees, as flat arrays. Each tree's node 0 is its root."""
+
+    starts: Ints  # where each variable's places start
+    word: Ints  # [variable]: the node that its arcs enter, or 0 if it is in no tree
+    tail: Ints  # [place]: the node that its arc comes from, or -1 if it makes none
+    order: Ints  # the variables, tree by tree, after those that are in none
+    firsts: Ints  # where each tree's variables start in that order
+    nodes: Ints  # [tree]: how many it has
+    one_root: Bools  # [tree]: whether just one word hangs from the root
+
+
 # Takes each block's numbers, the lengths and the pins. It gives None for inputs that need more than one plain pass.
 Bound: TypeAlias = Callable[[Sequence[Floats], Ints | None, Ints | None], Answers | None]
 
@@ -74,6 +86,7 @@ class Solver(ABC):
     has_max_marginals = False
     branches = False  # it is quick enough, with any pins, to solve once for each variable
     plan: Plan | None = None  # the same sums as flat index arrays, which a kernel on any device can run
+    forest: Forest | None = None  # its trees, which a determinant on any device can sum
 
     def __init__(self, problem: Problem, seconds: float) -> None:
         self.problem = problem

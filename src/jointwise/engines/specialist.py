@@ -15,7 +15,7 @@ from ..base.arrays import Floats, Ints
 from ..ground.check import charges, score
 from ..ground.formula import Tree
 from ..ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Family, Problem
-from .interface import Declined, Marginals, Query, Solver
+from .interface import Declined, Forest, Marginals, Query, Solver
 from .ranking import BoundingSolver, runners_up_by_losses
 from .run import Run
 from .scores import Inputs, Scores, as_inputs, as_vectors, pinned
@@ -35,6 +35,7 @@ class Reading(ABC):
     compiles: bool  # whether a compiled plan may well be small, and so quicker
     has_marginals = False
     takes_factors = False
+    forest: Forest | None = None
 
     @abstractmethod
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
@@ -122,6 +123,7 @@ class Specialist(BoundingSolver):
         super().__init__(problem, _seconds(problem, reading))
         self._reading, self._readers, self._make_general = reading, readers, general
         self.name, self.has_marginals = reading.name, reading.has_marginals
+        self.forest = reading.forest
         self.branches = self.seconds * len(problem.sizes) < _MOST_BRANCHING
         self._soft = problem.soft_part()
 

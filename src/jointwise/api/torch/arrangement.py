@@ -99,7 +99,17 @@ class Arrangement:
         self.tasks = list(runtime.tasks(self.batch) if needs_own_problems else runtime.bind(self.batch, summing))
         if any(task.binding.shape.padding for task in self.tasks):
             self._add_columns(SPARE, len(SPARE_SCORES))
-        self.parts = [self._placed(task, prepare(task)) for task in self.tasks] if prepare else []
+        self.solvers = [prepare(task) for task in self.tasks] if prepare else []
+
+    @cached_property
+    def parts(self) -> list[Placed]:
+        """They may hold a position for every score, so the fused route does without them."""
+        return [self._placed(task, solver) for task, solver in zip(self.tasks, self.solvers, strict=False)]
+
+    @cached_property
+    def hard_solvers(self) -> list[Solver]:
+        """For each task, the solver that sums over its answers under the hard rules alone."""
+        return [self.runtime.planner.for_marginals(task.problem.hard_part()) for task in self.tasks]
 
     def _add_columns(self, name: str, count: int) -> None:
         self.columns[name] = slice(self.width, self.width + count)
@@ -108,9 +118,13 @@ class Arrangement:
     def is_shared(self, name: str, shape: Sequence[int]) -> bool:
         return name in self.model.factors and len(shape) == len(self.model.factors[name].cells)
 
+    def given_columns(self, task: Task) -> Ints:
+        """[example or 1, place of the task's vector]: its column of the table, or ABSENT."""
+        return given_places(task, {name: each.start for name, each in self.columns.items()}, self._shapes)
+
     def _placed(self, task: Task, solver: Solver) -> Placed:
         rows, tolerance = task.binding.rows, self.runtime.options.tolerance
-        columns = given_places(task, {name: each.start for name, each in self.columns.items()}, self._shapes)
+        columns = self.given_columns(task)
         if task.binding.shape.padding:
             forbidden = self.width - 1
             columns[columns == ABSENT] = self.columns[SPARE].start

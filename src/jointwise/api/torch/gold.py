@@ -18,7 +18,7 @@ from .arrangement import SPARE, Arrangement
 from .codes import by_variable, split_codes
 
 _ADVICE = '; to leave such rows out, make the layer with invalid_gold="skip"'
-_ON_THE_FLOOR = math.log(PROBABILITY_FLOOR) + 1e-5  # with room for float32's rounding
+ON_THE_FLOOR = math.log(PROBABILITY_FLOOR) + 1e-5  # with room for float32's rounding
 
 
 def read_gold(arrangement: Arrangement, gold: Any) -> list[Ints]:
@@ -73,7 +73,7 @@ def floored_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints]) -> s
                 places.append(members * arrangement.width + gold_places)
             else:
                 places.append(part.positions(arrangement.width)[members, gold_places])
-        if places and (table.take(torch.as_tensor(np.concatenate(places), device=table.device)) < _ON_THE_FLOOR).any():
+        if places and (table.take(torch.as_tensor(np.concatenate(places), device=table.device)) < ON_THE_FLOOR).any():
             return name
     return None
 

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 import numpy as np
 import torch
@@ -33,9 +33,11 @@ from .beliefs import no_joint_probability, reconciled_terms
 from .codes import are_codes, pins_as_labels
 from .covariances import entropies
 from .factors import trainable_tables
+from .fused.arguments import Mode
+from .fused.route import FusedCall, fused_call, require_triton
 from .gold import floored_gold, read_gold, unlabel_invalid
 from .hierarchy import as_drawn, with_absent_columns
-from .losses import Total, against_gold, against_hard_rules
+from .losses import against_gold, against_hard_rules
 from .panels import Means, means, without_votes
 from .skips import take_along, without_skipped
 from .table import build_table, check_table, decision_cells, with_log_softmax
@@ -46,7 +48,7 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 _INPUTS = ("probabilities", "logits", "scores")
 _REDUCTIONS = ("mean", "sum", "none")
-_REBUILT = ("_schema", "_input", "_skips_invalid", "_decoder", "_runtime", "_last", "_watches_floor")
+_REBUILT = ("_schema", "_input", "_skips_invalid", "_fused", "_decoder", "_runtime", "_last", "_watches_floor")
 
 
 class Keywords(TypedDict, total=False):
@@ -57,6 +59,20 @@ class Keywords(TypedDict, total=False):
     skip: Mapping[str, Any] | None
     missing: Mapping[str, Any] | None
     given: Mapping[str, Any] | None
+
+
+class _Arranged(NamedTuple):
+    """These are a call's arguments as its arrangement reads them: with every column, and no gaps from skips."""
+
+    arrangement: Arrangement
+    scores: Mapping[str, Tensor]
+    extras: Extras
+
+    def table(self) -> Tensor:
+        """The scores side by side, once they have been checked."""
+        table = build_table(self.arrangement, self.scores)
+        check_table(self.arrangement, table, self.scores, self.extras)
+        return table
 
 
 def _untraced(method: Method) -> Method:
@@ -74,8 +90,9 @@ class JointLayer(nn.Module):
     trainable: the factors whose tables the layer holds, as parameters in `factors`. They start at 0.
     invalid_gold: what becomes of an example whose gold breaks a hard rule. With "skip" it has no loss, and `skipped`
         counts it.
-    engine, threads: as for `Decoder`. They serve `decode`, `perceptron_loss` and `hinge_loss`.
+    engine, threads: as for `Decoder`. They serve `decode`, `best`, `perceptron_loss` and `hinge_loss`.
     tolerance: as for `Decoder`. An example that is too hard has NaN and no gradient, and adds nothing to a mean or sum.
+    fused: whether scores on a CUDA device go through one Triton kernel. It has not yet been run on a real GPU.
 
     Every method takes `scores`: by decision, a tensor [batch, *axes, label], with any other factors beside them. It
     also takes `labels`, `lengths`, `skip`, `missing` and `given`, as `Decoder.decode` does. A decision's several
@@ -97,6 +114,7 @@ class JointLayer(nn.Module):
         engine: Literal["auto", "compiled", "ilp"] = "auto",
         threads: int | None = None,
         tolerance: float = TOLERANCE,
+        fused: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(schema, Schema):
@@ -105,7 +123,10 @@ class JointLayer(nn.Module):
             raise InputError(unknown("input", input, _INPUTS))
         if invalid_gold not in ("raise", "skip"):
             raise InputError(unknown("invalid_gold", invalid_gold, ("raise", "skip")))
+        if fused:
+            require_triton()
         self._schema, self._input, self._skips_invalid = schema, input, invalid_gold == "skip"
+        self._fused = fused
         self.skipped = 0
         self.factors = trainable_tables(schema._model, trainable)
         as_read = Schema._of(for_layer(schema._model, input, self.factors.keys()))
@@ -140,7 +161,7 @@ class JointLayer(nn.Module):
         """The CRF loss: minus the log probability of the gold, with its unlabelled decisions summed out."""
         if self._beliefs:
             raise no_joint_probability(self._beliefs, "the CRF loss")
-        return self._loss(scores, gold, reduction, keywords, self._summing, sum_of_answers)
+        return self._loss(scores, gold, reduction, keywords, Mode.SUM)
 
     @_untraced
     def perceptron_loss(
@@ -152,8 +173,7 @@ class JointLayer(nn.Module):
         **keywords: Unpack[Keywords],
     ) -> Tensor:
         """The objective of the best answer, less that of the best one that agrees with the gold."""
-        best = partial(best_of_answers, threads=self._runtime.options.threads)
-        return self._loss(scores, gold, reduction, keywords, self._maximising, best)
+        return self._loss(scores, gold, reduction, keywords, Mode.BEST)
 
     @_untraced
     def hinge_loss(
@@ -165,16 +185,20 @@ class JointLayer(nn.Module):
         **keywords: Unpack[Keywords],
     ) -> Tensor:
         """As `perceptron_loss`, but each answer gains 1 for every labelled decision that it gets wrong."""
-        best = partial(best_of_answers, threads=self._runtime.options.threads)
-        return self._loss(scores, gold, reduction, keywords, self._maximising, best, cost=1)
+        return self._loss(scores, gold, reduction, keywords, Mode.BEST, cost=1)
 
     @_untraced
     def semantic_loss(
         self, scores: Mapping[str, Tensor], *, reduction: Reduction = "mean", **keywords: Unpack[Keywords]
     ) -> Tensor:
         """Minus the log probability that the hard rules hold, for an answer drawn by its scores and factors alone."""
-        arrangement, table = self._read(scores, keywords, self._without_rules)
+        arranged = self._arranged(self._means(scores, keywords), self._without_rules)
+        arrangement, fused = arranged.arrangement, self._fused_call(arranged)
         weight = _weight(reduction, arrangement.size)
+        losses = fused.against_hard_rules() if fused else None
+        if losses is not None:
+            return _reduced(losses, weight)
+        table = arranged.table()
         return gradients.attached(table, against_hard_rules(arrangement, table.detach()), weight)
 
     @_untraced
@@ -183,9 +207,14 @@ class JointLayer(nn.Module):
         if self._beliefs:
             raise no_joint_probability(self._beliefs, "the log partition function")
         call = self._means(scores, keywords)
-        arrangement, table = self._tabled(call, self._summing)
-        table = with_log_softmax(arrangement, table)
-        totals = gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
+        arranged = self._arranged(call, self._summing)
+        arrangement, fused = arranged.arrangement, self._fused_call(arranged)
+        table = with_log_softmax(arrangement, fused.table() if fused else arranged.table())
+        totals = fused.log_partition(table) if fused else None
+        if totals is None:
+            if fused:
+                arranged.table()  # to name the fault, if the scores have one
+            totals = gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
         for name, of_no in call.of_no.items():
             skips, is_read = arrangement.batch.skips, decision_cells(arrangement, table, name)[..., 0] > -math.inf
             of_no = skips.closed(name, of_no, take_along) if skips else of_no
@@ -197,8 +226,13 @@ class JointLayer(nn.Module):
         """For each example, the entropy of its valid answers in nats; 0 if it has none. It is differentiable."""
         if self._beliefs:
             raise no_joint_probability(self._beliefs, "the entropy")
-        arrangement, table = self._read(scores, keywords, self._summing)
-        return gradients.attached(table, entropies(table, arrangement.parts, table.requires_grad))
+        arranged = self._arranged(self._means(scores, keywords), self._summing)
+        fused = self._fused_call(arranged)
+        entropy = fused.entropy() if fused else None
+        if entropy is not None:
+            return entropy
+        table = arranged.table()
+        return gradients.attached(table, entropies(table, arranged.arrangement.parts, table.requires_grad))
 
     @_untraced
     def sample(
@@ -232,8 +266,12 @@ class JointLayer(nn.Module):
         specs = self._runtime.model.decisions
         summed = [name for name in specs if name != self._beliefs]
         call = self._means(scores, keywords)
-        arrangement, table = self._tabled(call, self._summing if summed else self._maximising)
-        marginals = gradients.marginals(table, arrangement.parts) if summed else table
+        arranged = self._arranged(call, self._summing if summed else self._maximising)
+        arrangement, fused = arranged.arrangement, None if self._beliefs else self._fused_call(arranged)
+        marginals = fused.marginals() if fused else None
+        if marginals is None:
+            table = arranged.table()
+            marginals = gradients.marginals(table, arrangement.parts) if summed else table
         cells = {name: decision_cells(arrangement, marginals, name) for name in specs}
         if self._beliefs:
             cells[self._beliefs] = reconciled_terms(arrangement, table, self._beliefs)
@@ -241,6 +279,23 @@ class JointLayer(nn.Module):
         if skips := arrangement.batch.skips:
             cells = {name: skips.opened(name, each, take_along) for name, each in cells.items()}
         return {name: (each[..., 1] if specs[name].multi_label else each).contiguous() for name, each in cells.items()}
+
+    @_untraced
+    def best(self, scores: Mapping[str, Tensor], **keywords: Unpack[Keywords]) -> dict[str, Tensor]:
+        """By decision, the codes of each example's best answer, on the scores' device and in the form of gold.
+
+        They are those of `decode`. Padding, missing cells and an example with no answer have -1.
+        """
+        _require_keywords(keywords)
+        # The decoder has its own way with the terms that a multi-label hierarchy's scores leave out.
+        if self._fused and not self._runtime.model.terms:
+            fused = self._fused_call(self._arranged(self._means(scores, keywords), self._maximising), Mode.BEST)
+            found = fused.best() if fused else None
+            if found is not None:
+                return found
+        codes = self.decode(scores, **keywords).codes
+        device = next((each.device for each in scores.values() if isinstance(each, Tensor)), None)
+        return {name: torch.as_tensor(each, dtype=torch.int64, device=device) for name, each in codes.items()}
 
     @_untraced
     def decode(
@@ -268,6 +323,7 @@ class JointLayer(nn.Module):
             "engine": self._runtime.options.engine,
             "threads": self._runtime.options.threads,
             "tolerance": self._runtime.options.tolerance,
+            "fused": self._fused,
         }
         kept = {name: value for name, value in attributes.items() if name not in _REBUILT}
         return versioned(schema=self._schema, options=options, attributes=kept)
@@ -292,11 +348,18 @@ class JointLayer(nn.Module):
         gold: Mapping[str, Any],
         reduction: Reduction,
         keywords: Keywords,
-        prepare: Prepare,
-        total: Total,
-        cost: float = 0,
+        mode: Mode,
+        cost: Literal[0, 1] = 0,
     ) -> Tensor:
-        arrangement, table = self._read(scores, keywords, prepare)
+        arranged = self._arranged(
+            self._means(scores, keywords), self._summing if mode is Mode.SUM else self._maximising
+        )
+        arrangement, fused = arranged.arrangement, self._fused_call(arranged, mode)
+        losses = fused.against_gold(gold, bool(cost), self._watches_floor) if fused else None
+        if losses is not None:
+            return _reduced(losses, _weight(reduction, arrangement.size))
+
+        table = arranged.table()
         codes = read_gold(arrangement, gold)
         skipped = unlabel_invalid(arrangement, codes) if self._skips_invalid else 0
         weight = _weight(reduction, arrangement.size - skipped or skipped)
@@ -304,7 +367,8 @@ class JointLayer(nn.Module):
             message = "examples whose gold breaks a hard rule are being skipped; the layer's `skipped` counts them"
             warnings.warn(message, JointwiseWarning, 4)
         self.skipped += skipped
-        loss = against_gold(arrangement, table.detach(), codes, total, cost)
+        best = partial(best_of_answers, threads=self._runtime.options.threads)
+        loss = against_gold(arrangement, table.detach(), codes, sum_of_answers if mode is Mode.SUM else best, cost)
         if self._watches_floor and (name := floored_gold(arrangement, table.detach(), codes)):
             self._watches_floor = False
             message = (
@@ -314,8 +378,8 @@ class JointLayer(nn.Module):
             warnings.warn(message, JointwiseWarning, 4)
         return gradients.attached(table, loss, weight)
 
-    def _read(self, scores: Mapping[str, Tensor], keywords: Keywords, prepare: Prepare) -> tuple[Arrangement, Tensor]:
-        return self._tabled(self._means(scores, keywords), prepare)
+    def _fused_call(self, arranged: _Arranged, mode: Mode = Mode.SUM) -> FusedCall | None:
+        return fused_call(arranged.arrangement, arranged.scores, mode) if self._fused else None
 
     def _means(self, scores: Mapping[str, Tensor], keywords: Keywords) -> Means:
         _require_keywords(keywords)
@@ -325,16 +389,14 @@ class JointLayer(nn.Module):
         runtime = self._decoder._runtime
         return means(runtime, scores, extras) if runtime.model.panels else Means(scores, extras, {})
 
-    def _tabled(self, call: Means, prepare: Prepare) -> tuple[Arrangement, Tensor]:
+    def _arranged(self, call: Means, prepare: Prepare) -> _Arranged:
         scores, extras, _ = call
         if self._runtime.model.hierarchy:
             scores, extras = with_absent_columns(self._runtime.model, scores, extras)
         scores, extras, skips = without_skipped(self._runtime.model, scores, extras)
         arrangement = self._arrange({name: each.shape for name, each in scores.items()}, extras, prepare)
         arrangement.batch.skips = skips
-        table = build_table(arrangement, scores)
-        check_table(arrangement, table, scores, extras)
-        return arrangement, table
+        return _Arranged(arrangement, scores, extras)
 
     def _arrange(self, shapes: Mapping[str, torch.Size], extras: Extras, prepare: Prepare) -> Arrangement:
         summing = prepare != self._maximising
@@ -381,6 +443,10 @@ class JointLayer(nn.Module):
 def _require_keywords(keywords: Keywords) -> None:
     for name in keywords.keys() - Keywords.__optional_keys__:
         raise TypeError(unknown("keyword argument", name, Keywords.__annotations__))
+
+
+def _reduced(losses: Tensor, weight: float | None) -> Tensor:
+    return losses if weight is None else losses.sum() * weight
 
 
 def _weight(reduction: str, examples: int) -> float | None:

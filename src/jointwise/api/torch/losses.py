@@ -51,8 +51,8 @@ def against_hard_rules(arrangement: Arrangement, table: Tensor) -> Totals:
 
     The arrangement's solvers are those of the problems without their rules.
     """
-    planner, pairs = arrangement.runtime.planner, zip(arrangement.parts, arrangement.tasks, strict=True)
-    hard = [part._replace(solver=planner.for_marginals(task.problem.hard_part())) for part, task in pairs]
+    pairs = zip(arrangement.parts, arrangement.hard_solvers, strict=True)
+    hard = [part._replace(solver=solver) for part, solver in pairs]
     loss = sum_of_answers(table, arrangement.parts).less(sum_of_answers(table, hard))
     _finish(loss)
     return loss

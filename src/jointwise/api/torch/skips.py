@@ -17,7 +17,7 @@ from ...schema.model import Model
 
 
 def take_along(values: Tensor, order: Ints, dimension: int) -> Tensor:
-    return values.take_along_dim(torch.as_tensor(order, device=values.device), dimension)
+    return values.take_along_dim(torch.from_numpy(order).to(values.device, non_blocking=values.is_cuda), dimension)
 
 
 def without_skipped(

@@ -42,7 +42,9 @@ def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tenso
     table = torch.cat(pieces, dim=1)
     if arrangement.unread is None:
         return table
-    return table.masked_fill(torch.as_tensor(arrangement.unread, device=table.device), -math.inf)
+    return table.masked_fill(
+        torch.from_numpy(arrangement.unread).to(table.device, non_blocking=table.is_cuda), -math.inf
+    )
 
 
 def additive(spec: DecisionSpec, values: Tensor) -> Tensor:
@@ -67,18 +69,21 @@ def decision_cells(arrangement: Arrangement, table: Tensor, name: str) -> Tensor
 
 def check_table(arrangement: Arrangement, table: Tensor, scores: Mapping[str, Tensor], extras: Extras) -> None:
     """Screen the scores on their device, and have the decoder judge them if they look wrong."""
-    if not table.numel():
-        return
+    if table.numel() and looks_wrong(arrangement, table, scores):
+        runtime = arrangement.runtime
+        for task in runtime.tasks(runtime.read(scores, extras)):
+            task.validate(slice(None))
+
+
+def looks_wrong(arrangement: Arrangement, table: Tensor, scores: Mapping[str, Tensor]) -> Tensor:
+    """One truth value, on the device, for a table that is not empty."""
     table = table.detach()
     worst = table.amax()
     for name, spec in arrangement.model.decisions.items():
         if spec.input == "probabilities":
             suspect = unlike_probabilities(spec, scores[name].detach(), decision_cells(arrangement, table, name))
             worst = worst.masked_fill(suspect | bool(spec.siblings), math.inf)
-    if not worst.item() < math.inf:
-        runtime = arrangement.runtime
-        for task in runtime.tasks(runtime.read(scores, extras)):
-            task.validate(slice(None))
+    return worst.lt(math.inf).logical_not_()
 
 
 def unlike_probabilities(spec: DecisionSpec, values: Tensor, logs: Tensor) -> Tensor:

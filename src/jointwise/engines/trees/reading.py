@@ -8,7 +8,7 @@ from ...base.arrays import Bools, Floats, Ints, offsets
 from ...ground.check import label_mask
 from ...ground.formula import Count, Formula, Is, Tree
 from ...ground.problem import INFEASIBLE, Family, Problem, Template, per_template
-from ..interface import MOST_SUMMED_NODES
+from ..interface import MOST_SUMMED_NODES, Forest
 from ..run import Run
 from ..specialist import Reading
 from ..switches import Literals, Switches, literals_of
@@ -116,7 +116,8 @@ class Dependencies(Reading):
         """`word` is the node that each variable's arcs enter, and `tail` where each place's arc comes from, or -1."""
         order = np.argsort(tree_of, kind="stable")  # those in no tree come first
         firsts = np.searchsorted(tree_of[order], np.arange(len(nodes) + 1))
-        self._forest, self.rest = (starts, word, tail, order, firsts, nodes, one_root), rest
+        self.forest: Forest = Forest(starts, word, tail, order, firsts, nodes, one_root)
+        self.rest = rest
         self.seconds, self.compiles = (
             _AN_ARC * (starts[-1] + int((nodes**2).sum())),
             nodes.max() <= _FEW + 3 * bool(rest),
@@ -134,15 +135,15 @@ class Dependencies(Reading):
     def _best(self, vectors: Floats, losses: Floats) -> tuple[Ints, Ints]:
         from .directed import best_trees
 
-        codes, status = np.empty((len(vectors), len(self._forest[1])), np.int32), np.zeros(len(vectors), np.int8)
-        best_trees(*self._forest, vectors, codes, status, losses)
+        codes, status = np.empty((len(vectors), len(self.forest.word)), np.int32), np.zeros(len(vectors), np.int8)
+        best_trees(*self.forest, vectors, codes, status, losses)
         return codes, status
 
     def marginals(self, vectors: Floats) -> tuple[Floats, Floats]:
         from .matrix_tree import dependency_marginals
 
         totals, marginals = np.zeros(len(vectors)), np.zeros(vectors.shape)
-        dependency_marginals(*self._forest, vectors, totals, marginals)
+        dependency_marginals(*self.forest, vectors, totals, marginals)
         return totals, marginals
 
 
