@@ -12,6 +12,7 @@ from ...ground.problem import INFEASIBLE, Problem
 from ...schema.model import Model
 
 _CERTAIN = 0.999  # a forced label has a probability of 1, but for rounding
+_ROUNDINGS = 1000  # how many of them may have added up in a marginal that is truly 0
 
 
 def forced_labels(
@@ -42,6 +43,14 @@ def forced_labels(
         for members, marks in zip(alike, without_choice(solver, pins[firsts], shared, run), strict=True):
             forced[members] |= marks
     return forced
+
+
+def have_rivals(problem: Problem, chances: Floats) -> Bools:
+    """As [example, variable], whether two labels have marginals beyond rounding, so that neither is forced."""
+    is_possible = chances > _ROUNDINGS * np.finfo(chances.dtype).eps
+    before = np.pad(is_possible.cumsum(axis=1), [(0, 0), (1, 0)])
+    has_rival: Bools = np.diff(before[:, problem.starts[: len(problem.sizes) + 1]], axis=1) > 1
+    return has_rival
 
 
 def without_choice(solver: Solver, pins: Ints, suspects: Bools, run: Run) -> Bools:
