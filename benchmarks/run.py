@@ -21,6 +21,7 @@ CASES = {
     "entities": "needs data",
     "suggesting": "",
     "dependency": "",
+    "charts": "",
     "orders": "",
     "engine_choice": "",
     "binding": "",

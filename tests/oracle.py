@@ -83,7 +83,7 @@ def spanning_tree(edges):
     return all(len(group) == len(groups) for group in groups.values())
 
 
-def dependency_tree(arcs, roots="one"):
+def dependency_tree(arcs, roots="one", projective=False):
     arcs = [arc for arc in arcs if arc[2] is not LEFT_OUT]
     heads = {word: [h for h, d, chosen in arcs if chosen and d == word] for _, word, _ in arcs}
     if any(len(own) != 1 for own in heads.values()):
@@ -94,6 +94,9 @@ def dependency_tree(arcs, roots="one"):
             word = word if word in tops else heads[word][0]
         if word not in tops:
             return False
+    arcs = [sorted((-1 if word in tops else head, word)) for word, (head,) in heads.items()]
+    if projective and not no_crossing([(True, *arc) for arc in arcs]):
+        return False
     return roots == "any" or len(tops) == 1 or not heads
 
 
@@ -117,9 +120,14 @@ def no_overlap(spans):
     return all(max(a[0], b[0]) >= min(a[1], b[1]) for a, b in itertools.combinations(chosen, 2))
 
 
+def no_crossing(spans):
+    chosen = [(start, end) for true, start, end in there(spans) if true]
+    return not any(a < c < b < d for (a, b), (c, d) in itertools.permutations(chosen, 2))
+
+
 BUILT_IN = {
     **SEQUENCES,
-    **{f.__name__: f for f in (total_order, equivalence, no_overlap)},
+    **{f.__name__: f for f in (total_order, equivalence, no_overlap, no_crossing)},
     "all": lambda terms: all(there(terms)),
     "any": lambda terms: any(there(terms)),
     "sum": lambda terms: sum(there(terms)),

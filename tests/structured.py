@@ -126,6 +126,16 @@ class Parses(Structured):
         return {"scores": {"head": [self.cell("head") for _ in range(self.pick(2, 3, 4, 4))]}}
 
 
+class ProjectiveParses(Parses):
+    def structure(self):
+        return [super().structure()[0].removesuffix(")") + ", projective=True)"]
+
+
+class Brackets(Spans):
+    def structure(self):
+        return ['no_crossing((span[i] != "O", given.starts[i], given.ends[i]) for i in s)']
+
+
 class Edges(Structured):
     """A cell for each pair of nodes, some of them null."""
 
@@ -191,3 +201,9 @@ class Durations(Structured):
     def record(self):
         longest = 8 if len(self.decisions["s"]["labels"]) == 2 else 5
         return {"scores": {"s": [self.cell("s") for _ in range(self.rng.randint(1, longest))]}}
+
+
+class ProjectiveEdges(Edges):
+    def structure(self):
+        edges, roots = 'edge[i, j] != "None" for i in node for j in node', self.pick("one", "any")
+        return [f"dependency_tree(({edges}), roots={roots!r}, projective=True)"]

@@ -244,6 +244,7 @@ class Graph(World):
             'kind[0] == "p"',
             f"total_order({chosen} for i in node for j in {self.pick('node', 'range(i)')})",
             f"equivalence({chosen} for i in node for j in {self.pick('node', 'range(i)')})",
+            f"no_crossing(({chosen}, min(i, j), max(i, j) + 1) for i in node for j in node)",
             f"no_overlap(({chosen}, min(i, j), max(i, j) + {self.pick(0, 0.5, 1)}) for i in node for j in node)",
         ]
 
@@ -266,6 +267,7 @@ class Heads(World):
         return [
             f"dependency_tree({arcs})",
             f'dependency_tree(({arcs}), roots="any")',
+            f"dependency_tree(({arcs}), projective=True)",
             "spanning_tree(head[d] == str(h) for h in word for d in range(1, len(word)))",
             'sum(head[d] == "0" for d in word) <= 2',
             'head[1] == "2"',

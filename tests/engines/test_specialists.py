@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from conformance import Conformance
 from helpers import schema_of
-from structured import Edges, Matches, Pairs, Parses, Seats, Spans
+from structured import Brackets, Edges, Matches, Pairs, Parses, ProjectiveEdges, ProjectiveParses, Seats, Spans
 
 import jointwise as jw
 from jointwise.engines.choice import specialists
@@ -13,6 +13,7 @@ from jointwise.engines.flow.reading import read_flow
 from jointwise.engines.packing.reading import read_exclusions, read_intervals
 from jointwise.engines.presolve import Presolved
 from jointwise.engines.specialist import Specialist
+from jointwise.engines.trees.charts import read_brackets, read_projective
 from jointwise.engines.trees.reading import read_dependencies, read_spanning
 
 
@@ -54,6 +55,10 @@ class TestTrees(OneStructure):
     worlds, readers = (Parses, Edges), (read_dependencies, read_spanning)
 
 
+class TestCharts(OneStructure):
+    worlds, readers = (Brackets, ProjectiveParses, ProjectiveEdges), (read_projective, read_brackets)
+
+
 def scored(labels, *axes, **keys):
     return {"labels": labels, "over": list(axes), "input": "scores", **keys}
 
@@ -75,6 +80,7 @@ COVERING = 'sum(x[i, w] == "yes" for i in n for w in m if i <= t <= i + w) <= 1'
 SPANS = {"for": "i in n, v in m, j in n, w in m", "where": "(i < j or i == j and v < w) and j <= i + v"}
 CLASH = {"if": 'x[i, v] == "yes"', "then": 'x[j, w] == "no"'}
 APART = 'no_overlap((x[i, w] == "yes", i, i + w + 1) for i in n for w in m)'
+NESTED = 'no_crossing((x[i, j] == "yes", i, j + 1) for i in n for j in m if i <= j)'
 LARGER = {
     "implications": ("closure", (300,), FACTS, [IMPLIES], links(1500, 300)),
     "soft implications": ("closure", (300,), FACTS, [IMPLIES | {"penalty": 0.3}], links(1500, 300)),
@@ -90,6 +96,9 @@ LARGER = {
     "one root": ("tree", (12, 12), HEADS, [f"dependency_tree({ARCS})"], {}),
     "many roots": ("tree", (12, 12), HEADS, [f'dependency_tree(({ARCS}), roots="any")'], {}),
     "spanning": ("tree", (8, 8, 2), GRID, ['spanning_tree(x[i, j] == "yes" for i in n for j in m)'], {}),
+    "brackets": ("chart", (9, 9, 2), GRID, [NESTED], {}),
+    "projective": ("chart", (7, 12), HEADS, [f"dependency_tree(({ARCS}), projective=True)"], {}),
+    "few brackets": ("chart+prices", (9, 9, 2), GRID, [NESTED, 'sum(x[i, j] == "yes" for i in n for j in m) < 40'], {}),
     "a bound": ("tree+prices", (12, 12), HEADS, [f"dependency_tree({ARCS})", "sum(x[d] == 0 for d in n) <= 1"], {}),
 }  # fmt: skip
 
@@ -107,7 +116,7 @@ def test_auto_takes_the_specialist_and_agrees_with_the_integer_program(case):
     np.testing.assert_allclose(ours.objective, general.objective, atol=1e-7)
 
 
-@pytest.mark.parametrize("case", ["pairwise different", "one root", "a bound"])
+@pytest.mark.parametrize("case", ["pairwise different", "one root", "a bound", "brackets", "projective"])
 def test_top_k_is_that_of_the_integer_program(case):
     _, shape, decisions, rules, _ = LARGER[case]
     scores = {"x": np.random.default_rng(0).normal(size=(2, *shape))}

@@ -30,13 +30,24 @@ from .prices.pooled import PoolPrices
 from .ranking import ONE_EXAMPLE
 from .specialist import Reader, Specialists
 from .subsets.engine import Subsets
+from .trees.charts import read_brackets, read_projective
 from .trees.reading import read_dependencies, read_spanning
 
 # In seconds. A whole problem that costs less an example, or over all its examples, is not worth taking apart.
 _DEAR_EXAMPLE, _DEAR_IN_ALL = 2.5e-4, 0.02
 
 # The first that takes all the rules is used.
-READERS = (read_dependencies, read_spanning, read_intervals, read_flow, read_exclusions, read_closure, read_knapsacks)
+READERS = (
+    read_dependencies,
+    read_projective,
+    read_brackets,
+    read_spanning,
+    read_intervals,
+    read_flow,
+    read_exclusions,
+    read_closure,
+    read_knapsacks,
+)
 POOL_ENGINES: tuple[PoolEngine, ...] = (Quotas(), PoolPrices())
 # The bids of these engines are good enough to take a problem from a plan that turns out slower.
 _TRUSTED = (Specialists.name, Prices.name, Messages.name)

@@ -8,6 +8,7 @@ import numpy as np
 from ..base.arrays import Array, Bools, Ints, equal_groups
 from ..ground.check import breach_table, breaches, label_mask
 from ..ground.formula import Accepts, Among, Constraint, Count, Is, Junction, Tree
+from ..ground.intervals import Nested
 from ..ground.problem import INFEASIBLE, Answers, Family, Problem, Template
 
 _LARGEST_TABLE = 1 << 16  # tuples of labels
@@ -186,6 +187,11 @@ class _Writer:
                 self._write(edge, sizes, program)
             ends = [node for pair in formula.ends for node in pair]
             program += [kernel.TREE, formula.positive, len(formula.edges), formula.nodes, formula.directed, *ends]
+        elif isinstance(formula, Nested):
+            for term in formula.terms:
+                self._write(term, sizes, program)
+            bounds = [bound for pair in zip(formula.starts, formula.ends, strict=True) for bound in pair]
+            program += [kernel.NESTED, formula.positive, len(formula.terms), *bounds]
         else:
             raise _NotForTheKernel
 

@@ -14,7 +14,7 @@ from .jit import kernel, part
 from .plans.lanes import element
 
 STACK, FIRST_CHAPTER, HEADER = range(3)
-END, LOOKUP, SEARCH, COUNT, ACCEPTS, TREE = range(6)
+END, LOOKUP, SEARCH, COUNT, ACCEPTS, TREE, NESTED = range(7)
 NO_END = 1 << 62  # the length of an example that is not padded
 
 
@@ -93,6 +93,23 @@ def _spans(words: Array, at: int, stack: Array, first: int) -> int:
 
 
 @part
+def _nests(words: Array, at: int, stack: Array, first: int) -> int:
+    """Whether no true intervals cross. The ends of those that are open take the place of the truths already read."""
+    depth = 0
+    for term in range(words[at]):
+        if not element(stack, first + term):
+            continue
+        start, end = words[at + 1 + 2 * term], words[at + 2 + 2 * term]
+        while depth and stack[first + depth - 1] <= start:
+            depth -= 1
+        if depth and stack[first + depth - 1] < end:
+            return 0
+        stack[first + depth] = end
+        depth += 1
+    return 1
+
+
+@part
 def _holds(words: Array, at: int, scope: int, codes: Array, stack: Array) -> int:
     top = 0
     while element(words, at) != END:
@@ -112,6 +129,10 @@ def _holds(words: Array, at: int, scope: int, codes: Array, stack: Array) -> int
         elif operation == ACCEPTS:
             truth = _accepts(words, at, scope, codes)
             at += 4 + 2 * operands
+        elif operation == NESTED:
+            top -= operands
+            truth = _nests(words, at, stack, top)
+            at += 1 + 2 * operands
         else:
             top -= operands
             truth = _spans(words, at, stack, top)

@@ -16,7 +16,7 @@ from .distinct import all_different
 from .formula import YES, Formula, Is, is_formula, junction, negate
 from .frame import Frame, Missing
 from .guards import ONLY_LISTED, Guard
-from .intervals import no_overlap
+from .intervals import no_crossing, no_overlap
 from .joins import Join
 from .plain import FUNCTIONS, collection, item
 from .sequences import accepted
@@ -341,7 +341,7 @@ class Interpreter:
         convert = (lambda cell: cell) if function in ("all_different", *SCHEMES, *OPTIONS) else truth
         if function == "in_every_window":
             convert = _gated
-        terms = self._terms(node.terms, _interval if function == "no_overlap" else convert)
+        terms = self._terms(node.terms, _interval if function in ("no_overlap", "no_crossing") else convert)
         options = {name: self.closure(option) for name, option in node.options}
 
         def evaluate(frame: Frame) -> Formula:
@@ -356,6 +356,8 @@ class Interpreter:
                     return transitive(ends, found, symmetric=function == "equivalence")
                 case "no_overlap":
                     return no_overlap(found)
+                case "no_crossing":
+                    return no_crossing(found)
                 case "spanning_tree":
                     return structures.spanning_tree(ends, found)
                 case "dependency_tree":

@@ -9,6 +9,7 @@ from ..schema.language.sequences import texts
 from ..schema.language.tagging import Tagging, transitions
 from .formula import Formula, Is, Tree, among, count, junction, negate, packed
 from .frame import Frame, Ref, whole_number
+from .intervals import no_crossing
 from .plain import number
 
 
@@ -99,14 +100,18 @@ def spanning_tree(ends: Sequence[Any], terms: Sequence[Formula | None]) -> Formu
     return not nodes or _tree(len(nodes), [((nodes[a], nodes[b]), term) for (a, b), term in edges], False)
 
 
-def dependency_tree(ends: Sequence[Any], terms: Sequence[Formula | None], roots: str) -> Formula:
+def dependency_tree(ends: Sequence[Any], terms: Sequence[Formula | None], roots: str, projective: bool) -> Formula:
     """Each arc runs from a head to a word. One from the word itself, or from a head that is no word, makes a root."""
     arcs = [(pair, term) for pair, term in zip(ends, terms, strict=True) if term is not None]
-    words = {word: at for at, word in enumerate(dict.fromkeys(word for (_, word), _ in arcs), 1)}
+    in_order = list(dict.fromkeys(word for (_, word), _ in arcs))
+    if projective:
+        in_order.sort(key=number)
+    words = {word: at for at, word in enumerate(in_order, 1)}
     edges = [((0 if head == word else words.get(head, 0), words[word]), term) for (head, word), term in arcs]
     edges.sort(key=lambda edge: edge[0][1])
     one_root = roots == "any" or count([(1, term) for (head, _), term in edges if head == 0], 1, 1)
-    return not words or junction([_tree(len(words) + 1, edges, True), one_root], True)
+    is_projective = not projective or no_crossing([(term, min(pair), max(pair)) for pair, term in edges])
+    return not words or junction([_tree(len(words) + 1, edges, True), one_root, is_projective], True)
 
 
 def _tree(nodes: int, edges: list[tuple[tuple[int, int], Formula]], directed: bool) -> Formula:

@@ -25,7 +25,7 @@ from ...ground.problem import GUARDS, INFEASIBLE, Answers
 from ..learning.seen import share_seen
 from .beliefs import holds_beliefs
 from .costs import digest
-from .forced import forced_labels, have_rivals
+from .forced import forced_labels
 from .guarantee import Risks, fewest_rows, lowest_threshold, rows_to_prove
 from .outdated import as_used
 from .probabilities import BELIEFS, LabelChances, add_probability, label_chances
@@ -100,10 +100,7 @@ def choose_labels(
     confidence = picked(values, problem.starts[: len(problem.sizes)] + np.maximum(answers.codes, 0))
     if len(lacking):
         confidence[lacking] = _NO_CONFIDENCE
-    model, certainty = task.binding.model, confidence
-    if not chooser.plan and not model.terms:  # a search is dear, and reconciled probabilities are too rough for this
-        certainty = np.where(have_rivals(problem, values), 0, confidence)
-    return answers, confidence, forced_labels(model, task, chooser, rows, answers.codes, certainty, run)
+    return answers, confidence, forced_labels(task.binding.model, task, chooser, rows, answers.codes, confidence, run)
 
 
 def least_cost(

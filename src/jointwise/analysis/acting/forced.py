@@ -12,7 +12,6 @@ from ...ground.problem import INFEASIBLE, Problem
 from ...schema.model import Model
 
 _CERTAIN = 0.999  # a forced label has a probability of 1, but for rounding
-_ROUNDINGS = 1000  # how many of them may have added up in a marginal that is truly 0
 
 
 def forced_labels(
@@ -29,9 +28,7 @@ def forced_labels(
         suspects = np.asarray(may_be_forced.all(axis=0, keepdims=True))
         if suspects.any():
             suspects &= claims(model, task.problem.layouts, codes).any(axis=0)
-        answered = codes[(codes >= 0).all(axis=1)][:1] if suspects.any() else codes[:0]
-        marks = without_choice(solver, np.full(suspects.shape, -1), suspects, run, answered if len(answered) else None)
-        return np.broadcast_to(marks, codes.shape)
+        return np.broadcast_to(without_choice(solver, np.full(suspects.shape, -1), suspects, run), codes.shape)
 
     # Examples with the same pins and the same padding have the same valid answers, so one speaks for them all.
     pins = pins[rows]
@@ -47,19 +44,10 @@ def forced_labels(
     return forced
 
 
-def have_rivals(problem: Problem, chances: Floats) -> Bools:
-    """As [example, variable], whether two labels have marginals beyond rounding, so that neither is forced."""
-    is_possible = chances > _ROUNDINGS * np.finfo(chances.dtype).eps
-    before = np.pad(is_possible.cumsum(axis=1), [(0, 0), (1, 0)])
-    has_rival: Bools = np.diff(before[:, problem.starts[: len(problem.sizes) + 1]], axis=1) > 1
-    return has_rival
-
-
-def without_choice(solver: Solver, pins: Ints, suspects: Bools, run: Run, answers: Ints | None = None) -> Bools:
+def without_choice(solver: Solver, pins: Ints, suspects: Bools, run: Run) -> Bools:
     """Those of the `suspects` [case, variable] that only one label is valid for, under each case's pins.
 
-    It takes one valid answer for each case, from `answers` if they are given. It then asks for others that differ from
-    that on as many suspects as can be, until none does.
+    It takes one valid answer, and asks for others that differ from it on as many suspects as can be, until none does.
     """
     problem = solver.problem
     forced: Bools = suspects & (pins < 0)
@@ -68,12 +56,10 @@ def without_choice(solver: Solver, pins: Ints, suspects: Bools, run: Run, answer
         return forced
     bans = _bans(problem, pins)
     witnesses = np.zeros(pins.shape, int)
-    witnesses[cases] = (solver.best(bans[cases], run).codes if answers is None else answers[cases]) % problem.sizes
+    witnesses[cases] = solver.best(bans[cases], run).codes % problem.sizes
     starts = problem.starts[: len(problem.sizes)]
     while len(cases):
         scores = bans[cases]
-        # A slight pull towards the witness spares a search its ties, and never outweighs one suspect.
-        scores[np.arange(len(cases))[:, None], starts + witnesses[cases]] += 0.5 / len(starts)
         members, variables = np.nonzero(forced[cases])
         scores[members, starts[variables] + witnesses[cases[members], variables]] -= 1
         codes, _, _, status, _ = solver.best(scores, run)

@@ -18,7 +18,7 @@ _MOST_NODES = 4000  # where a matrix of all the pairs is kept
 _FEW = 4  # nodes; a plan for so few is small, and beside other rules one for a few more pays
 
 
-def _places(terms: list[Formula], sizes: tuple[int, ...]) -> tuple[Ints, Ints, Ints] | None:
+def places_of_terms(terms: list[Formula], sizes: tuple[int, ...]) -> tuple[Ints, Ints, Ints] | None:
     """The term, variable and label of each way to make a term true."""
     entries = []
     for at, term in enumerate(terms):
@@ -45,7 +45,7 @@ def _arcs(template: Template) -> Arcs | None:
     tree = template.constraint
     if not isinstance(tree, Tree) or not (tree.positive and tree.directed) or tree.nodes > _MOST_NODES:
         return None
-    found = _places(list(tree.edges), template.sizes)
+    found = places_of_terms(list(tree.edges), template.sizes)
     if not found:
         return None
     edges, variables, labels = found
@@ -65,7 +65,7 @@ def _exactly_one(family: Family, starts: Ints) -> list[frozenset[int]]:
         return []
     if rule.low > 1 or rule.high != 1 or any(weight != 1 for weight, _ in rule.terms):
         return []  # a tree has a root, so at most one will do
-    found = _places([term for _, term in rule.terms], family.template.sizes)
+    found = places_of_terms([term for _, term in rule.terms], family.template.sizes)
     if not found:
         return []
     sets = [frozenset(places) for places in (starts[family.variables[:, found[1]]] + found[2]).tolist()]

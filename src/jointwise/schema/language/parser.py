@@ -25,9 +25,10 @@ _STRUCTURES: dict[str, tuple[Kind, dict[str, object]]] = {
     "all_different": (Kind.LABEL, {"except_for": ()}),
     **{scheme: (Kind.LABEL, {"except_for": ()}) for scheme in SCHEMES},
     **{name: (Kind.LABEL, options) for name, options in OPTIONS.items()},
-    "dependency_tree": (Kind.CONDITION, {"roots": "one"}),
+    "dependency_tree": (Kind.CONDITION, {"roots": "one", "projective": False}),
     "equivalence": (Kind.CONDITION, {}),
     "in_every_window": (Kind.CONDITION, {"size": None, "at_least": 0, "at_most": float("inf")}),
+    "no_crossing": (Kind.GROUP, {}),
     "no_overlap": (Kind.GROUP, {}),
     "spanning_tree": (Kind.CONDITION, {}),
     "total_order": (Kind.CONDITION, {}),
@@ -309,8 +310,8 @@ class Parser:
             raise SchemaError(f"{quote(node)}: {function}() takes a list of decisions, then {', '.join(defaults)}")
         listed = node.args[0] if len(node.args) == 1 or in_order else ast.Tuple(node.args)
         terms = self._terms(listed, None)
-        if function == "no_overlap" and not (terms.items and all(map(_is_interval, terms.items))):
-            raise SchemaError(f"{quote(node)}: no_overlap() takes a list or generator of (condition, start, end)")
+        if kind is Kind.GROUP and not (terms.items and all(map(_is_interval, terms.items))):
+            raise SchemaError(f"{quote(node)}: {function}() takes a list or generator of (condition, start, end)")
         if terms.kind is not Kind.GROUP or any(item.kind is not kind for item in terms.items):
             what = "decisions" if kind is Kind.LABEL else 'conditions such as x[t] == "a"'
             raise SchemaError(f"{quote(node)}: {function}() takes a list or generator of {what}, then options by name")
@@ -340,6 +341,8 @@ class Parser:
             roots = options.get("roots", constant("one")).node
             if roots not in (tree.Constant("one"), tree.Constant("any")):
                 raise SchemaError('roots must be "one" or "any"')
+            if options.get("projective", constant(False)).node not in (tree.Constant(True), tree.Constant(False)):
+                raise SchemaError("projective must be True or False")
         elif function == "in_every_window" and not options.keys() & {"at_least", "at_most"}:
             raise SchemaError("in_every_window() needs at_least=... or at_most=...")
         elif function == "all_different":
