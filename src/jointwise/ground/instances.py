@@ -1,15 +1,17 @@
 """Ground one rule or factor against a frame."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from ..base.arrays import Ints
 from ..base.errors import InputError, JointwiseError, SchemaError, TooLargeError
 from ..schema.language.syntax import shorten
 from ..schema.rules import FactorSpec, RuleSpec, bounds_of, checked_penalty
 from .alike import Sorter
+from .columns import FAULTS, column
 from .formula import Constraint, Formula, Graded, conjuncts, junction, negate
 from .frame import Frame, Missing, OffTheEnd
 from .guards import Guard
@@ -116,28 +118,48 @@ class FactorGrounder:
 
     def ground(self, frame: Frame, shared: bool) -> GroundFactor:
         spec = self._spec
-        scopes, positions, expected = [], [], 0
         with blaming(spec, frame):
-            for binding in self._loops.bindings(frame):
-                self._loops.bind(frame, binding)
-                try:
-                    variables = [self._variable(frame, cell) for cell in self._cells]
-                except OffTheEnd:
-                    continue
-                if None not in variables:
-                    scopes.append(variables)
-                    positions.append(expected)
-                expected += 1
+            bindings = self._loops.bindings(frame)
+            scopes = self._by_columns(frame, bindings) if len(bindings) >= frame.bulk.sorted_bindings else None
+            if scopes is None:
+                scopes = self._one_by_one(frame, bindings)
+        positions = np.flatnonzero(scopes.min(axis=1, initial=0) >= 0)
         decisions = [frame.specs[cell.decision] for cell in spec.cells]
         sizes = tuple(2 if each.multi_label else _codes(frame.layouts[each.name]) for each in decisions)
-        variables_array = np.array(scopes, np.int64).reshape(len(scopes), len(sizes))
-        return GroundFactor(spec.name, spec.origin, sizes, variables_array, np.array(positions, int), expected, shared)
+        return GroundFactor(spec.name, spec.origin, sizes, scopes[positions], positions, len(scopes), shared)
+
+    def _one_by_one(self, frame: Frame, bindings: list[tuple[object, ...]]) -> Ints:
+        """The variables of each instance that is not off the end of an axis, with -1 for a null cell."""
+        scopes = []
+        for binding in bindings:
+            self._loops.bind(frame, binding)
+            with suppress(OffTheEnd):
+                scopes.append([self._variable(frame, cell) for cell in self._cells])
+        return np.array(scopes, np.int64).reshape(len(scopes), len(self._cells))
+
+    def _by_columns(self, frame: Frame, bindings: list[tuple[object, ...]]) -> Ints | None:
+        """The same for all the bindings at once, if the cells are of one-of decisions and no index has a fault."""
+        size, specs = len(bindings), [frame.specs[cell.decision] for cell in self._spec.cells]
+        if any(spec.multi_label for spec in specs):
+            return None
+        variables = dict(zip(self._loops.names, zip(*bindings, strict=True), strict=True))
+        is_inside, scopes = np.ones(size, bool), []
+        try:
+            for cell, spec in zip(self._spec.cells, specs, strict=True):
+                indices = [np.array(column(index, frame, variables, size)) for index in cell.indices]
+                scopes.append(frame.variables(spec, indices, size))  # type: ignore[arg-type]
+                for positions, length in zip(indices, frame.layouts[spec.name].grid, strict=True):
+                    is_inside &= (positions >= 0) & (positions < length)
+        except FAULTS:
+            return None
+        inside: Ints = np.column_stack(scopes)[is_inside]
+        return inside
 
     @staticmethod
-    def _variable(frame: Frame, cell: Evaluate) -> int | None:
+    def _variable(frame: Frame, cell: Evaluate) -> int:
         try:
             return int(cell(frame).variable)
         except OffTheEnd:
             raise
         except Missing:
-            return None
+            return -1

@@ -98,6 +98,10 @@ def _padding_goes_on(rule: GroundRule, problem: Problem, positions: Ints, along:
     """No label follows padding. Inputs see to that anyway, but saying so spares a plan those rows."""
     scopes = [each.variables for each in (*problem.families, *problem.factors) if 1 < each.variables.shape[1] < 5]  # type: ignore[attr-defined]
     pairs = [scope[:, [a, b]] for scope in scopes for a in range(scope.shape[1]) for b in range(scope.shape[1])]
+    # Windows that lie several deep would otherwise have to remember every pattern of padding within them.
+    windows = [each.variables for each in problem.families if each.variables.size > 4 * len(positions)]
+    in_order = [np.sort(scope, axis=1) for scope in windows]
+    pairs += [np.column_stack([scope[:, :-1].ravel(), scope[:, 1:].ravel()]) for scope in in_order]
     keys = np.unique(np.concatenate([np.zeros((0, 2), int), *pairs]) @ [len(positions), 1])
     first, second = np.divmod(keys, len(positions))
     links = np.column_stack([first, second])[
