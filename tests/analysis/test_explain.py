@@ -204,7 +204,11 @@ def test_the_check_command(cli, tmp_path):
     )
     status, output, _ = cli("check", tmp_path / "schema.yaml", "--json")
     assert (status, json.loads(output)["conflict"]) == (3, ["leaf lies under top", "no cats", "animals", "no dogs"])
-    assert "may name more rules" in cli("check", tmp_path / "schema.yaml", "--time-limit", "1e-9")[1]
+    # Leaving any of these rules out takes a search, which the time limit stops.
+    rules = ["int(a) + int(b) + int(c) != 3", "int(a) * int(b) * int(c) == 1", "int(a) * int(b) + int(c) > 0"]
+    digits = {"version": 1, "decisions": {name: {"labels": [0, 1, 2]} for name in "abc"}, "rules": rules}
+    write(tmp_path, digits_json=json.dumps(digits))
+    assert "may name more rules" in cli("check", tmp_path / "digits.json", "--time-limit", "1e-9")[1]
 
 
 def test_a_rule_that_needs_a_longer_example_is_no_contradiction(cli, tmp_path):

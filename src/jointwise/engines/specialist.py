@@ -16,7 +16,7 @@ from ..ground.check import charges, score
 from ..ground.formula import Tree
 from ..ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Family, Problem
 from .interface import Declined, Forest, Marginals, Query, Solver
-from .ranking import BoundingSolver, runners_up_by_losses
+from .ranking import BoundingSolver, losses_of, runners_up_by_losses
 from .run import Run
 from .scores import Inputs, Scores, as_inputs, as_vectors, pinned
 
@@ -35,6 +35,7 @@ class Reading(ABC):
     compiles: bool  # whether a compiled plan may well be small, and so quicker
     has_marginals = False
     takes_factors = False
+    is_pairwise = False  # a general engine can then tell what each label loses, by passing messages
     forest: Forest | None = None
 
     @abstractmethod
@@ -170,6 +171,8 @@ class Specialist(BoundingSolver):
         return answers
 
     def losses(self, vectors: Floats, run: Run) -> Floats | None:
+        if self._reading.is_pairwise:
+            return losses_of(self._general, vectors, run)
         is_tame = np.abs(vectors[vectors > -np.inf]).max(initial=0) < _HUGE
         return self._reading.losses(np.ascontiguousarray(vectors, np.float64), run) if is_tame else None
 

@@ -104,13 +104,13 @@ class Table:
             else:
                 self._as_a_batch(self.rows.joint(rows, ties), scores, found, run)
         left = np.concatenate(rare)
-        # Under a time limit, each unit has its own.
-        runs = np.arange(len(left)) if run.time_limit else offsets(units.sizes[left])[1:] // _ROWS_AT_A_TIME
+        runs = offsets(units.sizes[left])[1:] // _ROWS_AT_A_TIME
         several = [left[same] for same in equal_groups(runs)]
         while several:
             some = several.pop()
             joint = self.rows.joint(units.members(some)[None], ties)
             self._as_a_batch(joint, scores, found, run)
+            # One unit with no answer, or one that the time limit stops, is no reason to fail the others.
             if len(some) > 1 and found.status[joint.rows[0, 0]] != OPTIMAL:
                 several += np.array_split(some, 2)
         run.wait()

@@ -53,6 +53,7 @@ class Closure(Reading):
     """
 
     name = "closure"
+    is_pairwise = True
 
     def __init__(self, switches: Switches, variables: int, pairs: Ints, costs: Floats, rest: list[Family]) -> None:
         self._switches, self._variables, self._pairs, self._costs, self.rest = switches, variables, pairs, costs, rest

@@ -20,11 +20,14 @@ from .table_kernel import copy_tables
 
 _SECONDS_AN_ENTRY = 3e-9  # for a round of two passes
 _AN_END = 12  # entries that take as long as visiting one end
-_ROUNDS_AT_ONCE, _MOST_ROUNDS = 4, 400
-_PROGRESS = 0.02  # the share of the gap that a round has to close
+_ROUNDS_AT_ONCE, _MOST_ROUNDS = 4, 3000
+# The share of the gap that a round has to close: where few variables still pay, and where too many do for a search.
+_PROGRESS, _SLOW_PROGRESS = 0.02, 1e-4
+_FEW_PAYING, _FEW_PAYING_SHARE = 60, 0.015
 # Entries that a component's search may visit before the integer program takes over: at least, and for each of its own.
-_LEAST_EFFORT, _EFFORT_AN_ENTRY, _MOST_EFFORT = 3e6, 2000, 5e8
-_WIDER_TABLES = 0.1  # the share of that if some tie more than two variables, whose bound is weaker
+_LEAST_EFFORT, _EFFORT_AN_ENTRY, _MOST_EFFORT = 3e6, 20_000, 1e10
+_WIDER_TABLES = 0.01  # the share of that if some tie more than two variables, whose bound is weaker
+_USUAL_ROUNDS = 1000  # of a search, by which it is judged whether to watch it
 _MOST_STACK = 20_000_000  # numbers
 
 # It takes a problem, or None for the example's own, with its scores as one vector.
@@ -92,13 +95,15 @@ class RegionSearch:
     def pass_messages(self, prunes: bool = True) -> None:
         """Until the gap stops closing. If it `prunes`, labels that cannot beat the best answer are ruled out."""
         whole = self._network, self._costs, self.work, 0, len(self.best)
-        for _ in range(0 if self.is_done else _MOST_ROUNDS // _ROUNDS_AT_ONCE):
+        for _ in range(0 if self.is_done or self._is_late() else _MOST_ROUNDS // _ROUNDS_AT_ONCE):
             before = self.bound
             upper, tolerance = (self.upper, self._tolerance) if prunes else (np.inf, -np.inf)
             self.bound, upper, _ = kernel.improve(*whole, self.bound, upper, tolerance, _ROUNDS_AT_ONCE, 0.0)
             self.upper = min(self.upper, upper)
             gap = self.upper - before if self.upper < np.inf else self.bound
-            if self.is_done or self.bound - before <= _ROUNDS_AT_ONCE * _PROGRESS * gap or self._is_late():
+            paying = np.count_nonzero(self.work.blame > self._tolerance)
+            progress = _PROGRESS if paying <= max(_FEW_PAYING, _FEW_PAYING_SHARE * len(self.best)) else _SLOW_PROGRESS
+            if self.is_done or self.bound - before <= _ROUNDS_AT_ONCE * progress * gap or self._is_late():
                 return
 
     def close_gap(self, exact: Exact, vector: Floats) -> None:
@@ -202,15 +207,15 @@ class RegionSearch:
         """Give each component the best labels that a short search finds. Return their costs, and bounds on the rest."""
         network, work = region.network, new_work(region.network)
         efforts = np.diff(offsets(network.entries + _AN_END * np.diff(network.end_starts))[region.table_starts]) + 1
-        allowed = np.minimum(_LEAST_EFFORT + _EFFORT_AN_ENTRY * efforts, _MOST_EFFORT)
-        allowed *= _WIDER_TABLES if len(network.links) > 2 * len(network.lowest) else 1
+        share = _WIDER_TABLES if len(network.links) > 2 * len(network.lowest) else 1
+        allowed = np.minimum(_LEAST_EFFORT + share * _EFFORT_AN_ENTRY * efforts, _MOST_EFFORT)
         depth = int(np.diff(region.variable_starts).max())
         stack = np.empty(min(depth * (3 + len(work.floors) + len(region.costs.messages)), _MOST_STACK))
         uppers, bounds = np.full(len(efforts), ceiling), np.zeros(len(efforts))
         costs = region.costs._replace(labels=region.costs.labels.copy())
         parts = region.variable_starts, region.table_starts, (allowed // efforts + 1).astype(np.int64)
         run_kernel = partial(kernel.search, network, costs, work, *parts, self._tolerance, stack)
-        self._left().stoppable(_SECONDS_AN_ENTRY * 30 * float(efforts.sum()), run_kernel, uppers, bounds)
+        self._left().stoppable(_SECONDS_AN_ENTRY * _USUAL_ROUNDS * float(efforts.sum()), run_kernel, uppers, bounds)
 
         has_answer = (uppers < ceiling).repeat(np.diff(region.variable_starts))
         found = region.codes[network.label_starts[:-1] + work.best]

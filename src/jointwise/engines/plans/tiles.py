@@ -297,7 +297,8 @@ def report_tile(
         example, change, most = rows[lane], 0.0, work[(scratch + 1) * lanes + lane]
         for root in roots:
             change += work[steps[root, BASE] * lanes + lane]
-        objective[example] += change
+        # Ties are broken by taking the least float off labels, which is no part of the objective.
+        objective[example] += 0.0 if abs(change) < len(work) * np.finfo(work.dtype).tiny else change
         flags[example] = SUSPECT if work[scratch * lanes + lane] else 0
         flags[example] |= IMPRECISE if min(change, -most) < least_change else 0
         flags[example] |= EXCLUDED if objective[example] == -np.inf else 0
