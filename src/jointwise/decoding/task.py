@@ -21,6 +21,7 @@ from ..ground.problem import GUARDS, Answers, GroundFactor, LabelLists, Shape
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .inputs.batch import Batch, Group
+from .inputs.factors import average_label, by_own_labels, has_own_labels, listed_entries
 from .inputs.known import code_known
 from .inputs.spelling import UNLABELLED
 from .inputs.validation import ABOVE_ONE, numbers_of, validate
@@ -126,10 +127,9 @@ class Binding:
             return np.zeros((*tables.shape[:2], math.prod(factor.sizes)))
         sizes = [size - layout.open for size, layout in zip(factor.sizes, layouts, strict=True)]
         tables = tables.reshape(*tables.shape[:2], *sizes)
-        for axis, layout in enumerate(layouts, 2):
+        for axis, (layout, is_listed) in enumerate(zip(layouts, listed_entries(factor, layouts), strict=True), 2):
             if layout.open:
-                average = np.logaddexp.reduce(tables, axis=axis, keepdims=True) - math.log(tables.shape[axis])
-                tables = np.concatenate([tables, average], axis=axis)
+                tables = np.concatenate([tables, average_label(tables, is_listed, axis)], axis=axis)
         return tables.reshape(*tables.shape[:2], -1)
 
     def entries(self, factor: GroundFactor) -> Ints:
@@ -166,7 +166,7 @@ class Task:
         arrays = [block.values for block in group.blocks.values()]
         if GUARDS in problem.layouts and group.shape.padding:
             arrays.append(np.zeros((1, len(problem.layouts[GUARDS].variables), 2), np.float32))
-        arrays += [_used_tables(batch, group, factor) for factor in problem.factors]
+        arrays += [_own_tables(binding, batch, group, factor) for factor in problem.factors]
         return Task(binding, batch, arrays, group.lengths, pins)
 
     @cached_property
@@ -339,6 +339,17 @@ class Task:
         elif model.hierarchy:
             complete_upward(model, single_variables(self.problem.layouts), gold)
         return gold
+
+
+def _own_tables(binding: Binding, batch: Batch, group: Group, factor: GroundFactor) -> Floats:
+    tables = _used_tables(batch, group, factor)
+    if not group.shape.shortlists or not has_own_labels(binding.model, factor.name):
+        return tables
+    layouts = [binding.problem.layouts[cell.decision] for cell in binding.model.factors[factor.name].cells]
+    try:
+        return by_own_labels(binding.model, group, factor, layouts, tables)
+    except InputError as error:
+        raise InputError(f"{batch.locate('', int(group.rows[0]))}: {error}") from None
 
 
 def _used_tables(batch: Batch, group: Group, factor: GroundFactor) -> Floats:

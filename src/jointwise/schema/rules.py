@@ -73,8 +73,6 @@ def parse_factor(name: str, factor: Factor, vocabulary: Vocabulary, path: Path |
     between = tuple(cell for entry in entries for cell in _field("between", entry, cells))
     if not between:
         raise SchemaError("`between` names no decision")
-    for cell in (cell for cell in between if vocabulary.decisions[cell.decision].per_cell):
-        raise SchemaError(f"{cell.decision} has per-cell labels, which a table cannot follow; write a soft rule")
     kind = None if factor.input is None else choice(factor.input, "input", ("scores", "probabilities"))
     origin = f"{place(path, line_of(factor.between))}factor {name!r}"
     return FactorSpec(name, origin, loops, between, parser.scope.usage, kind)

@@ -15,7 +15,7 @@ import numpy as np
 from ...base.arrays import Array, Bools, Floats, Ints
 from ...base.errors import InputError
 from ...engines.scores import Block
-from ...ground.problem import Shape
+from ...ground.problem import Shape, Shortlists
 from ...schema.model import Model
 from .labels import ExampleLabels
 from .skips import Skips
@@ -54,6 +54,8 @@ class Group:
     # Of a padded shape: each example's length, and its pins as [example, variable].
     lengths: Ints | None = None
     pins: Ints | None = None
+    # For a decision whose cells have gained pinned values: the lists that the factors' tables were given for.
+    given_lists: dict[str, Shortlists] = field(default_factory=dict)
 
     def take(self, members: Ints) -> "Group":
         return Group(
@@ -65,7 +67,9 @@ class Group:
                 for name, tables in self.factors.items()
             },
             {name: [by_example[member] for member in members.tolist()] for name, by_example in self.labels.items()},
-            *(None if each is None else each[members] for each in (self.lengths, self.pins)),
+            None if self.lengths is None else self.lengths[members],
+            None if self.pins is None else self.pins[members],
+            self.given_lists,
         )
 
     def copied(self) -> "Group":

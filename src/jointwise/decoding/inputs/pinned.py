@@ -84,9 +84,27 @@ def _score_of_unlisted(spec: DecisionSpec, numbers: Floats) -> float:
     return float(listed.min(initial=room))
 
 
+def _widen_tables(model: Model, group: Group, decision: str, width: int) -> None:
+    """Make room in the factors' tables for a decision's longer lists."""
+    for name, factor in model.factors.items():
+        tables, decisions = group.factors[name], [cell.decision for cell in factor.cells]
+        if decision in decisions and tables.size:
+            sizes = [
+                2 if model.decisions[each].multi_label else group.blocks[each].values.shape[2] for each in decisions
+            ]
+            room = [(0, width - size if each == decision else 0) for each, size in zip(decisions, sizes, strict=True)]
+            wider = np.pad(tables.reshape(*tables.shape[:2], *sizes), [(0, 0), (0, 0), *room])
+            group.factors[name] = wider.reshape(*tables.shape[:2], -1)
+
+
 def _alone(model: Model, group: Group, longer: dict[str, OwnLabels]) -> Group:
     """The group of one example with these lists. No other shares its shape, so that has every label's own text."""
+    group.given_lists = {}
     for name, own in longer.items():
+        width = len(own.shortlists[0])
+        _widen_tables(model, group, name, width)
+        given = group.labels[name][0].cells or ()
+        group.given_lists[name] = tuple((*labels, *[None] * (width - len(labels))) for labels in given)
         group.blocks[name] = Block(own.values[None])
         group.labels[name] = [ExampleLabels(places_of(own.shortlists), None, own.shortlists)]
     own_labels = {name: example for name, (example,) in group.labels.items()}

@@ -26,6 +26,7 @@ from .batch import (
 )
 from .cells import measure, read_cells
 from .extras import Extras, by_name, read_known_labels
+from .factors import has_own_labels, stacked_tables
 from .facts import facts_of, plain_fact
 from .known import named_truths
 from .labels import ExampleLabels, LabelKeys, label_names, match_columns, shortlists_of
@@ -221,7 +222,10 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
     factors: dict[str, Floats] = {}
     shared = []
     for name, factor in model.factors.items():
-        tables = as_scores(scores[name], name).astype(np.float64)
+        if has_own_labels(model, name):
+            tables = stacked_tables(model, name, scores[name], sizes)
+        else:
+            tables = as_scores(scores[name], name).astype(np.float64)
         shared.append(tables.ndim == len(factor.cells) and tables.size > 0)
         if tables.shape == (0,):  # an example too short for any instance
             factors[name] = np.zeros((1, 0, 1))
