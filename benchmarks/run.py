@@ -36,6 +36,7 @@ CASES = {
     "fitting": "needs data",
     "explaining": "needs data",
     "training": "needs data",
+    "gpu": "needs data",
     "streaming": "needs data",
     "cluster": "needs data",
 }
