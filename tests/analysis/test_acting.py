@@ -15,7 +15,7 @@ from scipy.optimize import nnls
 from worlds import WORLDS
 
 import jointwise as jw
-from jointwise.analysis.acting import reconciling, wolfe
+from jointwise.analysis.acting import hull, reconciling
 from jointwise.analysis.acting.guarantee import Risks, fewest_rows, lowest_threshold
 
 lenient = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
@@ -130,7 +130,7 @@ def test_a_time_limit_leaves_probabilities_that_are_coherent():
 
 
 def test_a_long_search_says_that_a_time_limit_would_end_it(monkeypatch):
-    monkeypatch.setattr(wolfe, "_PATIENCE", 0)
+    monkeypatch.setattr(hull, "_PATIENCE", 0)
     schema = schema_of({"seat": {"labels": list("abc"), "over": ["guest"]}}, "all_different(seat)")
     scores = {"seat": np.random.default_rng(0).dirichlet([1] * 3, (1, 3))}
     with pytest.warns(jw.JointwiseWarning, match="--time-limit") as caught:

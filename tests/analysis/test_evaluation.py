@@ -7,8 +7,8 @@ from helpers import SCORES, TREE_YAML, tree_schema, write
 from sklearn.metrics import accuracy_score, f1_score
 
 import jointwise as jw
-from jointwise.analysis.evaluation.calibration import binned, reliability
-from jointwise.analysis.evaluation.metrics import Pairs
+from jointwise.analysis.evaluation.confidence import binned, reliability
+from jointwise.analysis.evaluation.metrics import PairedCounts
 from jointwise.analysis.evaluation.truth import LABELLED, RIGHT
 
 
@@ -115,7 +115,7 @@ def test_intervals_are_paired():
     better = baseline.copy()
     better[1000:1060, 0, RIGHT], better[:20, 0, RIGHT] = 1, 0
     error = 1.96 * np.sqrt((80 / 2000 - 0.02**2) / 2000)  # unpaired, it would be over three times this
-    pairs = Pairs()
+    pairs = PairedCounts()
     for rows in (slice(1030), slice(1030, None)):
         pairs.add(better[rows], baseline[rows])
     assert pairs.gains()["accuracy"] == pytest.approx(

@@ -18,7 +18,7 @@ from scipy.special import logsumexp, softmax
 from worlds import Facts, Flat, Graph, Sequence, randoms
 
 import jointwise as jw
-from jointwise.analysis.linear.slopes import crf_slopes, perceptron_slopes
+from jointwise.analysis.linear.training import crf_slopes, perceptron_slopes
 from jointwise.analysis.linear.weights import Averaged, Decaying
 from jointwise.engines.run import Run
 

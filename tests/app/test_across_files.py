@@ -14,7 +14,7 @@ import jointwise as jw
 import jointwise.dask
 from jointwise.app.files import chunks
 from jointwise.app.streaming import tied
-from jointwise.decoding.across import batches
+from jointwise.decoding.across import groups
 
 DECISIONS = {"kind": {"labels": ["a", "b", "c"]}}
 SAME = {"name": "same", "across": "given.listing", "then": "all(kind[r] == kind[0] for r in rows)"}
@@ -74,7 +74,7 @@ def test_a_rule_across_all_rows_never_runs_on_a_chunk_alone(cli, tmp_path, photo
     figures = json.loads(cli("evaluate", schema, path, tmp_path / "gold.csv", "--json")[1])
     assert figures["methods"]["log"]["accuracy"] == pytest.approx((decoded(cli, schema, path).kind == "b").mean())
     assert cli("check", schema)[0] == 0
-    monkeypatch.setattr(batches, "MOST_SCORES", 500)
+    monkeypatch.setattr(groups, "MOST_SCORES", 500)
     status, output, errors = cli("decode", schema, path)
     assert (status, output, "up to 500 scores" in errors) == (2, "", True)
 

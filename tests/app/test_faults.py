@@ -15,8 +15,8 @@ import pytest
 from helpers import EXPECTED, TREE_YAML, schema_of, table, write
 
 import jointwise as jw
-from jointwise.base import scratch
-from jointwise.base.tabular import utf8_copy
+from jointwise.base import files
+from jointwise.base.tabular import delimited
 from jointwise.base.text_input import UTF8
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it needs signals and limits on files")
@@ -80,7 +80,7 @@ def test_sigterm_in_a_query_is_exit_143(job):
 
 @on_posix
 def test_only_a_killed_runs_temporary_folder_is_removed(tmp_path, monkeypatch):
-    program = "from jointwise.base.scratch import *\nwith scratch_folder() as f: print(f, flush=True); input()"
+    program = "from jointwise.base.files import *\nwith scratch_folder() as f: print(f, flush=True); input()"
     options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     (tmp_path / "jointwise-scratch-of-the-user").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -90,7 +90,7 @@ def test_only_a_killed_runs_temporary_folder_is_removed(tmp_path, monkeypatch):
     ):
         folders = [each.stdout.readline().strip() for each in (killed, living)]
         killed.kill(), killed.wait()
-        with scratch.scratch_folder():
+        with files.scratch_folder():
             assert list(map(os.path.exists, folders)) == [False, True]
         living.communicate(b"\n")
     assert [each.name for each in tmp_path.iterdir()] == ["jointwise-scratch-of-the-user"]
@@ -131,8 +131,8 @@ def test_quoted_line_ends_are_kept_wherever_a_block_ends(tmp_path, monkeypatch):
     cells = ['"a\r\nb"', '"\r"', '"""\r\n"""', '""', 'a"b', "a", '"a,\n\r\n"']
     rows = [",".join(chance.choices(cells, k=2)) for _ in range(300)]
     (tmp_path / "in.csv").write_bytes("".join(row + chance.choice(["\n", "\r\n", "\r"]) for row in rows).encode())
-    monkeypatch.setattr(utf8_copy, "LONGEST_LINE", 40)
-    utf8_copy.copy_as_utf8(tmp_path / "in.csv", UTF8, tmp_path / "copy.csv")
+    monkeypatch.setattr(delimited, "LONGEST_LINE", 40)
+    delimited.copy_as_utf8(tmp_path / "in.csv", UTF8, tmp_path / "copy.csv")
     assert (tmp_path / "copy.csv").read_bytes().decode() == "".join(row + "\n" for row in rows)
 
 

@@ -15,7 +15,7 @@ from worlds import World
 
 import jointwise as jw
 from jointwise.app.streaming import tied
-from jointwise.decoding.across import batches, table, ties, units
+from jointwise.decoding.across import groups, table, ties, units
 from jointwise.engines.flow.quotas import Quotas
 from jointwise.engines.prices import search
 from jointwise.engines.prices.pooled import PoolRelaxation
@@ -250,9 +250,9 @@ def test_the_command_gives_tied_rows_what_python_does(options, tmp_path, cli, mo
 
 
 def test_an_answer_against_a_rule_across_rows_does_not_go_out(monkeypatch):
-    solve = table.Table.solve
+    solve = table.TiedTable.solve
     monkeypatch.setattr(
-        table.Table, "solve", lambda self, *given: solve(self, *given)._replace(codes=self.alone_codes())
+        table.TiedTable, "solve", lambda self, *given: solve(self, *given)._replace(codes=self.alone_codes())
     )
     with pytest.warns(jw.JointwiseWarning, match="breaks a hard rule"):
         assert set(jw.Decoder(schema_of(TEAM, QUOTA)).decode(TICKETS).status) == {"unknown"}
@@ -417,7 +417,7 @@ def test_what_cannot_be_done_is_refused(monkeypatch):
         with pytest.raises(jw.InputError, match=message):
             decoder.decode(TICKETS, given=given)
     decoder = jw.Decoder(schema_of(TEAM, QUOTA))
-    monkeypatch.setattr(batches, "MOST_SCORES", 5)
+    monkeypatch.setattr(groups, "MOST_SCORES", 5)
     with pytest.raises(jw.TooLargeError, match="decoded at once"):
         decoder.decode(TICKETS)
 

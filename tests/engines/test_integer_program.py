@@ -13,8 +13,8 @@ from oracle import Oracle
 from worlds import COMPARISONS, FORMS, Flat
 
 import jointwise as jw
-from jointwise.engines.ilp.carries import LARGEST_COEFFICIENT, small_rows
 from jointwise.engines.ilp.highs import left_running
+from jointwise.engines.ilp.rewriting import LARGEST_COEFFICIENT, small_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from ..analysis.acting import deciding, probabilities
 from ..analysis.acting.costs import read_costs
-from ..analysis.acting.outdated import as_opened
+from ..analysis.acting.guarantee import as_opened
 from ..analysis.acting.probabilities import answer
 from ..analysis.acting.reconciling import reconcile
 from ..analysis.diagnosis.check import check
 from ..analysis.diagnosis.explain import explain
-from ..analysis.evaluation.comparison import Comparison
+from ..analysis.evaluation.comparison import Evaluation
 from ..analysis.learning.fit import learn, measure_accuracy
 from ..analysis.learning.gold import require_whole_lists
 from ..base.arrays import Floats, equal_groups
@@ -28,14 +28,21 @@ from ..decoding.inputs.batch import Batch
 from ..decoding.inputs.extras import Extras, read_known_labels
 from ..decoding.inputs.sparse import with_gold_ids
 from ..decoding.naming import batch_marginals
+from ..decoding.output.columns import arrow_table, as_native
 from ..decoding.output.fields import Fields
-from ..decoding.output.frames import arrow_table, as_native
-from ..decoding.promise import Promise, checked_threshold
 from ..decoding.questions import Drawing, decode, export_program
 from ..decoding.runner import Options, Progress, Runtime
 from ..decoding.sequential import turns_of
 from ..decoding.weighting import LOG, Weighting
-from ..decoding.weights_file import load_weights, of_log, read_weights, save_weights, weights_document
+from ..decoding.weights_file import (
+    Promise,
+    checked_threshold,
+    load_weights,
+    of_log,
+    read_weights,
+    save_weights,
+    weights_document,
+)
 from ..engines.run import TOLERANCE
 from ..ground.problem import INFEASIBLE
 from .explanation import Explanation
@@ -377,12 +384,12 @@ class Decoder:
         batch = self._runtime.read(scores, extras) if gold is None else self._with_gold(scores, gold, extras, "check")
         return check(self._runtime, [batch], {})
 
-    def _comparison(self, none: Sequence[str] | None = None, accuracies: Weighting | None = None) -> Comparison:
+    def _comparison(self, none: Sequence[str] | None = None, accuracies: Weighting | None = None) -> Evaluation:
         """Of every method. Those that need accuracies take this decoder's, unless others are given."""
         runtime = self._runtime
         known = replace(accuracies or runtime.weighting, learned=runtime.weighting.learned)
         promised = (self._promise, runtime.weighting) if self._promise and self._promise.precision else None
-        return Comparison(runtime.with_weighting(LOG, replace(runtime.options, sequential=())), known, none, promised)
+        return Evaluation(runtime.with_weighting(LOG, replace(runtime.options, sequential=())), known, none, promised)
 
     def _with_gold(self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str) -> Batch:
         runtime = self._runtime

@@ -28,8 +28,8 @@ from ..decoding.naming import (
     withheld_cells,
     withheld_terms,
 )
+from ..decoding.output.columns import arrow_table, as_native
 from ..decoding.output.fields import Fields
-from ..decoding.output.frames import arrow_table, as_native
 from ..decoding.runner import Runtime
 from ..decoding.spans import Span, tags_of
 from ..ground.problem import INFEASIBLE, STATUS_NAMES

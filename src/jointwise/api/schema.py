@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..analysis.learning.variants import with_input
-from ..base.collector import collector_paused
 from ..base.errors import InputError, SchemaError, unknown
+from ..base.memory import collector_paused
 from ..base.text_input import UTF8, Encodings
 from ..ground.grounder import Grounder
 from ..schema.document import place, read_document

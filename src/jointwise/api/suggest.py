@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import yaml
 
-from ..analysis.suggestion.gold import Cells, Found, decisions_in, with_scored_labels
+from ..analysis.suggestion.gold import CodedCells, GoldDecision, decisions_in, with_scored_labels
 from ..base.errors import InputError, JointwiseWarning
+from ..base.files import replacing
 from ..base.frames import as_frame, cells_of, is_frame
 from ..base.names import respelt
-from ..base.safe_write import replacing
 from ..decoding.inputs.batch import Batch
 from ..decoding.inputs.headers import models_in_header
 from ..decoding.inputs.listed import is_listed
@@ -25,7 +25,7 @@ from .schema import Schema
 
 # Given the decisions of the gold, the labels that the scores have for each one that they cover; none, if
 # each example has its own. It notes their several `models` in the decisions.
-ScoredLabels: TypeAlias = Callable[[Mapping[str, Found]], Mapping[str, Sequence[str]]]
+ScoredLabels: TypeAlias = Callable[[Mapping[str, GoldDecision]], Mapping[str, Sequence[str]]]
 
 
 def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[str] | None = None) -> Schema:
@@ -37,7 +37,7 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
     output: a file to write the schema to, as YAML with each rule's support in a comment.
     """
 
-    def given_labels(decisions: Mapping[str, Found]) -> dict[str, list[str]]:
+    def given_labels(decisions: Mapping[str, GoldDecision]) -> dict[str, list[str]]:
         _note_models_of(decisions, scores)
         is_by_name = isinstance(scores, Mapping)
         scored = {name: found for name, found in decisions.items() if not is_by_name or found.models or name in scores}  # type: ignore[operator]
@@ -48,7 +48,7 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
                 raise InputError(f"the scores of {name} do not name their labels; pass a data frame, or no scores")
         return labels_of(scored, lambda schema: [Decoder(schema)._runtime.read(scores, {})])
 
-    def own_labels(decisions: Mapping[str, Found]) -> dict[str, Sequence[str]]:
+    def own_labels(decisions: Mapping[str, GoldDecision]) -> dict[str, Sequence[str]]:
         return labels_in_records(decisions, lambda: [gold])
 
     has_records = isinstance(gold, Sequence)
@@ -59,7 +59,7 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
     return schema
 
 
-def suggestion(gold: Mapping[str, Cells], scored_labels: ScoredLabels | None) -> tuple[str, Schema]:
+def suggestion(gold: Mapping[str, CodedCells], scored_labels: ScoredLabels | None) -> tuple[str, Schema]:
     from ..analysis.suggestion.search import find_rules  # it needs SciPy, which is slow to import
     from ..analysis.suggestion.writing import schema_text
 
@@ -70,7 +70,7 @@ def suggestion(gold: Mapping[str, Cells], scored_labels: ScoredLabels | None) ->
         decisions = {
             name: with_scored_labels(name, found, scored[name])
             if scored[name]
-            else Found((), [], found.sequences, models=found.models)
+            else GoldDecision((), [], found.sequences, models=found.models)
             for name, found in decisions.items()
             if name in scored
         }
@@ -84,7 +84,7 @@ def write_schema(text: str, path: Path) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def cells_in(gold: Any) -> dict[str, Cells]:
+def cells_in(gold: Any) -> dict[str, CodedCells]:
     if is_frame(gold):
         frame = as_frame(gold, "`gold`")
         columns: Iterable[tuple[Any, Any]] = ((name, cells_of(frame, name)) for name in frame.columns)
@@ -104,11 +104,11 @@ def cells_in(gold: Any) -> dict[str, Cells]:
     for name, cells in columns:
         if isinstance(cells, str | Mapping) or not isinstance(cells, Iterable):
             raise InputError(f"the gold of {name} needs one entry for each example")
-        found[str(name)] = Cells().add(list(cells))
+        found[str(name)] = CodedCells().add(list(cells))
     return found
 
 
-def open_schema(decisions: Mapping[str, Found], declared: Collection[str] = ()) -> Schema:
+def open_schema(decisions: Mapping[str, GoldDecision], declared: Collection[str] = ()) -> Schema:
     """One that reads scores with whatever labels they have, but for the `declared` decisions."""
     specs = {
         name: {
@@ -122,7 +122,7 @@ def open_schema(decisions: Mapping[str, Found], declared: Collection[str] = ()) 
     return Schema.from_dict({"decisions": specs})
 
 
-def note_models(decisions: Mapping[str, Found], gives_votes: Mapping[str, bool]) -> None:
+def note_models(decisions: Mapping[str, GoldDecision], gives_votes: Mapping[str, bool]) -> None:
     """Give each decision the models whose scores go by a name such as `NAME.model`."""
     for name, votes in gives_votes.items():
         owners = [decision for decision in decisions if name.startswith(f"{decision}.")]
@@ -132,12 +132,12 @@ def note_models(decisions: Mapping[str, Found], gives_votes: Mapping[str, bool])
             decisions[owner].models = {**decisions[owner].models, **model}
 
 
-def note_models_in_header(decisions: Mapping[str, Found], header: Sequence[str]) -> None:
+def note_models_in_header(decisions: Mapping[str, GoldDecision], header: Sequence[str]) -> None:
     for name, found in decisions.items():
         found.models = {**found.models, **models_in_header(name, found.labels, header)}
 
 
-def _note_models_of(decisions: Mapping[str, Found], scores: Any) -> None:
+def _note_models_of(decisions: Mapping[str, GoldDecision], scores: Any) -> None:
     if is_frame(scores):
         note_models_in_header(decisions, list(map(str, as_frame(scores, "`scores`").columns)))
     elif isinstance(scores, Mapping):
@@ -146,7 +146,7 @@ def _note_models_of(decisions: Mapping[str, Found], scores: Any) -> None:
         note_models_in_records(decisions, scores)
 
 
-def note_models_in_records(decisions: Mapping[str, Found], records: Iterable[Any]) -> None:
+def note_models_in_records(decisions: Mapping[str, GoldDecision], records: Iterable[Any]) -> None:
     first: dict[str, Any] = {}
     for record in filter(_has_scores, records):
         first |= {name: cells for name, cells in record["scores"].items() if first.get(name) is None}
@@ -164,7 +164,7 @@ def _are_votes(values: Any) -> bool:
 
 
 def labels_in_records(
-    decisions: Mapping[str, Found], chunks: Callable[[], Iterable[Sequence[Any]]]
+    decisions: Mapping[str, GoldDecision], chunks: Callable[[], Iterable[Sequence[Any]]]
 ) -> dict[str, Sequence[str]]:
     """As `ScoredLabels`, from the scores that stand beside the gold. Bare numbers leave the labels to the gold."""
     note_models_in_records(decisions, chain.from_iterable(chunks()))
@@ -194,12 +194,12 @@ def _has_scores(record: Any) -> bool:
     return isinstance(record, Mapping) and isinstance(record.get("scores"), Mapping)
 
 
-def _source_names(name: str, found: Found) -> dict[str, bool]:
+def _source_names(name: str, found: GoldDecision) -> dict[str, bool]:
     """The names that a decision's scores go by, each with whether they are votes."""
     return {f"{name}.{model}": kind == VOTES for model, kind in found.models.items()} or {name: False}
 
 
-def _naming_labels(record: Any, name: str, found: Found) -> dict[str, Any] | None:
+def _naming_labels(record: Any, name: str, found: GoldDecision) -> dict[str, Any] | None:
     """The record with only those scores of one decision that name their labels, if it has any."""
     listed = record.get("labels") or {}
     scores = {}
@@ -211,7 +211,7 @@ def _naming_labels(record: Any, name: str, found: Found) -> dict[str, Any] | Non
     return {"id": record.get("id"), "scores": scores, "labels": labels} if scores else None
 
 
-def labels_of(decisions: Mapping[str, Found], read: Callable[[Schema], Iterable[Batch]]) -> dict[str, list[str]]:
+def labels_of(decisions: Mapping[str, GoldDecision], read: Callable[[Schema], Iterable[Batch]]) -> dict[str, list[str]]:
     """As `ScoredLabels`. Top-k lists differ between examples too, but they can be read against all their labels."""
     found: dict[str, dict[str, None]] = {}
     fewest: dict[str, int] = {}

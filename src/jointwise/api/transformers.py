@@ -13,11 +13,10 @@ from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, listing, unknown
-from ..decoding.schemes import SAMPLES, beginnings
 from ..decoding.spans import tags_of
-from ..decoding.words import first_tokens, labelled_tokens, without_initials_dots
+from ..decoding.words import SAMPLES, beginnings, first_tokens, labelled_tokens, without_initials_dots
 from ..schema.fields import Decision, Rule
-from ..schema.language.tagging import SCHEMES, scheme_of, split_tag, unreadable
+from ..schema.language.sequences import SCHEMES, scheme_of, split_tag, unreadable
 from .decoder import Decoder
 from .schema import Schema
 from .stored import current, versioned
@@ -28,7 +27,7 @@ _NO_LIMIT = 10**6  # a tokenizer that does not know its model's length gives mor
 _SAMPLE_WORDS, _WORDS_A_SAMPLE = 512, 16  # of a model's vocabulary, on which it is tried if sentences do not tell
 
 
-class _Text(NamedTuple):
+class _SplitText(NamedTuple):
     text: str
     tokens: list[int]
     firsts: Ints  # [word]: the token that has its tag
@@ -152,7 +151,7 @@ class EntityTagger:
         """The figures of `Decoder.evaluate`, with `span_f1` among them. `gold` is as for `fit`."""
         return self.decoder.evaluate(self._records(texts, gold), none="O")
 
-    def _scored(self, texts: Texts) -> tuple[list[_Text], list[Floats]]:
+    def _scored(self, texts: Texts) -> tuple[list[_SplitText], list[Floats]]:
         """The texts, and their logits [word, tag]."""
         if isinstance(texts, str | Mapping) or not isinstance(texts, Iterable):
             raise InputError("`texts` must be a list")
@@ -209,7 +208,7 @@ class EntityTagger:
         logits: Floats = output.logits.float().cpu().numpy()
         return logits
 
-    def _read(self, texts: list[Any]) -> Iterator[_Text]:
+    def _read(self, texts: list[Any]) -> Iterator[_SplitText]:
         for at, text in enumerate(texts):
             is_words = isinstance(text, list | tuple | np.ndarray) and all(isinstance(word, str) for word in text)
             if not (is_words or isinstance(text, str)):
@@ -234,13 +233,13 @@ class EntityTagger:
             bounds = np.column_stack([starts[is_first], offsets[kept, 1][np.roll(is_first, -1)]])
             bounds = without_initials_dots(text, bounds) if isinstance(given, str) else bounds
             firsts = labelled_tokens(kept[is_first], encoding.tokens, encoding.word_ids)
-            yield _Text(text, encoding.ids, firsts, bounds, words[is_first])
+            yield _SplitText(text, encoding.ids, firsts, bounds, words[is_first])
 
-    def _facts(self, text: _Text) -> dict[str, list[str]]:
+    def _facts(self, text: _SplitText) -> dict[str, list[str]]:
         wanted = "words" in self.decoder.schema._model.facts
         return {"words": [text.text[start:end] for start, end in text.bounds.tolist()]} if wanted else {}
 
-    def _padded(self, texts: Sequence[_Text], logits: Sequence[Floats]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _padded(self, texts: Sequence[_SplitText], logits: Sequence[Floats]) -> tuple[dict[str, Any], dict[str, Any]]:
         lengths = np.array([len(text_logits) for text_logits in logits])
         scores = np.zeros((len(logits), lengths.max(), logits[0].shape[1]), np.float32)
         scores[np.arange(scores.shape[1]) < lengths[:, None]] = np.concatenate(logits)
@@ -285,7 +284,7 @@ class EntityTagger:
             open_type = None if role == "O" else kind
         return converted
 
-    def _tags(self, text: _Text, entities: Sequence[Any]) -> list[str]:
+    def _tags(self, text: _SplitText, entities: Sequence[Any]) -> list[str]:
         scheme, spelt = self.scheme, self._spellings()
         if scheme == "iob1":  # entities are written as BIO, which `_as_iob1` then converts
             spelt = {("B", kind): f"B-{kind}" for role, kind in spelt if role == "I"} | spelt

@@ -60,7 +60,7 @@ def wrong_encoding(path: Path, encoding: str) -> InputError:
     )
 
 
-class _Text(io.TextIOWrapper):
+class _NamedFile(io.TextIOWrapper):
     """Its `read` and `readline` say which file is at fault, so that the caller's own errors are not blamed on it."""
 
     path = Path()
@@ -90,7 +90,7 @@ def open_text(path: Path, encodings: Encodings, newline: str | None = None) -> T
             binary: Any = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
         else:
             binary = gzip.open(path) if is_gzipped(path) else path.open("rb")  # noqa: SIM115
-        file = _Text(binary, encodings.of(path), newline=newline)
+        file = _NamedFile(binary, encodings.of(path), newline=newline)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     file.path = path

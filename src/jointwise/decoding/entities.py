@@ -17,7 +17,7 @@ from .inputs.batch import Batch
 from .naming import cell_codes, cell_marginals, withheld_cells
 from .questions import distributions
 from .runner import Runtime
-from .spans import Found, Span, Tags, tags_of
+from .spans import Span, SpanArrays, Tags, tags_of
 from .task import Task
 
 _SCORES_AT_ONCE = 1 << 22
@@ -49,7 +49,7 @@ def spans_of(
         if COMPLETE in part.by_variable:  # a span needs all its tags, and the next one, which says that it ends
             before = np.pad(withheld_cells(part, name), [(0, 0), (1, 1)]).cumsum(axis=1)
             whole = before[found.examples, found.ends + 1] == before[found.examples, found.starts]
-            found = Found(*(each[whole] for each in found))
+            found = SpanArrays(*(each[whole] for each in found))
         if not len(found.starts):
             continue
         chances = np.full(len(found.starts), np.nan)
@@ -57,7 +57,7 @@ def spans_of(
             chances = tags.chances(found, codes, cell_marginals(sums[owner], name, None)[members[rows]])
         else:
             for spans_there, task, places in _where_to_pin(runtime, batch, tied, rows[found.examples], name):
-                some = Found(*(each[spans_there] for each in found))
+                some = SpanArrays(*(each[spans_there] for each in found))
                 with suppress(TooLargeError):
                     chances[spans_there] = _by_pinning(runtime, task, places, part.layouts[name], tags, some, codes)
             lacking.update(rows[found.examples[np.isnan(chances)]].tolist())
@@ -93,7 +93,7 @@ def _where_to_pin(
 
 
 def _by_pinning(
-    runtime: Runtime, task: Task, places: Ints, layout: Layout, tags: Tags, found: Found, codes: Ints
+    runtime: Runtime, task: Task, places: Ints, layout: Layout, tags: Tags, found: SpanArrays, codes: Ints
 ) -> Floats:
     """For each span, the sum over the answers that have it, as a share of the sum over all."""
     task, problem = task.summed, task.problem

@@ -17,7 +17,7 @@ from ..schema.taxonomy.graph import Sparse
 from .decoded import COMPLETE, Decoded
 from .inputs.batch import Batch
 from .inputs.skips import Skips
-from .terms import IMPLIED, Scored, gathered, unscored_ancestors, with_implied
+from .levels import IMPLIED, Scored, gathered, unscored_ancestors, with_implied
 from .withholding import as_if_withheld_were_yes
 
 _NO_YES = np.array([False, True, None], object)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..base.arrays import Floats, Ints
 from ..base.errors import InputError, TooLargeError
-from ..base.safe_write import replacing
+from ..base.files import replacing
 from ..engines.ilp.export import export
 from ..engines.ranking import ranked, with_margins
 from ..engines.run import Run
@@ -22,11 +22,11 @@ from .decoded import Decoded, Ranking
 from .estimates import DRAW, ERROR, keep_errors
 from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch
-from .numbers import with_own_shapes
+from .levels import IMPLIED, implied_marginals, unscored_ancestors
+from .padding import with_own_shapes
 from .runner import BEST, Progress, Question, Runtime
 from .sequential import decode_in_turn
 from .task import Task
-from .terms import IMPLIED, implied_marginals, unscored_ancestors
 
 MOST_RANKS = 10_000
 MOST_DRAWN = 100_000_000  # labels, for one example

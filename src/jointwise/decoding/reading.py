@@ -18,13 +18,13 @@ from .inputs.panels import need_records
 from .inputs.pinned import with_pinned_values
 from .inputs.records import as_arrays, locate_record, read_records, read_sparse
 from .inputs.sparse import is_long, is_sparse
-from .inputs.zeros import without_zero_terms
+from .inputs.terms import without_zero_terms
 from .repeats import Forms, signature
 
 _NO_EXTRAS = Extras()
 
 
-class Reader:
+class CallReader:
     """A reader turns calls into batches. A call of a form that it knows is bound as it is read."""
 
     def __init__(self, model: Model, axis: str | None) -> None:

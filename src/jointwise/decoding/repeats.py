@@ -19,7 +19,7 @@ from .inputs.batch import Batch, Group, Repeat, locate_row
 from .inputs.extras import Extras
 from .inputs.known import plain_codes
 from .inputs.spelling import UNLABELLED
-from .inputs.zeros import has_unscored_zeros
+from .inputs.terms import has_unscored_zeros
 from .task import Task
 
 _MOST_BYTES, _BYTES_A_FORM = 100_000_000, 10_000

@@ -19,15 +19,15 @@ from ..engines.planner import ENGINES, Planner
 from ..engines.run import TOLERANCE, Run
 from ..ground.problem import UNKNOWN
 from ..schema.model import Model
-from .across.batches import refuse_too_many, scores_in
-from .across.table import Table
+from .across.groups import refuse_too_many, scores_in
+from .across.table import TiedTable
 from .across.units import TiedBatch, without_probabilities
 from .decoded import Chunks, Decoded, by_group
 from .estimates import ERROR, given_up, names_of, warn_of_given_up
 from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch, Group
 from .padding import gathered
-from .reading import Reader
+from .reading import CallReader
 from .repeats import Form, Repeated, reads_in_place
 from .sequential import Turn
 from .spans import tagged
@@ -94,7 +94,7 @@ class Runtime:
         self.planner = planner or Planner(
             model, options.engine, _penalty_scales(weighting), time_limit=options.time_limit
         )
-        self._reader, self._checkers = Reader(model, self.planner.axis), Checkers(model)
+        self._reader, self._checkers = CallReader(model, self.planner.axis), Checkers(model)
         self.keys, self.read, self.read_form = self._reader.keys, self._reader.read, self._reader.read_form
         self.has_spans = bool(model.axes.names and tagged(model))
         self._idle_rules = {rule.origin for rule in model.rules}  # with neither an instance nor a warning so far
@@ -170,11 +170,11 @@ class Runtime:
             self._note_idle_rules(batch)
         return tied.restored(found, unsummed)
 
-    def table_of(self, batch: Batch) -> Table:
+    def table_of(self, batch: Batch) -> TiedTable:
         """The batch under its rules across rows, for their best answers."""
         refuse_too_many(scores_in(batch))
         alone = by_group(self.model, batch, self.ask_rows(batch, BEST))
-        return Table(self.model, self.planner, batch, list(self.tasks(batch)), alone)
+        return TiedTable(self.model, self.planner, batch, list(self.tasks(batch)), alone)
 
     def best_of_table(self, batch: Batch) -> list[Decoded]:
         """The best answers under rules across rows, by group. This way scales to groups that cannot be written out."""

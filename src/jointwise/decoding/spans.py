@@ -9,8 +9,8 @@ from ..base.arrays import Bools, Floats, Ints, offsets, ranges
 from ..base.errors import InputError, unknown
 from ..ground.problem import Layout
 from ..schema.language import tree
-from ..schema.language.tagging import SCHEMES, scheme_of, split_tag, unreadable
-from ..schema.language.walk import descendants
+from ..schema.language.sequences import SCHEMES, scheme_of, split_tag, unreadable
+from ..schema.language.tree import descendants
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
 
@@ -28,7 +28,7 @@ class Span(NamedTuple):
     probability: float | None
 
 
-class Found(NamedTuple):
+class SpanArrays(NamedTuple):
     """Spans in order of example and start."""
 
     examples: Ints
@@ -72,7 +72,7 @@ class Tags:
         touching = of_its_type & self._is_open
         return [way | {start - 1: touching == (role == "B"), start: of_its_type & (roles == role)} for role in "BI"]
 
-    def spans(self, codes: Ints) -> Found:
+    def spans(self, codes: Ints) -> SpanArrays:
         """`codes` are [example, position], negative where there is no tag."""
         width = codes.shape[1] + 1
         flat = np.full((len(codes), width), -1)
@@ -87,9 +87,9 @@ class Tags:
         else:
             whole = (first == "S") | ((first == "B") & ((last == "E") | (self.scheme == "bio")))
         starts, lasts = starts[whole], lasts[whole]
-        return Found(starts // width, starts % width, lasts % width + 1, types[starts])
+        return SpanArrays(starts // width, starts % width, lasts % width + 1, types[starts])
 
-    def chances(self, found: Found, codes: Ints, marginals: Floats) -> Floats:
+    def chances(self, found: SpanArrays, codes: Ints, marginals: Floats) -> Floats:
         """Each span's probability from the marginals [example, position, label], if the tags are `is_plain`.
 
         An entity's open tags all have the same future, and only they lead to a tag that goes on with it. So the chance

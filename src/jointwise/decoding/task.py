@@ -21,12 +21,11 @@ from ..ground.problem import GUARDS, Answers, GroundFactor, LabelLists, Shape
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model
 from .inputs.batch import Batch, Group
-from .inputs.factors import average_label, by_own_labels, has_own_labels, listed_entries
+from .inputs.extras import average_label, by_own_labels, has_own_labels, listed_entries
 from .inputs.known import code_known
 from .inputs.spelling import UNLABELLED
 from .inputs.validation import ABOVE_ONE, numbers_of, validate
-from .levels import complete_upward, mend_argmax, single_variables
-from .terms import complete_terms
+from .levels import complete_terms, complete_upward, mend_argmax, single_variables
 from .weighting import LOG, Weighting
 
 EVERYONE = slice(None)  # of a task's examples

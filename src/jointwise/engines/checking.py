@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from ..base.arrays import Ints
-from ..base.cache import Cache
 from ..base.errors import JointwiseError
+from ..base.memory import Cache
 from ..ground.grounder import Grounder
 from ..ground.locality import is_local
 from ..ground.placement import among_padded

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from ..base.arrays import Floats, Ints
-from ..base.collector import collector_paused
+from ..base.memory import collector_paused
 from ..ground.problem import Problem
 from .automaton.engine import LONG, Automata, unrolled_states
 from .beam.engine import Beams

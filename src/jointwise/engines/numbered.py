@@ -14,9 +14,9 @@ import numpy as np
 from ..base.arrays import Bools, Floats, Ints
 from ..ground.check import breach_table, score
 from ..ground.frame import Frame
+from ..ground.labels import LARGEST_WEIGHT
 from ..ground.numbers import ONE, NotOpen, OpenSums, Slots, ground_sums, penalty_slots
 from ..ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, GroundFactor, Problem
-from ..ground.sums import LARGEST_WEIGHT
 from ..schema.model import Model
 from .interface import Solver
 from .presolve import Folding

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from ..base.cache import Cache
 from ..base.errors import JointwiseError, TooLargeError
-from ..ground.columns import FAULTS
+from ..base.memory import Cache
+from ..ground.alike import FAULTS
 from ..ground.frame import Bulk, Frame
 from ..ground.grounder import Grounder
 from ..ground.lifting import CannotLift, lift

@@ -182,7 +182,7 @@ def best_under_sums(engines: Sequence[PoolEngine], pool: Pool, sums: Sums) -> Po
     raise Declined("no engine takes these sums")
 
 
-class _Branch(NamedTuple):
+class _FineBranch(NamedTuple):
     """The answers that keep some instances, and pay the fines of some others."""
 
     kept: Bools  # [instance]
@@ -209,7 +209,7 @@ def best_under_fines(engines: Sequence[PoolEngine], pool: Pool, sums: Sums, fine
     best = PoolAnswer(INFEASIBLE)
     unexplored = -np.inf  # a bound on the branches that the time limit stopped
     always = fines.fines == np.inf
-    branches = [_Branch(always, np.zeros_like(always), None, alone.total)]
+    branches = [_FineBranch(always, np.zeros_like(always), None, alone.total)]
     while branches:
         kept, waived, found, bound = branches.pop()
         if bound <= best.total:
@@ -231,7 +231,10 @@ def best_under_fines(engines: Sequence[PoolEngine], pool: Pool, sums: Sums, fine
         undecided = np.where(kept | waived, 0, costs)
         if undecided.any():
             dearest = np.arange(len(kept)) == undecided.argmax()
-            branches += [_Branch(kept, waived | dearest, found, bound), _Branch(kept | dearest, waived, None, bound)]
+            branches += [
+                _FineBranch(kept, waived | dearest, found, bound),
+                _FineBranch(kept | dearest, waived, None, bound),
+            ]
 
     if not best.codes and unexplored > -np.inf:
         total = alone.total - fines.costs(sums, totals_alone).sum()

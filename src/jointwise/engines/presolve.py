@@ -123,7 +123,7 @@ class FoldedSolver(BoundingSolver):
         self._folding, self._inner = folding, inner
         self.name, self.leeway, self.branches = inner.name, inner.leeway, inner.branches
         self.has_marginals, self.has_max_marginals = inner.has_marginals, inner.has_max_marginals
-        self.has_sample = inner.has_sample
+        self.has_sample, self.lanes = inner.has_sample, inner.lanes
 
     def _vectors(self, scores: Scores) -> Floats:
         return self._folding.vectors(as_vectors(self.problem, scores))

@@ -31,7 +31,7 @@ class Rulebook:
     def __init__(self, problem: Problem, families: Sequence[Family], uses_kernel: bool = True) -> None:
         """The kernel is far quicker on few examples, but is not worth loading for a solver that searches."""
         self._problem = problem
-        self._writer = _Writer(problem) if uses_kernel else None
+        self._writer = _WordWriter(problem) if uses_kernel else None
         self._for_numpy: dict[int, list[Family]] = {}  # by chapter
         self._chapters = 0
         self._first = self.add_chapter(families)
@@ -102,7 +102,7 @@ def _break_any(families: Sequence[Family], codes: Ints) -> Bools:
     return invalid
 
 
-class _Writer:
+class _WordWriter:
     """The writer turns families into the words that `rulebook_kernel.py` describes. It only ever appends to them."""
 
     def __init__(self, problem: Problem) -> None:

@@ -82,7 +82,7 @@ def shares_allowed(solver: Solver, vectors: Floats, owners: Ints, narrowed: Floa
 
 
 def _from_plan(plan: Plan, vector: Floats, codes: Ints, rng: np.random.Generator) -> None:
-    from .plans.draws_kernel import draw_from_plan
+    from .plans.marginals_kernel import draw_from_plan
 
     slots = np.zeros(plan.slots)
     slots[: len(vector) + len(plan.constants)] = np.concatenate([vector, plan.constants])

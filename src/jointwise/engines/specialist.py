@@ -35,6 +35,7 @@ class Reading(ABC):
     compiles: bool  # whether a compiled plan may well be small, and so quicker
     has_marginals = False
     takes_factors = False
+    lanes = 1  # as a solver's
     is_pairwise = False  # a general engine can then tell what each label loses, by passing messages
     forest: Forest | None = None
 
@@ -124,7 +125,7 @@ class Specialist(BoundingSolver):
         super().__init__(problem, _seconds(problem, reading))
         self._reading, self._readers, self._make_general = reading, readers, general
         self.name, self.has_marginals = reading.name, reading.has_marginals
-        self.forest = reading.forest
+        self.forest, self.lanes = reading.forest, reading.lanes
         self.branches = self.seconds * len(problem.sizes) < _MOST_BRANCHING
         self._soft = problem.soft_part()
 
@@ -134,7 +135,7 @@ class Specialist(BoundingSolver):
 
     def best(self, scores: Scores, run: Run) -> Answers:
         inputs = as_inputs(self.problem, scores)
-        step = max(_SCORES_AT_ONCE // self.problem.width, 1)
+        step = max(_SCORES_AT_ONCE // self.problem.width // self.lanes, 1) * self.lanes
         if inputs.size <= step:
             return self._best(scores, run)
         answers = Answers.empty(inputs.size, len(self.problem.sizes))

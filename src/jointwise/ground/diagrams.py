@@ -34,16 +34,16 @@ class Diagram(NamedTuple):
         return Diagram(int(swapped(np.array(self.start))), tuple(made[id(layer)] for layer in self.layers))
 
 
-class Paths(NamedTuple):
+class ReachableEdges(NamedTuple):
     """The edges of a diagram that can be reached, with each layer's states numbered from 0."""
 
     edges: list[Ints]  # for each layer, [edge, (state, label, next state)]
     states: list[Ints]  # after each layer, what those states are in the diagram
 
 
-def paths(diagram: Diagram, banned: int | None) -> Paths:
+def paths(diagram: Diagram, banned: int | None) -> ReachableEdges:
     """Without the edges into the `banned` verdict."""
-    found, states = Paths([], []), np.array([diagram.start], np.int32)
+    found, states = ReachableEdges([], []), np.array([diagram.start], np.int32)
     known: dict[Hashable, tuple[Ints, Ints]] = {}
     for layer in diagram.layers:
         if (key := (id(layer), states.tobytes())) not in known:

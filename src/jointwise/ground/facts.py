@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..schema.language import tree
-from ..schema.language.walk import children, descendants
+from ..schema.language.tree import children, descendants
 from ..schema.model import Model
-from .columns import FAULTS
+from .alike import FAULTS
 from .frame import Frame
 from .interpret import Interpreter
 from .problem import Shape

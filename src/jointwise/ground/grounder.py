@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ..base.arrays import Ints
-from ..base.collector import collector_paused
 from ..base.errors import JointwiseError, SchemaError
+from ..base.memory import collector_paused
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
 from .alike import Classes

@@ -1,4 +1,4 @@
-"""The rules of a hierarchy for one shape. They hold through every level and term that has no score."""
+"""The rules of a hierarchy for one shape, and what other rules read when they name a term that has no score."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,9 +7,11 @@ import numpy as np
 
 from ..base.arrays import Ints
 from ..schema.hierarchy import Allowed, HierarchySpec
+from ..schema.language.typed import label_text
 from ..schema.language.vocabulary import UNSCORED, DecisionSpec
 from ..schema.taxonomy.graph import Taxonomy
 from .formula import YES, Among, Constraint, Formula, Is, junction, negate, packed
+from .frame import Frame, Missing, UnknownLabel
 from .problem import GroundRule, Layout
 
 IMPLIES = junction([Is(0, YES, False), Is(1, YES)], conjunction=False)
@@ -44,7 +46,7 @@ def scored_below(layout: Layout) -> dict[int, list[int]]:
     return found
 
 
-class _Pairs(Sequence[tuple[object, ...]]):
+class _NamedEdges(Sequence[tuple[object, ...]]):
     """Bindings that are only named if someone asks."""
 
     def __init__(self, labels: Sequence[str], nodes: Ints) -> None:
@@ -61,7 +63,7 @@ def implications(layout: Layout) -> tuple[GroundRule, Ints]:
     """The rule of a multi-label hierarchy, and the variables of each instance: a term, and one that it implies."""
     (spec, taxonomy), nodes = terms_of(layout), scored_terms(layout)
     places = np.array(taxonomy.edges_among(nodes.tolist()), np.int64).T
-    name, bindings = f"{spec.name} implies its ancestors", _Pairs(spec.labels or (), nodes[places])
+    name, bindings = f"{spec.name} implies its ancestors", _NamedEdges(spec.labels or (), nodes[places])
     rule = GroundRule(name, f"the hierarchy ({name})", ("child", "ancestor"), bindings, len(places))
     return rule, np.ascontiguousarray(places + layout.variables.start)
 
@@ -117,3 +119,27 @@ def _other_as_below(hierarchy: HierarchySpec, layouts: Mapping[str, Layout], lev
     all_below = junction([_is_other(layouts[name]) for name in below if layouts[name].variables], True)
     itself = _is_other(layouts[level])
     return [junction([negate(itself), all_below], False), junction([itself, negate(all_below)], False)]
+
+
+def scored_term(frame: Frame, spec: DecisionSpec, name: object) -> Is:
+    if (label := _label(spec, name)) not in frame.codes(spec.name):
+        raise Missing(spec.name, [label])
+    return Is(frame.variable(spec, [label]), YES)
+
+
+def any_term(frame: Frame, spec: DecisionSpec, name: object) -> Formula:
+    """One that has no score is never missing: it is yes if one below it is."""
+    try:
+        return scored_term(frame, spec, name)
+    except Missing:
+        if (key := (spec.name, "unscored")) not in frame.memo:
+            frame.memo[key] = scored_below(frame.layouts[spec.name])
+        below = frame.memo[key].get(spec.codes[_label(spec, name)], ())
+        return junction([Is(variable, YES) for variable in below], conjunction=False)
+
+
+def _label(spec: DecisionSpec, name: object) -> str:
+    (label,) = spec.spelt([label_text(name)])
+    if label not in spec.codes:
+        raise UnknownLabel(spec.unknown(label))
+    return label

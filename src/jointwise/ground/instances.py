@@ -10,14 +10,13 @@ from ..base.arrays import Ints
 from ..base.errors import InputError, JointwiseError, SchemaError, TooLargeError
 from ..schema.language.syntax import shorten
 from ..schema.rules import FactorSpec, RuleSpec, bounds_of, checked_penalty
-from .alike import Sorter
-from .columns import FAULTS, column
+from .alike import FAULTS, Sorter, column
 from .formula import Constraint, Formula, Graded, conjuncts, junction, negate
 from .frame import Frame, Missing, OffTheEnd
 from .guards import Guard
 from .interpret import Evaluate, Interpreter, Loops, truth
+from .labels import graded_bound
 from .problem import GroundFactor, Layout
-from .sums import graded_bound
 from .values import addend
 
 

@@ -7,21 +7,20 @@ from typing import Any, TypeAlias
 
 from ..base.errors import InputError, SchemaError, unknown
 from ..schema.language import tree
-from ..schema.language.sequences import OPTIONS
-from ..schema.language.tagging import SCHEMES
+from ..schema.language.sequences import OPTIONS, SCHEMES
 from ..schema.language.vocabulary import DecisionSpec
 from . import labels, structures, values
-from .columns import FAULTS, column
+from .alike import FAULTS, column
 from .distinct import all_different
 from .formula import YES, Formula, Is, is_formula, junction, negate
 from .frame import Frame, Missing
 from .guards import ONLY_LISTED, Guard
+from .hierarchy import any_term, scored_term
 from .intervals import no_crossing, no_overlap
 from .joins import Join
+from .labels import Sum
 from .plain import FUNCTIONS, collection, item
-from .sequences import accepted
-from .sums import Sum
-from .terms import any_term, scored_term
+from .structures import accepted
 from .transitive import transitive
 
 Evaluate: TypeAlias = Callable[[Frame], Any]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from ..schema.language import tree
-from .columns import FAULTS
+from .alike import FAULTS
 from .frame import Frame, Missing
 
 Evaluate: TypeAlias = Callable[[Frame], Any]

@@ -11,12 +11,10 @@ from functools import reduce
 from typing import TypeVar
 
 from ..schema.language import tree
-from ..schema.language.conditions import TRUTH
-from ..schema.language.sequences import OPTIONS
-from ..schema.language.tagging import SCHEMES
-from ..schema.language.tree import Node
+from ..schema.language.numbers import TRUTH
+from ..schema.language.sequences import OPTIONS, SCHEMES
+from ..schema.language.tree import Node, children, descendants, mentions, replaced
 from ..schema.language.vocabulary import DecisionSpec
-from ..schema.language.walk import children, descendants, mentions, replaced
 from ..schema.model import Model
 from ..schema.rules import FactorSpec, RuleSpec
 from .facts import readings

@@ -5,7 +5,7 @@ cells it has. Any other rule has to be grounded for each exact shape.
 """
 
 from ..schema.language import tree
-from ..schema.language.walk import descendants, mentions
+from ..schema.language.tree import descendants, mentions
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
 from .lifting import position_of

@@ -18,16 +18,16 @@ import numpy as np
 
 from ..base.arrays import Array, Floats, Ints
 from ..schema.language import tree
-from ..schema.language.walk import descendants, mentions
+from ..schema.language.tree import descendants, mentions
 from ..schema.model import Model
 from ..schema.rules import RuleSpec, bounds_of
+from .alike import FAULTS, column
 from .check import label_mask
-from .columns import FAULTS, column
 from .formula import Is
 from .frame import Frame, Missing
 from .interpret import Interpreter, Loops, truth
+from .labels import Sum
 from .problem import Problem
-from .sums import Sum
 from .values import addend
 
 ONE = 0  # the slot that always holds 1

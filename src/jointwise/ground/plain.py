@@ -7,8 +7,7 @@ from functools import reduce
 from typing import Any
 
 from ..base.errors import SchemaError, TooLargeError, unknown
-from ..schema.language.conditions import TRUTH, read_truth
-from ..schema.language.numbers import as_decimal, exact
+from ..schema.language.numbers import TRUTH, as_decimal, exact, read_truth
 from ..schema.language.typed import label_text
 from .frame import MOST_LOOP_STEPS, OffTheEnd, whole_number
 

@@ -201,7 +201,7 @@ class GroundFactor(NamedTuple):
         return min(len(self.variables), 1) if self.shared else len(self.variables)
 
 
-class Span(NamedTuple):
+class BlockRun(NamedTuple):
     places: slice
     blocks: int
     size: int  # of each block
@@ -245,13 +245,13 @@ class Problem:
         return int(self.sizes.sum())
 
     @functools.cached_property
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[BlockRun]:
         """The vector of scores, in runs of blocks that are alike."""
         edges = np.flatnonzero(np.diff(self.sizes, prepend=-1, append=-1)).tolist()
         runs = [(stop - start, int(self.sizes[start]), 1) for start, stop in pairwise(edges)]
         runs += [(each.blocks, math.prod(each.sizes), each.repeats) for each in self.factors if each.blocks]
         ends = accumulate(blocks * size for blocks, size, _ in runs)
-        return [Span(slice(end - run[0] * run[1], end), *run) for end, run in zip(ends, runs, strict=True)]
+        return [BlockRun(slice(end - run[0] * run[1], end), *run) for end, run in zip(ends, runs, strict=True)]
 
     @functools.cached_property
     def labels_read(self) -> int:

@@ -8,9 +8,8 @@ be if they were rules of their own.
 from dataclasses import replace
 
 from ..schema.language import tree
-from ..schema.language.tagging import SCHEMES
-from ..schema.language.tree import Node
-from ..schema.language.walk import mentions
+from ..schema.language.sequences import SCHEMES
+from ..schema.language.tree import Node, mentions
 from ..schema.rules import RuleSpec
 
 # These say something of each pair of cells, and leave out by themselves the pairs that have something else.

@@ -3,7 +3,7 @@
 from ..schema.language import tree
 from ..schema.model import Model
 from ..schema.rules import RuleSpec
-from .columns import FAULTS, column
+from .alike import FAULTS, column
 from .frame import Frame
 from .problem import Shape
 

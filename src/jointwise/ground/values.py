@@ -23,8 +23,8 @@ from .check import label_mask, truth_test
 from .formula import Accepts, Formula, Is, among, is_formula, junction, packed, rename, scope
 from .frame import Frame, Missing, Ref, UnknownLabel
 from .guards import ONLY_LISTED, rules_out
+from .labels import Sum, compare
 from .plain import collection, item
-from .sums import Sum, compare
 
 MOST_COMBINATIONS = 100_000
 _COMPARISONS = {
@@ -41,7 +41,7 @@ _DATE = re.compile(r"\d{4}[-/.]\d\d[-/.]\d\d|\d{4}-\d\d$|\d\d:\d\d")
 _DATE_OR_YEAR = re.compile(rf"{_DATE.pattern}|\d{{4}}$")
 
 
-class _Cell(NamedTuple):
+class _ValuedCell(NamedTuple):
     variable: int
     codes: Sequence[int]  # the labels that it can take
     labels: int
@@ -66,7 +66,7 @@ class ByLabel:
 
     __slots__ = ("axes", "values")
 
-    def __init__(self, axes: Sequence[_Cell | _Remainder], values: Sequence[Any]) -> None:
+    def __init__(self, axes: Sequence[_ValuedCell | _Remainder], values: Sequence[Any]) -> None:
         self.axes = tuple(axes)
         self.values = np.fromiter(values, object, len(values)).reshape([axis.size for axis in axes])
 
@@ -78,11 +78,11 @@ class ByLabel:
         return all(isinstance(value, str) for value in self.values.flat)
 
 
-def _where(axes: Sequence[_Cell | _Remainder], holds: Bools) -> Formula:
+def _where(axes: Sequence[_ValuedCell | _Remainder], holds: Bools) -> Formula:
     """The formula that is true for the marked combinations."""
     if holds.all() or not holds.any():
         return bool(holds.all())
-    cells = [axis for axis in axes if isinstance(axis, _Cell)]
+    cells = [axis for axis in axes if isinstance(axis, _ValuedCell)]
     if len(cells) == len(axes):
         columns = [np.array(cell.codes)[places] for cell, places in zip(cells, holds.nonzero(), strict=True)]
         return among([cell.variable for cell in cells], packed(np.column_stack(columns)))
@@ -205,7 +205,7 @@ def _compared_ranks(frame: Frame, symbol: str, left: ByLabel, right: ByLabel) ->
     return _where(axes, _COMPARISONS[symbol](*sides))
 
 
-def _along(table: ByLabel, axes: Sequence[_Cell | _Remainder]) -> Array:
+def _along(table: ByLabel, axes: Sequence[_ValuedCell | _Remainder]) -> Array:
     """Its values with these axes, of which those that it lacks have one entry."""
     in_order = table.values.transpose(np.argsort([axes.index(axis) for axis in table.axes]))
     return in_order.reshape([axis.size if axis in table.axes else 1 for axis in axes])
@@ -300,7 +300,7 @@ def as_sum(frame: Frame, value: Any) -> Sum:
     numbers = list(map(_number, value.values.flat))
     base = numbers[0] if numbers and _may_be_unlisted(frame, value) else 0
     terms: list[tuple[Any, Any]]
-    if len(value.axes) == 1 and isinstance(cell := value.axes[0], _Cell):
+    if len(value.axes) == 1 and isinstance(cell := value.axes[0], _ValuedCell):
         pairs = zip(numbers, cell.codes, strict=True)
         terms = [(number - base, Is(cell.variable, frozenset((code,)))) for number, code in pairs if number != base]
     else:
@@ -315,7 +315,7 @@ def _may_be_unlisted(frame: Frame, value: ByLabel) -> bool:
 
     It is best taken to add what its first labels do. If it added 0, each such cell would double the running totals.
     """
-    has_unlisted = any(isinstance(axis, _Cell) and axis.size < axis.labels for axis in value.axes)
+    has_unlisted = any(isinstance(axis, _ValuedCell) and axis.size < axis.labels for axis in value.axes)
     return has_unlisted and any(guard is ONLY_LISTED for guard in reversed(frame.guards))
 
 
@@ -324,9 +324,9 @@ def addend(frame: Frame, value: Any) -> Any:
     return as_sum(frame, value) if isinstance(value, ByLabel | _Magnitude | Fraction) else value
 
 
-def _cell(frame: Frame, variable: int) -> _Cell:
+def _cell(frame: Frame, variable: int) -> _ValuedCell:
     size = frame.sizes[variable]
-    return _Cell(variable, frame.listed.get(variable, range(size)), size)
+    return _ValuedCell(variable, frame.listed.get(variable, range(size)), size)
 
 
 def _labels(frame: Frame, ref: Ref) -> ByLabel:
@@ -385,7 +385,10 @@ def _tabulated(frame: Frame, function: Callable[..., Any], arguments: Sequence[A
 
 
 def _guarded_values(
-    frame: Frame, function: Callable[..., Any], axes: Sequence[_Cell | _Remainder], columns: Sequence[Sequence[Any]]
+    frame: Frame,
+    function: Callable[..., Any],
+    axes: Sequence[_ValuedCell | _Remainder],
+    columns: Sequence[Sequence[Any]],
 ) -> list[Any]:
     """The function's value for each combination. Where it has none and a guard allows that, any other value will do."""
     results: list[Any] = []
@@ -395,7 +398,7 @@ def _guarded_values(
             results.append(function(*arguments))
         except (SchemaError, ZeroDivisionError):
             places = zip(axes, np.unravel_index(at, [axis.size for axis in axes]), strict=True)
-            codes = {axis.variable: axis.codes[int(place)] for axis, place in places if isinstance(axis, _Cell)}
+            codes = {axis.variable: axis.codes[int(place)] for axis, place in places if isinstance(axis, _ValuedCell)}
             if not rules_out(frame.guards, codes, frame.sizes):
                 raise
             results.append(None)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ..base.errors import InputError, SchemaError, unknown
-from .document import within
-from .values import text
+from .document import text, within
 
 _TIE = re.compile(r"(.+?)(?:\s*([+-])\s*(\d+))?")
 _MOST_DIGITS = 9

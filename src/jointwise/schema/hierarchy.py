@@ -10,15 +10,14 @@ import numpy as np
 
 from ..base.arrays import Ints
 from ..base.errors import JointwiseWarning, SchemaError, listing, unknown
+from .document import choice, distinct_names, least_other, listed, text
 from .fields import Hierarchy
 from .language.vocabulary import UNSCORED, DecisionSpec, Table
 from .sources import INPUTS, TOKENS, with_input, with_models
 from .tables import Sources, load_table
-from .taxonomy.graph import TOP, Nodes, Taxonomy
-from .taxonomy.levels import NONE, Layer, allowed_rows, distinct, layers_of, level_edges
+from .taxonomy.graph import NONE, TOP, Layer, Nodes, Taxonomy, allowed_rows, distinct, layers_of, level_edges
 from .taxonomy.published import from_file
 from .taxonomy.written import Line, from_edges, from_paths, from_tree, split_path
-from .values import choice, distinct_names, least_other, listed, text
 
 _SOURCES = ("tree", "paths", "edges", "file")
 

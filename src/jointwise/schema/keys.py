@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import SchemaError
+from ..base.files import scratch_folder
 from ..base.frames import is_frame
-from ..base.scratch import scratch_folder
+from .document import is_null
 from .language.vocabulary import Table
 from .tables import Sources
-from .values import is_null
 
 _MOST_DEPTH = 250
 

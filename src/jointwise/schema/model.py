@@ -8,17 +8,28 @@ from typing import Any
 
 from ..base.errors import SchemaError, unknown
 from ..base.names import in_id_order, respelt
-from .across import AcrossRule, parse_across
 from .axes import Axes
-from .document import Located, line_of, place, within
+from .document import (
+    Located,
+    as_part,
+    choice,
+    distinct_names,
+    known_keys,
+    least_other,
+    line_of,
+    listed,
+    mapping,
+    place,
+    text,
+    within,
+)
 from .fields import Decision, Factor, Hierarchy, Rule
 from .hierarchy import HierarchySpec, expand
 from .language.syntax import shorten
 from .language.vocabulary import UNSCORED, DecisionSpec, Table, Vocabulary
-from .rules import FactorSpec, RuleSpec, parse_factor, parse_rule
+from .rules import AcrossRule, FactorSpec, RuleSpec, parse_across, parse_factor, parse_rule
 from .sources import INPUTS, TOKENS, with_input, with_models
 from .tables import Sources, load_table
-from .values import as_part, choice, distinct_names, known_keys, least_other, listed, mapping, text
 
 VERSION = "1"
 _KEYS = ("version", "decisions", "hierarchy", "axes", "tables", "rules", "factors")

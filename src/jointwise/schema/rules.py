@@ -1,22 +1,24 @@
-"""Parse the fields of rules and factors."""
+"""Parse the fields of rules and factors, those of rules across rows too."""
 
 import ast
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..base.errors import SchemaError
-from .document import line_of, place, within
+from .document import choice, line_of, place, text, within
 from .fields import Factor, Rule
-from .language import tree
+from .language import numbers, tree
 from .language.parser import Parser
 from .language.syntax import parse_expression, quote
+from .language.tree import descendants
 from .language.vocabulary import Usage, Vocabulary
-from .values import choice, text
 
 Parsed = TypeVar("Parsed")
+
+ROWS = "rows"
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,3 +124,47 @@ def checked_penalty(value: object) -> float:
         hint = "; convert a table's text with float(...)" if isinstance(value, str) else ""
         raise SchemaError(f"a penalty is a finite number from 0 up, not {value!r}{hint}")
     return float(value)
+
+
+class AcrossRule(NamedTuple):
+    by: tuple[str, ...]  # the facts that a group's rows share; none, for all the rows
+    spec: RuleSpec
+
+
+def parse_across(name: str, rule: Rule, vocabulary: Vocabulary, path: Path | None) -> AcrossRule:
+    if ROWS in (*vocabulary.decisions, *vocabulary.axes, *vocabulary.tables):
+        raise SchemaError(f"in a rule with `across`, {ROWS!r} is the rows of a group; rename the schema's own {ROWS!r}")
+    with within("`across`", rule.across):
+        by = _facts(rule.across, vocabulary)
+    decisions = {key: replace(spec, axes=(ROWS, *spec.axes)) for key, spec in vocabulary.decisions.items()}
+    spec = parse_rule(name, rule, replace(vocabulary, decisions=decisions, axes=(*vocabulary.axes, ROWS)), path)
+    _require_rows_of_facts(spec)
+    return AcrossRule(by, spec)
+
+
+def _facts(across: object, vocabulary: Vocabulary) -> tuple[str, ...]:
+    if across == "all":
+        return ()
+    names = []
+    for entry in across if isinstance(across, list | tuple) and across else [across]:
+        written = text(entry, "it") if isinstance(entry, str) else ""
+        node = Parser(vocabulary).value(parse_expression(written)).node if written.startswith("given") else None
+        if not isinstance(node, tree.Fact):
+            raise SchemaError(f"it is `all`, a fact such as `given.listing`, or a list of facts, not {entry!r}")
+        names.append(node.name)
+    return tuple(dict.fromkeys(names))
+
+
+def _require_rows_of_facts(spec: RuleSpec) -> None:
+    """A fact is a list here, so a test of the whole would be quietly true, or false, for any row."""
+    tests = [spec.condition, *spec.parts]
+    for node in descendants(spec):
+        match node:
+            case tree.Loop(filters=operands) | tree.Connective(_, operands):
+                tests += operands
+            case tree.Call("==" | "!=" | "and" | "or" | numbers.TRUTH, operands):
+                tests += operands
+            case tree.Not(operand) | tree.Choice(operand):
+                tests.append(operand)
+    for fact in (test for test in tests if isinstance(test, tree.Fact)):
+        raise SchemaError(f"with `across`, a fact has a value for each row: write given.{fact.name}[r], or [0]")

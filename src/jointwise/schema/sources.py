@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..base.errors import SchemaError
+from .document import choice, distinct_names, is_null, known_keys, text
 from .language.vocabulary import POOLED, DecisionSpec
-from .values import choice, distinct_names, is_null, known_keys, text
 
 VOTES = "votes"
 INPUTS = ("probabilities", "logits", "scores", VOTES)

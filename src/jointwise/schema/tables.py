@@ -11,8 +11,8 @@ from ..base.frames import as_frame, cells_of, is_frame
 from ..base.tabular.opening import open_sheet
 from ..base.tabular.sheet import MOST_CELLS
 from ..base.text_input import Encodings
+from .document import is_null, listed, mapping
 from .language.vocabulary import Table
-from .values import is_null, listed, mapping
 
 
 class Sources(NamedTuple):

@@ -13,10 +13,10 @@ from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
 from ...decoding.estimates import keep_errors
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.spelling import UNLABELLED
-from ...decoding.promise import Promise, checked_share
 from ...decoding.runner import Progress, Question, Runtime
 from ...decoding.task import Task
 from ...decoding.weighting import LOG, TIE_BREAK
+from ...decoding.weights_file import Promise, checked_share
 from ...decoding.withholding import FORCED, claims
 from ...engines.interface import Solver
 from ...engines.run import Run
@@ -26,8 +26,7 @@ from ..learning.seen import share_seen
 from .beliefs import holds_beliefs
 from .costs import digest
 from .forced import forced_labels
-from .guarantee import Risks, fewest_rows, lowest_threshold, rows_to_prove
-from .outdated import as_used
+from .guarantee import Risks, as_used, fewest_rows, lowest_threshold, rows_to_prove
 from .probabilities import BELIEFS, LabelChances, add_probability, label_chances
 from .reconciling import keep_probabilities, without_penalties
 

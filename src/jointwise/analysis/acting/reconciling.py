@@ -9,18 +9,16 @@ from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import JointwiseWarning
 from ...decoding.decoded import Decoded
 from ...decoding.inputs.batch import Batch
+from ...decoding.levels import IMPLIED
 from ...decoding.runner import Progress, Question, Runtime
 from ...decoding.task import Task
-from ...decoding.terms import IMPLIED
 from ...decoding.weighting import LOG, Weighting
 from ...engines.interface import Solver
 from ...engines.run import Run
 from ...engines.scores import as_vectors, only_bans, pinned
 from ...ground.hierarchy import scored_below
 from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
-from .facets import Facets, facets_of, project, yes_or_no
-from .paths import Paths, paths_of
-from .wolfe import nearest
+from .hull import Facets, Paths, facets_of, nearest, paths_of, project, yes_or_no
 
 _MOST_SWEEPS = 50_000
 # Where there are `Paths`, sweeping the facets stops once those are quicker: after so many sweeps, or places read.

@@ -28,7 +28,7 @@ from ...schema.language.tree import Constant
 from ...schema.language.vocabulary import Usage
 from ...schema.model import Model
 from ..evaluation.truth import GoldLabels, Truth
-from .blame import Subsets
+from .blame import RuleSubsets
 
 _WITNESSES = 16
 
@@ -152,7 +152,7 @@ def _against_each_other(runtime: Runtime, shapes: list[Shape], run: Run) -> dict
         ((shape, hard) for shape, hard in tried if hard.best(zeros(hard), run).status[0] != INFEASIBLE), None
     )
     shape, hard = solvable or (shapes[0], hard_rules(shapes[0]))
-    subsets = Subsets(planner, hard, run)
+    subsets = RuleSubsets(planner, hard, run)
     answers = hard.count() if solvable else 0
     found: dict[str, Any] = {
         "axes": dict(zip(model.axes.names, shape.axes, strict=True)),

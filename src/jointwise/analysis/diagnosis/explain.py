@@ -21,8 +21,7 @@ from ...engines.ranking import ranked
 from ...engines.run import Run
 from ...engines.scores import argmax, pinned
 from ...ground.problem import INFEASIBLE, STATUS_NAMES, Answers
-from .across import Tied
-from .blame import Subsets
+from .blame import RuleSubsets, Tied
 
 
 def explain(
@@ -48,7 +47,7 @@ def conflict(runtime: Runtime, batch: Batch, example: int) -> list[str]:
         solver = runtime.planner.solver(task.group.shape)
         if runtime.model.across and solver.best(task.scores(rows), run).status[0] != INFEASIBLE:
             return Tied(runtime, batch, example, run).conflict()
-        return list(Subsets(runtime.planner, solver, run).conflict(task.scores(rows)))
+        return list(RuleSubsets(runtime.planner, solver, run).conflict(task.scores(rows)))
 
 
 def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mapping[str, object]) -> Ints:
@@ -74,7 +73,7 @@ class _Explainer:
     def __init__(self, runtime: Runtime, batch: Batch, task: Task, rows: Ints, run: Run) -> None:
         self._planner, self._problem, self._run = runtime.planner, task.problem, run
         self._solver = runtime.planner.solver(task.group.shape)
-        self.subsets = Subsets(runtime.planner, self._solver, run)
+        self.subsets = RuleSubsets(runtime.planner, self._solver, run)
         self._scores, self._unpinned = task.scores(rows), task.scores(rows, with_pins=False)[0]
         self._argmax = task.argmax(rows)[0]
         self._pins = np.full_like(self._argmax, -1) if task.pins is None else task.pins[rows[0]]

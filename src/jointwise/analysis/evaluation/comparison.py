@@ -12,17 +12,17 @@ from ...base.arrays import Ints
 from ...base.errors import InputError
 from ...decoding.decoded import Decoded, by_group
 from ...decoding.inputs.batch import Batch
-from ...decoding.promise import Promise
 from ...decoding.questions import decode
 from ...decoding.runner import Runtime
 from ...decoding.sequential import turns_of
 from ...decoding.weighting import LOG, Learned, Weighting
+from ...decoding.weights_file import Promise
 from ...engines.scores import argmax
 from ...ground.problem import INFEASIBLE
 from ...schema.taxonomy.graph import Sparse
 from . import metrics
 from .confidence import Confidence
-from .terms import Ranking
+from .terms import TermRanking
 from .truth import GoldLabels, ModelCounts, Truth
 
 BASELINE, NO_RULES = "baseline", "learned, no rules"
@@ -100,7 +100,7 @@ def _of_a_model(counts: ModelCounts) -> dict[str, float]:
     }
 
 
-class Comparison:
+class Evaluation:
     def __init__(
         self,
         runtime: Runtime,
@@ -123,7 +123,7 @@ class Comparison:
         self._unanswered, self._gold = Counter[str](), Counter[str]()
         self._gold_labels = GoldLabels()
         self._models: dict[str, Ints] = {}  # by name, the sums of its `ModelCounts`
-        self._rankings: defaultdict[str, Ranking] = defaultdict(Ranking)
+        self._rankings: defaultdict[str, TermRanking] = defaultdict(TermRanking)
 
     def add(self, batch: Batch) -> Judged:
         """The batch must not be empty."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,26 +10,50 @@ from ...base.arrays import Bools, Floats, Ints
 from ...decoding.decoded import Decoded
 from ...decoding.estimates import errors_of, keep_errors, names_of, warn_of_given_up
 from ...decoding.inputs.spelling import UNLABELLED
-from ...decoding.promise import Promise
 from ...decoding.runner import Question, Runtime
 from ...decoding.task import Task
+from ...decoding.weights_file import Promise
 from ...decoding.withholding import FORCED, claims
 from ...engines.run import Run
 from ...engines.scores import PROBABILITY_FLOOR
 from ...ground.problem import Problem
 from ...schema.model import Model
 from ..acting.deciding import choose_labels, gold_rows, risks_of
-from ..acting.outdated import as_used
+from ..acting.guarantee import as_used
 from ..acting.probabilities import label_chances
 from ..acting.reconciling import Reconciler
-from .calibration import Reliability, binned, reliability
 from .truth import GroupTruth, Truth
+
+_BINS = 10
 
 ALONE, JOINTLY = "alone", "jointly"
 _THRESHOLDS = np.array([*np.arange(0, 90, 5) / 100, *np.arange(90, 100) / 100, 0.995, 0.998, 0.999, 0.9999])
 
 
-class _Tally:
+class Reliability(NamedTuple):
+    """For each tenth of confidence that holds any label."""
+
+    confidence: Floats
+    accuracy: Floats
+    share: Floats
+
+    @property
+    def error(self) -> float:
+        """The expected calibration error."""
+        return float(self.share @ np.abs(self.accuracy - self.confidence))
+
+
+def binned(confidence: Floats, right: Bools) -> Floats:
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    return np.array([np.bincount(bins, values, _BINS) for values in (None, confidence, right)], float)
+
+
+def reliability(sums: Floats) -> Reliability:
+    sizes, confidence, right = sums[:, sums[0] > 0]
+    return Reliability(confidence / sizes, right / sizes, sizes / sizes.sum())
+
+
+class _ProbabilityTally:
     def __init__(self, model: Model, thresholds: Floats) -> None:
         self._model, self._thresholds = model, thresholds
         self._counts = np.zeros((3, len(thresholds)), np.int64)  # examples answered, wrong ones, and right labels
@@ -116,7 +140,7 @@ class Confidence:
         self._runtime = runtime
         self._promise = promise if promise and promise.precision and not promise.costs else None
         thresholds = np.append(_THRESHOLDS, [self._promise.threshold] if self._promise else [])
-        self._tallies = {name: _Tally(runtime.model, thresholds) for name in (ALONE, JOINTLY)}
+        self._tallies = {name: _ProbabilityTally(runtime.model, thresholds) for name in (ALONE, JOINTLY)}
         self._given_up = 0
         self._given_up_names: list[str] = []  # of those that no warning has named yet
 

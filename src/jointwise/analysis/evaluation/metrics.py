@@ -1,4 +1,4 @@
-"""The metrics of the paper's appendix B, and a few more."""
+"""The metrics of the paper's appendix B, a few more, and where in a hierarchy the errors fall."""
 
 import math
 from collections import Counter
@@ -30,6 +30,10 @@ from .truth import (
 
 HEADLINES = ("set_correctness", "accuracy", "f1", "span_f1")
 RESAMPLES = 2000
+
+# For each node: how many examples have it in their gold; how many of those miss it alone and jointly; how many have
+# it wrongly alone and jointly; and how many gain or lose it by decoding.
+GOLD, MISSED_BEFORE, MISSED_AFTER, WRONG_BEFORE, WRONG_AFTER, CHANGED = range(6)
 
 
 def _ratio(part: Any, whole: Any) -> Floats:
@@ -74,7 +78,7 @@ def headlines(counts: Ints) -> dict[str, float]:
     return {name: float(value) for name, value in _headlines(_summable(counts).sum(axis=0)).items()}
 
 
-class Pairs:
+class PairedCounts:
     """Each example's counts beside the baseline's. Equal pairs are interchangeable, so only their number is kept."""
 
     def __init__(self) -> None:
@@ -110,7 +114,7 @@ class Tally:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._totals = np.zeros((len(model.decisions) + 1, count_kinds(model)), np.int64)
-        self.against_baseline = Pairs()
+        self.against_baseline = PairedCounts()
         self._by_label: dict[str, tuple[Counter[str], Counter[str]]] = {
             n: (Counter(), Counter()) for n in model.decisions
         }
@@ -229,3 +233,38 @@ def gold_summary(truth: Truth) -> dict[str, int]:
         "outside_labels": sum(int((gold < UNLABELLED).sum()) for gold in golds),
         "examples_against_rules": against,
     }
+
+
+class NodeCounts:
+    def __init__(self, model: Model) -> None:
+        assert model.hierarchy
+        self._model, self._hierarchy, self.taxonomy = model, model.hierarchy, model.hierarchy.taxonomy
+        self.counts = np.zeros((len(self.taxonomy), 6), np.int64)
+
+    def add(self, truth: Truth, codes: Sequence[Ints]) -> None:
+        if terms := truth.terms:
+            chosen = terms.argmax.keys, terms.chosen(codes).keys
+            gold, (before, after) = terms.gold, (keys[terms.is_judged(keys)] for keys in chosen)
+        else:
+            golds, argmaxes = [group.gold for group in truth.groups], [group.argmax for group in truth.groups]
+            gold, before, after = (self._keys(truth, each) for each in (golds, argmaxes, codes))
+        missed, wrong = (
+            [np.setdiff1d(gold, predicted) for predicted in (before, after)],
+            [np.setdiff1d(predicted, gold) for predicted in (before, after)],
+        )
+        for column, keys in enumerate([gold, *missed, *wrong, np.setxor1d(before, after)]):
+            self.counts[:, column] += np.bincount(keys % len(self.taxonomy), minlength=len(self.taxonomy))
+
+    def _keys(self, truth: Truth, codes: Sequence[Ints]) -> Ints:
+        """The example times the number of nodes, plus the node, on each level that has gold."""
+        hierarchy, keys = self._hierarchy, [np.zeros(0, int)]
+        for name, layer, level_codes in zip(hierarchy.levels, hierarchy.layers, hierarchy.codes, strict=True):
+            # Namesakes that share a label count as the first of them. Two spare entries are for codes that name none.
+            nodes = np.full(len(self._model.decisions[name].codes) + 2, -1)
+            nodes[level_codes[::-1]] = layer.nodes[::-1]
+            for group, chosen in zip(truth.groups, codes, strict=True):
+                for variable in group.task.problem.layouts[name].variables:
+                    found = nodes[np.maximum(chosen[:, variable], -1)]
+                    kept = (found >= 0) & (group.gold[:, variable] != -1)
+                    keys.append(group.task.group.rows[kept] * len(self.taxonomy) + found[kept])
+        return np.concatenate(keys)

@@ -8,8 +8,8 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints, runs
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.terms import is_unlabelled, term_labels
+from ...decoding.levels import with_implied
 from ...decoding.task import Task
-from ...decoding.terms import with_implied
 from ...ground.hierarchy import scored_terms
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.taxonomy.graph import Sparse
@@ -18,7 +18,7 @@ from ...schema.taxonomy.graph import Sparse
 THRESHOLDS = np.arange(0.01, 1, 0.01)
 
 
-class Chosen(NamedTuple):
+class ChosenTerms(NamedTuple):
     keys: Ints  # of the terms that are yes
     answered: Bools  # [example]
 
@@ -49,7 +49,7 @@ class TermTruth:
     def split(self, keys: Ints) -> tuple[Ints, Ints]:
         return keys // self.width, keys % self.width
 
-    def chosen(self, codes: Sequence[Ints]) -> Chosen:
+    def chosen(self, codes: Sequence[Ints]) -> ChosenTerms:
         """From each group's codes [example, variable]."""
         answered, values = np.ones(len(self.labelled), bool), [np.zeros(0, int)]
         for task, group_codes in zip(self._tasks, codes, strict=True):
@@ -57,13 +57,13 @@ class TermTruth:
             if group_codes.size:
                 answered[task.group.rows] = group_codes[:, 0] >= 0
         yes = with_implied(self.taxonomy, Sparse(*self.split(self.scored), np.concatenate(values)))
-        return Chosen(self.keys(yes), answered)
+        return ChosenTerms(self.keys(yes), answered)
 
     def is_judged(self, keys: Ints) -> Bools:
         judged: Bools = self.labelled[keys // self.width] & ~np.isin(keys, self.blank)
         return judged
 
-    def count(self, chosen: Chosen) -> Ints:
+    def count(self, chosen: ChosenTerms) -> Ints:
         """As [example, what], in the order of `Truth.count`."""
 
         def by_example(keys: Ints) -> Ints:
@@ -88,7 +88,7 @@ class TermTruth:
         return np.column_stack([cells, right, *map(by_example, sets)])
 
 
-class Ranking:
+class TermRanking:
     """Added up over the chunks of a run. A term with no score has the lowest."""
 
     def __init__(self) -> None:

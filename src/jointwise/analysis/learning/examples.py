@@ -7,7 +7,7 @@ import numpy as np
 
 from ...base.arrays import Ints, offsets
 from ...base.errors import TooLargeError
-from ...decoding.across.batches import warn_of_across
+from ...decoding.across.groups import warn_of_across
 from ...decoding.across.units import TiedBatch, UnitTask
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime

@@ -17,10 +17,9 @@ from ...engines.run import Run
 from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
 from .examples import Examples
-from .likelihood import Exact, Independent, Tangent
+from .likelihood import Exact, Independent, Tangent, Termwise
 from .parameters import DevGroup, Parameters
 from .seen import sketch
-from .termwise import Termwise
 
 LOG_LOSS = "log_loss"
 METRICS = (*HEADLINES, LOG_LOSS)

@@ -21,7 +21,7 @@ from ...engines.scores import pinned
 from ...ground.check import breaches, broken_instances
 from ...ground.problem import GUARDS, INFEASIBLE, Layout, Problem, cell_name
 from ...schema.model import Model
-from ..diagnosis.blame import Subsets
+from ..diagnosis.blame import RuleSubsets
 
 _MOST_NAMED = 6
 
@@ -88,7 +88,7 @@ def require_valid(
             cells = _cells_named(hard, first.variables[0], codes, skips, int(rows[member]))
             raise InputError(f"{start} rule {instance['rule']!r}{f' at {at}' * bool(at)}{cells}{advice}")
         with runtime.run() as run:
-            rules = Subsets(runtime.planner, solver, run).conflict(_agreeing(hard, codes[None]))
+            rules = RuleSubsets(runtime.planner, solver, run).conflict(_agreeing(hard, codes[None]))
         raise InputError(
             f"{start} rule{'s' * (len(rules) > 1)} {listing(rules)}, "
             f"however its unlabelled decisions are filled in{advice}"

@@ -1,9 +1,12 @@
 """The negative log-likelihood of dev gold under the rules, with its gradient in the parameters.
 
 Unlabelled decisions are summed out. An example whose gold no valid answer agrees with is left out.
+
+A multi-label hierarchy is taken a term at a time, as a logistic regression. A term's model has learned from closed
+gold, so a likelihood through the rules would count the hierarchy twice. It would also need a plan for each example.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -136,5 +139,31 @@ class Tangent:
             moved = Marginals(everything.totals, chances, paid * ratios**-stiffness)
             loss = touch.losses[rows].sum() + rise - gold @ (values - touch.values)
             return float(loss), group.expected_features(moved, rows, values) - gold
+
+        return evaluate
+
+
+class Termwise:
+    def __init__(self, groups: Sequence[DevGroup], examples: int, parameters: int) -> None:
+        self._size, self.usable, cases = parameters, np.zeros(examples, bool), []
+        for group in groups:
+            members, variables = np.nonzero(group.gold >= 0)
+            rows, signs = group.rows[members], 2 * group.gold[members, variables] - 1
+            self.usable[rows] = True
+            cases.append((rows, signs, *group.log_odds(members, variables)))
+        self._cases = [np.concatenate(column) for column in zip(*cases, strict=True)]
+
+    def loss(self, among: Bools) -> Loss:
+        from scipy.special import expit
+
+        rows, *columns = self._cases
+        signs, odds, scale, bias, shared = (column[among[rows] & np.isfinite(columns[1])] for column in columns)
+
+        def evaluate(values: Floats) -> tuple[float, Floats]:
+            margins = signs * (odds * values[scale] + values[bias] + values[shared])
+            slopes = -signs * expit(-margins)
+            pairs = (scale, slopes * odds), (bias, slopes), (shared, slopes)
+            gradient = np.sum([np.bincount(at, amounts, self._size) for at, amounts in pairs], axis=0)
+            return float(np.logaddexp(0, -margins).sum()), gradient
 
         return evaluate

@@ -1,18 +1,21 @@
 """Read features, dense or sparse: find the examples' shapes, and which cell each row of a matrix belongs to."""
 
+import math
 from collections.abc import Mapping
 from itertools import combinations
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints, offsets, ranges
+from ...base.arrays import Array, Bools, Floats, Ints, offsets, ranges
 from ...base.errors import InputError, listing
 from ...base.frames import Frame, as_frame, index_of, is_frame, matrix_of
 from ...decoding.inputs.batch import Batch, as_array, as_scores
 from ...decoding.inputs.extras import Extras, by_name
 from ...decoding.inputs.frames import join_frames
 from ...decoding.runner import Runtime
+from ...ground.placement import Placement
+from ...ground.problem import Layout, Problem
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from ..learning.variants import table_shapes
@@ -24,7 +27,7 @@ _LARGEST = 1e100  # its square, summed over a long training, is still finite
 _UNKNOWN = -1
 
 
-class Rows(NamedTuple):
+class FeatureRows(NamedTuple):
     """Some rows of a matrix. If it is sparse, they keep only the columns that they use."""
 
     values: Matrix
@@ -58,14 +61,16 @@ def require_finite(matrix: Matrix, what: str) -> None:
     raise InputError(f"{what} has {values[tuple(first)]} in row {row}; a feature is a number within ±{_LARGEST:g}")
 
 
-def take_rows(matrix: Matrix, rows: Ints) -> Rows:
+def take_rows(matrix: Matrix, rows: Ints) -> FeatureRows:
     if isinstance(matrix, np.ndarray):
-        return Rows(matrix[rows], slice(None))
+        return FeatureRows(matrix[rows], slice(None))
     starts = matrix.indptr[rows]
     counts = matrix.indptr[rows + 1] - starts
     entries = ranges(starts, counts)
     columns, indices = np.unique(matrix.indices[entries], return_inverse=True)
-    return Rows(type(matrix)((matrix.data[entries], indices, offsets(counts)), (len(rows), len(columns))), columns)
+    return FeatureRows(
+        type(matrix)((matrix.data[entries], indices, offsets(counts)), (len(rows), len(columns))), columns
+    )
 
 
 class Features(NamedTuple):
@@ -206,3 +211,53 @@ def _stacked(spec: DecisionSpec, matrix: Matrix, there: Bools) -> Matrix:
         )
     require_finite(matrix, _what(spec.name))
     return matrix
+
+
+class Constants:
+    """The weights that no feature multiplies, as one vector: each decision's biases, and each factor's table."""
+
+    def __init__(self, model: Model) -> None:
+        self._shapes = {name: (len(spec.codes),) for name, spec in model.decisions.items()} | table_shapes(model)
+        *starts, self.size = offsets(np.array([math.prod(shape) for shape in self._shapes.values()])).tolist()
+        self.starts = dict(zip(self._shapes, starts, strict=True))
+
+    def part(self, vector: Floats, name: str) -> Floats:
+        shape = self._shapes[name]
+        return vector[self.starts[name] :][: math.prod(shape)].reshape(shape)
+
+
+class Wire(NamedTuple):
+    """For one decision. An example's *products* are its rows of features times the weights, flattened."""
+
+    rows: Ints  # [example, cell], into the decision's feature matrix
+    placement: Placement  # of its scores among the products: all, unless some labels of a multi-label cell are missing
+    places: slice  # of its scores in the problem's vector
+
+
+class Wiring:
+    """For the examples of one shape. `first_rows` has, by decision, where each example's features start."""
+
+    def __init__(self, problem: Problem, first_rows: Mapping[str, Ints], constants: Constants) -> None:
+        self.width = int(problem.starts[-1])
+        self.wires = {name: _wire(problem, layout, first_rows[name]) for name, layout in problem.layouts.items()}
+        sources = np.full(self.width, -1)  # a multi-label decision's "no" has no constant, and stays at 0
+        for name, layout in problem.layouts.items():
+            wire, labels = self.wires[name], np.arange(len(layout.labels))
+            by_product = np.tile(labels, (1, wire.rows.shape[1]))
+            sources[wire.places] = constants.starts[name] + wire.placement.gather_scores(by_product)[0]
+        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+            if factor.blocks:
+                tuples = np.arange(math.prod(factor.sizes))
+                sources[problem.starts[blocks[0]] + tuples] = constants.starts[factor.name] + tuples
+        self.constant_places = np.flatnonzero(sources >= 0)
+        self.constants: Array = sources[self.constant_places]
+
+
+def _wire(problem: Problem, layout: Layout, first_rows: Ints) -> Wire:
+    start, stop = problem.starts[[layout.variables.start, layout.variables.stop]].tolist()
+    if not layout.multi_label:
+        rows = first_rows[:, None] + np.arange(len(layout.variables))
+        return Wire(rows, Placement(places=slice(None)), slice(start, stop))
+    cells, ranks = np.unique(layout.positions() // len(layout.labels), return_inverse=True)
+    products = ranks * len(layout.labels) + layout.cell_labels()
+    return Wire(first_rows[:, None] + np.arange(len(cells)), Placement(places=products), slice(start + 1, stop, 2))

@@ -1,22 +1,131 @@
-"""The loop of stochastic updates, with inference inside it."""
+"""Train a linear model: its options, its gold, and the loop of stochastic updates with inference inside it.
 
+Scores and slopes are the problem's vectors, [example, place]. In gold, a negative code is an unlabelled cell.
+"""
+
+import math
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints, offsets
+from ...base.errors import InputError, JointwiseWarning, listing, unknown
+from ...decoding.inputs.batch import Batch
+from ...decoding.runner import Runtime
+from ...engines.interface import Solver
 from ...engines.run import Run
+from ...engines.scores import pinned
+from ...ground.problem import Problem
 from ...schema.model import Model
-from .features import Features, Rows, take_rows
-from .gold import Labelled
-from .scorer import Scorer
-from .settings import Settings
-from .slopes import crf_slopes, perceptron_slopes
-from .weights import Averaged, Decaying, Weights
-from .wiring import Constants, Wiring
+from ..learning.gold import TrainingGold, require_valid
+from .features import Constants, FeatureRows, Features, Wiring, take_rows
+from .weights import Averaged, Decaying, Scorer, Weights
+
+LOSSES = ("perceptron", "crf")
+
+_ADVICE = "; correct or blank that gold, make the rule soft, or train with constrained=False"
 
 _DEFAULT_L2 = 0.1
 _ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Settings:
+    loss: str
+    constrained: bool
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    l2: float | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        if self.loss not in LOSSES:
+            raise InputError(unknown("loss", self.loss, LOSSES))
+        if self.constrained not in (True, False):
+            raise InputError(f"constrained must be True or False, not {self.constrained!r}")
+        for name, least in (("epochs", 1), ("batch_size", 1), ("seed", 0)):
+            if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
+                raise InputError(f"{name} must be a whole number from {least} up, not {value!r}")
+        if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate <= 1e6:
+            raise InputError(f"learning_rate must be a number above 0, up to a million, not {self.learning_rate!r}")
+        if self.l2 is not None and self.loss != "crf":
+            raise InputError("l2 is for the loss 'crf'; the perceptron is regularised by averaging and by few epochs")
+        if self.l2 is not None and not (isinstance(self.l2, Real) and 0 <= self.l2 < math.inf):
+            raise InputError(f"l2 must be a number from 0 up, not {self.l2!r}")
+
+
+class Labelled(NamedTuple):
+    """The examples of one shape that have some gold."""
+
+    solver: Solver
+    rows: Ints  # their places in the batch
+    gold: Ints  # [example, variable]
+
+
+def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals: bool) -> list[Labelled]:
+    labels = TrainingGold(runtime.model, batch, given)
+    # The order of the groups decides that of the mini-batches, and so what a seed learns.
+    widest_first = sorted(batch.groups, key=lambda group: -sum(each.values.shape[1] for each in group.blocks.values()))
+    groups = []
+    for task in (runtime.task(batch, group) for group in widest_first):
+        gold = labels.codes(task)
+        if (known := (gold >= 0).any(axis=1)).any():
+            groups.append(Labelled(task.solver(needs_marginals), task.binding.rows[known], gold[known]))
+            require_valid(runtime, *groups[-1], _ADVICE)
+    if not groups:
+        raise InputError("fit needs gold labels, and no example has any")
+    if untaught := _untaught(groups):
+        message = f"nothing is learned for {listing(untaught)}: it has no gold, and no rule or factor ties it to any"
+        warnings.warn(message, JointwiseWarning, 3)
+    return groups
+
+
+def _untaught(groups: Sequence[Labelled]) -> list[str]:
+    names = list(groups[0].solver.problem.layouts)
+    for solver, _, gold in groups:
+        components, layouts = solver.problem.components(), solver.problem.layouts
+        reached = np.isin(components, components[(gold >= 0).any(axis=0)])
+        names = [name for name in names if not reached[layouts[name].cells].any()]
+    return names
+
+
+def perceptron_slopes(solver: Solver, scores: Floats, gold: Ints, run: Run) -> Floats:
+    """Where the best answer disagrees with the gold, towards the best answer that agrees with it."""
+    problem, slopes = solver.problem, np.zeros(scores.shape)
+    best = solver.best(scores, run).codes
+    wrong = np.flatnonzero(((gold >= 0) & (gold != best)).any(axis=1))
+    if len(wrong):
+        wanted = gold[wrong]
+        if (partial := (wanted < 0).any(axis=1)).any():
+            wanted[partial] = solver.best(pinned(problem, scores[wrong[partial]], wanted[partial]), run).codes
+        slopes[wrong] = _uses(problem, wanted) - _uses(problem, best[wrong])
+    return slopes
+
+
+def crf_slopes(solver: Solver, scores: Floats, gold: Ints, run: Run) -> Floats:
+    """The gradient of the log probability of the gold, with its unlabelled cells summed out."""
+    problem = solver.problem
+    slopes = _uses(problem, np.maximum(gold, 0))
+    if (partial := (gold < 0).any(axis=1)).any():
+        slopes[partial] = solver.marginals(pinned(problem, scores[partial], gold[partial]), run).values
+    slopes -= solver.marginals(scores, run).values
+    if solver.estimates and np.isnan(slopes).any():
+        message = 'some examples were too hard to have probabilities, so they taught nothing; try loss="perceptron"'
+        warnings.warn(message, JointwiseWarning, 2)
+        slopes[np.isnan(slopes).any(axis=1)] = 0
+    return slopes
+
+
+def _uses(problem: Problem, codes: Ints) -> Floats:
+    """How many times each answer uses each score."""
+    width = int(problem.starts[-1])
+    places = problem.places(codes) + width * np.arange(len(codes))[:, None]
+    return np.bincount(places.ravel(), minlength=len(codes) * width).reshape(len(codes), width).astype(np.float64)
 
 
 class Training:
@@ -89,9 +198,9 @@ class Training:
         totals = np.bincount(wiring.constants, slopes.sum(axis=0)[wiring.constant_places], self._constants.size)
         self._constant_weights.add(_ALL, np.asarray(totals, float)[:, None], time)
 
-    def _feature_rows(self, wiring: Wiring, members: Ints) -> dict[str, Rows]:
+    def _feature_rows(self, wiring: Wiring, members: Ints) -> dict[str, FeatureRows]:
         """By decision. Those that read the same rows of the same matrix share the work."""
-        taken: dict[tuple[int, bytes], Rows] = {}
+        taken: dict[tuple[int, bytes], FeatureRows] = {}
         used = {}
         for name, wire in wiring.wires.items():
             matrix, rows = self._features[name].matrix, wire.rows[members].ravel()

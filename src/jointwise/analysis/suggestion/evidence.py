@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import bdtr, betaincinv, pdtrc
 
 from ...base.arrays import Bools, Floats, Ints
-from .gold import Column
+from .gold import GoldColumn
 
 LEVEL = 0.01  # the chance, over all that is tried, of a rule where there is none
 MOST_BROKEN = 0.1  # a rule is broken at most this share as often as chance would break it
@@ -46,7 +46,7 @@ class Support(NamedTuple):
         return float(bdtr(self.exceptions, self.rows, min(self.expected / max(self.rows, 1), 1)))
 
 
-def counted(first: Column, second: Column, halves: Ints) -> Ints:
+def counted(first: GoldColumn, second: GoldColumn, halves: Ints) -> Ints:
     """Rows as [half, first's label, second's label]."""
     shape = 2, len(first.labels) + 1, len(second.labels) + 1
     cells = (halves * shape[1] + first.codes + 1) * shape[2] + second.codes + 1
@@ -64,7 +64,7 @@ def information(counts: Ints) -> float:
     return float(counts[seen] @ np.log(counts[seen] / by_chance(counts)[seen]) / max(counts.sum(), 1))
 
 
-def none_code(column: Column) -> int | None:
+def none_code(column: GoldColumn) -> int | None:
     """The commonest of the labels whose text says that there is no label."""
     codes = [code for code, label in enumerate(column.labels) if label.casefold() in _NONE_LIKE]
     return max(codes, key=lambda code: np.count_nonzero(column.codes == code), default=None)
@@ -73,8 +73,8 @@ def none_code(column: Column) -> int | None:
 class Link(NamedTuple):
     """Each label of `child` lies under one of `parent`, or under a few."""
 
-    parent: Column
-    child: Column
+    parent: GoldColumn
+    child: GoldColumn
     edges: Bools  # [parent label, child label], without the none labels. A label with no gold is under every one
     none: int | None  # the child's
     stops_early: bool  # whether the none label comes under labels that have children
@@ -83,7 +83,7 @@ class Link(NamedTuple):
     parents: float  # that a row's label has, on average
 
 
-def link_of(parent: Column, child: Column, counts: Ints, tried: int) -> Link | None:
+def link_of(parent: GoldColumn, child: GoldColumn, counts: Ints, tried: int) -> Link | None:
     """Each row is judged by the edges that the other rows give."""
     none = none_code(child)
     if none is not None and child.labels[none] != "None":
@@ -141,9 +141,9 @@ def link_of(parent: Column, child: Column, counts: Ints, tried: int) -> Link | N
 class Ban(NamedTuple):
     """Where `first` has the label, `second` has none of the banned ones."""
 
-    first: Column
+    first: GoldColumn
     label: int
-    second: Column
+    second: GoldColumn
     banned: Bools
     support: Support
 
@@ -153,7 +153,7 @@ class Trial(NamedTuple):
     chance: float  # of as few exceptions in the half that did not suggest it, if there were no rule
 
 
-def trials(first: Column, second: Column, halves: Ints) -> Iterator[Trial]:
+def trials(first: GoldColumn, second: GoldColumn, halves: Ints) -> Iterator[Trial]:
     """The bans that either half of the rows suggests, tried on the other. `halves` is as from `counted`."""
     counts, expected = halves.sum(axis=0), [by_chance(each) for each in (*halves, halves.sum(axis=0))]
     stays_rare = counts <= 1.5 * MOST_BROKEN * expected[2]

@@ -58,7 +58,7 @@ def _style(text: str) -> tuple[bool, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class GoldColumn:
     """A one-of decision, or one term of a multi-label decision."""
 
     decision: str
@@ -68,11 +68,11 @@ class Column:
 
 
 @dataclass(eq=False)
-class Found:
+class GoldDecision:
     """One decision: a column, a column a term, or a sequence of labels a row."""
 
     labels: tuple[str, ...]  # none, if each example has its own
-    columns: list[Column] = field(default_factory=list)
+    columns: list[GoldColumn] = field(default_factory=list)
     sequences: list[Ints] | None = None
     from_scores: bool = False  # whether its labels are known to be all that there are
     models: Mapping[str, str] = field(default_factory=dict)  # if it has several, each one's `input`
@@ -82,7 +82,7 @@ class Found:
         return bool(self.columns) and self.columns[0].term is not None
 
 
-class Cells:
+class CodedCells:
     """One column's cells as numbers, taken a chunk at a time."""
 
     def __init__(self, cleaned: Callable[[Any], Any] = lambda cell: cell) -> None:
@@ -91,7 +91,7 @@ class Cells:
         self._numbers.default_factory = self._numbers.__len__
         self._chunks = [np.zeros(0, np.int32)]
 
-    def add(self, cells: Sequence[Any]) -> "Cells":
+    def add(self, cells: Sequence[Any]) -> "CodedCells":
         try:
             self._chunks.append(np.fromiter(map(self._numbers.__getitem__, cells), np.int32, len(cells)))
         except TypeError:
@@ -122,7 +122,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, JointwiseWarning, 4)
 
 
-def decisions_in(gold: Mapping[str, Cells]) -> tuple[dict[str, Found], int]:
+def decisions_in(gold: Mapping[str, CodedCells]) -> tuple[dict[str, GoldDecision], int]:
     """The decisions, and the number of rows."""
     coded = {name: cells.coded() for name, cells in gold.items()}
     rows = {len(codes) for _, codes in coded.values()}
@@ -251,7 +251,7 @@ def _names(text: str) -> list[str]:
     return split_names(text) if ";" in text or "|" in text or text[0] + text[-1] == "[]" else [text]
 
 
-def _plain(name: str, values: list[Any], codes: Ints) -> Found:
+def _plain(name: str, values: list[Any], codes: Ints) -> GoldDecision:
     if any(isinstance(value, frozenset) for value in values):
         truths = [dict(value) if isinstance(value, frozenset) else {} for value in values]
         names = _spelt_as_usual([[*each] for each in truths], np.bincount(codes, minlength=len(truths)).tolist())
@@ -262,12 +262,12 @@ def _plain(name: str, values: list[Any], codes: Ints) -> Found:
         values = [None if is_blank(value) else tuple(_names(value)) for value in values]
     if not any(isinstance(value, tuple) for value in values):
         labels, (label_codes,) = _labelled(name, [(values, codes)])
-        return Found(labels, [Column(name, labels, label_codes)])
+        return GoldDecision(labels, [GoldColumn(name, labels, label_codes)])
     lists = [None if is_blank(v) else [_text(each) for each in (v if isinstance(v, tuple) else [v])] for v in values]
     lists = _spelt_as_usual(lists, np.bincount(codes, minlength=len(lists)).tolist())
     if any(each and len(set(each)) < len(each) for each in lists):
         labels, recoded = _labelled(name, [(lists[at] or [], np.arange(len(lists[at] or []))) for at in codes.tolist()])
-        return Found(labels, sequences=recoded)
+        return GoldDecision(labels, sequences=recoded)
     terms = sorted({term for each in lists for term in each or () if term is not None})
     _check_size(name, terms)
     return _indexed(name, {term: ([None if each is None else term in each for each in lists], codes) for term in terms})
@@ -283,19 +283,19 @@ def _spelt_as_usual(lists: list[list[str | None] | None], rows: list[int]) -> li
     return [labels and [label and usual[label] for label in labels] for labels in lists]
 
 
-def _indexed(name: str, columns: Mapping[str, tuple[list[Any], Ints]]) -> Found:
+def _indexed(name: str, columns: Mapping[str, tuple[list[Any], Ints]]) -> GoldDecision:
     """Columns such as `topic[sport]`, or `tag[3]`."""
     _check_size(name, list(columns))
     if all(is_blank(value) or truth_code(value) is not None for values, _ in columns.values() for value in values):
         terms = []
         for term, (values, codes) in columns.items():
             truths = np.array([UNLABELLED if is_blank(value) else truth_code(value) for value in values], np.int8)
-            terms.append(Column(name, _NO_YES, truths[codes], term))
-        return Found(tuple(columns), terms)
+            terms.append(GoldColumn(name, _NO_YES, truths[codes], term))
+        return GoldDecision(tuple(columns), terms)
     if not all(index.isdecimal() for index in columns):
         raise _NoDecision("its cells are neither yes and no, nor along one axis")
     labels, recoded = _labelled(name, [columns[index] for index in sorted(columns, key=int)])
-    return Found(labels, sequences=list(np.column_stack(recoded)))
+    return GoldDecision(labels, sequences=list(np.column_stack(recoded)))
 
 
 def _labelled(name: str, parts: Sequence[tuple[list[Any], Ints]]) -> tuple[tuple[str, ...], list[Ints]]:
@@ -329,7 +329,7 @@ def _check_size(name: str, labels: Sequence[str]) -> None:
         )
 
 
-def with_scored_labels(name: str, found: Found, scored: Sequence[str]) -> Found:
+def with_scored_labels(name: str, found: GoldDecision, scored: Sequence[str]) -> GoldDecision:
     """With the labels of its model, in their order. Gold outside those could never be an answer."""
     _check_size(name, scored)
     labels, spelt = tuple(scored), respelt(found.labels, set(scored))
@@ -344,13 +344,13 @@ def with_scored_labels(name: str, found: Found, scored: Sequence[str]) -> Found:
         terms = [
             replace(column, term=term) for column, term in zip(found.columns, spelt, strict=True) if term in numbers
         ]
-        return Found(labels, terms, from_scores=True, models=found.models)
+        return GoldDecision(labels, terms, from_scores=True, models=found.models)
     codes = np.array([*(numbers.get(label, UNLABELLED) for label in spelt), UNLABELLED], np.int32)
-    columns = [Column(name, labels, codes[column.codes]) for column in found.columns]
+    columns = [GoldColumn(name, labels, codes[column.codes]) for column in found.columns]
     sequences = found.sequences and [codes[sequence] for sequence in found.sequences]
-    return Found(labels, columns, sequences, from_scores=True, models=found.models)
+    return GoldDecision(labels, columns, sequences, from_scores=True, models=found.models)
 
 
-def columns_of(decisions: Mapping[str, Found]) -> Iterator[Column]:
+def columns_of(decisions: Mapping[str, GoldDecision]) -> Iterator[GoldColumn]:
     """Those that a rule can name."""
     return (column for name, found in decisions.items() if "`" not in name for column in found.columns)

@@ -18,9 +18,9 @@ from scipy.special import log_softmax
 
 from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import SchemaError
-from ...schema.language.tagging import tagging
+from ...schema.language.sequences import tagging
 from .evidence import LEVEL, MOST_BROKEN, Ban, Link, Support, counted, information, link_of, trials
-from .gold import Column, Found, columns_of
+from .gold import GoldColumn, GoldDecision, columns_of
 
 _MOST_SCORES = 1 << 22  # rows times labels, over all the rules
 _FEWEST_ROWS = 2000
@@ -32,8 +32,8 @@ _ROWS_AT_ONCE = 1 << 22  # times columns
 
 
 class Soft(NamedTuple):
-    first: Column
-    second: Column
+    first: GoldColumn
+    second: GoldColumn
     broken: Bools  # [first's label, second's label]
     support: Support
 
@@ -46,7 +46,7 @@ def shares_of(rules: Sequence[Soft]) -> Floats:
     rules, size = [rules[at] for at in fitted], len(rules[0].first.codes)
     most = max(_MOST_SCORES // sum(sum(rule.broken.shape) for rule in rules), _FEWEST_ROWS)
     rows = np.random.default_rng(0).permutation(size)[:most]
-    sides: dict[Column, list[tuple[int, Column, Bools]]] = defaultdict(list)
+    sides: dict[GoldColumn, list[tuple[int, GoldColumn, Bools]]] = defaultdict(list)
     for at, (first, second, broken, _) in enumerate(rules):
         sides[first].append((at, second, broken.T))
         sides[second].append((at, first, broken))
@@ -73,11 +73,11 @@ def shares_of(rules: Sequence[Soft]) -> Floats:
     return shares
 
 
-class Paths(NamedTuple):
+class TermPaths(NamedTuple):
     """Each term of a multi-label decision implies the one that its name starts with."""
 
     decision: str
-    pairs: list[tuple[Column, Column]]  # parent and child
+    pairs: list[tuple[GoldColumn, GoldColumn]]  # parent and child
     support: Support
 
 
@@ -90,7 +90,7 @@ class Scheme(NamedTuple):
 class Rules(NamedTuple):
     links: list[Link]
     bans: list[Ban]
-    paths: list[Paths]
+    paths: list[TermPaths]
     schemes: list[Scheme]
 
 
@@ -98,13 +98,13 @@ class _Known:
     """The pairs of labels that the rules so far allow."""
 
     def __init__(self) -> None:
-        self._allowed: dict[Column, dict[Column, Bools]] = defaultdict(dict)
+        self._allowed: dict[GoldColumn, dict[GoldColumn, Bools]] = defaultdict(dict)
 
-    def add(self, first: Column, second: Column, allowed: Bools) -> None:
+    def add(self, first: GoldColumn, second: GoldColumn, allowed: Bools) -> None:
         allowed = allowed & self._allowed[first].get(second, True)
         self._allowed[first][second], self._allowed[second][first] = allowed, allowed.T
 
-    def between(self, first: Column, second: Column) -> Bools:
+    def between(self, first: GoldColumn, second: GoldColumn) -> Bools:
         """Follow each label of the first through the rules, for as long as that narrows anything."""
         possible, waiting = {first: np.eye(len(first.labels), dtype=bool)}, [first]
         while waiting:
@@ -117,7 +117,7 @@ class _Known:
         return possible.get(second, np.ones((len(first.labels), len(second.labels)), bool))
 
 
-def find_rules(decisions: Mapping[str, Found], rows: int) -> Rules:
+def find_rules(decisions: Mapping[str, GoldDecision], rows: int) -> Rules:
     columns, known = list(columns_of(decisions)), _Known()
     paths = list(
         filter(None, (_paths(name, decision.columns) for name, decision in decisions.items() if decision.multi_label))
@@ -171,11 +171,11 @@ def _tells(support: Support) -> bool:
     return support.share > _LEAST_SHARE
 
 
-def _seen(column: Column) -> Bools:
+def _seen(column: GoldColumn) -> Bools:
     return np.bincount(column.codes + 1, minlength=len(column.labels) + 1)[1:] > 0
 
 
-def _worth_counting(columns: Sequence[Column]) -> Iterator[tuple[Column, Column]]:
+def _worth_counting(columns: Sequence[GoldColumn]) -> Iterator[tuple[GoldColumn, GoldColumn]]:
     """Every pair, but for those of two terms in which nothing is rare. There may be millions, so they go at once."""
     terms, others = ([each for each in columns if (each.term is None) == wanted] for wanted in (False, True))
     yield from combinations(others, 2)
@@ -194,7 +194,7 @@ def _worth_counting(columns: Sequence[Column]) -> Iterator[tuple[Column, Column]
     yield from ((terms[first], terms[second]) for first, second in np.argwhere(np.triu(rare, 1)).tolist())
 
 
-def _best_link(first: Column, second: Column, counts: Ints, tried: int) -> Link | None:
+def _best_link(first: GoldColumn, second: GoldColumn, counts: Ints, tried: int) -> Link | None:
     """Between two-way columns, an implication says the same more plainly."""
     if first.term is not None or second.term is not None or max(counts.shape) < 3:
         return None
@@ -210,13 +210,13 @@ def _share_a_chain(links: Sequence[Link], link: Link) -> bool:
     return link.parent in above
 
 
-def _cells(ban: Ban, first: Column) -> Bools:
+def _cells(ban: Ban, first: GoldColumn) -> Bools:
     cells = np.zeros((len(ban.first.labels), len(ban.second.labels)), bool)
     cells[ban.label] = ban.banned
     return cells if ban.first is first else cells.T
 
 
-def _cover(bans: Sequence[Ban], first: Column, allowed: Bools) -> list[Ban]:
+def _cover(bans: Sequence[Ban], first: GoldColumn, allowed: Bools) -> list[Ban]:
     """Enough of one pair's bans to rule out all that they do, of what is still allowed."""
 
     def plainness(ban: Ban) -> tuple[bool, int, float, int]:
@@ -236,7 +236,7 @@ def _cover(bans: Sequence[Ban], first: Column, allowed: Bools) -> list[Ban]:
     return kept[::-1]
 
 
-def _paths(name: str, terms: Sequence[Column]) -> Paths | None:
+def _paths(name: str, terms: Sequence[GoldColumn]) -> TermPaths | None:
     """It is the names that suggest this rule, so every row is a test of it."""
     by_name, pairs = {term.term: term for term in terms}, []
     for term in terms if "`" not in name else ():
@@ -251,10 +251,10 @@ def _paths(name: str, terms: Sequence[Column]) -> Paths | None:
     support = Support(rows, exceptions, expected)
     # Wrong cells make more exceptions here than elsewhere, as most terms are rare.
     holds = exceptions <= 5 * MOST_BROKEN * expected and support.chance() < LEVEL
-    return Paths(name, pairs, support) if holds else None
+    return TermPaths(name, pairs, support) if holds else None
 
 
-def _scheme(name: str, found: Found) -> Scheme | None:
+def _scheme(name: str, found: GoldDecision) -> Scheme | None:
     """The tagging scheme that the labels are written in, if the gold keeps it."""
     assert found.sequences
     end = len(found.labels)  # which stands for a blank, or for either end of a row

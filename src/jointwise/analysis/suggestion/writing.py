@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .evidence import Ban, Link, Support
-from .gold import Column, Found
+from .gold import GoldColumn, GoldDecision
 from .search import Rules
 
 _PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*( [A-Za-z0-9_./-]+)*")
@@ -76,7 +76,7 @@ def _rule(support: Support, keys: Mapping[str, str], unit: str = "rows") -> Iter
         yield f"    penalty: {support.penalty}"
 
 
-def _holds(column: Column, labels: Any) -> str:
+def _holds(column: GoldColumn, labels: Any) -> str:
     """The condition that the column has one of the labels that are marked."""
     name = _name(column.decision)
     if column.term is not None:
@@ -99,9 +99,9 @@ def _ban_rules(bans: Sequence[Ban]) -> Iterator[str]:
         yield from _rule(support, {"if": premise, "then": _holds(second, ~banned)})
 
 
-def _exclusive_sets(bans: Sequence[Ban]) -> Iterator[tuple[list[Column], list[Ban]]]:
+def _exclusive_sets(bans: Sequence[Ban]) -> Iterator[tuple[list[GoldColumn], list[Ban]]]:
     """Three terms or more of which no two are ever true together, with the bans that say so."""
-    rivals: dict[Column, dict[Column, Ban]] = defaultdict(dict)
+    rivals: dict[GoldColumn, dict[GoldColumn, Ban]] = defaultdict(dict)
     for ban in bans:
         if None not in (ban.first.term, ban.second.term) and ban.label and ban.banned[1] and not ban.support.exceptions:
             rivals[ban.first][ban.second] = rivals[ban.second][ban.first] = ban
@@ -122,7 +122,7 @@ def _chains(links: Sequence[Link]) -> Iterator[list[Link]]:
     yield from sorted(chains, key=lambda chain: (-len(chain), -len(chain[-1].child.labels)))
 
 
-def _hierarchy(chain: Sequence[Link], decisions: Mapping[str, Found]) -> list[str] | None:
+def _hierarchy(chain: Sequence[Link], decisions: Mapping[str, GoldDecision]) -> list[str] | None:
     """None unless a hierarchy would give each level just the labels that it has."""
     levels = [chain[0].parent, *(link.child for link in chain)]
     nones = {link.child.labels[link.none] for link in chain if link.none is not None} or {"None"}
@@ -178,7 +178,7 @@ def _hierarchy(chain: Sequence[Link], decisions: Mapping[str, Found]) -> list[st
     ]
 
 
-class _Tables:
+class _TableLines:
     def __init__(self, taken: Iterable[str]) -> None:
         self.lines: list[str] = []
         self._taken = set(taken)
@@ -199,7 +199,7 @@ class _Tables:
         return name
 
 
-def schema_text(decisions: Mapping[str, Found], rules: Rules, rows: int) -> str:
+def schema_text(decisions: Mapping[str, GoldDecision], rules: Rules, rows: int) -> str:
     hard = [link for link in rules.links if not link.support.exceptions]
     # Between two labels that pair off, neither is above the other.
     nested = [link for link in hard if link.none is not None or link.edges.sum(axis=1).max() > 1]
@@ -207,7 +207,7 @@ def schema_text(decisions: Mapping[str, Found], rules: Rules, rows: int) -> str:
     chain, hierarchy = next(((chain, lines) for chain, lines in written if lines), ([], []))
     levels = {column.decision for link in chain for column in (link.parent, link.child)}
 
-    tables, declared = _Tables(decisions), []
+    tables, declared = _TableLines(decisions), []
     lines: list[str] = []
     for name, found in decisions.items():
         if name not in levels:

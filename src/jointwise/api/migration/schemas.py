@@ -23,7 +23,7 @@ def _signed_sum(terms: Iterable[tuple[bool, str]]) -> str:
     return "(" + " ".join(f"{'-' if minus else '+'} {term}" for minus, term in terms).removeprefix("+ ") + ")"
 
 
-class Writer:
+class RuleWriter:
     """For one rule or factor, given as its attributes. Every compound expression comes in brackets."""
 
     def __init__(self, model: dict[str, Any], part: dict[str, Any]) -> None:
@@ -184,8 +184,8 @@ def keys_of(checked: object) -> dict[str, Any]:
             name: {column: [row[column] for row in rows] for column in columns}
             for name, (columns, rows) in model["tables"].items()
         },
-        "rules": [Writer(model, vars(rule)).rule() for rule in model["rules"]],
-        "factors": {name: Writer(model, vars(factor)).factor() for name, factor in model["factors"].items()},
+        "rules": [RuleWriter(model, vars(rule)).rule() for rule in model["rules"]],
+        "factors": {name: RuleWriter(model, vars(factor)).factor() for name, factor in model["factors"].items()},
     }
 
 

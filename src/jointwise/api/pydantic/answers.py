@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from ...base.errors import InputError
 from ...decoding.inputs.replies import field
 from .documents import Said, SaidList, SaidObject, Saying, saying_of
-from .form import Kind, ListSlot, Member, ObjectSlot, ValueSlot
+from .form import ListSlot, ObjectField, ObjectSlot, ValueKind, ValueSlot
 
 _FEWEST_DECIMALS = 2  # that these models show
 
@@ -56,7 +56,7 @@ def add_details(root: SaidObject, details: Mapping[str, Any], form: ObjectSlot) 
             said.chances = _yes_or_no(name, chance if said.json == b"true" else round(1 - chance, 6))
 
 
-def _place(root: SaidObject, form: ObjectSlot, name: str) -> tuple[SaidObject, str, Member] | None:
+def _place(root: SaidObject, form: ObjectSlot, name: str) -> tuple[SaidObject, str, ObjectField] | None:
     """The object that a dotted name leads into, which is made if need be, with the last key and its field."""
     key, _, rest = str(name).partition(".")
     member = next((each for each in form.members.values() if key in each.keys), None)
@@ -70,10 +70,10 @@ def _place(root: SaidObject, form: ObjectSlot, name: str) -> tuple[SaidObject, s
     return None
 
 
-def _said(name: str, answer: Any, member: Member) -> Said:
+def _said(name: str, answer: Any, member: ObjectField) -> Said:
     slot, kind = member.slot, field(answer, "type")
     assert isinstance(slot, ValueSlot)
-    if kind != "choice" and slot.kind is Kind.NUMBER and slot.parse(to_json(slot.lowest + 0.5)):
+    if kind != "choice" and slot.kind is ValueKind.NUMBER and slot.parse(to_json(slot.lowest + 0.5)):
         return Said(to_json(field(answer, kind)))  # a field that takes fractions asks for the number itself
     if kind == "noul":
         chances = _yes_or_no(name, field(answer, "noul"))
@@ -93,7 +93,7 @@ def _yes_or_no(name: str, yes: object) -> dict[bytes, float]:
     return _unrounded(name, {b"true": yes, b"false": no})
 
 
-def _by_json(member: Member, by_option: Mapping[Any, float]) -> dict[bytes, float]:
+def _by_json(member: ObjectField, by_option: Mapping[Any, float]) -> dict[bytes, float]:
     """Pydantic AI adds the option "none" to an optional field, which stands for its default or else for None."""
     assert isinstance(member.slot, ValueSlot)
     chances: dict[bytes, float] = {}
@@ -108,7 +108,7 @@ def _by_json(member: Member, by_option: Mapping[Any, float]) -> dict[bytes, floa
 def _by_level(name: str, slot: ValueSlot, by_level: Mapping[Any, float]) -> dict[bytes, float]:
     """A score's levels count from 0. They are the field's options in order, or its whole numbers from the lowest."""
     options = list(slot.options.values())
-    if slot.kind is Kind.NUMBER:
+    if slot.kind is ValueKind.NUMBER:
         options.sort(key=lambda option: Decimal(option.label))
     if sorted(map(str, by_level)) != sorted(map(str, range(len(options) or len(by_level)))):
         raise InputError(f"the score for {name} must have a level for each value of its field, counted from 0")

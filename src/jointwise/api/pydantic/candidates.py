@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from ...base.arrays import Floats, Ints
 from ...base.errors import TooLargeError
 from .documents import Said, text_of
-from .form import Kind, Value, ValueSlot
+from .form import Value, ValueKind, ValueSlot
 from .source import Mention, mentions_in, words_in
 from .spelling import LEAST, Begun, Branch, Transcript
 
@@ -52,7 +52,7 @@ def readings_of(slot: ValueSlot, json: bytes) -> list[Value]:
     text = text_of(json).strip()
     if slot.options:
         return [option for label, option in slot.options.items() if label.casefold() == text.casefold()]
-    if slot.kind is Kind.TEXT:
+    if slot.kind is ValueKind.TEXT:
         return _parsed(slot, [to_json(text)] if re.fullmatch(rb"-?\d[\d.]*", json) else [])
     for mention in mentions_in(text[:100]):
         before, after = text[: mention.start], text[mention.end :]
@@ -79,7 +79,7 @@ def by_reply(slot: ValueSlot, said: Said, tokens: Transcript | None, in_source: 
         chance, branches = tokens.value(said.span, slot.nullable)
         found.share(own, chance)
         # A text that stops early has fewer tokens to pay for, but is no likelier to be right.
-        most = chance if slot.kind is Kind.TEXT and own and not slot.options else 1.0
+        most = chance if slot.kind is ValueKind.TEXT and own and not slot.options else 1.0
         for branch in branches:
             for values, share in _leads_to(slot, branch, in_source):
                 found.share(values, min(branch.probability * share, most))
@@ -136,7 +136,9 @@ class Source:
     @staticmethod
     def serves(slot: ValueSlot) -> bool:
         """Whether the values of this type can be told in a text."""
-        is_found = slot.kind in (Kind.NUMBER, Kind.DATE, Kind.DATETIME, Kind.TIME) or slot.has_format
+        is_found = (
+            slot.kind in (ValueKind.NUMBER, ValueKind.DATE, ValueKind.DATETIME, ValueKind.TIME) or slot.has_format
+        )
         return is_found and not slot.options
 
     def _occurrences(self, slot: ValueSlot) -> _Occurrences:

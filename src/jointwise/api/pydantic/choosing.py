@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from ..decoder import Decoder
-from .drafts import Cell, Template
+from .drafts import DraftCell, Template
 from .form import ValueSlot
 from .labels import NONE
 from .weighing import OTHER, Answer, Weighed, ranked
@@ -21,25 +21,25 @@ _FAULTS_OF_DATA = (ArithmeticError, LookupError, TypeError)
 _IF_REJECTED = 0.5  # the most confidence in a field of an object that its validator rejects
 
 
-class Choice(NamedTuple):
+class DraftAnswer(NamedTuple):
     """The answer of one draft, in which a cell that could not be decided has no label."""
 
     weighed: Weighed
-    labels: dict[Cell, str | None]
-    confidence: dict[Cell, float]
+    labels: dict[DraftCell, str | None]
+    confidence: dict[DraftCell, float]
     value: BaseModel | None
-    rejected: set[Cell]  # the fields of an object that its validator does not accept
+    rejected: set[DraftCell]  # the fields of an object that its validator does not accept
 
-    def is_a_field(self, cell: Cell) -> bool:
+    def is_a_field(self, cell: DraftCell) -> bool:
         """Whether it is decided and has no fields of its own, as a single value, an empty list or a None has not."""
         label = self.labels[cell]
         return label is not None and (isinstance(cell.slot, ValueSlot) or label in (NONE, "0"))
 
 
-def choose(model: type[BaseModel], decoder: Decoder, drafts: Sequence[Weighed]) -> Choice:
+def choose(model: type[BaseModel], decoder: Decoder, drafts: Sequence[Weighed]) -> DraftAnswer:
     """The likeliest draft decides, unless the validators reject it and accept another."""
     in_order = sorted(zip(_shares(drafts), drafts, strict=True), key=lambda pair: -pair[0])
-    choices: list[Choice] = []
+    choices: list[DraftAnswer] = []
     for share, weighed in in_order:
         if choices and share < _LEAST_RATIO:
             break
@@ -56,7 +56,7 @@ def _shares(drafts: Sequence[Weighed]) -> list[float]:
     return [mass / sum(masses) for mass in masses]
 
 
-def _with_other_drafts(choice: Choice, drafts: Sequence[tuple[float, Weighed]]) -> Choice:
+def _with_other_drafts(choice: DraftAnswer, drafts: Sequence[tuple[float, Weighed]]) -> DraftAnswer:
     """A field's confidence is the mean, over the drafts, of the probability that it has this value."""
     if len(drafts) == 1:
         return choice
@@ -73,14 +73,14 @@ def _with_other_drafts(choice: Choice, drafts: Sequence[tuple[float, Weighed]]) 
     return choice._replace(confidence=confidence)
 
 
-def _of_draft(model: type[BaseModel], decoder: Decoder, weighed: Weighed) -> tuple[Choice, bool]:
+def _of_draft(model: type[BaseModel], decoder: Decoder, weighed: Weighed) -> tuple[DraftAnswer, bool]:
     """With whether the validators rejected every answer that was tried."""
     labels = _without_unmendable_fillers(weighed.best)
     confidence = {cell: 0.0 if label is None else weighed.marginals[cell][label] for cell, label in labels.items()}
     if None in labels.values():
-        return Choice(weighed, labels, confidence, None, set()), False
+        return DraftAnswer(weighed, labels, confidence, None, set()), False
     try:
-        return Choice(weighed, labels, confidence, _validated(model, weighed, labels), set()), False
+        return DraftAnswer(weighed, labels, confidence, _validated(model, weighed, labels), set()), False
     except ValidationError as error:
         locations = [each["loc"] for each in error.errors()]
     except _FAULTS_OF_DATA:
@@ -92,10 +92,10 @@ def _of_draft(model: type[BaseModel], decoder: Decoder, weighed: Weighed) -> tup
             return _mended(weighed, accepted, answers[0].probability), False
         if len(answers) < tries:
             break
-    return _with_faults(Choice(weighed, labels, confidence, None, set()), locations), True
+    return _with_faults(DraftAnswer(weighed, labels, confidence, None, set()), locations), True
 
 
-def _without_unmendable_fillers(labels: Mapping[Cell, str | None]) -> dict[Cell, str | None]:
+def _without_unmendable_fillers(labels: Mapping[DraftCell, str | None]) -> dict[DraftCell, str | None]:
     """Where a rule wants a value inside an object that is None, that None is what cannot stand."""
     decided = dict(labels)
     holder = None
@@ -107,13 +107,13 @@ def _without_unmendable_fillers(labels: Mapping[Cell, str | None]) -> dict[Cell,
     return decided
 
 
-def _validated(model: type[BaseModel], weighed: Weighed, labels: Mapping[Cell, str | None]) -> BaseModel:
+def _validated(model: type[BaseModel], weighed: Weighed, labels: Mapping[DraftCell, str | None]) -> BaseModel:
     return model.model_validate_json(_json(weighed.draft.template, labels) or b"{}")
 
 
-def _json(template: Template, labels: Mapping[Cell, str | None]) -> bytes | None:
+def _json(template: Template, labels: Mapping[DraftCell, str | None]) -> bytes | None:
     """None for a field that is left to its default."""
-    if isinstance(template, Cell):
+    if isinstance(template, DraftCell):
         return template.candidates.values[labels[template] or ""].json
     if isinstance(template, list):
         return b"[" + b",".join(_json(item, labels) or b"null" for item in template) + b"]"
@@ -132,7 +132,7 @@ def _accepted(model: type[BaseModel], weighed: Weighed, answers: Sequence[Answer
     return accepted
 
 
-def _mended(weighed: Weighed, accepted: Sequence[tuple[Answer, BaseModel]], best: float) -> Choice:
+def _mended(weighed: Weighed, accepted: Sequence[tuple[Answer, BaseModel]], best: float) -> DraftAnswer:
     """The first answer that was accepted, with each field's share among all that were."""
     (chosen, value), *_ = accepted
     total = sum(answer.probability for answer, _ in accepted)
@@ -143,10 +143,10 @@ def _mended(weighed: Weighed, accepted: Sequence[tuple[Answer, BaseModel]], best
             confidence[cell] = min(weighed.marginals[cell][label or ""], agreeing / total)
         else:  # something else might have mended it instead
             confidence[cell] = agreeing / (total + OTHER * best)
-    return Choice(weighed, chosen.labels, confidence, value, set())
+    return DraftAnswer(weighed, chosen.labels, confidence, value, set())
 
 
-def _with_faults(choice: Choice, locations: Sequence[tuple[str | int, ...]]) -> Choice:
+def _with_faults(choice: DraftAnswer, locations: Sequence[tuple[str | int, ...]]) -> DraftAnswer:
     """A field that an error names is undecided. An error in an object or a list does not say which field is wrong."""
     for location in locations:
         inside = [cell for cell in choice.labels if cell.location[: len(location)] == location and not cell.is_filler]

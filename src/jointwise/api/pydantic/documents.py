@@ -40,7 +40,7 @@ _FENCE = re.compile(rb"```\w*\s*\Z")
 _PYTHON = {b"True": b"true", b"False": b"false", b"None": b"null"}
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     """Where a value stands among the bytes of a reply."""
 
     lead: int  # the colon, comma or bracket before it
@@ -53,7 +53,7 @@ class Said:
     """A single value of a reply."""
 
     json: bytes  # as it was written, so it may be malformed
-    span: Span | None = None  # among the reply's tokens, if it has any
+    span: ByteRange | None = None  # among the reply's tokens, if it has any
     chances: dict[bytes, float] | None = None  # by JSON, where the reply gave probabilities
 
 
@@ -174,7 +174,7 @@ class _Skeleton:
     def _add(self, piece: re.Match[bytes], group: str, lead: int) -> int:
         written = piece[group].rstrip()
         start = piece.start(group)
-        self._values.append(Said(as_json(written), Span(lead, start, start + len(written))))
+        self._values.append(Said(as_json(written), ByteRange(lead, start, start + len(written))))
         return len(self._values) - 1
 
     def _parsed(self, pieces: int) -> Any:

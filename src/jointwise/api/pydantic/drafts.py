@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json
 from ...base.errors import TooLargeError
 from .candidates import Candidates, Source, by_reply, readings_of, with_source
 from .documents import Said, SaidList, SaidObject, Saying, end_of, saying_of, text_of
-from .form import AnySlot, ListSlot, Member, ObjectSlot, Value, ValueSlot
+from .form import AnySlot, ListSlot, ObjectField, ObjectSlot, Value, ValueSlot
 from .labels import NONE, label_of
 from .responses import Reply
 
@@ -42,7 +42,7 @@ class Voice(NamedTuple):
 
 
 @dataclass(eq=False)
-class Cell:
+class DraftCell:
     """One field of a draft, or the length of one of its lists, or whether one of its optional objects is there."""
 
     slot: AnySlot
@@ -61,7 +61,7 @@ class Cell:
 
 
 # The object's JSON, with a cell in the place of each single value.
-Template: TypeAlias = Cell | list["Template"] | dict[str, "Template"]
+Template: TypeAlias = DraftCell | list["Template"] | dict[str, "Template"]
 
 
 class Draft:
@@ -71,7 +71,7 @@ class Draft:
         self, form: ObjectSlot, leader: Reply | None, replies: Sequence[Reply], defaults: Defaults | None = None
     ) -> None:
         """Drafts of one object share their `defaults`, so that they agree on what a factory made."""
-        self.cells: list[Cell] = []
+        self.cells: list[DraftCell] = []
         self.positions: dict[ListSlot, list[list[int]]] = defaultdict(list)  # on its axis, for each list of a slot
         self.shares_of_items: dict[str, float] = {}  # how far down its list each item is
         self.weight = 1.0  # the share of the replies that have these lengths
@@ -80,9 +80,9 @@ class Draft:
         self._used: dict[ListSlot, int] = defaultdict(int)
         self.leader = leader
         in_order = sorted(replies, key=lambda reply: reply is not leader)
-        self.template = self._lay_out(Cell(form, "", (), False, [Voice(each, each.root) for each in in_order]))
+        self.template = self._lay_out(DraftCell(form, "", (), False, [Voice(each, each.root) for each in in_order]))
 
-    def _lay_out(self, cell: Cell) -> Template:
+    def _lay_out(self, cell: DraftCell) -> Template:
         slot = cell.slot
         if len(self.cells) >= MOST_FIELDS:
             raise TooLargeError(f"an object may have {MOST_FIELDS:,} fields, counting those of each item of a list")
@@ -96,7 +96,7 @@ class Draft:
             cell.said = led.value if isinstance(led, Default) else _NULL
         return self._list(cell, slot, led) if isinstance(slot, ListSlot) else self._object(cell, slot)
 
-    def _object(self, cell: Cell, slot: ObjectSlot) -> Template:
+    def _object(self, cell: DraftCell, slot: ObjectSlot) -> Template:
         is_none = cell.said is not None
         objects = [(reply, said) for reply, said in cell.voices if isinstance(said, SaidObject) and not is_none]
         if objects:
@@ -105,7 +105,7 @@ class Draft:
         for name, member in slot.members.items():
             path = f"{cell.path}.{name}" if cell.path else name
             sayings = [(reply, self._member(said, member, path)) for reply, said in objects]
-            inner = Cell(
+            inner = DraftCell(
                 member.slot,
                 path,
                 (*cell.location, member.keys[0]),
@@ -117,7 +117,7 @@ class Draft:
             members[member.keys[0]] = self._lay_out(inner)
         return cell if is_none else members
 
-    def _member(self, said: SaidObject, member: Member, path: str) -> Saying | Default | None:
+    def _member(self, said: SaidObject, member: ObjectField, path: str) -> Saying | Default | None:
         for key in member.keys:
             if key in said.members:
                 return said.members[key]
@@ -127,7 +127,7 @@ class Draft:
             self.defaults[path] = _default(member)
         return self.defaults[path]
 
-    def _list(self, cell: Cell, slot: ListSlot, led: Saying | Default | None) -> Template:
+    def _list(self, cell: DraftCell, slot: ListSlot, led: Saying | Default | None) -> Template:
         positions: list[int] = []
         self.positions[slot].append(positions)
         if cell.said is not None:
@@ -147,7 +147,9 @@ class Draft:
             positions.append(self._used[slot])
             self._used[slot] += 1
             voices = [Voice(reply, sayings[at]) for reply, sayings in agreeing if at < len(sayings)]
-            inner = Cell(slot.item, f"{cell.path}[{at}]", (*cell.location, at), cell.is_filler or at == length, voices)
+            inner = DraftCell(
+                slot.item, f"{cell.path}[{at}]", (*cell.location, at), cell.is_filler or at == length, voices
+            )
             if 0 < at < length and self.leader and self.leader.tokens and (end := end_of(leading.items[at - 1])):
                 reach *= self.leader.tokens.punctuation(end)
             inner.reach = reach
@@ -164,7 +166,7 @@ class Draft:
         """How many of its lists and optional objects the leader left unfinished."""
         return sum(cell.said is None and not cell.is_filler for cell in self._containers())
 
-    def _containers(self) -> Iterator[Cell]:
+    def _containers(self) -> Iterator[DraftCell]:
         return (cell for cell in self.cells if not isinstance(cell.slot, ValueSlot))
 
     def find_candidates(self, text: str | None) -> None:
@@ -182,9 +184,9 @@ class Draft:
             else:
                 cell.candidates = _pooled(slot, cell.voices, [])
 
-    def _places(self, source: Source, fields: list[Cell]) -> dict[Cell, list[float]]:
+    def _places(self, source: Source, fields: list[DraftCell]) -> dict[DraftCell, list[float]]:
         """For each field that the source has candidates for, where in it the field is expected."""
-        by_item: dict[str, list[tuple[Cell, ValueSlot]]] = defaultdict(list)
+        by_item: dict[str, list[tuple[DraftCell, ValueSlot]]] = defaultdict(list)
         for cell in fields:
             if isinstance(cell.slot, ValueSlot) and source.serves(cell.slot):
                 by_item[cell.item].append((cell, cell.slot))
@@ -194,7 +196,7 @@ class Draft:
             places.update({cell: [place] for cell, _ in members})
         return places
 
-    def explained_by(self, labels: Mapping[Cell, str | None]) -> int:
+    def explained_by(self, labels: Mapping[DraftCell, str | None]) -> int:
         """How many of the values in the source an answer accounts for."""
         if self.source is None:
             return 0
@@ -243,7 +245,7 @@ def _is_null(saying: Saying | Default | None) -> bool:
     return saying.value.typed is None if isinstance(saying, Default) else getattr(saying, "json", b"") == b"null"
 
 
-def _default(member: Member) -> Saying | Default | None:
+def _default(member: ObjectField) -> Saying | Default | None:
     if member.info.is_required():
         return None
     try:
@@ -312,7 +314,7 @@ def _pooled(slot: ValueSlot, voices: Sequence[Voice], in_source: Sequence[Value]
     return pooled
 
 
-def _chance_of_container(cell: Cell) -> float:
+def _chance_of_container(cell: DraftCell) -> float:
     """How sure the leader's tokens were of a list's length, or that a list or an object is null."""
     for reply, saying in cell.voices[:1]:
         if reply.tokens and isinstance(saying, SaidList) and saying.closed_at is not None:

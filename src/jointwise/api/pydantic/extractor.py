@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from ...base.errors import InputError, JointwiseWarning, SchemaError, TooLargeError, unknown
-from ...decoding.promise import checked_share, checked_threshold
+from ...decoding.weights_file import checked_share, checked_threshold
 from ...schema.fields import Rule
 from ..decoder import Decoder
 from ..stored import current, versioned
@@ -45,13 +45,13 @@ class Extraction(Generic[Model]):
     """The paths that are undecided or under the threshold, the least sure first."""
 
 
-class _Example(NamedTuple):
+class _ReplyWithSource(NamedTuple):
     reply: Any
     source: str | None
     given: Mapping[str, Any] | None
 
 
-class _Fit(NamedTuple):
+class _Fitted(NamedTuple):
     """All that `fit` sets, so that another thread sees the whole of it or none."""
 
     decoder: Decoder
@@ -74,7 +74,7 @@ class Extractor(Generic[Model]):
         self._rules = [_rule_keys(rule) for rule in ([rules] if isinstance(rules, str | Rule | Mapping) else rules)]
         self._reader = ReplyReader(model, self._form)
         self._weigher = Weigher(self._form, self._rules)
-        self._fit = _Fit(self._weigher.whole.decoder, {}, frozenset())
+        self._fit = _Fitted(self._weigher.whole.decoder, {}, frozenset())
         self._is_calibrated = False
         self.threshold = threshold
 
@@ -101,7 +101,7 @@ class Extractor(Generic[Model]):
         source: the text that the reply is about. Its numbers, dates and times become candidates.
         given: the facts that rules read as `given.name`.
         """
-        return self._extraction(_Example(reply, source, given), "the reply")
+        return self._extraction(_ReplyWithSource(reply, source, given), "the reply")
 
     def extract_all(
         self,
@@ -134,7 +134,7 @@ class Extractor(Generic[Model]):
         examples = _examples(replies, sources, given)
         truths = self._truths(examples, gold)
         read = [self._reader.read(example.reply) for example in examples]
-        unfitted = _Fit(self._weigher.whole.decoder, learn_shares(self._form, read, truths), frozenset())
+        unfitted = _Fitted(self._weigher.whole.decoder, learn_shares(self._form, read, truths), frozenset())
         records = []
         for example, truth in zip(examples, truths, strict=True):
             usable = [(each, gold_of(each.draft, truth)) for each in self._weighed(example, unfitted)[1] if each.record]
@@ -144,7 +144,7 @@ class Extractor(Generic[Model]):
         if not any(read) or not records:
             raise InputError("fit needs replies that can be read, with their gold")
         decoder = self._weigher.whole.new_decoder().fit(records, metric="log_loss")
-        self._fit = _Fit(decoder, unfitted.shares, frozenset(map(_checksum, examples, read)))
+        self._fit = _Fitted(decoder, unfitted.shares, frozenset(map(_checksum, examples, read)))
         if self._is_calibrated:
             self._is_calibrated = False
             message = "the threshold was for the old weights, so its precision is not promised; calibrate again"
@@ -181,7 +181,7 @@ class Extractor(Generic[Model]):
         self._threshold, self._is_calibrated = threshold, True
         return self
 
-    def _truths(self, examples: Sequence[_Example], gold: Iterable[Any]) -> list[Truth]:
+    def _truths(self, examples: Sequence[_ReplyWithSource], gold: Iterable[Any]) -> list[Truth]:
         truths = []
         for number, right in enumerate(_beside(examples, gold, "gold")):
             try:
@@ -192,7 +192,7 @@ class Extractor(Generic[Model]):
             truths.append(truth_of(self._form, right))
         return truths
 
-    def _weighed(self, example: _Example, fit: _Fit) -> tuple[list[Reply], list[Weighed]]:
+    def _weighed(self, example: _ReplyWithSource, fit: _Fitted) -> tuple[list[Reply], list[Weighed]]:
         if not isinstance(example.source, str | None):
             raise InputError(f"a source is text, not {type(example.source).__name__}")
         facts = self._weigher.checked_facts(example.given)
@@ -202,7 +202,7 @@ class Extractor(Generic[Model]):
             draft.find_candidates(example.source)
         return replies, [self._weigher.weigh(fit.decoder, draft, facts, len(drafts) > 1) for draft in drafts]
 
-    def _extraction(self, example: _Example, name: str) -> Extraction[Model]:
+    def _extraction(self, example: _ReplyWithSource, name: str) -> Extraction[Model]:
         fit, threshold = self._fit, self._threshold - _ROUNDING
         replies, drafts = self._weighed(example, fit)
         choice = choose(self._model, fit.decoder, drafts)
@@ -249,7 +249,7 @@ class Extractor(Generic[Model]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = current(state, "Extractor")
         Extractor.__init__(self, state["model"], state["rules"], threshold=state["threshold"])
-        self._fit = _Fit(state["decoder"] or self._fit.decoder, state["shares"], frozenset(state["checksums"]))
+        self._fit = _Fitted(state["decoder"] or self._fit.decoder, state["shares"], frozenset(state["checksums"]))
         self._is_calibrated = state["is_calibrated"]
 
     def __repr__(self) -> str:
@@ -279,13 +279,15 @@ def _beside(replies: Sequence[Any], values: Iterable[Any] | None, name: str) -> 
     return values
 
 
-def _examples(replies: Iterable[Any], sources: Iterable[Any] | None, given: Iterable[Any] | None) -> list[_Example]:
+def _examples(
+    replies: Iterable[Any], sources: Iterable[Any] | None, given: Iterable[Any] | None
+) -> list[_ReplyWithSource]:
     if isinstance(replies, str | bytes | Mapping | BaseModel):
         raise InputError("`replies` is a list with an entry for each object; for one, use extract")
     listed = list(replies)
-    return list(map(_Example, listed, _beside(listed, sources, "sources"), _beside(listed, given, "given")))
+    return list(map(_ReplyWithSource, listed, _beside(listed, sources, "sources"), _beside(listed, given, "given")))
 
 
-def _checksum(example: _Example, replies: Sequence[Reply]) -> int:
+def _checksum(example: _ReplyWithSource, replies: Sequence[Reply]) -> int:
     said = [(reply.root, reply.tokens and reply.tokens.probabilities) for reply in replies]
     return zlib.crc32(repr((said, example.source)).encode(errors="replace"))

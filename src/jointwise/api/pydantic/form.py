@@ -28,7 +28,7 @@ _SINGLE_VALUES = {"string", "number", "integer", "boolean", "null"}  # as JSON S
 _HANDLED = "a field may be an enum, a literal, a boolean, a number, a date, a time, text, a model, or a list of those"
 
 
-class Kind(Enum):
+class ValueKind(Enum):
     """What rules may do with a value. Each is named as a message would name it."""
 
     BOOLEAN = "a boolean"
@@ -45,20 +45,20 @@ class Kind(Enum):
 
 
 # Subclasses come before their bases.
-_KINDS: tuple[tuple[Any, Kind], ...] = (
-    (bool, Kind.BOOLEAN),
-    ((int, float, Decimal), Kind.NUMBER),
-    ((datetime, pydantic.AwareDatetime, pydantic.NaiveDatetime), Kind.DATETIME),
-    ((pydantic.PastDatetime, pydantic.FutureDatetime), Kind.DATETIME),
-    ((date, pydantic.PastDate, pydantic.FutureDate), Kind.DATE),
-    (time, Kind.TIME),
-    (timedelta, Kind.DURATION),
+_KINDS: tuple[tuple[Any, ValueKind], ...] = (
+    (bool, ValueKind.BOOLEAN),
+    ((int, float, Decimal), ValueKind.NUMBER),
+    ((datetime, pydantic.AwareDatetime, pydantic.NaiveDatetime), ValueKind.DATETIME),
+    ((pydantic.PastDatetime, pydantic.FutureDatetime), ValueKind.DATETIME),
+    ((date, pydantic.PastDate, pydantic.FutureDate), ValueKind.DATE),
+    (time, ValueKind.TIME),
+    (timedelta, ValueKind.DURATION),
 )
 
 
-def kind_of(annotation: object) -> Kind:
+def kind_of(annotation: object) -> ValueKind:
     is_class = isinstance(annotation, type)
-    return next((kind for types, kind in _KINDS if is_class and issubclass(annotation, types)), Kind.TEXT)  # type: ignore[arg-type]
+    return next((kind for types, kind in _KINDS if is_class and issubclass(annotation, types)), ValueKind.TEXT)  # type: ignore[arg-type]
 
 
 class Value(NamedTuple):
@@ -84,7 +84,7 @@ class Slot:
 class ValueSlot(Slot):
     """A single value."""
 
-    kind: Kind
+    kind: ValueKind
     adapters: Sequence[TypeAdapter[Any]]  # with the field's validators, if it has any, and then without
     is_decimal: bool
     has_format: bool  # whether it is text of a set form, such as a UUID
@@ -123,7 +123,7 @@ class ListSlot(Slot):
         return f"_items_of_{self.decision}"
 
 
-class Member(NamedTuple):
+class ObjectField(NamedTuple):
     """A field of an object."""
 
     slot: "AnySlot"
@@ -135,7 +135,7 @@ class Member(NamedTuple):
 class ObjectSlot(Slot):
     """A model. Only one that may be None has a decision of its own."""
 
-    members: dict[str, Member] = field(default_factory=dict)
+    members: dict[str, ObjectField] = field(default_factory=dict)
 
 
 AnySlot: TypeAlias = ValueSlot | ListSlot | ObjectSlot
@@ -181,7 +181,7 @@ class _FormReader:
             annotation: Any = Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation
             outer = Slot(path, "", place.within, info.default is None, place.may_be_none)
             inner = self._slot(annotation, outer, (*around, model), _field_validators(model, name))
-            slot.members[name] = Member(inner, _keys(model, name, path), info)
+            slot.members[name] = ObjectField(inner, _keys(model, name, path), info)
         return slot
 
     def _slot(
@@ -260,9 +260,9 @@ def _value_slot(annotation: Any, types: list[Any], place: Slot, config: Any, val
     listed = [_members(each) for each in types]
     kinds = {kind_of(each) for each, members in zip(types, listed, strict=True) if not members}
     kinds |= {kind_of(type(getattr(each, "value", each))) for members in listed for each in members}
-    if kinds == {Kind.DATE, Kind.DATETIME}:
-        kinds = {Kind.DATETIME}
-    kind = kinds.pop() if len(kinds) == 1 else Kind.TEXT
+    if kinds == {ValueKind.DATE, ValueKind.DATETIME}:
+        kinds = {ValueKind.DATETIME}
+    kind = kinds.pop() if len(kinds) == 1 else ValueKind.TEXT
     bounds = [each["minimum"] for each in schemas if "minimum" in each]
     bounds += [each["exclusiveMinimum"] + 1 for each in schemas if "exclusiveMinimum" in each]
     slot = ValueSlot(
@@ -270,7 +270,7 @@ def _value_slot(annotation: Any, types: list[Any], place: Slot, config: Any, val
         kind=kind,
         adapters=adapters,
         is_decimal=types == [Decimal],
-        has_format=kind is Kind.TEXT and any("pattern" in each or "format" in each for each in schemas),
+        has_format=kind is ValueKind.TEXT and any("pattern" in each or "format" in each for each in schemas),
         lowest=int(min(bounds, default=0)),
     )
     if all(listed):

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from ...analysis.acting.guarantee import Risks, fewest_rows, lowest_threshold
 from ...base.errors import JointwiseWarning
-from .choosing import Choice
-from .drafts import PRESENT, Cell, Draft
+from .choosing import DraftAnswer
+from .drafts import PRESENT, Draft, DraftCell
 from .form import AnySlot, ListSlot, ObjectSlot, ValueSlot
 from .labels import label_of
 from .responses import Reply
@@ -37,7 +37,7 @@ def _labels_of(slot: AnySlot, value: Any, path: str) -> Iterator[tuple[str, str]
             yield from _labels_of(member.slot, getattr(value, name), f"{path}.{name}" if path else name)
 
 
-def gold_of(draft: Draft, truth: Truth) -> dict[Cell, str | None]:
+def gold_of(draft: Draft, truth: Truth) -> dict[DraftCell, str | None]:
     """The items of a list of the wrong length cannot be matched with the right ones, so they have no gold."""
     lists = (cell for cell in draft.cells if isinstance(cell.slot, ListSlot))
     unmatched = tuple(f"{cell.path}[" for cell in lists if not cell.said or cell.said.label != truth.get(cell.path))
@@ -85,7 +85,7 @@ def with_shares(replies: list[Reply], shares: Mapping[str, float]) -> list[Reply
     return [each._replace(weight=each.weight * shares.get(each.model or "", 1 / len(shares))) for each in replies]
 
 
-def risk_of(choice: Choice, truth: Truth) -> tuple[float, float]:
+def risk_of(choice: DraftAnswer, truth: Truth) -> tuple[float, float]:
     """The highest threshold at which some field is outside `review`, and at which a wrong one is; or else -1.
 
     A list's length is judged too, since one that lacks an item has no wrong field.

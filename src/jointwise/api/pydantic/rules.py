@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...base.errors import SchemaError, unknown
 from ...schema.language.syntax import name_of, parse_expression, parse_loops, quote
-from .form import AnySlot, Kind, ListSlot, ObjectSlot, ValueSlot
+from .form import AnySlot, ListSlot, ObjectSlot, ValueKind, ValueSlot
 from .labels import NONE, SECONDS_A_DAY
 from .terms import (
     MOMENTS,
@@ -34,7 +34,7 @@ from .terms import (
 _VARIABLE = re.compile(r"\bi\d+\b")
 _ORDERS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"}
-_NUMERIC = (Kind.NUMBER, Kind.TIME, Kind.DURATION, *MOMENTS)
+_NUMERIC = (ValueKind.NUMBER, ValueKind.TIME, ValueKind.DURATION, *MOMENTS)
 _STRUCTURES = ("all_different", "matches", "luhn", "runs")
 _FUNCTIONS = ("all", "any", "sum", "len", "abs", "min", "max", "int", "float", "str", "range", *_STRUCTURES)
 
@@ -137,9 +137,9 @@ class _Translator:
                 return of_constant(-number)
             case ast.UnaryOp(op=ast.USub()):
                 operand = self._number(node.operand)
-                return made_of(f"(-{operand.text})", Kind.NUMBER, operand)
+                return made_of(f"(-{operand.text})", ValueKind.NUMBER, operand)
             case ast.UnaryOp(op=ast.Not()):
-                return Term(self._test(node, wanted), Kind.BOOLEAN)
+                return Term(self._test(node, wanted), ValueKind.BOOLEAN)
             case ast.Name(id=name):
                 return self._name(name_of(name))
             case ast.Attribute():
@@ -153,12 +153,12 @@ class _Translator:
             case ast.Compare():
                 links = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
                 parts = [self._link(operator, left, right, wanted) for operator, (left, right) in links]
-                return made_of("(" + " and ".join(part.text for part in parts) + ")", Kind.BOOLEAN, *parts)
+                return made_of("(" + " and ".join(part.text for part in parts) + ")", ValueKind.BOOLEAN, *parts)
             case ast.IfExp():
                 test = self._test(node.test, False)
                 return either(test, self._term(node.body, wanted), self._term(node.orelse, wanted), node)
             case ast.Call(func=ast.Attribute(attr="total_seconds", value=duration), args=[]):
-                return self._of_kind(duration, Kind.DURATION)._replace(kind=Kind.NUMBER, slot=None)
+                return self._of_kind(duration, ValueKind.DURATION)._replace(kind=ValueKind.NUMBER, slot=None)
             case ast.Call(func=ast.Name(id=function)):
                 return self._call(name_of(function), node, wanted)
         raise SchemaError(f"{quote(node)} is not part of the rule language; a validator of the model can check it")
@@ -167,30 +167,32 @@ class _Translator:
         if name in self._names:
             return self._names[name]
         if name == "given":
-            return Term("given", Kind.FACT, is_plain=True)
+            return Term("given", ValueKind.FACT, is_plain=True)
         raise SchemaError(unknown("field", name, self._names))
 
     def _attribute(self, holder: Term, name: str, node: ast.Attribute) -> Term:
         if holder.text == "given":
             self.facts.add(name)
-        if holder.kind is Kind.FACT:
+        if holder.kind is ValueKind.FACT:
             return holder._replace(text=f"{holder.text}[{name!r}]")
         if isinstance(holder.slot, ObjectSlot):
             if name not in holder.slot.members:
                 raise SchemaError(f"{quote(node)}: {unknown('field', name, holder.slot.members)}")
             return of_field(holder.slot.members[name].slot, holder.position)
-        if holder.kind is Kind.DURATION and name == "days":
-            return made_of(f"({holder.text} // {SECONDS_A_DAY})", Kind.NUMBER, holder)
-        hint = "loop over it, as in `for line in items`" if holder.kind is Kind.LIST else "a validator can check that"
+        if holder.kind is ValueKind.DURATION and name == "days":
+            return made_of(f"({holder.text} // {SECONDS_A_DAY})", ValueKind.NUMBER, holder)
+        hint = (
+            "loop over it, as in `for line in items`" if holder.kind is ValueKind.LIST else "a validator can check that"
+        )
         raise SchemaError(f"{quote(node)}: {quote(node.value)} is {holder.kind.value}, which has no {name!r}; {hint}")
 
     def _item(self, holder: Term, node: ast.Subscript) -> Term:
-        if holder.kind is Kind.FACT:
+        if holder.kind is ValueKind.FACT:
             key = self._term(node.slice)
             if holder.text == "given" and key.constant:
                 self.facts.add(str(key.constant[0]))
-            is_by_label = key.slot and key.kind is Kind.TEXT and not key.needs
-            return made_of(f"{holder.text}[{key.cell if is_by_label else key.text}]", Kind.FACT, key)
+            is_by_label = key.slot and key.kind is ValueKind.TEXT and not key.needs
+            return made_of(f"{holder.text}[{key.cell if is_by_label else key.text}]", ValueKind.FACT, key)
         if not isinstance(holder.slot, ListSlot):
             raise SchemaError(f"{quote(node)}: {quote(node.value)} is {holder.kind.value}, not a list")
         index, positions = self._index(node.slice), positions_of(holder)
@@ -206,26 +208,26 @@ class _Translator:
             raise SchemaError(f"{quote(node)} reads a field, but here the value must be known before decoding")
         return index
 
-    def _of_kind(self, node: ast.expr, *kinds: Kind) -> Term:
+    def _of_kind(self, node: ast.expr, *kinds: ValueKind) -> Term:
         term = self._term(node)
-        if term.kind not in (*kinds, Kind.FACT):
+        if term.kind not in (*kinds, ValueKind.FACT):
             raise SchemaError(f"{quote(node)} is {term.kind.value}, not {kinds[0].value}")
         return term
 
     def _number(self, node: ast.expr) -> Term:
-        return self._of_kind(node, Kind.NUMBER, Kind.BOOLEAN)
+        return self._of_kind(node, ValueKind.NUMBER, ValueKind.BOOLEAN)
 
     def _first_deciding(self, node: ast.BoolOp, wanted: bool) -> Term:
         """As a value, `fee or 0` is the fee unless that is None or 0."""
         operands = [self._term(part, wanted) for part in node.values]
         if isinstance(node.op, ast.And) or any(
-            each.kind in (Kind.BOOLEAN, Kind.LIST, Kind.OBJECT) for each in operands
+            each.kind in (ValueKind.BOOLEAN, ValueKind.LIST, ValueKind.OBJECT) for each in operands
         ):
-            return Term(self._test(node, wanted), Kind.BOOLEAN)
+            return Term(self._test(node, wanted), ValueKind.BOOLEAN)
         chosen = operands.pop()
         for operand in reversed(operands):
-            if operand.slot and operand.kind is Kind.NUMBER and chosen.constant == (0,):
-                chosen = made_of(operand.text, Kind.NUMBER, operand._replace(needs=()))  # None already reads as 0
+            if operand.slot and operand.kind is ValueKind.NUMBER and chosen.constant == (0,):
+                chosen = made_of(operand.text, ValueKind.NUMBER, operand._replace(needs=()))  # None already reads as 0
             else:
                 chosen = either(truth_of(operand), operand._replace(needs=()), chosen, node)
         return chosen
@@ -256,7 +258,9 @@ class _Translator:
         left, right = self._term(left_node), self._term(right_node)
         where = f"{quote(left_node)} and {quote(right_node)}"
         if isinstance(operator, ast.Eq | ast.Is):
-            is_arithmetic = any(side.kind is Kind.NUMBER and not (side.slot or side.is_plain) for side in (left, right))
+            is_arithmetic = any(
+                side.kind is ValueKind.NUMBER and not (side.slot or side.is_plain) for side in (left, right)
+            )
             if is_arithmetic and wanted:
                 self.equated.update(self.read[already_read:])
             return equality(left, right, wanted, where)
@@ -271,8 +275,8 @@ class _Translator:
         if isinstance(holder.slot, ListSlot):
             loop, item = self._loop_over(holder)
             self.read.append(holder.slot.item)
-            return Term(f"any({equality(sought, item, wanted, where).text} for {loop})", Kind.BOOLEAN)
-        if holder.kind is not Kind.FACT:
+            return Term(f"any({equality(sought, item, wanted, where).text} for {loop})", ValueKind.BOOLEAN)
+        if holder.kind is not ValueKind.FACT:
             raise SchemaError(f"{quote(collection)} is {holder.kind.value}, but `in` takes a list")
         return where_defined(f"{sought.text} in {holder.text}", wanted, sought, holder)
 
@@ -284,9 +288,9 @@ class _Translator:
         if all(column.slot for column in columns) and all(each.constant for row in rows for each in row):
             cells = ", ".join(column.cell for column in columns)
             table = [tuple(label_for(*pair, where) for pair in zip(columns, row, strict=True)) for row in rows]
-            return Term(f"(({cells}) in {table if len(columns) > 1 else [row[0] for row in table]})", Kind.BOOLEAN)
+            return Term(f"(({cells}) in {table if len(columns) > 1 else [row[0] for row in table]})", ValueKind.BOOLEAN)
         cases = [[equality(*pair, wanted, where).text for pair in zip(columns, row, strict=True)] for row in rows]
-        return Term("(" + " or ".join(" and ".join(case) for case in cases) + ")", Kind.BOOLEAN)
+        return Term("(" + " or ".join(" and ".join(case) for case in cases) + ")", ValueKind.BOOLEAN)
 
     def _call(self, function: str, node: ast.Call, wanted: bool) -> Term:
         if function not in _FUNCTIONS:
@@ -297,31 +301,33 @@ class _Translator:
             raise SchemaError(f"{quote(node)}: wrong arguments for {function}()")
         if function in ("all", "any"):
             tests = self._each(node.args[0], truth_of, wanted, function)
-            return Term(f"{function}({tests})", Kind.BOOLEAN)
+            return Term(f"{function}({tests})", ValueKind.BOOLEAN)
         if function == "sum":
             return self._sum(node)
         if function == "range":
-            return Term(f"range({', '.join(self._index(each).text for each in node.args)})", Kind.FACT, is_plain=True)
+            return Term(
+                f"range({', '.join(self._index(each).text for each in node.args)})", ValueKind.FACT, is_plain=True
+            )
         if function in ("min", "max") and len(node.args) == 1:
             raise SchemaError(f"{quote(node)}: {function}() takes two or more values; for a list, use all() or any()")
         arguments = [self._term(each) for each in node.args]
-        if function == "len" and arguments[0].kind is Kind.LIST:
+        if function == "len" and arguments[0].kind is ValueKind.LIST:
             if self._is_index:
-                return Term(f"len({positions_of(arguments[0])})", Kind.NUMBER, is_plain=True)
-            return read_label(arguments[0], "int({})", "0")._replace(kind=Kind.NUMBER, slot=None)
-        allowed = (Kind.TEXT,) if function in ("len", "str") else (Kind.TEXT, Kind.BOOLEAN, *_NUMERIC)
-        for argument in (each for each in arguments if each.kind not in (*allowed, Kind.FACT)):
+                return Term(f"len({positions_of(arguments[0])})", ValueKind.NUMBER, is_plain=True)
+            return read_label(arguments[0], "int({})", "0")._replace(kind=ValueKind.NUMBER, slot=None)
+        allowed = (ValueKind.TEXT,) if function in ("len", "str") else (ValueKind.TEXT, ValueKind.BOOLEAN, *_NUMERIC)
+        for argument in (each for each in arguments if each.kind not in (*allowed, ValueKind.FACT)):
             raise SchemaError(f"{quote(node)}: {function}() does not take {argument.kind.value}")
         for at in range(1, len(arguments)):
             arguments[0], arguments[at] = comparable(arguments[0], arguments[at], quote(node))
-        kind = Kind.NUMBER if function in ("len", "int", "float") else arguments[0].kind
+        kind = ValueKind.NUMBER if function in ("len", "int", "float") else arguments[0].kind
         return made_of(f"{function}({', '.join(each.text for each in arguments)})", kind, *arguments)
 
     def _sum(self, node: ast.Call) -> Term:
         terms: list[Term] = []
 
         def addend(term: Term) -> str:
-            if term.kind not in (Kind.NUMBER, Kind.BOOLEAN, Kind.DURATION, Kind.FACT):
+            if term.kind not in (ValueKind.NUMBER, ValueKind.BOOLEAN, ValueKind.DURATION, ValueKind.FACT):
                 raise SchemaError(f"{quote(node)}: sum() adds numbers, not {term.kind.value}")
             terms.append(term)
             conditions = () if term.slot else (*term.needs, *term.divisors)  # a field that is None reads as 0
@@ -329,9 +335,13 @@ class _Translator:
 
         already_read = len(self.read)
         text = f"sum({self._each(node.args[0], addend, False, 'sum')})"
-        if any(term.kind is not Kind.BOOLEAN for term in terms):
+        if any(term.kind is not ValueKind.BOOLEAN for term in terms):
             self.totalled.update(slot for slot in self.read[already_read:] if slot.within)
-        return Term(text, Kind.DURATION if terms and terms[0].kind is Kind.DURATION else Kind.NUMBER, has_total=True)
+        return Term(
+            text,
+            ValueKind.DURATION if terms and terms[0].kind is ValueKind.DURATION else ValueKind.NUMBER,
+            has_total=True,
+        )
 
     def _structure(self, function: str, node: ast.Call, wanted: bool) -> Term:
         fields: list[Term] = []
@@ -345,7 +355,7 @@ class _Translator:
         is_spread = function == "all_different" and len(node.args) > 1
         first, options = (ast.List(node.args), []) if is_spread else (node.args[0], node.args[1:])
         is_one_field = not isinstance(first, ast.GeneratorExp | ast.ListComp | ast.List | ast.Tuple)
-        is_one_field = is_one_field and self._term(first).kind is not Kind.LIST
+        is_one_field = is_one_field and self._term(first).kind is not ValueKind.LIST
         cells = self._each(ast.List([first]) if is_one_field else first, cell, False, None)
         arguments = [f"({cells})", *map(ast.unparse, options), *map(ast.unparse, node.keywords)]
         if function == "all_different":
@@ -353,7 +363,7 @@ class _Translator:
             if not node.keywords and any(term.slot and term.slot.may_be_none for term in fields):
                 arguments.append(f"except_for=[{NONE!r}]")
         return where_defined(
-            f"{function}({', '.join(arguments)})", wanted, *(fields if is_one_field else [Term("", Kind.TEXT)])
+            f"{function}({', '.join(arguments)})", wanted, *(fields if is_one_field else [Term("", ValueKind.TEXT)])
         )
 
     def _each(self, node: ast.expr, spell: Callable[[Term], str], wanted: bool, function: str | None) -> str:
@@ -371,7 +381,7 @@ class _Translator:
             text = f"{element(node.elt)} for {' for '.join(loops)}"
             self._names = outer_names
             return text
-        loop, item = self._loop_over(self._of_kind(node, Kind.LIST))
+        loop, item = self._loop_over(self._of_kind(node, ValueKind.LIST))
         self.read += [item.slot] if item.slot else []
         return f"{spell(item)} for {loop}"
 
@@ -381,7 +391,7 @@ class _Translator:
         for loop in loops:
             if not isinstance(loop.target, ast.Name):
                 raise SchemaError(f"{quote(loop.target)}: a loop has one variable; for positions, use range(len(...))")
-            text, self._names[name_of(loop.target.id)] = self._loop_over(self._of_kind(loop.iter, Kind.LIST))
+            text, self._names[name_of(loop.target.id)] = self._loop_over(self._of_kind(loop.iter, ValueKind.LIST))
             texts.append(text + "".join(f" if {self._test(test, wanted)}" for test in loop.ifs))
         return texts
 
@@ -391,7 +401,7 @@ class _Translator:
         if isinstance(collection.slot, ListSlot):
             self._looped.append(collection)
             return f"{variable} in {positions_of(collection)}", of_field(collection.slot.item, variable)
-        return f"{variable} in {collection.text}", Term(variable, Kind.FACT, is_plain=True)
+        return f"{variable} in {collection.text}", Term(variable, ValueKind.FACT, is_plain=True)
 
 
 def _parts(node: ast.expr) -> Sequence[ast.expr]:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from .form import Kind
+from .form import ValueKind
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _COUNTS = "one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
@@ -55,7 +55,7 @@ _WORD = re.compile(r"\w(?:[\w@.+/:-]*\w)?")
 class Mention(NamedTuple):
     """A value in a text, with each of its readings as JSON."""
 
-    kind: Kind
+    kind: ValueKind
     start: int
     end: int
     readings: tuple[bytes, ...]
@@ -73,7 +73,7 @@ def mentions_in(text: str, years: Collection[int] = ()) -> list[Mention]:
 def words_in(text: str) -> Iterator[Mention]:
     """Anything that could be a code, an address or an id."""
     for word in _WORD.finditer(text):
-        yield Mention(Kind.TEXT, word.start(), word.end(), (_quoted(word[0]),))
+        yield Mention(ValueKind.TEXT, word.start(), word.end(), (_quoted(word[0]),))
 
 
 def _quoted(text: str) -> bytes:
@@ -105,7 +105,7 @@ def _dates(text: str, years: Collection[int]) -> list[Mention]:
                 days += [each for each in around if each.year == neighbour.year]
         if days:
             readings = dict.fromkeys(_quoted(each.isoformat()) for each in days)
-            mentions.append(Mention(Kind.DATE, match.start(), match.end(), tuple(readings)))
+            mentions.append(Mention(ValueKind.DATE, match.start(), match.end(), tuple(readings)))
     return mentions
 
 
@@ -152,16 +152,16 @@ def _times(text: str) -> Iterator[Mention]:
             hour = hour % 12 + 12 * (match["half"].lower() == "p")
         zone = (match["zone"] or "").strip().upper().replace("UTC", "Z")
         if hour < 24 and minute < 60 and second < 60:
-            yield Mention(Kind.TIME, match.start(), match.end(), (_quoted(f"{time(hour, minute, second)}{zone}"),))
+            yield Mention(ValueKind.TIME, match.start(), match.end(), (_quoted(f"{time(hour, minute, second)}{zone}"),))
 
 
 def _datetimes(text: str, dates: list[Mention], times: list[Mention]) -> Iterator[Mention]:
     in_order = sorted([*dates, *times], key=lambda mention: mention.start)
     for first, second in pairwise(in_order):
         if first.kind is not second.kind and _BETWEEN_DATE_AND_TIME.fullmatch(text, first.end, second.start):
-            days, clocks = (first, second) if first.kind is Kind.DATE else (second, first)
+            days, clocks = (first, second) if first.kind is ValueKind.DATE else (second, first)
             readings = tuple(day[:-1] + b"T" + clock[1:] for day, clock in product(days.readings, clocks.readings))
-            yield Mention(Kind.DATETIME, first.start, second.end, readings)
+            yield Mention(ValueKind.DATETIME, first.start, second.end, readings)
 
 
 def _numbers(text: str) -> Iterator[Mention]:
@@ -169,17 +169,17 @@ def _numbers(text: str) -> Iterator[Mention]:
         if match["count"]:
             count = match["count"].casefold()
             if count in _COUNTS:
-                yield Mention(Kind.NUMBER, match.start(), match.end(), (b"%d" % (_COUNTS.index(count) + 1),))
+                yield Mention(ValueKind.NUMBER, match.start(), match.end(), (b"%d" % (_COUNTS.index(count) + 1),))
             continue
         digits = match["digits"]
         if numbers := _readings(digits):
-            yield Mention(Kind.NUMBER, match.start(), match.end(), _as_json(_signed_and_scaled(numbers, match)))
+            yield Mention(ValueKind.NUMBER, match.start(), match.end(), _as_json(_signed_and_scaled(numbers, match)))
         # "2 100" may be two numbers, and "2,35.00,70.00" can only be three.
         if " " in digits or not numbers:
             for part in re.finditer(r"[^ ]+" if " " in digits else r"[^,]+", digits):
                 start = match.start("digits") + part.start()
                 if readings := _readings(part[0]):
-                    yield Mention(Kind.NUMBER, start, start + len(part[0]), _as_json(readings))
+                    yield Mention(ValueKind.NUMBER, start, start + len(part[0]), _as_json(readings))
 
 
 def _readings(digits: str) -> list[Decimal]:

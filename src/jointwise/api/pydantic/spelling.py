@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ...decoding.inputs.replies import Step, Token
 from ...decoding.inputs.tokens import is_digit_for_digit
-from .documents import Span
+from .documents import ByteRange
 
 LEAST = 1e-3  # a less likely alternative gives no candidate, and counts as something else
 _LONGEST = 200  # bytes of a value whose alternatives are followed
@@ -68,7 +68,7 @@ class Transcript:
     def _step_at(self, offset: int) -> int:
         return min(bisect_right(self._starts, offset), len(self._chosen)) - 1
 
-    def value(self, span: Span, nullable: bool) -> tuple[float, list[Branch]]:
+    def value(self, span: ByteRange, nullable: bool) -> tuple[float, list[Branch]]:
         """The probability of the value that stands here, and the branches that leave it."""
         own = Begun.read(self.text[span.lead : span.end + 1])
         # A bare value is not finished until the byte after it.

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from ...base.errors import SchemaError, unknown
 from ...schema.language.syntax import quote
-from .form import AnySlot, Kind, ListSlot, ValueSlot, kind_of
+from .form import AnySlot, ListSlot, ValueKind, ValueSlot, kind_of
 from .labels import NONE, label_of
 
-MOMENTS = (Kind.DATE, Kind.DATETIME)
+MOMENTS = (ValueKind.DATE, ValueKind.DATETIME)
 
 
 class Term(NamedTuple):
     """A translated expression."""
 
     text: str  # in the rule language; for a boolean, a condition
-    kind: Kind
+    kind: ValueKind
     slot: AnySlot | None = None  # if it is a field
     position: str = "0"  # of that field on its slot's axis
     needs: tuple[str, ...] = ()  # conditions without which it has no value, such as that a field is not None
@@ -33,7 +33,7 @@ class Term(NamedTuple):
         return f"{self.slot.decision}[{self.position}]" if self.slot.within else self.slot.decision
 
 
-def made_of(text: str, kind: Kind, *parts: Term) -> Term:
+def made_of(text: str, kind: ValueKind, *parts: Term) -> Term:
     return Term(
         text,
         kind,
@@ -46,11 +46,11 @@ def made_of(text: str, kind: Kind, *parts: Term) -> Term:
 
 def of_field(slot: AnySlot, position: str) -> Term:
     if not isinstance(slot, ValueSlot):
-        return Term("", Kind.LIST if isinstance(slot, ListSlot) else Kind.OBJECT, slot, position)
+        return Term("", ValueKind.LIST if isinstance(slot, ListSlot) else ValueKind.OBJECT, slot, position)
     term = Term("", slot.kind, slot, position)
-    if slot.kind is Kind.BOOLEAN:
+    if slot.kind is ValueKind.BOOLEAN:
         return term._replace(text=f"({term.cell} == 'true')")
-    return read_label(term, "str({})", "''") if slot.kind is Kind.TEXT else read_label(term, "float({})", "0")
+    return read_label(term, "str({})", "''") if slot.kind is ValueKind.TEXT else read_label(term, "float({})", "0")
 
 
 def read_label(term: Term, reading: str, stand_in: str) -> Term:
@@ -63,20 +63,20 @@ def read_label(term: Term, reading: str, stand_in: str) -> Term:
 
 
 def of_constant(value: object) -> Term:
-    kind = Kind.NONE if value is None else kind_of(type(value))
-    text = repr(value) if kind in (Kind.TEXT, Kind.BOOLEAN, Kind.NONE) else f"({label_of(value)})"
+    kind = ValueKind.NONE if value is None else kind_of(type(value))
+    text = repr(value) if kind in (ValueKind.TEXT, ValueKind.BOOLEAN, ValueKind.NONE) else f"({label_of(value)})"
     return Term(text, kind, constant=(value,), is_plain=True)
 
 
 def where_defined(condition: str, wanted: bool, *parts: Term) -> Term:
     """A comparison that None leaves open is given the `wanted` truth. One that divides by zero gets the other."""
-    term = made_of(f"({condition})", Kind.BOOLEAN, *parts)
+    term = made_of(f"({condition})", ValueKind.BOOLEAN, *parts)
     text = term.text
     for conditions, truth in (term.divisors, not wanted), (term.needs, wanted):
         if conditions:
             holds = " and ".join(conditions)
             text = f"(not ({holds}) or {text})" if truth else f"({holds} and {text})"
-    return Term(text, Kind.BOOLEAN, is_plain=term.is_plain)
+    return Term(text, ValueKind.BOOLEAN, is_plain=term.is_plain)
 
 
 def positions_of(items: Term) -> str:
@@ -86,11 +86,13 @@ def positions_of(items: Term) -> str:
 
 def truth_of(term: Term) -> str:
     """As in Python, None, 0, empty text and an empty list are false."""
-    if term.kind in (Kind.BOOLEAN, Kind.FACT) or term.constant:
+    if term.kind in (ValueKind.BOOLEAN, ValueKind.FACT) or term.constant:
         return term.text
-    if term.kind is Kind.OBJECT and term.slot and not term.slot.may_be_none:
+    if term.kind is ValueKind.OBJECT and term.slot and not term.slot.may_be_none:
         return "True"
-    empty = {Kind.TEXT: [""], Kind.NUMBER: ["0"], Kind.DURATION: ["0"], Kind.LIST: ["0"]}.get(term.kind, [])
+    empty = {ValueKind.TEXT: [""], ValueKind.NUMBER: ["0"], ValueKind.DURATION: ["0"], ValueKind.LIST: ["0"]}.get(
+        term.kind, []
+    )
     if term.slot:
         return f"({term.cell} not in {[NONE, *empty]})"
     is_not_empty = "True" if not empty else f"{term.text} != {'0' if empty[0] else repr('')}"
@@ -105,7 +107,7 @@ def either(test: str, when_true: Term, when_false: Term, node: ast.expr) -> Term
 
     return Term(
         f"({when_true.text} if {test} else {when_false.text})",
-        when_false.kind if when_true.kind is Kind.FACT else when_true.kind,
+        when_false.kind if when_true.kind is ValueKind.FACT else when_true.kind,
         needs=under_the_test(when_true.needs, when_false.needs),
         divisors=under_the_test(when_true.divisors, when_false.divisors),
     )
@@ -116,41 +118,41 @@ def alike(left: Term, right: Term) -> tuple[Term, Term]:
     return _read_as(left, right.kind), _read_as(right, left.kind)
 
 
-def _read_as(term: Term, kind: Kind) -> Term:
-    if not (term.constant and term.kind is Kind.TEXT and kind in (*MOMENTS, Kind.TIME)):
+def _read_as(term: Term, kind: ValueKind) -> Term:
+    if not (term.constant and term.kind is ValueKind.TEXT and kind in (*MOMENTS, ValueKind.TIME)):
         return term
     try:
-        return of_constant((time if kind is Kind.TIME else datetime).fromisoformat(str(term.constant[0])))
+        return of_constant((time if kind is ValueKind.TIME else datetime).fromisoformat(str(term.constant[0])))
     except ValueError:
-        example = "09:30" if kind is Kind.TIME else "2026-03-31"
+        example = "09:30" if kind is ValueKind.TIME else "2026-03-31"
         raise SchemaError(f"{term.text} is not {kind.value} such as {example!r}") from None
 
 
 def comparable(left: Term, right: Term, where: str) -> tuple[Term, Term]:
     left, right = alike(left, right)
-    kinds = {left.kind, right.kind} - {Kind.FACT}
-    are_alike = len(kinds) < 2 or kinds in ({*MOMENTS}, {Kind.NUMBER, Kind.BOOLEAN})
-    if not are_alike or kinds & {Kind.LIST, Kind.OBJECT, Kind.NONE}:
-        hint = "; count days with `(end - start).days`" * (Kind.DURATION in kinds)
+    kinds = {left.kind, right.kind} - {ValueKind.FACT}
+    are_alike = len(kinds) < 2 or kinds in ({*MOMENTS}, {ValueKind.NUMBER, ValueKind.BOOLEAN})
+    if not are_alike or kinds & {ValueKind.LIST, ValueKind.OBJECT, ValueKind.NONE}:
+        hint = "; count days with `(end - start).days`" * (ValueKind.DURATION in kinds)
         raise SchemaError(f"{where}: {left.kind.value} cannot be compared with {right.kind.value}{hint}")
     return left, right
 
 
-def kind_of_result(symbol: str, left: Kind, right: Kind) -> Kind | None:
-    if {left, right} <= {Kind.NUMBER, Kind.BOOLEAN, Kind.FACT}:
-        return Kind.NUMBER
-    if symbol == "-" and ({left, right} <= {*MOMENTS, Kind.FACT} or left is right is Kind.TIME):
-        return Kind.DURATION
-    if symbol in "+-" and right is Kind.DURATION and left in (*MOMENTS, Kind.TIME, Kind.DURATION):
+def kind_of_result(symbol: str, left: ValueKind, right: ValueKind) -> ValueKind | None:
+    if {left, right} <= {ValueKind.NUMBER, ValueKind.BOOLEAN, ValueKind.FACT}:
+        return ValueKind.NUMBER
+    if symbol == "-" and ({left, right} <= {*MOMENTS, ValueKind.FACT} or left is right is ValueKind.TIME):
+        return ValueKind.DURATION
+    if symbol in "+-" and right is ValueKind.DURATION and left in (*MOMENTS, ValueKind.TIME, ValueKind.DURATION):
         return left
-    return Kind.TEXT if symbol == "+" and left is right is Kind.TEXT else None
+    return ValueKind.TEXT if symbol == "+" and left is right is ValueKind.TEXT else None
 
 
 def label_for(field: Term, constant: Term, where: str) -> str:
     """The label that a field has when it equals a value that is written out."""
     slot = field.slot
     assert slot
-    if constant.kind is Kind.NONE:
+    if constant.kind is ValueKind.NONE:
         if not slot.may_be_none:
             raise SchemaError(f"{where}: {slot.path} is not optional, so it is never None")
         return NONE
@@ -158,7 +160,7 @@ def label_for(field: Term, constant: Term, where: str) -> str:
     if not is_option:
         _, constant = comparable(field, constant, where)
     value = constant.constant[0]
-    label = label_of(bool(value) if field.kind is Kind.BOOLEAN and value in (0, 1) else value)
+    label = label_of(bool(value) if field.kind is ValueKind.BOOLEAN and value in (0, 1) else value)
     if isinstance(slot, ValueSlot) and slot.options and label not in slot.options:
         raise SchemaError(unknown(f"{slot.path} value", label, slot.options))
     return label
@@ -169,12 +171,12 @@ def equality(left: Term, right: Term, wanted: bool, where: str) -> Term:
     if left.constant or (right.slot and not left.slot):
         left, right = right, left
     if left.slot and right.constant:
-        return Term(f"({left.cell} == {label_for(left, right, where)!r})", Kind.BOOLEAN)
-    if left.kind is Kind.FACT and right.kind is Kind.NONE:
-        return made_of(f"({left.text} == None)", Kind.BOOLEAN, left)
+        return Term(f"({left.cell} == {label_for(left, right, where)!r})", ValueKind.BOOLEAN)
+    if left.kind is ValueKind.FACT and right.kind is ValueKind.NONE:
+        return made_of(f"({left.text} == None)", ValueKind.BOOLEAN, left)
     left, right = comparable(left, right, where)
     if left.slot and right.slot and left.kind is right.kind:
-        return Term(f"({left.cell} == {right.cell})", Kind.BOOLEAN)
+        return Term(f"({left.cell} == {right.cell})", ValueKind.BOOLEAN)
     if left.slot and left.needs:  # a field that is None equals no value
         equal = where_defined(f"{left.text} == {right.text}", False, left)
         return where_defined(equal.text, wanted, right._replace(is_plain=False))
@@ -188,7 +190,7 @@ def as_fact(value: object) -> object:
     if isinstance(value, list | tuple | set | frozenset):
         return list(map(as_fact, value))
     value = getattr(value, "value", value)  # of an enum
-    if isinstance(value, Decimal) or kind_of(type(value)) in (*MOMENTS, Kind.TIME, Kind.DURATION):
+    if isinstance(value, Decimal) or kind_of(type(value)) in (*MOMENTS, ValueKind.TIME, ValueKind.DURATION):
         label = label_of(value)
         return int(label) if label.lstrip("-").isdigit() else float(label)
     return value

@@ -11,7 +11,7 @@ from ...base.errors import InputError, JointwiseError, SchemaError
 from ..decoder import Decoder
 from ..result import Result
 from ..schema import Schema
-from .drafts import Cell, Draft
+from .drafts import Draft, DraftCell
 from .form import AnySlot, ListSlot, ObjectSlot, ValueSlot, slots_in
 from .rules import translate
 from .terms import as_fact
@@ -29,13 +29,13 @@ _FLOOR = 1e-9  # for the value that a reply wrote, which is always a candidate
 _FEWER = (4, 2, 1)  # candidates of a field, which are tried in turn if the rules cannot take more
 
 
-Shortlists: TypeAlias = dict[Cell, dict[str, float]]  # the probability of each label of each cell
+Shortlists: TypeAlias = dict[DraftCell, dict[str, float]]  # the probability of each label of each cell
 
 
 class Answer(NamedTuple):
     """A label for each cell of a draft, or None where it is something else."""
 
-    labels: dict[Cell, str | None]
+    labels: dict[DraftCell, str | None]
     probability: float
 
 
@@ -45,7 +45,7 @@ class Weighed:
 
     draft: Draft
     record: dict[str, Any]
-    best: dict[Cell, str | None]
+    best: dict[DraftCell, str | None]
     marginals: Shortlists
     log_mass: float  # its weight, and the chance that its fields keep the rules and account for the source
     fault: str = ""  # why the rules could not be applied, if so
@@ -68,14 +68,14 @@ class RuleSet:
     def new_decoder(self) -> Decoder:
         return Decoder(self._schema, engine="compiled", threads=1)
 
-    def cells_of(self, draft: Draft) -> list[Cell]:
+    def cells_of(self, draft: Draft) -> list[DraftCell]:
         return [cell for cell in draft.cells if cell.slot in self._slots]
 
     def record(self, draft: Draft, facts: Mapping[str, Any], lists: Shortlists) -> dict[str, Any]:
         positions = {slot.fact: draft.positions.get(slot, []) for slot in self._lists}
         return {"scores": self.by_decision(lists), "given": {**facts, **positions}}
 
-    def by_decision(self, by_cell: Mapping[Cell, object]) -> dict[str, Any]:
+    def by_decision(self, by_cell: Mapping[DraftCell, object]) -> dict[str, Any]:
         """Scores or gold, as a record has them."""
         values: dict[str, Any] = {slot.decision: [] for slot in self._slots if slot.within}
         for cell, value in by_cell.items():
@@ -137,7 +137,7 @@ class Weigher:
         best = {cell: max(shortlist, key=shortlist.__getitem__, default=None) for cell, shortlist in lists.items()}
         return Weighed(draft, {}, best, lists, -math.inf, fault)
 
-    def _shortlist(self, cell: Cell, most: int, has_source: bool) -> dict[str, float]:
+    def _shortlist(self, cell: DraftCell, most: int, has_source: bool) -> dict[str, float]:
         """The likeliest candidates, with room for something else."""
         slot, chances = cell.slot, cell.candidates.chances
         options = slot.options if isinstance(slot, ValueSlot) else {}
@@ -198,7 +198,9 @@ class Weigher:
         self._add_doubt_of_lengths(best, marginals, competes)
         return Weighed(draft, record, best, marginals, log_mass)
 
-    def _add_doubt_of_lengths(self, best: Mapping[Cell, str | None], marginals: Shortlists, competes: bool) -> None:
+    def _add_doubt_of_lengths(
+        self, best: Mapping[DraftCell, str | None], marginals: Shortlists, competes: bool
+    ) -> None:
         """An item is only right if its list goes on as far.
 
         A sum that comes out right bears out the list's length, and an item's own equation bears out that it is there.
@@ -221,7 +223,7 @@ class Weigher:
 
         The candidates that stay are the likeliest under the other rules. The rest become something else.
         """
-        by_list: dict[str, list[Cell]] = defaultdict(list)
+        by_list: dict[str, list[DraftCell]] = defaultdict(list)
         for cell in (each for each in draft.cells if each.slot in self._totalled and lists[each]):
             by_list[cell.item.rpartition("[")[0]].append(cell)
         too_wide = [
@@ -264,7 +266,7 @@ def _other(chances: Mapping[str, float]) -> float:
     return max(1 - sum(chances.values()), _FLOOR / 2)
 
 
-def _likeliest(cells: Sequence[Cell], marginals: Shortlists, most: int) -> dict[Cell, list[str]]:
+def _likeliest(cells: Sequence[DraftCell], marginals: Shortlists, most: int) -> dict[DraftCell, list[str]]:
     """Each cell's best label, and as many of all the others as keep their combinations to the `most`."""
     kept = {cell: _best_label(marginals[cell]) for cell in cells}
     others = [(cell, label) for cell in cells for label in marginals[cell] if label not in kept[cell]]
@@ -277,7 +279,7 @@ def _likeliest(cells: Sequence[Cell], marginals: Shortlists, most: int) -> dict[
     return kept
 
 
-def _by_cell(cells: Sequence[Cell], by_decision: Mapping[str, Any], row: int) -> Iterator[tuple[Cell, Any]]:
+def _by_cell(cells: Sequence[DraftCell], by_decision: Mapping[str, Any], row: int) -> Iterator[tuple[DraftCell, Any]]:
     used: dict[str, int] = defaultdict(int)
     for cell in cells:
         name = cell.slot.decision
@@ -286,11 +288,13 @@ def _by_cell(cells: Sequence[Cell], by_decision: Mapping[str, Any], row: int) ->
         used[name] += 1
 
 
-def _labels(draft: Draft, result: Result, row: int) -> dict[Cell, str | None]:
+def _labels(draft: Draft, result: Result, row: int) -> dict[DraftCell, str | None]:
     return dict(_by_cell(draft.cells, result.labels, row))
 
 
-def _marginals(decoder: Decoder, record: Mapping[str, Any], lists: Mapping[Cell, Mapping[str, float]]) -> Shortlists:
+def _marginals(
+    decoder: Decoder, record: Mapping[str, Any], lists: Mapping[DraftCell, Mapping[str, float]]
+) -> Shortlists:
     by_cell = _by_cell(list(lists), decoder.marginals([record]), 0)
     marginals = {cell: dict(zip(lists[cell], row.tolist(), strict=False)) for cell, row in by_cell}
     if any(math.isnan(chance) for chances in marginals.values() for chance in chances.values()):

@@ -19,16 +19,17 @@ from ...schema.model import Model
 from ..decoder import Decoder
 from ..schema import Schema
 from ..stored import current, versioned
-from .held_out import held_out, make_folds
 from .members import (
-    Examples,
+    TrainingData,
     against,
     checked_members,
     column_labels,
     fit_member,
+    held_out,
     is_frozen,
     is_pairwise,
     labelled_rows,
+    make_folds,
     probabilities,
     sorted_codes,
     would_lose_its_fit,
@@ -95,7 +96,7 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         )
         if weights is not None and all(map(is_frozen, members.values())):
             warnings.warn("every classifier is frozen, so only the zeros of sample_weight count", JointwiseWarning, 2)
-        examples = Examples(X, groups, weights)
+        examples = TrainingData(X, groups, weights)
         fitted = Parallel(self.n_jobs)(
             delayed(fit_member)(spec, members[name], examples, codes[name], targets.classes[name], everyone)
             for name, spec in model.decisions.items()

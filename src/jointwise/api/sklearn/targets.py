@@ -12,8 +12,7 @@ from ...base.errors import InputError, JointwiseWarning, listing
 from ...base.frames import Frame, as_frame, frame_like, index_of, is_frame
 from ...decoding.inputs.extras import by_name
 from ...decoding.inputs.spelling import UNLABELLED
-from ...decoding.levels import complete_upward
-from ...decoding.terms import complete_terms
+from ...decoding.levels import complete_terms, complete_upward
 from ...ground.problem import cell_name
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model

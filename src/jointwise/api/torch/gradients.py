@@ -27,7 +27,7 @@ def attached(table: Tensor, totals: Totals, weight: float | None = None) -> Tens
 
 
 def marginals(table: Tensor, parts: Sequence[Placed]) -> Tensor:
-    probabilities: Tensor = _Marginals.apply(table, parts)  # type: ignore[no-untyped-call]
+    probabilities: Tensor = _MarginalsFunction.apply(table, parts)  # type: ignore[no-untyped-call]
     return probabilities
 
 
@@ -64,7 +64,7 @@ class _Attached(torch.autograd.Function):
         return gradient * (upstream[:, None] if ctx.weight is None else upstream * ctx.weight), None, None
 
 
-class _Marginals(torch.autograd.Function):
+class _MarginalsFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, parts: Sequence[Placed]) -> Tensor:
         totals = sum_of_answers(table.detach(), parts)

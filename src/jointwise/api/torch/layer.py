@@ -13,10 +13,9 @@ from torch import Tensor, nn
 from ...analysis.acting.beliefs import holds_beliefs
 from ...analysis.learning.variants import for_layer, with_means
 from ...base.errors import InputError, JointwiseWarning, unknown
-from ...decoding.across.batches import warn_of_across
-from ...decoding.inputs.extras import Extras
-from ...decoding.inputs.factors import in_column_order
-from ...decoding.inputs.sources import check_names
+from ...decoding.across.groups import warn_of_across
+from ...decoding.inputs.extras import Extras, in_column_order
+from ...decoding.inputs.labels import check_names
 from ...decoding.inputs.unscored import unscored_zeros
 from ...decoding.questions import Drawing
 from ...decoding.task import Task
@@ -30,18 +29,14 @@ from ..stored import current, versioned
 from . import gradients
 from .arrangement import Arrangement, Prepare
 from .beliefs import no_joint_probability, reconciled_terms
-from .codes import are_codes, pins_as_labels
+from .completing import as_drawn, take_along, trainable_tables, with_absent_columns, without_skipped
 from .covariances import entropies
-from .factors import trainable_tables
 from .fused.arguments import Mode
 from .fused.route import FusedCall, fused_call, require_triton
-from .gold import floored_gold, read_gold, unlabel_invalid
-from .hierarchy import as_drawn, with_absent_columns
-from .losses import against_gold, against_hard_rules
+from .gold import are_codes, floored_gold, pins_as_labels, read_gold, unlabel_invalid
 from .panels import Means, means, without_votes
-from .skips import take_along, without_skipped
 from .table import build_table, check_table, decision_cells, with_log_softmax
-from .totals import best_of_answers, sum_of_answers
+from .totals import against_gold, against_hard_rules, best_of_answers, sum_of_answers
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Reduction: TypeAlias = Literal["mean", "sum", "none"]

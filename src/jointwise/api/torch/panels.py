@@ -12,14 +12,13 @@ from ...base.arrays import Bools
 from ...base.errors import InputError
 from ...decoding.inputs.batch import as_array, as_mask, refuse
 from ...decoding.inputs.extras import Extras, by_name
-from ...decoding.inputs.labels import declared_names, label_names
-from ...decoding.inputs.sources import check_names
+from ...decoding.inputs.labels import check_names, declared_names, label_names
 from ...decoding.inputs.votes import VOTED, vote_probabilities
 from ...decoding.runner import Runtime
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .codes import are_codes
-from .hierarchy import sibling_log_softmax
+from .completing import sibling_log_softmax
+from .gold import are_codes
 from .table import additive, unlike_probabilities
 
 

@@ -11,7 +11,7 @@ from ...decoding.inputs.validation import ABOVE_ONE
 from ...engines.scores import PROBABILITY_FLOOR, SUM_TOLERANCE
 from ...schema.language.vocabulary import DecisionSpec
 from .arrangement import SPARE, SPARE_SCORES, Arrangement
-from .hierarchy import sibling_log_softmax
+from .completing import sibling_log_softmax
 
 
 def build_table(arrangement: Arrangement, scores: Mapping[str, Tensor]) -> Tensor:

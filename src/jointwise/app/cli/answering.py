@@ -1,4 +1,4 @@
-"""What `decode`, `decide` and `reconcile` share: stream scores through a request, into one output."""
+"""What the commands that answer share: stream scores through a request, into one output and a file of bad rows."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from ...base.errors import InputError, needs_extra, unknown
+from ...base.errors import InputError, needs_extra, printable, unknown
 from ...base.tabular.sheet import MOST_COLUMNS
 from ...base.text_input import STANDARD_INPUT, format_of
 from ...decoding.estimates import warn_of_given_up
@@ -17,15 +17,32 @@ from ...decoding.extremes import warn_of_impossible
 from ...decoding.output.fields import has_fixed_columns
 from ...decoding.runner import warn_of_idle
 from ...schema.model import Model
-from ..files.answers import Destination
+from ..files.answers import BadRows, Destination, Output, bad_rows_destination, writing
+from ..files.chunks import Reject, stop_at
 from ..files.scores import Scores
-from ..streaming.job import Outcome, Request, decode_chunks
+from ..streaming.job import ChunkOutcome, Request, decode_chunks
 from ..streaming.summary import Summary
 from ..streaming.tied import decode_tied
 from . import options
-from .inputs import Inputs
-from .outputs import outputs
+from .inputs import CommandInputs
 from .show import progress_bar
+
+
+@contextmanager
+def outputs(
+    bad: Path | None, good: Callable[[], int], *destinations: Destination
+) -> Iterator[tuple[Reject, list[Output]]]:
+    """What to do with a bad row, and an output for each destination. At the end, `good` counts the other rows."""
+    if bad is None:
+        with writing(destinations) as opened:
+            yield stop_at, opened
+        return
+    with writing([bad_rows_destination(bad), *destinations]) as (first, *opened):
+        aside = BadRows(bad, first)
+        yield aside.add, opened
+        aside.require_some_good(good())
+        aside.flush()
+    print(printable(aside.text()), file=sys.stderr)
 
 
 def additions(arguments: list[str] | None) -> tuple[str, ...]:
@@ -33,7 +50,7 @@ def additions(arguments: list[str] | None) -> tuple[str, ...]:
 
 
 def write_answers(
-    inputs: Inputs,
+    inputs: CommandInputs,
     source: Scores,
     request: Request,
     prepare: Callable[[Request], Request],
@@ -88,7 +105,7 @@ def _columns_of_terms(model: Model, layout: str, destination: Destination) -> in
 
 
 @contextmanager
-def _decoding(scheduler: str | None, tied: bool) -> Iterator[Callable[..., Iterator[Outcome]]]:
+def _decoding(scheduler: str | None, tied: bool) -> Iterator[Callable[..., Iterator[ChunkOutcome]]]:
     """Something that works like `decode_chunks`, here or on a cluster."""
     if scheduler is None:
         yield decode_tied if tied else decode_chunks

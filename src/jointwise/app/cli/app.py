@@ -16,12 +16,11 @@ import typer
 
 from ... import __version__
 from ...base.errors import JointwiseError, JointwiseWarning, printable
-from .check import check
 from .decide import decide, reconcile
 from .decode import decode, export
 from .demo import demo
 from .evaluate import evaluate, fit
-from .explain import explain
+from .explain import check, explain
 from .pairs import cluster, link
 from .suggest import suggest
 

@@ -14,13 +14,13 @@ from ...analysis.acting.deciding import Policy, policy_of
 from ...base.errors import InputError
 from ...base.tabular.opening import open_sheet
 from ...decoding.inputs.batch import Batch
-from ...decoding.promise import Promise, checked_share, checked_threshold
+from ...decoding.weights_file import Promise, checked_share, checked_threshold
 from ..files.answers import unguarded
-from ..files.reading import Reading
+from ..files.reading import FileOptions
 from ..streaming.job import Request
 from . import options
 from .answering import additions, write_answers
-from .inputs import Inputs, reading, weighting_options
+from .inputs import CommandInputs, reading, weighting_options
 
 
 def decide(
@@ -71,7 +71,9 @@ def decide(
     only_calibrates = precision is not None and weights
     weighted = weighting_options(weighting, None if only_calibrates else dev, weights, accuracy, accuracy_exponent)
     how = reading(encoding, id_column, columns, by_position)
-    inputs = Inputs(schema, how, **weighted, engine=engine, threads=threads, time_limit=time_limit, tolerance=tolerance)
+    inputs = CommandInputs(
+        schema, how, **weighted, engine=engine, threads=threads, time_limit=time_limit, tolerance=tolerance
+    )
     decoder = inputs.decoder
     if threshold is None and precision is None and decoder.threshold is None and not costs:
         raise InputError("give --threshold, or --precision with --dev, or --weights that hold a threshold, or --costs")
@@ -102,7 +104,7 @@ def decide(
     )
 
 
-def _left_by_a_fit(inputs: Inputs, dev: Batch) -> Batch:
+def _left_by_a_fit(inputs: CommandInputs, dev: Batch) -> Batch:
     """Fit on half of the rows, if there is anything to fit: they cannot also prove the precision."""
     weighting = inputs.runtime.weighting
     learns = weighting.name == "learned" and not weighting.learned
@@ -124,7 +126,7 @@ def _described(promise: Promise) -> str:
     )
 
 
-def _cost_files(inputs: Inputs, arguments: list[str], how: Reading) -> dict[str, Any]:
+def _cost_files(inputs: CommandInputs, arguments: list[str], how: FileOptions) -> dict[str, Any]:
     tables = {}
     for name, _, file in (argument.partition("=") for argument in arguments):
         if not file or name in tables:
@@ -157,7 +159,7 @@ def reconcile(
     by_position: options.ByPosition = False,
 ) -> None:
     """Write the probabilities that keep the rules and are nearest to the models' own."""
-    inputs = Inputs(
+    inputs = CommandInputs(
         schema,
         reading(encoding, id_column, columns, by_position),
         **weighting_options(None, dev, weights, None, 1),

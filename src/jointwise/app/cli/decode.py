@@ -10,7 +10,7 @@ from ...decoding.questions import Drawing, export_program
 from ..streaming.job import Request
 from . import options
 from .answering import additions, write_answers
-from .inputs import Inputs, reading, weighting_options
+from .inputs import CommandInputs, reading, weighting_options
 
 
 def decode(
@@ -53,7 +53,7 @@ def decode(
 ) -> None:
     """Write the best consistent labels for each example."""
     weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
-    inputs = Inputs(
+    inputs = CommandInputs(
         schema,
         reading(encoding, id_column, columns, by_position),
         **weighted,
@@ -93,7 +93,7 @@ def export(
 ) -> None:
     """Write one example's integer program, to read or to give to another solver."""
     weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
-    inputs = Inputs(schema, reading(encoding, id_column, columns, by_position), **weighted)
+    inputs = CommandInputs(schema, reading(encoding, id_column, columns, by_position), **weighted)
     source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
     inputs.check_destinations(output, suffixes=(".lp", ".mps"))
     batch, row = inputs.example(source, example)

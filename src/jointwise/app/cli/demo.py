@@ -14,11 +14,11 @@ from ...base.arrays import Ints
 from ...base.errors import InputError
 from ...decoding.questions import answer
 from ...decoding.weighting import Weighting
-from ..files.reading import Reading
+from ..files.reading import FileOptions
 from ..report.tables import TextTable
 from ..streaming.summary import Summary
 from .evaluate import print_overall
-from .inputs import Inputs
+from .inputs import CommandInputs
 from .show import print_table, progress_bar
 
 _INTRODUCTION = (
@@ -38,7 +38,7 @@ def demo(
     if copy:
         _copy_to(copy)
         return
-    inputs = Inputs(DEMO / "schema.yaml", Reading())
+    inputs = CommandInputs(DEMO / "schema.yaml", FileOptions())
     batch, dev = (inputs.whole(inputs.scores([str(DEMO / split)], with_gold=True)) for split in ("test", "dev"))
     print(textwrap.fill(_INTRODUCTION, 80), end="\n\n", flush=True)
     with progress_bar("Decoding (the first run compiles its kernels)", None):

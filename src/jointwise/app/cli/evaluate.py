@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from ...analysis.evaluation.comparison import BASELINE, NO_GOLD, Comparison, Judged
+from ...analysis.evaluation.comparison import BASELINE, NO_GOLD, Evaluation, Judged
 from ...analysis.evaluation.truth import Truth
 from ...base.errors import InputError
-from ...base.safe_write import replacing
+from ...base.files import replacing
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Runtime, warn_of_idle
 from ...decoding.weighting import Weighting
@@ -20,11 +20,11 @@ from ..files.chunks import Reject, stop_at
 from ..files.scores import Scores
 from ..report import tables
 from ..report.page import Page
-from ..streaming.screening import read_chunk
+from ..streaming.job import read_chunk
 from ..streaming.tied import whole_groups
 from . import options
-from .inputs import Inputs, parse_accuracy, reading
-from .outputs import outputs
+from .answering import outputs
+from .inputs import CommandInputs, parse_accuracy, reading
 from .show import print_json, print_table, progress_bar
 
 
@@ -45,7 +45,7 @@ def fit(
     by_position: options.ByPosition = False,
 ) -> None:
     """Learn how far to trust each model and label, for `decode --weights`."""
-    inputs = Inputs(
+    inputs = CommandInputs(
         schema, reading(encoding, id_column, columns, by_position), time_limit=time_limit, tolerance=tolerance
     )
     source = inputs.scores(dev, with_gold=True)
@@ -93,7 +93,7 @@ def evaluate(
     """Compare the models alone, sequential decoding and every weighting, against gold."""
     if (penalties or metric != "set_correctness") and (weights or not dev):
         raise InputError("--metric and --penalties steer the fit on --dev, and there is none to do")
-    inputs = Inputs(
+    inputs = CommandInputs(
         schema,
         reading(encoding, id_column, columns, by_position),
         weights=weights,
@@ -151,7 +151,7 @@ def _batches(runtime: Runtime, source: Scores, reject: Reject) -> Iterator[Batch
         yield batch
 
 
-def _judged(runtime: Runtime, comparison: Comparison, source: Scores, reject: Reject) -> Iterator[Judged]:
+def _judged(runtime: Runtime, comparison: Evaluation, source: Scores, reject: Reject) -> Iterator[Judged]:
     idle = {rule.origin for rule in runtime.model.rules}
     with progress_bar("Evaluating", source.most_rows) as advance:
         for batch in _batches(runtime, source, reject):

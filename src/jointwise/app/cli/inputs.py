@@ -10,21 +10,21 @@ from ...api.schema import Schema
 from ...base.errors import InputError, unknown
 from ...base.ids import id_key
 from ...base.text_input import STANDARD_INPUT, Encodings
-from ...decoding.across.batches import regrouped
+from ...decoding.across.groups import regrouped
 from ...decoding.inputs.batch import Batch, joined
 from ...decoding.runner import Runtime
 from ..files.answers import SUFFIXES, check_destination
-from ..files.reading import Reading
+from ..files.reading import FileOptions
 from ..files.scores import Scores
-from ..streaming.screening import read_chunk
+from ..streaming.job import read_chunk
 from ..streaming.tied import whole_groups
 from .show import progress_bar
 
 
-class Inputs:
+class CommandInputs:
     """A command is a `Decoder`, made with its options, and fed from files."""
 
-    def __init__(self, schema: Path, reading: Reading, **options: Any) -> None:
+    def __init__(self, schema: Path, reading: FileOptions, **options: Any) -> None:
         self.decoder = Decoder(Schema._read(schema, reading.encodings), **options)
         self.model, self._reading = self.decoder.schema._model, reading
         self.files = [*self.model.files, *filter(None, [options.get("weights")])]
@@ -101,11 +101,11 @@ def weighting_options(
 
 def reading(
     encodings: list[str] | None, id_column: str | None, columns: list[str] | None, by_position: bool
-) -> Reading:
+) -> FileOptions:
     by_file = {file: name for file, _, name in (argument.rpartition("=") for argument in encodings or ())}
     named = (argument.rpartition("=") for argument in columns or ())
     headers = [(file, [name.strip() for name in names.split(",")]) for file, _, names in named]
-    return Reading(Encodings(by_file.pop("", "utf-8"), by_file), id_column, headers, by_position)
+    return FileOptions(Encodings(by_file.pop("", "utf-8"), by_file), id_column, headers, by_position)
 
 
 def parse_accuracy(arguments: list[str] | None) -> dict[str, float]:

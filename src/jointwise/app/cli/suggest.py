@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...analysis.suggestion.gold import Cells, Found
+from ...analysis.suggestion.gold import CodedCells, GoldDecision
 from ...api.schema import Schema
 from ...api.suggest import (
     cells_in,
@@ -30,9 +30,8 @@ from ...decoding.inputs.labels import LabelKeys
 from ..files import jsonl
 from ..files.answers import check_destination, unguarded
 from ..files.chunks import ArrayChunk, rows_a_chunk, stop_at
-from ..files.finding import find
-from ..files.reading import Reading
-from ..files.scores import Scores
+from ..files.reading import FileOptions
+from ..files.scores import Scores, find
 from . import options
 from .inputs import reading
 from .show import progress_bar
@@ -66,7 +65,7 @@ def suggest(
     if output:
         check_destination(output, [path], (".yaml", ".yml"))
 
-    def scored_labels(decisions: Mapping[str, Found]) -> Mapping[str, Sequence[str]]:
+    def scored_labels(decisions: Mapping[str, GoldDecision]) -> Mapping[str, Sequence[str]]:
         if are_lines and not scores:
             return labels_in_records(decisions, lambda: _records(path, how))
         return _scored_labels(decisions, scores or [str(gold)], how, required=bool(scores))
@@ -89,12 +88,12 @@ def _summary(schema: Schema) -> str:
     return ", ".join(parts)
 
 
-def _records(path: Path, how: Reading) -> Iterator[list[Any]]:
+def _records(path: Path, how: FileOptions) -> Iterator[list[Any]]:
     """The lines of JSON Lines, a chunk at a time."""
     return (chunk.records for chunk in jsonl.chunks([path], how.id_keys, how.encodings, rows_a_chunk(0), stop_at))
 
 
-def _read(path: Path, how: Reading) -> dict[str, Cells]:
+def _read(path: Path, how: FileOptions) -> dict[str, CodedCells]:
     if format_of(path) in jsonl.SUFFIXES:
         gold = [{"gold": record.get("gold") or {}} for records in _records(path, how) for record in records]
         if not any(record["gold"] for record in gold):
@@ -103,7 +102,7 @@ def _read(path: Path, how: Reading) -> dict[str, Cells]:
     with opening.open_sheet(path, how.id_keys, how.encodings, how.headers) as sheet:
         key = sheet.find(how.id_keys)
         names = [name for name in sheet.columns if name == key or name != "id"]
-        columns = {"id" if name == key else unguarded(name): Cells(unguarded) for name in names}
+        columns = {"id" if name == key else unguarded(name): CodedCells(unguarded) for name in names}
         for texts in sheet.texts(names, rows_a_chunk(4 * len(names))):
             for cells, chunk in zip(columns.values(), texts, strict=True):
                 cells.add(chunk)
@@ -111,7 +110,7 @@ def _read(path: Path, how: Reading) -> dict[str, Cells]:
 
 
 def _scored_labels(
-    decisions: Mapping[str, Found], arguments: list[str], how: Reading, required: bool
+    decisions: Mapping[str, GoldDecision], arguments: list[str], how: FileOptions, required: bool
 ) -> Mapping[str, Sequence[str]]:
     _note_models(decisions, arguments, how)
     model = open_schema(decisions)._model
@@ -132,7 +131,7 @@ def _scored_labels(
         raise
 
 
-def _note_models(decisions: Mapping[str, Found], arguments: list[str], how: Reading) -> None:
+def _note_models(decisions: Mapping[str, GoldDecision], arguments: list[str], how: FileOptions) -> None:
     """From the names of files, the headers of wide tables and the keys of JSON Lines."""
     named = []
     for argument in arguments:
@@ -161,7 +160,7 @@ def _note_models(decisions: Mapping[str, Found], arguments: list[str], how: Read
                 note_models_in_header(decisions, header)
 
 
-def _batches(schema: Schema, arguments: list[str], how: Reading) -> Iterator[Batch]:
+def _batches(schema: Schema, arguments: list[str], how: FileOptions) -> Iterator[Batch]:
     model = schema._model
     with Scores(model, arguments, how) as source:
         for chunk in source.chunks():

@@ -16,7 +16,7 @@ from ...base.errors import InputError, JointwiseError
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Runtime
 from ..files.chunks import Chunk
-from ..streaming.job import Outcome, Request, decode_chunk
+from ..streaming.job import ChunkOutcome, Request, decode_chunk
 from ..streaming.summary import CONFLICTS_SHOWN
 from ..streaming.tied import Solved, decode_tied, solve_bin
 
@@ -54,22 +54,22 @@ def connect(address: str) -> Client:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
 
-def _work(package: bytes, chunk: Chunk, request: Request, conflicts: int) -> Outcome:
+def _work(package: bytes, chunk: Chunk, request: Request, conflicts: int) -> ChunkOutcome:
     return decode_chunk(unpacked(package), chunk, request, conflicts)
 
 
 def decode_chunks(
     client: Any, runtime: Runtime, chunks: Iterable[Chunk], request: Request, progress: Progress
-) -> Iterator[Outcome]:
+) -> Iterator[ChunkOutcome]:
     """A task carries its own examples, so the scheduler can run it again if its worker is lost."""
     package = client.submit(bytes, packed(runtime))
     running: deque[tuple[Any, int]] = deque()
     rows, conflicts, threads = _FIRST_ROWS, CONFLICTS_SHOWN, _threads(client)
 
-    def oldest() -> Outcome:
+    def oldest() -> ChunkOutcome:
         nonlocal rows, conflicts, threads
         future, size = running.popleft()
-        outcome: Outcome = _result(future)
+        outcome: ChunkOutcome = _result(future)
         fitting = int(size * _SECONDS_A_TASK / max(outcome.seconds, 1e-4))
         rows, conflicts = (
             max(min(fitting, 4 * rows, request.most_rows), 1),
@@ -97,7 +97,7 @@ def _solve_bin(package: bytes, request: Request, batch: Batch) -> Solved:
 
 def decode_groups(
     client: Any, runtime: Runtime, chunks: Iterable[Chunk], request: Request, progress: Progress
-) -> Iterator[Outcome]:
+) -> Iterator[ChunkOutcome]:
     """For rules across rows, a task is a bin of whole groups."""
     package, tasks = client.submit(bytes, packed(runtime)), _TASKS_A_THREAD * _threads(client)
 

@@ -13,13 +13,12 @@ import pandas as pd
 
 from ...api.decoder import Decoder
 from ...base.errors import InputError, first_repeat, listing, unknown
-from ...decoding.across.batches import shared_facts
+from ...decoding.across.groups import shared_facts
 from ...decoding.inputs.batch import as_scores, refuse
-from ...decoding.inputs.extras import by_name
-from ...decoding.inputs.factors import in_column_order
+from ...decoding.inputs.extras import by_name, in_column_order
 from ...decoding.inputs.facts import fact_column
-from ...decoding.inputs.headers import Columns, decision_table, wide_table
-from ...decoding.inputs.sources import complaint_of_name, without_scores
+from ...decoding.inputs.headers import ScoreColumns, decision_table, wide_table
+from ...decoding.inputs.labels import complaint_of_name, without_scores
 from ...decoding.output.columns import Coded
 from ...decoding.runner import Runtime
 from ...schema.language.vocabulary import DecisionSpec
@@ -133,7 +132,7 @@ def _answers(
     return answers
 
 
-def _even(spec: DecisionSpec, columns: Columns) -> Iterable[tuple[str, object]]:
+def _even(spec: DecisionSpec, columns: ScoreColumns) -> Iterable[tuple[str, object]]:
     """For each column, a probability that adds up with the others; or a vote."""
     if spec.votes:
         return [(columns.names[0], next(iter(spec.codes), "a label"))]
@@ -157,7 +156,7 @@ def _holds_numbers(frame: Any) -> Any:
 
 def _joined(
     model: Model, tables: Mapping[str, Table], id_column: str, facts: list[str]
-) -> tuple[Any, dict[str, Columns]]:
+) -> tuple[Any, dict[str, ScoreColumns]]:
     """An outer join, so that an id which some table lacks is an error instead of a lost row."""
     joined, columns = None, {}
     for number, (name, table) in enumerate(tables.items()):
@@ -181,7 +180,7 @@ def _joined(
 
 @dataclass(frozen=True)
 class _Job:
-    columns: dict[str, Columns]
+    columns: dict[str, ScoreColumns]
     factors: dict[str, Any]
     request: Request
     id_column: str
@@ -225,7 +224,7 @@ def _partition(frame: pd.DataFrame, package: bytes, job: _Job, empty: pd.DataFra
     return job.answers(unpacked(package), frame) if len(frame) else empty
 
 
-def _values(decision: str, frame: pd.DataFrame, columns: Columns) -> Any:
+def _values(decision: str, frame: pd.DataFrame, columns: ScoreColumns) -> Any:
     if not columns.labels:  # votes
         return frame[columns.names[0]].to_numpy(object)
     frame = frame[list(columns.names)]

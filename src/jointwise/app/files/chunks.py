@@ -18,7 +18,7 @@ from ...decoding.inputs.listed import read_listed
 from ...decoding.inputs.panels import need_records
 from ...decoding.inputs.pinned import with_pinned_values
 from ...decoding.inputs.records import read_records
-from ...decoding.inputs.zeros import without_zero_terms
+from ...decoding.inputs.terms import without_zero_terms
 from ...schema.model import Model
 
 SCORES_A_CHUNK = 1 << 21

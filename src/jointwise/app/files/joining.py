@@ -1,23 +1,45 @@
 """Join tables of scores by id, in the order of the first, with memory that does not grow with their rows."""
 
-from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
 from ...base.ids import ArrowIds
-from .ahead import ahead, made_ahead
 from .chunks import ArrayChunk, BadRow, Reject, as_json, rows_a_chunk
-from .id_bins import hash_bins, id_codes, refuse_crowded
-from .score_table import NO_ID, ScoreTable, scores_at
+from .score_table import NO_ID, ScoreTable, hash_bins, id_codes, refuse_crowded, scores_at
 from .spool import Rows, Spool, take
+
+Item = TypeVar("Item")
 
 CHUNKS_A_BIN = 2
 _HASHES_A_BIN = 1 << 19
+
+
+def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """The first item, which may take long, is made on the caller's thread, where Ctrl-C can stop it."""
+    item = next(items, None)
+    with ThreadPoolExecutor(1, "jointwise") as pool:
+        while item is not None:
+            following = pool.submit(next, items, None)
+            yield item
+            item = following.result()
+
+
+def made_ahead(make: Callable[[int], Item], count: int) -> Generator[Item, None, None]:
+    """The items numbered from 0, two being made at a time."""
+    with ThreadPoolExecutor(2, "jointwise") as pool:
+        running = deque(pool.submit(make, number) for number in range(min(count, 2)))
+        for number in range(count):
+            item = running.popleft().result()
+            if number + 2 < count:
+                running.append(pool.submit(make, number + 2))
+            yield item
 
 
 class _Left(NamedTuple):
@@ -93,7 +115,7 @@ class _Bin(NamedTuple):
     matched: Bools  # by that number, whether every table has the id once
 
 
-class Join:
+class TableJoin:
     def __init__(
         self, tables: Sequence[ScoreTable], shared: Mapping[str, Floats], reject: Reject, most_a_chunk: int
     ) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from ...base.errors import InputError, JointwiseWarning, TooLargeError, first_repeat
 from ...base.text_input import STANDARD_INPUT, Encodings, open_text, wrong_encoding
 from .chunks import BadRow, RecordChunk, Reject
-from .id_store import IdStore
+from .spool import IdStore
 
 SUFFIXES = (".jsonl", ".ndjson")
 LONGEST_LINE = 50_000_000

@@ -14,14 +14,13 @@ from ...base.errors import InputError
 from ...base.tabular.sheet import POSITION, Sheet, arrow_take, quoted
 from ...decoding.inputs.headers import long_columns
 from ...decoding.inputs.known import respelt_column
-from ...decoding.inputs.sources import complaint_of_name
+from ...decoding.inputs.labels import complaint_of_name
 from ...ground.frame import MOST_TERMS
 from ...ground.problem import cell_name
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .chunks import BadRow, RecordChunk, Reject, records_a_chunk
-from .id_bins import hash_bins, id_codes, refuse_crowded
-from .score_table import NO_ID, KeyedTable, ScoreTable, as_objects
+from .score_table import NO_ID, KeyedTable, ScoreTable, as_objects, hash_bins, id_codes, refuse_crowded
 from .spool import Rows, Spool, take
 
 ROWS_A_BIN = 1 << 17

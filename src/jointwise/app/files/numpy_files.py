@@ -14,12 +14,11 @@ from ...base.arrays import Array, Floats
 from ...base.errors import InputError, JointwiseWarning, TooLargeError, unknown
 from ...base.names import respelt
 from ...decoding.inputs.batch import as_scores
-from ...decoding.inputs.labels import label_names
-from ...decoding.inputs.sources import refuse_unknown_model
+from ...decoding.inputs.labels import label_names, refuse_unknown_model
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .chunks import ArrayChunk, BadRow, Reject, declared_a_chunk, rows_a_chunk
-from .id_store import IdStore
+from .spool import IdStore
 
 SUFFIXES = (".npy", ".npz")
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ...base.errors import InputError
-from ...base.scratch import scratch_folder
+from ...base.files import scratch_folder
 from ...base.tabular.delimited import Headers
 from ...base.tabular.opening import open_sheet
 from ...base.tabular.sheet import Sheet
@@ -16,7 +16,7 @@ from . import cafa, fasttext
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileOptions:
     encodings: Encodings = UTF8
     id_column: str | None = None
     headers: Headers = ()
@@ -43,7 +43,7 @@ class Reading:
             raise InputError(f"{path} has ids, but {self.without_ids} has none; to match their rows, use --by-position")
         return sheet, sheet.number_rows(id_column)
 
-    def by_id(self) -> "Reading":
+    def by_id(self) -> "FileOptions":
         """For a table whose first column says what each row is for, whatever the scores do."""
         return replace(self, by_position=False, without_ids=None)
 

@@ -1,16 +1,19 @@
-"""One table of scores with a row an example, streamed as arrays."""
+"""Tables with an id in each row, streamed as arrays, and the bins into which their ids are dealt."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Array, Floats
+from ...base.arrays import Array, Floats, Ints
+from ...base.errors import InputError
 from ...base.tabular.sheet import Sheet, as_numpy
-from ...decoding.inputs.headers import Columns
-from .spool import Rows
+from ...decoding.inputs.headers import ScoreColumns
+from .spool import Rows, Spool
 
 NO_ID = -1  # as a row's fault; a ragged row's is its number of fields
+
+_FULLEST_BIN = 8  # times its share: only a great many rows with one id can fill a bin further
 
 
 def scores_at(rows: Rows, at: int) -> dict[str, Floats]:
@@ -48,7 +51,7 @@ class KeyedTable:
 
 
 class ScoreTable(KeyedTable):
-    def __init__(self, sheet: Sheet, key: str, columns: dict[str, Columns]) -> None:
+    def __init__(self, sheet: Sheet, key: str, columns: dict[str, ScoreColumns]) -> None:
         super().__init__(sheet, key)
         self.columns = columns
         self.labels = {name: score_columns.labels for name, score_columns in columns.items()}
@@ -64,7 +67,7 @@ class ScoreTable(KeyedTable):
                 keys[name,] = self.sheet.as_matrix(cells) if self.labels[name] else as_objects(cells[0])
             yield keys
 
-    def _expressions(self, columns: Columns) -> list[str]:
+    def _expressions(self, columns: ScoreColumns) -> list[str]:
         """For numbers; or for the text of a column of votes, which has no labels."""
         return self.sheet.as_numbers(columns.names) if columns.labels else [self.sheet.as_text(columns.names[0])]
 
@@ -74,3 +77,22 @@ def as_objects(texts: Any) -> Array:
     encoded = texts.dictionary_encode()
     objects: Array = np.array(encoded.dictionary.to_pylist(), object)[as_numpy(encoded.indices)]
     return objects
+
+
+def hash_bins(rows: Rows, bins: int) -> Ints:
+    """Take the rows' hashes out, and give each row's bin. Rows with no id, which may be many, are spread over all."""
+    numbers: Ints = np.remainder(np.where(rows["fault"] == NO_ID, rows["row"], rows.pop("hash")), bins)
+    return numbers
+
+
+def id_codes(ids: Sequence[Any]) -> tuple[list[Ints], int]:
+    """For arrays of ids: a number for each id that is the same in all of them, and how many there are."""
+    import pyarrow as pa
+
+    encoded = pa.concat_arrays(ids).dictionary_encode()
+    return np.split(as_numpy(encoded.indices), np.cumsum([len(array) for array in ids])[:-1]), len(encoded.dictionary)
+
+
+def refuse_crowded(spool: Spool, share: int, source: object) -> None:
+    if spool.sizes.max() > _FULLEST_BIN * share + 100_000:
+        raise InputError(f"{source}: a great many rows have the same id; name the column of ids with --id-column")

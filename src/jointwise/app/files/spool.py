@@ -1,19 +1,23 @@
-"""Sort more rows than fit in memory into bins on disk, to be worked on a bin at a time."""
+"""Hold more rows than fit in memory: in bins on disk, and in a mapping by id."""
 
 import pickle
-from collections.abc import Sequence
-from contextlib import ExitStack
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from ...base.arrays import Ints, equal_groups
-from ...base.safe_write import naming_failure
-from ...base.scratch import scratch_folder
+from ...base.errors import InputError
+from ...base.files import naming_failure, scratch_folder
+from ...base.ids import id_key
 from ...base.tabular.sheet import arrow_take
 
 # Columns of one length, each a NumPy array or an Arrow array.
 Rows: TypeAlias = dict[Any, Any]
+
+_IDS_A_QUERY = 500
 
 
 def take(rows: Rows, members: Ints) -> Rows:
@@ -80,3 +84,53 @@ class Spool:
         if last_time:
             path.unlink()
         return concatenate(parts)
+
+
+@contextmanager
+def _naming_failure() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise InputError(f"cannot write a temporary file: {error}") from None
+
+
+def _key(name: str) -> bytes:
+    key: str = id_key(name)
+    return key.encode(errors="surrogatepass")
+
+
+class IdStore:
+    def __enter__(self) -> Self:
+        # An empty name gives a private file that vanishes with the process.
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("PRAGMA journal_mode = OFF")
+        self._database.execute("PRAGMA cache_size = -16000")
+        self._database.execute("CREATE TABLE store (id BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+
+    def add(self, entries: Iterable[tuple[str, bytes]]) -> int:
+        """Keep those whose ids are new, and return how many that is."""
+        with _naming_failure():
+            keyed = ((_key(name), value) for name, value in entries)
+            return self._database.executemany("INSERT OR IGNORE INTO store VALUES (?, ?)", keyed).rowcount
+
+    def get(self, name: str) -> bytes:
+        return bytes(self._database.execute("SELECT value FROM store WHERE id = ?", [_key(name)]).fetchone()[0])
+
+    def pop(self, ids: Sequence[str]) -> list[bytes | None]:
+        keys, found = list(map(_key, ids)), dict[bytes, bytes]()
+        in_order = sorted(keys)  # so that each page is read once
+        with _naming_failure():
+            for start in range(0, len(keys), _IDS_A_QUERY):
+                some = in_order[start : start + _IDS_A_QUERY]
+                rows = f"FROM store WHERE id IN ({', '.join('?' * len(some))})"
+                found.update(self._database.execute(f"SELECT id, value {rows}", some))
+                self._database.execute(f"DELETE {rows}", some)
+        return [found.get(key) for key in keys]
+
+    def some_left(self, most: int = 20) -> list[str]:
+        left = self._database.execute("SELECT id FROM store LIMIT ?", [most])
+        return [name.decode(errors="surrogatepass") for (name,) in left]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...analysis.evaluation.comparison import BASELINE
-from ...analysis.evaluation.nodes import CHANGED, MISSED_AFTER, MISSED_BEFORE, WRONG_AFTER, WRONG_BEFORE, NodeCounts
+from ...analysis.evaluation.metrics import CHANGED, MISSED_AFTER, MISSED_BEFORE, WRONG_AFTER, WRONG_BEFORE, NodeCounts
 
 _NODES_SHOWN = 60
 _INDENT = "\u2003"  # a space that HTML keeps

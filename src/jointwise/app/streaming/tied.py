@@ -19,16 +19,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...base.arrays import Ints, equal_groups
+from ...base.files import naming_failure
 from ...base.ids import ids_at
-from ...base.safe_write import naming_failure
-from ...decoding.across.batches import refuse_too_many, regrouped, scores_in, shared_facts
-from ...decoding.across.facts import group_numbers, require_facts
+from ...decoding.across.groups import group_numbers, refuse_too_many, regrouped, require_facts, scores_in, shared_facts
 from ...decoding.decoded import Ranking
 from ...decoding.inputs.batch import Batch, joined
 from ...decoding.runner import Progress, Runtime
 from ..files.chunks import Chunk, Reject
-from .job import Outcome, Request, piece_of
-from .screening import read_chunk
+from .job import ChunkOutcome, Request, piece_of, read_chunk
 from .summary import Summary
 
 SCORES_A_BIN = 1 << 22
@@ -157,7 +155,7 @@ def decode_tied(
     progress: Progress,
     solve: Solve = _here,
     least_bins: int = 1,
-) -> Iterator[Outcome]:
+) -> Iterator[ChunkOutcome]:
     bad_rows: list[Any] = []
     origins: list[list[tuple[int, Ints]]] = []
     summary, idle, started = Summary(), {rule.origin for rule in runtime.model.rules}, time.perf_counter()
@@ -193,4 +191,4 @@ def decode_tied(
             batch = bins.batch(number)
             ranking = Ranking.of_runs(bins.shelf.read(("answers", number)), batch.size)
             piece, (bad,) = piece_of(runtime, batch, ranking, request), bins.shelf.read(("bad", number))
-            yield Outcome(piece, summary if number == 0 else Summary(), bad, idle, time.perf_counter() - started)
+            yield ChunkOutcome(piece, summary if number == 0 else Summary(), bad, idle, time.perf_counter() - started)

@@ -13,14 +13,17 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ..arrays import Floats
-from ..errors import InputError
+from ..errors import InputError, TooLargeError
 from ..names import folded
-from ..text_input import Encodings
+from ..text_input import Encodings, open_text, wrong_encoding
 from .sheet import Sheet, as_numpy, literal, quoted, refuse_width
-from .utf8_copy import LONGEST_LINE, copy_as_utf8
+
+LONGEST_LINE = 2_000_000
+# A quoted cell, and its closing quote unless the text ends first. A quote in the middle of a cell opens nothing.
+_QUOTED = re.compile(r"""("(?<![^,;\t|\r\n\ufeff]")[^"]*(?:""[^"]*)*)("?)""")
 
 if TYPE_CHECKING:
     import duckdb
@@ -40,6 +43,48 @@ _SPARE_FIELDS = 32  # room to count the fields of a row that has too many
 
 # The columns of tables that have no header, each with its file's path or name, or "" for any that they fit.
 Headers: TypeAlias = Sequence[tuple[str, Sequence[str]]]
+
+
+class Copied(NamedTuple):
+    lines: int
+    sparsest: int  # about the fewest rows in any stretch as long as a line may be
+    has_quoted_lines: bool
+
+
+def _with_plain_line_ends(block: str, inside: bool) -> tuple[str, bool]:
+    """Whole lines, with those line ends that are not in a quoted cell as \\n; and whether they end `inside` one."""
+    if not inside and '"' not in block:
+        return block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block, False
+    pieces = _QUOTED.split('"' * inside + block)
+    if "\r" in block:
+        pieces[::3] = "\0".join(pieces[::3]).replace("\r\n", "\n").replace("\r", "\n").split("\0")
+        block = "".join(pieces)[inside:]
+    return block, len(pieces) > 1 and not pieces[-2]
+
+
+def copy_as_utf8(path: Path, encodings: Encodings, copy: Path) -> Copied:
+    lines, sparsest, quotes, has_quoted_lines = 1, LONGEST_LINE, 0, False
+    inside = False
+    with open_text(path, encodings, newline="") as text, copy.open("w", encoding="utf-8", newline="") as file:
+        while block := text.read(LONGEST_LINE):
+            is_full = len(block) == LONGEST_LINE
+            if "\0" in (block := block + text.readline(LONGEST_LINE)):
+                raise wrong_encoding(path, text.encoding)
+            block, inside = _with_plain_line_ends(block, inside)
+            between_quotes = block.split('"')
+            ends, rows = block.count("\n"), "".join(between_quotes[quotes % 2 :: 2]).count("\n")
+            quotes, has_quoted_lines = quotes + len(between_quotes) - 1, has_quoted_lines or rows < ends
+            if is_full:
+                if "\n" not in block[:LONGEST_LINE]:
+                    raise TooLargeError(f"{path}: a line is longer than {LONGEST_LINE:,} bytes")
+                sparsest = min(sparsest, rows + 1)
+            if lines == 1:  # before the sniffer takes memory for each column
+                refuse_width(path, 1 + max(line.count(mark) for line in block.split("\n", 9)[:9] for mark in ",;\t|"))
+            lines += ends
+            file.write(block)
+    if not copy.stat().st_size:
+        raise InputError(f"{path}: the file is empty")
+    return Copied(lines, sparsest, has_quoted_lines)
 
 
 class DelimitedSheet(Sheet):

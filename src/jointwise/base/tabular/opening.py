@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..scratch import scratch_folder
+from ..files import scratch_folder
 from ..text_input import UTF8, Encodings, format_of
 from .delimited import DelimitedSheet, Headers
 from .parquet import ParquetSheet

@@ -26,17 +26,15 @@ from ..decoded import Decoded
 from ..inputs.batch import Batch
 from ..naming import breaches_of
 from ..task import Task
-from .agreement import agreed_variables
-from .rows import Joint, Rows, with_helpers
-from .sets import Sets, linked
-from .sums import compound_terms, side_by_side, sums_of
-from .ties import Alike, Tie, ties_of, unit_marks
+from .groups import Sets, linked
+from .rows import FlatRows, Joint, compound_terms, side_by_side, sums_of, with_helpers
+from .ties import Alike, Tie, agreed_variables, ties_of, unit_marks
 
 _WORTH_A_BATCH = 16  # alike units; rarer ones are solved several at a time, as one example
 _ROWS_AT_A_TIME = 500
 
 
-class Outcome(NamedTuple):
+class TiedAnswers(NamedTuple):
     codes: Ints  # flat
     status: Ints  # [row]
     gap: Floats  # [row]
@@ -44,7 +42,7 @@ class Outcome(NamedTuple):
     engines: set[str]
 
 
-class Table:
+class TiedTable:
     def __init__(
         self, model: Model, planner: Planner, batch: Batch, tasks: Sequence[Task], alone: Sequence[Decoded]
     ) -> None:
@@ -61,7 +59,7 @@ class Table:
             vectors.append(np.insert(scores, [labels] * 2 * len(formulas), 0, axis=1) if formulas else scores)
             problems.append(with_helpers(task.problem, formulas) if formulas else task.problem)
         self._task_problems, self._helpers = [task.problem for task in tasks], helpers
-        self.rows = Rows(problems, [task.group.rows for task in tasks], vectors)
+        self.rows = FlatRows(problems, [task.group.rows for task in tasks], vectors)
         self._sums = {
             (tie, group): sums_of(tie, group, self.rows, helpers) for tie in self.ties for group in tie.tallied
         }
@@ -70,7 +68,7 @@ class Table:
         """For each tie, all its groups."""
         return [np.ones(len(tie.groups.sizes), bool) for tie in self.ties]
 
-    def solve(self, run: Run, on: Sequence[Bools], scores: Floats | None = None) -> Outcome:
+    def solve(self, run: Run, on: Sequence[Bools], scores: Floats | None = None) -> TiedAnswers:
         """Under the groups of each tie that are on, and with other flat scores if there are any."""
         ties, as_alone = list(zip(self.ties, on, strict=True)), scores is None
         scores = self.rows.scores if scores is None else scores
@@ -78,7 +76,7 @@ class Table:
         large = _distinct([(tie.groups, np.flatnonzero(active & tie.large)) for tie, active in ties])
         units = Sets(linked(self.size, small))
         tied = linked(self.size, small + large) if large else units.numbers
-        found = Outcome(self.alone_codes(), self.alone_status.copy(), np.zeros(self.size), tied, set())
+        found = TiedAnswers(self.alone_codes(), self.alone_status.copy(), np.zeros(self.size), tied, set())
         if as_alone and len(small) == 1 and not large and self._by_agreement(ties, found, run):
             return self._with_gaps(found)
         marks, waiting = unit_marks(self.rows.kinds, ties), np.zeros(len(units.sizes), bool)
@@ -116,7 +114,7 @@ class Table:
         run.wait()
         return self._with_gaps(found)
 
-    def _by_agreement(self, ties: Sequence[tuple[Tie, Bools]], found: Outcome, run: Run) -> bool:
+    def _by_agreement(self, ties: Sequence[tuple[Tie, Bools]], found: TiedAnswers, run: Run) -> bool:
         """Solve groups whose rows are alike and only have to agree, if all of them are such."""
         ties = [(tie, active) for tie, active in ties if active.any()]
         if len(self.alone) > 1 or found.status.any() or not all(active.all() for _, active in ties):
@@ -148,12 +146,12 @@ class Table:
         )
         return read
 
-    def _solver(self, problem: Problem, examples: int, found: Outcome) -> Solver:
+    def _solver(self, problem: Problem, examples: int, found: TiedAnswers) -> Solver:
         solver = self._planner.for_joint(problem, examples)
         found.engines.add(solver.name)
         return solver
 
-    def _as_a_batch(self, joint: Joint, scores: Floats, found: Outcome, run: Run) -> None:
+    def _as_a_batch(self, joint: Joint, scores: Floats, found: TiedAnswers, run: Run) -> None:
         solver = self._solver(joint.problem, len(joint.rows), found)
 
         def job(units: slice) -> None:
@@ -173,7 +171,7 @@ class Table:
         rows: Ints,
         scores: Floats,
         where: Ints,
-        found: Outcome,
+        found: TiedAnswers,
         run: Run,
     ) -> None:
         places = np.concatenate([joint.placement.places for joint in joints], axis=None)
@@ -189,7 +187,7 @@ class Table:
         for joint, joint_codes in zip(joints, codes, strict=False):
             joint.placement.restore_codes(found.codes, joint_codes)
 
-    def _with_gaps(self, found: Outcome) -> Outcome:
+    def _with_gaps(self, found: TiedAnswers) -> TiedAnswers:
         """Where nothing better is known, the rows' answers alone bound their total."""
         if not (found.status == FEASIBLE).any():
             return found
@@ -245,7 +243,7 @@ class Table:
                     cost = float(costs[at]) if tie.spec.penalty else None
                     yield int(tie.groups.of(large)[0]), tie.named(large) | {"at": bindings[at], "cost": cost}
 
-    def against_the_rules(self, found: Outcome) -> Bools:
+    def against_the_rules(self, found: TiedAnswers) -> Bools:
         """Mark the rows that claim an answer, and are tied to a group that breaks a hard rule across rows."""
         wrong = np.zeros(self.size, bool)
         for tie in (tie for tie in self.ties if not tie.spec.penalty):
@@ -265,7 +263,7 @@ class Table:
             chosen[self.rows.first_place[members, None] + problem.starts[: kind_codes.shape[1]] + kind_codes] = True
         return chosen
 
-    def decoded(self, found: Outcome) -> list[Decoded]:
+    def decoded(self, found: TiedAnswers) -> list[Decoded]:
         objectives, paid, parts = self.objectives(found.codes), None, []
         lost = found.status >= INFEASIBLE
         objectives[lost] = np.nan

@@ -9,19 +9,21 @@ import numpy as np
 from ...base.arrays import Bools, Ints, equal_groups, row_keys
 from ...base.errors import InputError, TooLargeError
 from ...engines.parts import copied
+from ...ground.check import breach_table
+from ...ground.formula import Among, Is
 from ...ground.frame import Frame
-from ...ground.groups import GroupFrame, GroupGrounder
-from ...ground.problem import Family, GroundRule, Problem
+from ...ground.groups import GroupFrame, GroupGrounder, SumBound, TallyGrounder, is_tally
+from ...ground.problem import Family, GroundRule, Problem, Template, per_template
 from ...ground.shortlists import lenient
-from ...ground.tallies import Tally, TallyGrounder, is_tally
-from ...schema.across import AcrossRule
 from ...schema.model import Model
+from ...schema.rules import AcrossRule
 from ..inputs.batch import Batch
 from ..task import Task
-from .facts import group_name, group_numbers, numbered, require_facts
-from .sets import Sets, linked
+from .groups import Sets, group_name, group_numbers, linked, numbered, require_facts
 
 LARGE = 200  # rows; the sums over a larger group are not written out, but priced
+
+_LARGEST_TABLE = 256  # labels
 
 
 class Alike(NamedTuple):
@@ -38,7 +40,7 @@ class Tallied(NamedTuple):
     """A large group."""
 
     kinds: Sets  # of the positions in the group, by which rows add the same terms
-    instances: list[list[Tally]]
+    instances: list[list[SumBound]]
 
 
 class Tie:
@@ -166,3 +168,39 @@ def unit_marks(kinds: Ints, ties: Sequence[tuple[Tie, Bools]]) -> Ints | None:
             groups = tie.groups
             columns.append(np.where(active, 1 + position[groups.rows[groups.starts[:-1]]], 0)[groups.numbers])
     return numbered(row_keys(np.column_stack(columns))) if columns else None
+
+
+@per_template
+def _is_equality(template: Template) -> bool:
+    """Of two variables, or of one with itself."""
+    rule, sizes = template.constraint, template.sizes
+    if isinstance(rule, Is):
+        return rule.positive and len(rule.labels) == sizes[0]
+    if len(sizes) != 2 or sizes[0] != sizes[1]:
+        return False
+    if isinstance(rule, Among) and rule.positive:
+        return np.array_equal(np.unique(rule.rows, axis=0), np.arange(sizes[0]).repeat(2).reshape(-1, 2))
+    return sizes[0] <= _LARGEST_TABLE and np.array_equal(breach_table(template) == 0, np.eye(sizes[0], dtype=bool))
+
+
+def _agreed(alike: Alike) -> frozenset[int] | None:
+    """The variables of a row on which all the rows agree, if that is all that the constraints say."""
+    problem, rows = alike.problem, alike.rows.shape[1]
+    if not all(family.penalties is None and _is_equality(family.template) for family in problem.families):
+        return None
+    component = problem.components()
+    tied = np.bincount(component)[component]
+    if (alike.variables[component] != alike.variables).any() or ((tied > 1) & (tied < rows)).any():
+        return None
+    return frozenset(alike.variables[tied > 1].tolist())
+
+
+def agreed_variables(rules: Sequence[Sequence[Alike]]) -> Ints | None:
+    """Those of a row that all the rows of its group have in common, if the rules ask for nothing else."""
+    agreed: set[int] = set()
+    for groups in rules:
+        found = {(_agreed(alike), alike.rows.shape[1] > 1) for alike in groups} - {(frozenset(), False)}
+        if len(found) != 1 or (variables := found.pop()[0]) is None:
+            return None
+        agreed |= variables
+    return np.array(sorted(agreed)) if agreed else None

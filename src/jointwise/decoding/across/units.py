@@ -28,9 +28,8 @@ from ..inputs.batch import Batch, Group
 from ..naming import breaches_of
 from ..task import EVERYONE, Binding, Task
 from ..weighting import Weighting
-from .facts import group_numbers, require_facts
+from .groups import Sets, group_numbers, linked, require_facts
 from .rows import merged
-from .sets import Sets, linked
 from .ties import Tie, ties_of, unit_marks
 
 MOST_SCORES_A_UNIT = 50_000  # a larger one takes too long to write out and sum over

@@ -30,10 +30,9 @@ from .batch import (
 from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_skips
 from .facts import ByFacts, fact_columns, facts_of, readings_of
 from .frames import read_frames, require_same_index
-from .labels import Columns, ExampleLabels, Keyed, LabelKeys, label_names, match_columns, shortlists_of
+from .labels import ColumnOrder, ExampleLabels, Keyed, LabelKeys, check_names, label_names, match_columns, shortlists_of
 from .panels import PanelReader, null_cells
 from .shortlists import OwnLabels, has_an_empty_list, open_decisions, own_labels
-from .sources import check_names
 from .unscored import fill_arrays, fill_masks, unscored_zeros
 
 
@@ -66,7 +65,7 @@ class _ArrayReader:
         self._index = next(iter(frames.values())).row_index if frames else None
         self._library = next(iter(frames.values())).library if frames else None
         self._values: dict[str, Floats] = {}
-        self._columns: dict[str, Columns] = {}
+        self._columns: dict[str, ColumnOrder] = {}
         self.size = -1
         labels = {name: frame.labels for name, frame in frames.items()} | labels
         values, panels = {}, PanelReader(scores, frames, extras, locate, on_fault) if model.panels else None

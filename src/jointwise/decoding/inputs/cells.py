@@ -19,7 +19,7 @@ from .batch import (
     as_array,
 )
 from .labels import label_names, match_columns, narrowed
-from .panels import Said, lists_together, null_cells, together
+from .panels import ModelScores, lists_together, null_cells, together
 from .replies import Step
 from .shortlists import (
     OwnLabels,
@@ -126,20 +126,20 @@ def _of_a_panel(model: Model, spec: DecisionSpec, grid: list[int], by_source: li
         if not source.votes and not all(map(_is_none, cells)):
             own = _of_one_model(model, grid, source, cells, listed)
             is_there = own.present if spec.multi_label else own.present[:, None]
-            said[source.name] = Said(own.names, np.where(is_there, own.values, np.nan), own.is_open)
+            said[source.name] = ModelScores(own.names, np.where(is_there, own.values, np.nan), own.is_open)
     voters = [each for each in by_source if each.source.votes]
     labels = spec.labels or _labels_of_all(spec, grid, said.values(), by_source)
     for source, cells, listed in voters:
         order = labels if listed is None or not spec.multi_label else label_names(listed, source.name)
         at_fault = partial(_refuse_cell, source, grid)
-        said[source.name] = Said(order, vote_probabilities(source, order, cells, at_fault))
-    said = said or {spec.models[0].name: Said(labels, np.full((math.prod(grid), len(labels)), np.nan))}
+        said[source.name] = ModelScores(order, vote_probabilities(source, order, cells, at_fault))
+    said = said or {spec.models[0].name: ModelScores(labels, np.full((math.prod(grid), len(labels)), np.nan))}
     names, values, is_open = together(spec, said) if spec.models else said[spec.name]
     return Cells(names, values, ~null_cells(spec, values), None, is_open)
 
 
 def _labels_of_all(
-    spec: DecisionSpec, grid: list[int], said: Iterable[Said], by_source: list[_Given]
+    spec: DecisionSpec, grid: list[int], said: Iterable[ModelScores], by_source: list[_Given]
 ) -> tuple[str, ...]:
     """One example's labels: those of the scores, and those that the record lists, or else those that got a vote."""
     labels = [label for each in said for label in each.labels]

@@ -10,8 +10,7 @@ from ...base.names import folded, respelt
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from ...schema.sources import VOTES
-from .labels import declared_names, match_columns
-from .sources import refuse_unknown_model
+from .labels import declared_names, match_columns, refuse_unknown_model
 from .sparse import SCORE_COLUMNS
 from .unscored import absent_columns
 
@@ -23,7 +22,7 @@ _PREFIXED = (r"{}\s*[._:/= -]\s*(.+)", r"{}\[(.+)\]", r"P\({}=(.+)\)", r"P\({}\[
 HoldsNumbers: TypeAlias = Callable[[str, bool], bool]
 
 
-class Columns(NamedTuple):
+class ScoreColumns(NamedTuple):
     """These are the columns of a table that hold one model's scores."""
 
     labels: tuple[str, ...]  # none, for a column of votes
@@ -35,7 +34,7 @@ def long_columns(decision: str | None) -> tuple[tuple[str, ...], ...]:
     return ("decision",), ("label", "variable", *([decision, "term"] if decision else [])), SCORE_COLUMNS
 
 
-def decision_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_numbers: HoldsNumbers) -> Columns:
+def decision_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_numbers: HoldsNumbers) -> ScoreColumns:
     """Every column is a label of this decision, but for the ids, row numbers and text such as a note."""
     if spec.votes:
         return _checked(spec, _column_of_votes(spec, [name for name in header if name not in (key, *_ROW_NUMBERS)]))
@@ -52,18 +51,18 @@ def decision_table(spec: DecisionSpec, header: Sequence[str], key: str, holds_nu
     ]
     if not names:
         raise InputError(f"there is no column of scores for {spec.name} beside the ids")
-    return _checked(spec, Columns(tuple(names), tuple(names)))
+    return _checked(spec, ScoreColumns(tuple(names), tuple(names)))
 
 
-def _column_of_votes(spec: DecisionSpec, header: Sequence[str]) -> Columns:
+def _column_of_votes(spec: DecisionSpec, header: Sequence[str]) -> ScoreColumns:
     called = {folded(name) for name in (spec.name, spec.model_name, spec.decision or "", "vote", "label")}
     found = header if len(header) == 1 else [name for name in header if folded(name) in called]
     if len(found) != 1:
         raise InputError(f"the votes of {spec.name} must be the only column beside the ids, or the one called `vote`")
-    return Columns((), (found[0],))
+    return ScoreColumns((), (found[0],))
 
 
-def wide_table(model: Model, header: Sequence[str], holds_numbers: HoldsNumbers) -> dict[str, Columns]:
+def wide_table(model: Model, header: Sequence[str], holds_numbers: HoldsNumbers) -> dict[str, ScoreColumns]:
     """Columns such as `level1.cat`; or just `cat`, if no other decision has that label. Others are ignored."""
     votes = _columns_of_votes(model, header)
     with_numbers = [spec for spec in model.sources.values() if not spec.votes]
@@ -87,8 +86,8 @@ def wide_table(model: Model, header: Sequence[str], holds_numbers: HoldsNumbers)
                         f"two decisions have the label {label!r}; call the columns as in {spec.name}.{label}"
                     )
                 found[spec.name][column] = label
-    columns = {name: Columns(tuple(labels.values()), tuple(labels)) for name, labels in found.items() if labels}
-    columns |= {name: Columns((), (column,)) for name, column in votes.items()}
+    columns = {name: ScoreColumns(tuple(labels.values()), tuple(labels)) for name, labels in found.items() if labels}
+    columns |= {name: ScoreColumns((), (column,)) for name, column in votes.items()}
     return {name: _checked(spec, columns[name]) for name, spec in model.sources.items() if name in columns}
 
 
@@ -134,7 +133,7 @@ def _is_label(model: Model, column: str) -> bool:
     return any(column in spec.codes for spec in model.scored.values())
 
 
-def _checked(spec: DecisionSpec, columns: Columns) -> Columns:
+def _checked(spec: DecisionSpec, columns: ScoreColumns) -> ScoreColumns:
     if spec.axes:
         raise InputError(f"{spec.name} repeats over {', '.join(spec.axes)}; use JSON Lines, a long table or .npy")
     if spec.votes:

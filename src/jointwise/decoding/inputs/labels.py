@@ -1,25 +1,25 @@
-"""Match named columns to declared labels, and reduce per-example labels to what the rules can tell apart."""
+"""Match the names that scores go by, and those of their columns, to the schema's; and key per-example labels."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Ints
-from ...base.errors import InputError, first_repeat, listing
+from ...base.errors import InputError, first_repeat, listing, unknown
 from ...base.names import folded, in_id_order, respelt
 from ...ground.problem import LabelLists, Shortlists
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 
 
-class Columns(NamedTuple):
+class ColumnOrder(NamedTuple):
     labels: tuple[str, ...] | None  # the declared labels and a none label that no path needs; None without that
     codes: Ints | None  # the label of each column; None if they are in order
 
 
-_AS_DECLARED = Columns(None, None)
+_AS_DECLARED = ColumnOrder(None, None)
 
 
 class ExampleLabels(NamedTuple):
@@ -76,7 +76,7 @@ def narrowed(spec: DecisionSpec, names: tuple[str, ...]) -> DecisionSpec:
     return spec if names is spec.labels and not spec.none else DecisionSpec(spec.name, names, nodes=spec.nodes)
 
 
-def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = False) -> Columns:
+def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = False) -> ColumnOrder:
     """Find the declared label of each column. Only if `partial` may labels be left out."""
     if names is spec.labels or names == spec.labels:
         return _AS_DECLARED
@@ -88,7 +88,7 @@ def match_columns(spec: DecisionSpec, names: tuple[str, ...], partial: bool = Fa
     lacking = (label for label in codes if label not in given)
     if len(given) < len(codes) and not partial:
         raise InputError(f"{spec.name} has no score for {listing(lacking)}")
-    return Columns(labels, np.array([codes[name] for name in names], int))
+    return ColumnOrder(labels, np.array([codes[name] for name in names], int))
 
 
 class Keyed(NamedTuple):
@@ -173,3 +173,41 @@ def _stand_ins(count: int) -> Sequence[str]:
 @functools.cache  # by powers of two, so all the pools together are at most twice the largest
 def _pool_of_stand_ins(bits: int) -> Sequence[str]:
     return tuple(f"\0{number}" for number in range(1 << bits))
+
+
+def check_names(model: Model, scores: Mapping[str, object]) -> None:
+    for name in scores:
+        if name not in model.sources and name not in model.factors:
+            raise InputError(complaint_of_name(model, name))
+    if len(scores) < len(model.sources) + len(model.factors):
+        lacking = [*without_scores(model, scores), *(name for name in model.factors if name not in scores)]
+        if lacking:
+            raise InputError(f"there are no scores for {listing(lacking)}")
+
+
+def without_scores(model: Model, given: Container[str]) -> list[str]:
+    """For each decision that has no source among these names, the name of its first. One of several is enough."""
+    lacking = (spec for spec in model.scored.values() if not any(source.name in given for source in spec.sources))
+    return [spec.sources[0].name for spec in lacking]
+
+
+def complaint_of_name(model: Model, name: object) -> str:
+    """Why scores cannot go by this name."""
+    refuse_unknown_model(model, name)
+    if name not in model.decisions:
+        return unknown("decision", name, [*model.sources, *model.factors])
+    models = model.decisions[str(name)].models
+    if models:
+        return f"{name} has several models, so its scores are called {', '.join(each.name for each in models)}"
+    return f"{name} has no model, so it takes no scores"
+
+
+def refuse_unknown_model(model: Model, name: object) -> None:
+    """A model that is absent is no error, so one whose name is mistyped must not pass for that."""
+    text = str(name)
+    if text in model.decisions or any(text == each or text.startswith(f"{each}.") for each in model.sources):
+        return
+    for spec in model.panels.values():
+        if spec.models and text.startswith(f"{spec.name}."):
+            known = ", ".join(repr(source.model_name) for source in spec.models)
+            raise InputError(f"{text!r} names no model of {spec.name}, whose models are {known}")

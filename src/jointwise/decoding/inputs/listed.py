@@ -19,11 +19,10 @@ from .extras import Extras, by_name, one_an_example, read_known_labels, read_len
 from .facts import fact_columns
 from .frames import read_frames
 from .headers import wide_table
-from .labels import LabelKeys
+from .labels import LabelKeys, check_names, without_scores
 from .ranked import are_fasttext_labels
 from .records import read_records
 from .replies import is_sdk_object
-from .sources import check_names, without_scores
 from .sparse import as_records, is_sparse
 
 

@@ -23,7 +23,7 @@ from .unscored import absent_columns
 from .votes import vote_probabilities
 
 
-class Said(NamedTuple):
+class ModelScores(NamedTuple):
     """This is what one model gave for a decision."""
 
     labels: tuple[str, ...]  # of its columns
@@ -31,7 +31,7 @@ class Said(NamedTuple):
     is_shortlist: bool = False  # what its labels leave is then for something else
 
 
-def together(spec: DecisionSpec, by_model: Mapping[str, Said]) -> Said:
+def together(spec: DecisionSpec, by_model: Mapping[str, ModelScores]) -> ModelScores:
     """The decision's numbers, from those of its models that are there."""
     if spec.labels is not None:
         by_model = {name: said._replace(labels=declared_names(spec, said.labels)) for name, said in by_model.items()}
@@ -47,7 +47,7 @@ def together(spec: DecisionSpec, by_model: Mapping[str, Said]) -> Said:
             raise InputError(f"{source.name} is shaped {shapes[0]}, but {first} is shaped {shapes[1]}")
         values[source.name] = _in_order(source, said, labels)
     is_shortlist = any(said.is_shortlist for said in by_model.values())
-    return Said(spec.labels if spec.labels and labels == spec.labels else labels, values, is_shortlist)
+    return ModelScores(spec.labels if spec.labels and labels == spec.labels else labels, values, is_shortlist)
 
 
 def all_null(spec: DecisionSpec, shape: tuple[int, ...], null: float = np.nan) -> Array:
@@ -55,7 +55,7 @@ def all_null(spec: DecisionSpec, shape: tuple[int, ...], null: float = np.nan) -
     return np.full((*shape, len(spec.models)), null).view(fields)[..., 0]
 
 
-def _in_order(source: DecisionSpec, said: Said, labels: tuple[str, ...]) -> Floats:
+def _in_order(source: DecisionSpec, said: ModelScores, labels: tuple[str, ...]) -> Floats:
     """One model's numbers for all these labels. As in a top-k list, those that it lacks share what it leaves."""
     if said.labels == labels:
         return said.values
@@ -70,7 +70,7 @@ def _in_order(source: DecisionSpec, said: Said, labels: tuple[str, ...]) -> Floa
     return values
 
 
-def _unlisted(source: DecisionSpec, said: Said, lacking: list[str]) -> Floats:
+def _unlisted(source: DecisionSpec, said: ModelScores, lacking: list[str]) -> Floats:
     total = said.values.sum(axis=-1, keepdims=True)
     if source.input == "probabilities":
         left: Floats = np.maximum(1 - total, 0) * (0 if said.is_shortlist else 1 / len(lacking))
@@ -128,7 +128,7 @@ class PanelReader:
         self._missing = extras.get("missing") or {}
         self._locate, self._on_fault = locate, on_fault
 
-    def read(self, spec: DecisionSpec) -> Said:
+    def read(self, spec: DecisionSpec) -> ModelScores:
         if not spec.models:
             return self._said(spec, spec)
         there = [source for source in spec.models if self._given.get(source.name) is not None]
@@ -136,14 +136,14 @@ class PanelReader:
             raise InputError(f"every model of {spec.name} is None; mark cells that are not there with `missing`")
         return together(spec, {source.name: self._masked(source, self._said(spec, source)) for source in there})
 
-    def _said(self, spec: DecisionSpec, source: DecisionSpec) -> Said:
+    def _said(self, spec: DecisionSpec, source: DecisionSpec) -> ModelScores:
         assert spec.labels
         given = self._given[source.name]
         names = self._labels.get(source.name, self._labels.get(spec.name))
         if source.votes:
             has_columns = spec.multi_label and names is not None and np.ndim(given[:1]) == 2
             labels = declared_names(spec, label_names(names, spec.name)) if has_columns else spec.labels
-            return Said(labels, self._of_votes(source, labels, given))
+            return ModelScores(labels, self._of_votes(source, labels, given))
 
         values = as_scores(given, source.name)
         if values.ndim != len(spec.axes) + 2:
@@ -156,7 +156,7 @@ class PanelReader:
             values = np.concatenate([values, added], axis=-1)
         if values.shape[-1] != len(labels):
             raise InputError(f"{source.name} has {len(labels)} labels, but its scores have {values.shape[-1]} columns")
-        return Said(labels, values)
+        return ModelScores(labels, values)
 
     def _of_votes(self, source: DecisionSpec, labels: tuple[str, ...], given: Any) -> Floats:
         cells = given if isinstance(given, list | tuple) else as_array(given, source.name).tolist()
@@ -168,7 +168,7 @@ class PanelReader:
 
         return vote_probabilities(source, labels, cells, at_fault)
 
-    def _masked(self, source: DecisionSpec, said: Said) -> Said:
+    def _masked(self, source: DecisionSpec, said: ModelScores) -> ModelScores:
         if source.name not in self._missing:
             return said
         mask = as_mask(self._missing[source.name], f"the mask of {source.name}")

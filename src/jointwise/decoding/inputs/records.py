@@ -25,23 +25,21 @@ from .batch import (
     refuse,
 )
 from .cells import measure, read_cells
-from .extras import Extras, by_name, read_known_labels
-from .factors import has_own_labels, stacked_tables
+from .extras import Extras, by_name, has_own_labels, read_known_labels, stacked_tables
 from .facts import facts_of, plain_fact
 from .known import named_truths
-from .labels import ExampleLabels, LabelKeys, label_names, match_columns, shortlists_of
+from .labels import ExampleLabels, LabelKeys, check_names, label_names, match_columns, shortlists_of
 from .shortlists import (
     open_decisions,
 )
 from .skips import Skips, closed_fact, closed_record
-from .sources import check_names
 from .sparse import as_records
 from .unscored import fill_record, with_listed_terms
 
 _PLAIN_KEYS = {"id", "scores"}
 
 
-class _Example(NamedTuple):
+class _ReadRecord(NamedTuple):
     shape: Shape
     values: dict[str, Floats]  # [cell that is there, label in the order of the codes]
     factors: dict[str, Floats]
@@ -60,7 +58,7 @@ def read_records(
     """If `on_fault` returns, the bad record is in no group. The caller will give the batch the `other_pins`."""
     ids = [record.get("id") if isinstance(record, Mapping) else None for record in records]
     locate = locate or partial(locate_record, ids)
-    groups: dict[tuple[object, ...], list[tuple[int, _Example]]] = defaultdict(list)
+    groups: dict[tuple[object, ...], list[tuple[int, _ReadRecord]]] = defaultdict(list)
     extras: dict[str, dict[str, list[Any]]] = {"pins": {}, "gold": {}}
     facts = {name: np.full(len(records), None) for name in model.across_facts}
     has_gold_row = np.zeros(len(records), bool)
@@ -162,7 +160,7 @@ def read_sparse(model: Model, keys: LabelKeys, scores: Mapping[str, Any], extras
     return replace(read_records(model, keys, records, other_pins=pins), pins=pins, columns=outline.columns)
 
 
-def _stack(members: list[tuple[int, _Example]]) -> Group:
+def _stack(members: list[tuple[int, _ReadRecord]]) -> Group:
     rows, examples = zip(*members, strict=True)
     first = examples[0]
     return Group(
@@ -174,7 +172,7 @@ def _stack(members: list[tuple[int, _Example]]) -> Group:
     )
 
 
-def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]) -> _Example:
+def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]) -> _ReadRecord:
     if not isinstance(record, Mapping) or not isinstance(record.get("scores"), Mapping):
         raise InputError('a record must be an object with "scores" by decision')
     check_names(model, record["scores"])
@@ -246,7 +244,7 @@ def _read(model: Model, keys: LabelKeys, record: object, pins: Mapping[str, Any]
         shortlists=shortlists_of(keyed_labels),
         open=open_decisions(model, shortlisted, nulls),
     )
-    return _Example(shape, values, factors, {name: keyed.real for name, keyed in keyed_labels.items()}, skip)
+    return _ReadRecord(shape, values, factors, {name: keyed.real for name, keyed in keyed_labels.items()}, skip)
 
 
 def _widened(columns: Any, codes: Ints, width: int) -> Any:

@@ -21,9 +21,8 @@ from . import ranked
 from .labels import declared_names, label_names
 from .replies import steps_of
 from .spelling import is_blank
-from .terms import is_obsolete, keep_highest, term_labels, warn_of_obsolete
+from .terms import is_obsolete, keep_highest, term_labels, warn_of_obsolete, zero_is_unscored
 from .tokens import label_reader
-from .zeros import zero_is_unscored
 
 # A term that is pinned to yes, and has no score, is listed with one that adds nothing to the objective.
 _CERTAIN = {"probabilities": 1.0, "logits": 40.0, "scores": 0.0}

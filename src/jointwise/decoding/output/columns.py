@@ -1,4 +1,4 @@
-"""The columns of a table of answers."""
+"""The columns of a table of answers, and the data frame that they make."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -6,7 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...base.arrays import Array, Ints
+from ...base.errors import InputError, unknown
+from ...base.frames import from_arrow
 from ...base.ids import ArrowIds, ids_at
+from ..inputs.batch import Batch
+
+_LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 class Coded(NamedTuple):
@@ -58,3 +63,23 @@ def as_arrow(values: Any) -> Any:
     # JSON can spell half of a surrogate pair, which UTF-8 cannot.
     texts = [value if value is None else str(value).encode(errors="backslashreplace") for value in values]
     return pa.array(texts, pa.string())
+
+
+def arrow_table(columns: Columns, ids: Sequence[Any]) -> Any:
+    import pyarrow as pa
+
+    try:
+        arrays = {"id": pa.array(ids)}
+    except (pa.ArrowException, OverflowError, TypeError):  # of several types, as in JSON they may be
+        arrays = {"id": as_arrow(ids)}
+    for name, (values, _) in columns.items():
+        if name != "id":
+            arrays[name] = as_arrow(values).cast(pa.string()) if isinstance(values, Coded) else as_arrow(values)
+    return pa.table(arrays)
+
+
+def as_native(table: Any, library: str | None, batch: Batch, row_an_example: bool = True) -> Any:
+    if library is not None and library not in _LIBRARIES:
+        raise InputError(unknown("library", library, _LIBRARIES))
+    library = library or (batch.library if batch.library in _LIBRARIES else None) or "pandas"
+    return from_arrow(table, library, batch.index if row_an_example else None)

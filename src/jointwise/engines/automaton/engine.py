@@ -1,22 +1,142 @@
 """The automaton engine. A plan writes out every step, which for a long sequence costs far more than solving it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
+from ...base.arrays import Bools, Floats, Ints
 from ...ground.check import breach_table, charges, score
 from ...ground.formula import Accepts
 from ...ground.problem import OPTIMAL, Answers, Family, Problem
+from ...schema.language.machines import MOST_MOVES, Machine
 from ..interface import Declined, Marginals, Query, Solver
 from ..run import Run
 from ..scores import Scores, argmax, as_inputs, as_vectors
-from .reading import Chain, is_automaton, read_chains
+
+# An automaton, the symbol that it reads for each label, and whether it has to accept or to reject.
+Reader: TypeAlias = tuple[Machine, tuple[int, ...], bool]
 
 LONG = 400_000  # cells times states; with fewer, a plan compiles within a second, and is then quicker for a batch
 MOST_NUMBERS = 50_000_000  # in a chain's table of states by step, and in that of pairs of labels by step
 _SECONDS_AN_EDGE = 3e-9
+
+
+class Graph(NamedTuple):
+    """The product of a chain's automata. It starts in state 0, and keeps only the edges that can lead to an end."""
+
+    sources: Ints  # [edge], in the order of their targets
+    labels: Ints
+    targets: Ints
+    last_labels: Ints  # [state]: the label that led to it, where neighbours meet
+    accepting: Bools
+
+
+class Chain(NamedTuple):
+    """A chain is a stretch of consecutive variables, and the graph that reads them."""
+
+    first: int
+    stop: int
+    graph: Graph
+
+
+def is_automaton(family: Family) -> bool:
+    return isinstance(family.template.constraint, Accepts) and family.penalties is None
+
+
+def reads_neighbours(variables: Ints) -> bool:
+    """Whether each row of `variables` is two variables that are next to each other."""
+    return variables.shape[1] == 2 and bool((np.abs(variables[:, 0] - variables[:, 1]) == 1).all())
+
+
+def read_chains(problem: Problem) -> list[Chain] | None:
+    """The chains, which cover all the variables in order. None if the problem has another form."""
+    local = [family.variables for family in problem.families if not is_automaton(family)]
+    local += [factor.variables for factor in problem.factors]
+    readers = _readers_by_stretch(problem)
+    if readers is None or not all(map(reads_neighbours, local)):
+        return None
+
+    meets_previous = np.zeros(len(problem.sizes), bool)
+    for variables in local:
+        meets_previous[variables.max(axis=1)] = True
+    continues = meets_previous.copy()
+    for first, stop in readers:
+        continues[first + 1 : stop] = True
+    firsts = np.flatnonzero(~continues).tolist()
+    stretches = list(zip(firsts, [*firsts[1:], len(problem.sizes)], strict=True))
+    if not readers.keys() <= set(stretches):
+        return None
+
+    chains = []
+    graphs: dict[tuple[tuple[Reader, ...], int, bool], Graph | None] = {}
+    for first, stop in stretches:
+        sizes = problem.sizes[first:stop]
+        key = tuple(readers.get((first, stop), ())), int(sizes[0]), bool(meets_previous[first:stop].any())
+        if key not in graphs:
+            graphs[key] = _product(*key)
+        graph = graphs[key]
+        if graph is None or (sizes != sizes[0]).any():
+            return None
+        chains.append(Chain(first, stop, graph))
+    return chains
+
+
+def _readers_by_stretch(problem: Problem) -> dict[tuple[int, int], list[Reader]] | None:
+    """None unless each automaton reads consecutive variables once, in order and all alike."""
+    readers = defaultdict(list)
+    for family in filter(is_automaton, problem.families):
+        rule = family.template.constraint
+        assert isinstance(rule, Accepts)
+        variables = family.variables[:, rule.variables]
+        if len(set(rule.symbols)) > 1 or (np.diff(variables, axis=1) != 1).any():
+            return None
+        for first, last in variables[:, [0, -1]].tolist():
+            readers[first, last + 1].append((rule.machine, rule.symbols[0], rule.positive))
+    return readers
+
+
+def _product(readers: tuple[Reader, ...], labels: int, remembers_label: bool) -> Graph | None:
+    """A state holds each automaton's state and, if it is needed, the last label. None if there are too many."""
+    moves = [machine.moves[:, symbols].tolist() for machine, symbols, _ in readers]
+    ends = [(machine.accepting == positive).tolist() for machine, _, positive in readers]
+    states = [((0,) * len(readers), 0)]
+    numbers = {states[0]: 0}
+    following = []
+    for inner, _ in states:  # the list grows as states are found
+        rows = [by_state[state] for by_state, state in zip(moves, inner, strict=True)]
+        for label in range(labels):
+            after = tuple([row[label] for row in rows]), label if remembers_label else 0
+            if after not in numbers:
+                numbers[after] = len(states)
+                states.append(after)
+            following.append(numbers[after])
+        if len(states) * labels > MOST_MOVES:
+            return None
+
+    targets = np.array(following).reshape(len(states), labels)
+    accepting = np.array([all(end[state] for end, state in zip(ends, inner, strict=True)) for inner, _ in states])
+    sources, read = np.nonzero(_can_end(targets, accepting)[targets])
+    order = np.argsort(targets[sources, read], kind="stable")
+    sources, read = sources[order], read[order]
+    return Graph(sources, read, targets[sources, read], np.array([label for _, label in states]), accepting)
+
+
+def _can_end(targets: Ints, accepting: Bools) -> Bools:
+    """For each state, whether some path leads from it to an accepting one."""
+    sources: list[list[int]] = [[] for _ in targets]
+    for source, row in enumerate(targets.tolist()):
+        for target in row:
+            sources[target].append(source)
+    can_end = accepting.copy()
+    waiting = np.flatnonzero(accepting).tolist()
+    while waiting:
+        for source in sources[waiting.pop()]:
+            if not can_end[source]:
+                can_end[source] = True
+                waiting.append(source)
+    return can_end
 
 
 def unrolled_states(problem: Problem) -> int:
@@ -55,20 +175,20 @@ def _has_pairs(problem: Problem) -> bool:
     return bool(problem.factors) or not all(map(is_automaton, problem.families))
 
 
-class Tables(NamedTuple):
+class ChainTables(NamedTuple):
     """A number for each label of each variable, and for each pair of its labels with those of the one before."""
 
     singles: Floats  # [variable, label]
     pairs: Floats  # [variable, label before, label]; it has no variables if no neighbours meet
 
     @staticmethod
-    def full(problem: Problem, value: float) -> "Tables":
+    def full(problem: Problem, value: float) -> "ChainTables":
         variables, labels = len(problem.sizes), int(problem.sizes.max())
         pairs = np.full((variables if _has_pairs(problem) else 0, labels, labels), value)
-        return Tables(np.full((variables, labels), value), pairs)
+        return ChainTables(np.full((variables, labels), value), pairs)
 
-    def of(self, chain: Chain) -> "Tables":
-        return Tables(self.singles[chain.first : chain.stop], self.pairs[chain.first : chain.stop])
+    def of(self, chain: Chain) -> "ChainTables":
+        return ChainTables(self.singles[chain.first : chain.stop], self.pairs[chain.first : chain.stop])
 
     def _entries(self, variables: Ints, sizes: Sequence[int]) -> tuple[Ints, Ints, Ints]:
         """Where in `pairs` the instances on these neighbours lie, as [instance, label, label]."""
@@ -112,9 +232,9 @@ class ChainSolver(Solver):
             for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True)
         ]
 
-    def _tables(self, vector: Floats) -> tuple[Tables, float]:
+    def _tables(self, vector: Floats) -> tuple[ChainTables, float]:
         """One example's scores and penalties; and what was taken off, so that huge scores do not drown the others."""
-        tables = Tables.full(self.problem, 0.0)
+        tables = ChainTables.full(self.problem, 0.0)
         tables.singles[self._is_label] = vector[self._labels]
         tables.singles[~self._is_label] = -np.inf
         for family in self._local.values():
@@ -126,7 +246,7 @@ class ChainSolver(Solver):
         tables.singles[:] -= tops
         return tables, float(tops.sum())
 
-    def _forward(self, chain: Chain, tables: Tables, summing: bool) -> tuple[float, Floats]:
+    def _forward(self, chain: Chain, tables: ChainTables, summing: bool) -> tuple[float, Floats]:
         from .kernel import forward
 
         reached = np.empty((chain.stop - chain.first + 1, len(chain.graph.accepting)))
@@ -163,16 +283,16 @@ class ChainSolver(Solver):
         totals = np.concatenate([score(self.problem, vectors, codes) for codes in candidates])
         return np.where(invalid, -np.inf, totals - penalties).reshape(len(candidates), len(vectors))
 
-    def _through(self, vector: Floats, summing: bool) -> tuple[float, Tables]:
+    def _through(self, vector: Floats, summing: bool) -> tuple[float, ChainTables]:
         """The total of all paths, and that of the paths through each label and pair, less the former."""
         from .kernel import backward
 
         tables, total = self._tables(vector)
-        through = Tables.full(self.problem, -np.inf)
+        through = ChainTables.full(self.problem, -np.inf)
         for chain in self._chains:
             chain_total, reached = self._forward(chain, tables, summing)
             if chain_total == -np.inf:
-                return np.nan, Tables.full(self.problem, np.nan)
+                return np.nan, ChainTables.full(self.problem, np.nan)
             backward(*chain.graph, *tables.of(chain), summing, reached, *through.of(chain))
             for table in through.of(chain):
                 table -= chain_total
@@ -186,7 +306,7 @@ class ChainSolver(Solver):
         totals, penalties = np.empty(len(vectors)), np.zeros((len(vectors), len(problem.families)))
         for row, vector in enumerate(vectors):
             totals[row], through = self._through(vector, summing=True)
-            chances = Tables(*map(np.exp, through))
+            chances = ChainTables(*map(np.exp, through))
             by_place = np.zeros(problem.width)
             by_place[self._labels] = chances.singles[self._is_label]
             for factor, places in zip(problem.factors, self._factor_places, strict=True):

@@ -106,7 +106,7 @@ class Beam:
 
         No sum may pull on a label by more than `strongest_pull` nats, as loops of sums make each other too sure.
         """
-        from .sum_kernels import look_ahead
+        from .table_kernels import look_ahead
 
         cells = np.zeros(self._bounds.cells)
         cells[: self._first_cell] = real

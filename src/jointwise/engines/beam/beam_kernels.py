@@ -13,7 +13,7 @@ import numpy as np
 from ...base.arrays import Array, Floats, Ints
 from ..jit import kernel, part
 from .layers import NO_SLOT, Edges, Layers
-from .sum_kernels import log_add, settled
+from .table_kernels import log_add, settled
 
 EXACT, THINNED, OVERFLOWED = range(3)
 _HAS_CYCLE, _WITNESSED = 1, 2  # a forest's flags

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from ...base.arrays import Floats, Ints
-from ...base.cache import Cache
 from ...base.errors import TooLargeError
+from ...base.memory import Cache
 from ...ground.problem import Answers, Problem
 from ..interface import Draws, Marginals, Query, Solver
 from ..run import Run

@@ -44,7 +44,7 @@ _FEW_TOTALS, _MOST_TOTALS = 256, 5000  # for which a count has a helper with a l
 _NO_FAMILY = -1
 
 
-class Lookup(NamedTuple):
+class DenseTable(NamedTuple):
     """A table whose cell for some labels is the number at `base`, plus each variable's label times its stride."""
 
     base: int
@@ -52,7 +52,7 @@ class Lookup(NamedTuple):
     strides: tuple[int, ...]
 
 
-class Sums(NamedTuple):
+class BoundedSums(NamedTuple):
     """Hard bounds on sums. A term of a sum is one variable, with a whole gain for each of its labels."""
 
     low: Ints
@@ -85,8 +85,10 @@ class FactorGraph:
         self.forests: list[Forest] = []
         self.width = problem.width  # where the constants start
         self.cells = 0
-        self._rules: list[Lookup] = []
-        self._own = [Lookup(start, (at,), (1,)) for at, start in enumerate(problem.starts[: len(self.sizes)].tolist())]
+        self._rules: list[DenseTable] = []
+        self._own = [
+            DenseTable(start, (at,), (1,)) for at, start in enumerate(problem.starts[: len(self.sizes)].tolist())
+        ]
         self._bounded: list[tuple[dict[int, Ints], int, int]] = []
         self._totals: dict[Hashable, int] = {}  # by its gains, the helper that is a count's total
         self._constants: list[Floats] = [np.zeros(0)]
@@ -251,7 +253,7 @@ class FactorGraph:
 
     def _helper(self, size: int, inputs: Iterable[int]) -> int:
         self.positions.append(max((self.positions[variable] for variable in inputs), default=0))
-        self._own.append(Lookup(self._keep(np.zeros(size), _NO_FAMILY), (len(self.sizes),), (1,)))
+        self._own.append(DenseTable(self._keep(np.zeros(size), _NO_FAMILY), (len(self.sizes),), (1,)))
         self.sizes.append(size)
         return len(self.sizes) - 1
 
@@ -276,7 +278,7 @@ class FactorGraph:
             strides[variable] += stride
             stride *= self.sizes[variable]
         self._spend(stride + _A_TABLE)
-        self._rules.append(Lookup(base, tuple(strides), tuple(strides.values())))
+        self._rules.append(DenseTable(base, tuple(strides), tuple(strides.values())))
 
     def _spend(self, cells: int) -> None:
         self.cells += cells
@@ -330,12 +332,12 @@ def _degrees(tree: Tree) -> Formula:
     return junction([*loops, *degrees], True)
 
 
-def _packed(bounded: Sequence[tuple[dict[int, Ints], int, int]]) -> Sums:
+def _packed(bounded: Sequence[tuple[dict[int, Ints], int, int]]) -> BoundedSums:
     def whole(numbers: Iterable[int]) -> Ints:
         return np.fromiter(numbers, np.int64)
 
     gains = [by_label for by_variable, _, _ in bounded for by_label in by_variable.values()]
-    return Sums(
+    return BoundedSums(
         low=whole(low for _, low, _ in bounded),
         high=whole(high for _, _, high in bounded),
         owners=np.arange(len(bounded)).repeat(whole(len(by_variable) for by_variable, _, _ in bounded)),

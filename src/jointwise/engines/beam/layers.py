@@ -13,7 +13,7 @@ import numpy as np
 
 from ...base.arrays import Array, Floats, Ints, offsets, ranges
 from .buckets import Buckets, strides_of
-from .graph import Sums
+from .graph import BoundedSums
 from .narrowing import DenseTable, Narrowed
 
 _BITS_OF_BINS = 10  # a sum with more totals than 2 to this power is looked ahead on in coarser bins
@@ -68,12 +68,12 @@ class Edges(NamedTuple):
 class Lookahead(NamedTuple):
     """The terms of the sums, by sum and then in the beam's order, with the rows that say how promising a total is."""
 
-    sums: Sums
+    sums: BoundedSums
     terms: Array
     size: int  # of all the rows. The first number is a 0 that stands before each sum's first term.
 
 
-class _Slots:
+class _StatePlaces:
     """Hands out places in a state's row, and takes them back to be used again."""
 
     def __init__(self, first: int) -> None:
@@ -93,7 +93,7 @@ class _Slots:
         return slot
 
 
-def lookahead_of(sums: Sums, turns: Ints) -> Lookahead:
+def lookahead_of(sums: BoundedSums, turns: Ints) -> Lookahead:
     """`turns` gives each variable's layer."""
     order = np.lexsort((turns[sums.variables], sums.owners))
     counts = np.diff(sums.starts)[order]
@@ -141,7 +141,7 @@ def layers_of(
             signed[turns[bucket.variable]].append((bucket.output, -1))
     last_reader = {each: turn for turn, tables in enumerate(signed) for table, _ in tables for each in table.variables}
 
-    slots, readings, reads = _Slots(0), [], list[tuple[int, int]]()
+    slots, readings, reads = _StatePlaces(0), [], list[tuple[int, int]]()
     for turn, variable in enumerate(order):
         for table, sign in signed[turn]:
             strides, first_read = strides_of(table, sizes), len(reads)
@@ -182,7 +182,7 @@ def _placed_terms(lookahead: Lookahead, turns: Ints, first_slot: int, clears: li
     by_turn = defaultdict(list)
     for turn, owner, most in zip(turns[order].tolist(), owners, terms["most"].tolist(), strict=True):
         by_turn[turn].append((owner, most))
-    slots, places = _Slots(first_slot), []
+    slots, places = _StatePlaces(first_slot), []
     for turn, members in by_turn.items():
         places += [slots.of(owner) for owner, _ in members]
         clears[turn] += [slots.release(owner) for owner, most in members if not most]

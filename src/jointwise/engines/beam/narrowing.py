@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints, offsets, ranges
-from .graph import FactorGraph, Forest, Sums
+from .graph import BoundedSums, FactorGraph, Forest
 
 
 class DenseTable(NamedTuple):
@@ -24,7 +24,7 @@ class Narrowed(NamedTuple):
     labels: list[Ints]  # for each variable, the codes that are left
     tables: list[DenseTable]
     sources: Ints  # for each cell of those tables, its place among the graph's numbers
-    sums: Sums  # whose terms each have a least gain of 0
+    sums: BoundedSums  # whose terms each have a least gain of 0
     forests: list[Forest]
 
     @property
@@ -75,7 +75,7 @@ class Narrower:
         sums = self._narrowed_sums(left)
         return Narrowed(sizes, graph.positions, labels, tables, np.concatenate(sources), sums, forests)
 
-    def _narrowed_sums(self, left: Bools) -> Sums:
+    def _narrowed_sums(self, left: Bools) -> BoundedSums:
         """Without the terms that are settled, and the sums that hold whatever the others do."""
         low, high, owners, variables, starts, gains = sums = self._graph.sums
         if not len(owners):
@@ -92,7 +92,7 @@ class Narrower:
         low, high = np.maximum(low - settled, 0), np.minimum(high - settled, reach)
         binds = (low > 0) | (high < reach)
         kept = binds[owners] & (spread > 0)
-        return Sums(
+        return BoundedSums(
             low=low[binds],
             high=high[binds],
             owners=(binds.cumsum() - 1)[owners[kept]],

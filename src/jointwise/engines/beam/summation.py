@@ -16,9 +16,8 @@ import numpy as np
 from ...base.arrays import Floats, Ints
 from ..run import Run
 from .beam import Beam, Pass
-from .buckets import Buckets
+from .buckets import Buckets, Links, Ordering
 from .narrowing import Narrowed
-from .orders import Links, Ordering
 
 MOST_STEPS = 8_000_000_000  # for one example's estimate; a step is about a nanosecond
 
@@ -147,7 +146,7 @@ class _Shared(NamedTuple):
     resolution: float  # about how probable something could be and yet be lost by the run
 
 
-class _Pool:
+class _PooledRuns:
     """Independent runs of one width, by the beams in turn. Each counts in proportion to its total."""
 
     def __init__(self, beams: list[_Steered], width: int) -> None:
@@ -254,7 +253,7 @@ class Summation:
         """Add runs, widen the beams or steer them better, whichever is cheapest, until the error is small enough."""
         tolerance, variables = self._run.tolerance, len(self._approach.core)
         stronger = [cells for cells in _BUCKET_CELLS[1:] if cells * variables <= _MOST_BOUND_CELLS]
-        pool, error = _Pool(self._steer(_BUCKET_CELLS[0]), _FIRST_WIDTH), 1.0
+        pool, error = _PooledRuns(self._steer(_BUCKET_CELLS[0]), _FIRST_WIDTH), 1.0
         while True:
             for _ in range(_MORE_RUNS if pool.runs else _FIRST_RUNS):
                 if self._steps + pool.steps_a_run > MOST_STEPS or self._is_stopped():
@@ -266,7 +265,7 @@ class Summation:
                 total, error = self._settled + pool.total, max(error, _LEAST_CLAIM * tolerance)
                 return Summed(total, error, pool.chances, partial(self._pooled_draws, pool))
             if error <= tolerance:  # a pilot is so narrow that all its runs may miss the same answers
-                pool, error = _Pool(pool.beams, 4 * pool.width), 1.0
+                pool, error = _PooledRuns(pool.beams, 4 * pool.width), 1.0
                 continue
 
             # The error falls at least with the square root of the work.
@@ -276,7 +275,7 @@ class Summation:
             if may_steer and self._steps_to_steer(stronger[0]) < min(
                 needed / 4, left / 3, self._approach.steps_to_eliminate / 8
             ):
-                pool = _Pool(self._steer(stronger.pop(0)), _FIRST_WIDTH)
+                pool = _PooledRuns(self._steer(stronger.pop(0)), _FIRST_WIDTH)
                 continue
             if needed > self._approach.steps_to_eliminate:
                 return given_up(error)
@@ -284,11 +283,11 @@ class Summation:
             widest = min(affordable, _WIDENING * pool.width, pool.widest)
             width = int(min(growth * pool.width * pool.runs / (3 * _FIRST_RUNS), widest))
             if width >= 2 * pool.width:
-                pool = _Pool(pool.beams, width)
+                pool = _PooledRuns(pool.beams, width)
             elif needed > 10 * left or pool.runs >= _MOST_RUNS:
                 return given_up(error)
 
-    def _add_run(self, pool: _Pool) -> Summed | None:
+    def _add_run(self, pool: _PooledRuns) -> Summed | None:
         """Return the exact sum, if the run happened to keep every edge."""
         steered = pool.beams[pool.runs % len(pool.beams)]
         self._steps += pool.steps_a_run
@@ -301,7 +300,7 @@ class Summation:
         pool.add(self._seeds, found, shared, self._watched)
         return None
 
-    def _pooled_draws(self, pool: _Pool, count: int, rng: np.random.Generator) -> Ints:
+    def _pooled_draws(self, pool: _PooledRuns, count: int, rng: np.random.Generator) -> Ints:
         """Each run is made again, and gives a share of the draws."""
         drawn = []
         for turn, some in enumerate(rng.multinomial(count, pool.shares()).tolist()):

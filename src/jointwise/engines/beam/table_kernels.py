@@ -1,12 +1,15 @@
-"""The inner loops on dense tables: propagating hard rules, summing buckets, and drawing from them."""
+"""The inner loops on dense tables and bounded sums: propagating hard rules, summing buckets, and drawing from them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints
+from ...base.arrays import Array, Bools, Floats, Ints
 from ..jit import kernel, part
-from .graph import Sums
+from .graph import BoundedSums
+
+_COARSE_FLOOR = 12.0  # nats; coarse bins can miss a total that is still possible, so none is rated lower than this
 
 
 @part
@@ -44,7 +47,7 @@ def _narrow_by_table(
 
 
 @part
-def _gain_range(sums: Sums, term: int, starts: Ints, left: Bools) -> tuple[int, int]:
+def _gain_range(sums: BoundedSums, term: int, starts: Ints, left: Bools) -> tuple[int, int]:
     least, most = 1 << 62, -(1 << 62)
     for at in range(sums.starts[term], sums.starts[term + 1]):
         if left[starts[sums.variables[term]] + at - sums.starts[term]]:
@@ -54,7 +57,7 @@ def _gain_range(sums: Sums, term: int, starts: Ints, left: Bools) -> tuple[int, 
 
 
 @part
-def _narrow_by_sum(sums: Sums, first: int, stop: int, starts: Ints, left: Bools) -> int:
+def _narrow_by_sum(sums: BoundedSums, first: int, stop: int, starts: Ints, left: Bools) -> int:
     """As `_narrow_by_table`, for the sum of the terms from `first` up to `stop`."""
     room_below, room_above = -sums.low[sums.owners[first]], sums.high[sums.owners[first]]
     for term in range(first, stop):
@@ -80,7 +83,14 @@ def _narrow_by_sum(sums: Sums, first: int, stop: int, starts: Ints, left: Bools)
 
 @kernel
 def propagate(
-    numbers: Floats, bases: Ints, scopes: Ints, variables: Ints, strides: Ints, sums: Sums, starts: Ints, left: Bools
+    numbers: Floats,
+    bases: Ints,
+    scopes: Ints,
+    variables: Ints,
+    strides: Ints,
+    sums: BoundedSums,
+    starts: Ints,
+    left: Bools,
 ) -> bool:
     """Strike from `left` the labels that some table or sum rules out, until none does. False if no answer is left."""
     labels, seen = np.empty(len(starts), np.int64), np.empty(len(left), np.bool_)
@@ -183,3 +193,81 @@ def draw_from_buckets(buckets: Ints, details: Ints, cells: Floats, uniforms: Flo
                 if odds[label] > 0 and left >= 0:
                     codes[draw, variable] = label
                     left -= odds[label]
+
+
+@part
+def log_add(one: float, other: float) -> float:
+    if one == -np.inf or other == -np.inf:
+        return max(one, other)
+    return max(one, other) + math.log1p(math.exp(-abs(one - other)))
+
+
+@part
+def settled(term: Any, total: int) -> int:
+    """The total as a state keeps it: -1 if the sum can no longer hold, and `low` if it can no longer fail."""
+    if total > term.high or total + term.most < term.low:
+        return -1
+    return term.low if total > term.low and total + term.most <= term.high else total
+
+
+@part
+def _next_bin(term: Any, at: int, gain: int) -> int:
+    """The bin that a gain leads to, or -1 if the sum can then no longer hold."""
+    if not term.shift:
+        return settled(term, at + gain)
+    after: int = at + ((gain + (1 << (term.shift - 1))) >> term.shift)
+    if after > term.high >> term.shift or (not term.most and after < term.low >> term.shift):
+        return -1
+    return min(after, term.bins - 1)
+
+
+@kernel
+def look_ahead(sums: BoundedSums, terms: Array, odds: Floats, lookahead: Floats, pulls: Floats) -> None:
+    """Take each sum by itself, with its terms independent and their labels at these log `odds`, shaped like the gains.
+
+    Fill the `lookahead` with the log chance that the sum holds from each total on, and the `pulls` with the log chance
+    that it holds given each label.
+    """
+    idle = np.full(len(terms), -np.inf)  # the odds of no gain
+    for at in range(len(terms) - 1, -1, -1):
+        term = terms[at]
+        labels = range(sums.starts[at], sums.starts[at + 1])
+        for label in labels:
+            idle[at] = idle[at] if sums.gains[label] else log_add(idle[at], odds[label])
+        if not term.most:
+            for total in range(term.bins):
+                lookahead[term.after + total] = 0.0
+        top = -np.inf
+        for total in range(term.bins if term.before else 0):
+            after = _next_bin(term, total, 0)
+            promise = idle[at] + lookahead[term.after + after] if after >= 0 else -np.inf
+            for label in labels:
+                after = _next_bin(term, total, sums.gains[label]) if sums.gains[label] else -1
+                if after >= 0:
+                    promise = log_add(promise, odds[label] + lookahead[term.after + after])
+            lookahead[term.before + total] = promise
+            top = max(top, promise)
+        for total in range(term.bins if term.before and term.shift else 0):
+            if lookahead[term.before + total] == -np.inf:
+                lookahead[term.before + total] = top - _COARSE_FLOOR if top > -np.inf else 0.0
+
+    reached = np.zeros(1)
+    for at in range(len(terms)):
+        term = terms[at]
+        reached = reached if term.before else np.zeros(1)
+        following = np.full(term.bins, -np.inf)
+        without_gain = np.nan
+        for label in range(sums.starts[at], sums.starts[at + 1]):
+            gain = sums.gains[label]
+            if not gain and not math.isnan(without_gain):
+                pulls[label] = without_gain
+                continue
+            pull = -np.inf
+            for total in range(len(reached)):
+                after = _next_bin(term, total, gain)
+                if after >= 0 and reached[total] > -np.inf:
+                    pull = log_add(pull, reached[total] + lookahead[term.after + after])
+                    following[after] = log_add(following[after], reached[total] + (odds[label] if gain else idle[at]))
+            pulls[label] = pull
+            without_gain = without_gain if gain else pull
+        reached = following

@@ -2,8 +2,8 @@
 
 import time
 
-from ...base.cache import Cache
 from ...base.errors import TooLargeError
+from ...base.memory import Cache
 from ...ground.problem import Problem
 from ..interface import Declined, Query, Solver
 from ..plans.solver import PlanSolver

@@ -29,8 +29,8 @@ from ...ground.formula import (
 )
 from ...ground.problem import Template, per_template
 from ...ground.transitive import Transitive
-from .carries import LARGEST_COEFFICIENT, digits, small_rows
 from .cuts import Connection, Cycles
+from .rewriting import LARGEST_COEFFICIENT, digits, small_rows
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

@@ -37,7 +37,7 @@ class IntegerProgram:
         return None if query.marginals else _seconds(part) + _A_SOLVE / query.examples
 
     def prepare(self, part: Problem, query: Query) -> Solver:
-        return _Solver(part, self._tactics)
+        return _ProgramSolver(part, self._tactics)
 
 
 def _seconds(problem: Problem) -> float:
@@ -59,7 +59,7 @@ def _highs(run: Run) -> Highs:
     return Highs(run.cancelled)
 
 
-class _Solver(BoundingSolver):
+class _ProgramSolver(BoundingSolver):
     """This solver searches the program of its problem for each example that needs it."""
 
     name = IntegerProgram.name
@@ -74,7 +74,7 @@ class _Solver(BoundingSolver):
         return Program(self.problem, self._tactics)
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
-        return _Solver(self.problem.with_penalties(scales), self._tactics)
+        return _ProgramSolver(self.problem.with_penalties(scales), self._tactics)
 
     def dimensions(self) -> dict[str, int]:
         return self._program.dimensions()

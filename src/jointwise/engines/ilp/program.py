@@ -8,9 +8,9 @@ import numpy as np
 from ...base.arrays import Array, Bools, Floats, Ints, components, offsets, ranges
 from ...base.errors import TooLargeError
 from ...ground.problem import Problem
-from .clauses import tightened
 from .cuts import Connection, Cycles
 from .encoding import Encoding, encode_factor, encode_rule
+from .rewriting import tightened
 
 MOST_NONZEROS = 20_000_000
 MOST_NONZEROS_A_SOLVE = 4_000_000  # HiGHS takes some hundreds of bytes for each

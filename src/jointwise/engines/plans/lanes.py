@@ -19,7 +19,7 @@ _PIECE_BYTES = 16  # the widest shuffle that every processor does cheaply
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
-class _Slot(types.Type):  # type: ignore[misc]
+class _LaneVector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Slot({dtype})")
@@ -29,7 +29,7 @@ def _vector_type(dtype: Any) -> Any:
     return ir.VectorType(ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), SLOT_BYTES * 8 // dtype.bitwidth)
 
 
-register_model(_Slot)(lambda manager, slot: models.PrimitiveModel(manager, slot, _vector_type(slot.dtype)))
+register_model(_LaneVector)(lambda manager, slot: models.PrimitiveModel(manager, slot, _vector_type(slot.dtype)))
 
 
 class _Emitter:
@@ -44,7 +44,7 @@ class _Emitter:
 
     def operand(self, at: int) -> Any:
         """An argument as a vector; a scalar is repeated."""
-        if isinstance(self._types[at], _Slot):
+        if isinstance(self._types[at], _LaneVector):
             return self._arguments[at]
         scalar = self.context.cast(self.builder, self._arguments[at], self._types[at], self.dtype)
         first = self.builder.insert_element(self.vector(ir.Undefined), scalar, _I32(0))
@@ -109,10 +109,10 @@ where_greater = intrinsic(
     lambda _, a, b, c, d: _typed(a, (a, b, c, d), lambda e: e.where_greater(*map(e.operand, range(4))))
 )
 lanes_of = intrinsic(lambda _, work: _typed(types.int64, (work,), lambda e: _I64(e.vector.count)))
-repeat = intrinsic(lambda _, work, value: _typed(_Slot(work.dtype), (work, value), lambda e: e.operand(1)))
+repeat = intrinsic(lambda _, work, value: _typed(_LaneVector(work.dtype), (work, value), lambda e: e.operand(1)))
 load = intrinsic(
     lambda _, work, slot: _typed(
-        _Slot(work.dtype), (work, slot), lambda e: e.builder.load(e.slot(0, e.integer(1)), align=4)
+        _LaneVector(work.dtype), (work, slot), lambda e: e.builder.load(e.slot(0, e.integer(1)), align=4)
     )
 )
 store = intrinsic(

@@ -1,12 +1,14 @@
-"""The kernel that weighs all answers: it runs the plan forwards, and then backwards to give each slot a marginal.
+"""The kernels that weigh all answers. Each runs the plan forwards, and then backwards for marginals or for a draw.
 
-Summing, that is the probability that an answer uses the slot. Otherwise it is the best answer that uses it, less the
-best of all. Marginals lie `to_marginal` slots after their values.
+Summing, a slot's marginal is the probability that an answer uses it. Otherwise it is the best answer that uses it, less
+the best of all. Marginals lie `to_marginal` slots after their values.
 """
+
+import math
 
 import numpy as np
 
-from ...base.arrays import Array
+from ...base.arrays import Array, Floats, Ints
 from ..jit import kernel, part
 from .lanes import (
     add,
@@ -156,3 +158,47 @@ def marginal_tiles(
             for at in range(len(constants)):
                 of_constants[example, at] = element(work, (to_marginal + columns + at) * lanes + lane)
     return raised
+
+
+@part
+def _row_weight(step: Ints, row: int, terms: Ints, indexes: Ints, slots: Floats) -> float:
+    weight = 0.0
+    for term in range(step[WIDTH]):
+        weight += slots[terms[step[TERMS_AT] + term, 0] + indexes[step[INDEXES_AT] + row * step[WIDTH] + term]]
+    return weight
+
+
+@kernel
+def draw_from_plan(
+    steps: Ints, terms: Ints, starts: Ints, indexes: Ints, slots: Floats, uniforms: Floats, codes: Ints
+) -> None:
+    """`slots` start with one example's scores and the constants. `uniforms` are [draw, step]."""
+    for step in steps:
+        for slot in range(step[SLOTS]):
+            rows = range(starts[step[STARTS_AT] + slot], starts[step[STARTS_AT] + slot + 1])
+            top, total = -np.inf, 0.0
+            for row in rows:
+                top = max(top, _row_weight(step, row, terms, indexes, slots))
+            for row in rows:
+                total += math.exp(_row_weight(step, row, terms, indexes, slots) - top)
+            slots[step[BASE] + slot] = top + math.log(total) if top > -np.inf else top
+
+    variables = codes.shape[1]
+    wanted = np.zeros(len(steps), np.int64)  # the slot of each step that its reader chose; a root has only one
+    for draw in range(len(codes)):
+        for number in range(len(steps) - 1, -1, -1):
+            step, slot = steps[number], wanted[number]
+            left, chosen = uniforms[draw, number], 0
+            for row in range(starts[step[STARTS_AT] + slot], starts[step[STARTS_AT] + slot + 1]):
+                chance = math.exp(_row_weight(step, row, terms, indexes, slots) - slots[step[BASE] + slot])
+                chosen = row if chance > 0 else chosen
+                left -= chance
+                if left < 0:
+                    break
+            for term in range(step[WIDTH]):
+                block = terms[step[TERMS_AT] + term, 1]
+                index = indexes[step[INDEXES_AT] + chosen * step[WIDTH] + term]
+                if block >= variables:
+                    wanted[block - variables] = index
+                elif block >= 0:
+                    codes[draw, block] = index

@@ -20,7 +20,7 @@ _FEWEST_ITEMS, _MOST_ITEMS = 7, 20  # with fewer, a compiled plan is small and q
 _A_STEP = 3e-8  # seconds, for each subset and item
 
 
-class Pairs(NamedTuple):
+class OrderLabels(NamedTuple):
     """What each label says about the order."""
 
     items: int
@@ -28,7 +28,7 @@ class Pairs(NamedTuple):
     says: Ints
 
 
-def _read_order(problem: Problem) -> Pairs | None:
+def _read_order(problem: Problem) -> OrderLabels | None:
     """None unless the only rule is one hard order, in which each pair of items has a variable or more."""
     if len(problem.families) != 1 or problem.factors:
         return None
@@ -50,7 +50,7 @@ def _read_order(problem: Problem) -> Pairs | None:
         holds: Bools = label_mask(term, problem.sizes[variable])
         labels = slice(*problem.starts[variable : variable + 2])
         says[labels] = 1 + np.where(holds, first * items + second, second * items + first)
-    return Pairs(items, says)
+    return OrderLabels(items, says)
 
 
 class Subsets:
@@ -89,7 +89,7 @@ class OrderSolver(Solver):
     name = Subsets.name
     has_marginals = has_sample = True
 
-    def __init__(self, problem: Problem, pairs: Pairs, for_best: Callable[[Problem], Solver]) -> None:
+    def __init__(self, problem: Problem, pairs: OrderLabels, for_best: Callable[[Problem], Solver]) -> None:
         super().__init__(problem, _A_STEP * pairs.items * 2**pairs.items)
         self._pairs, self._for_best = pairs, for_best
         # A group is the labels of one variable that say the same.

@@ -133,7 +133,7 @@ class Dependencies(Reading):
         return losses
 
     def _best(self, vectors: Floats, losses: Floats) -> tuple[Ints, Ints]:
-        from .directed import best_trees
+        from .kernels import best_trees
 
         codes, status = np.empty((len(vectors), len(self.forest.word)), np.int32), np.zeros(len(vectors), np.int8)
         best_trees(*self.forest, vectors, codes, status, losses)
@@ -186,7 +186,7 @@ class Spanning(Reading):
         self.compiles, self.has_marginals = most <= _FEW, most <= MOST_SUMMED_NODES
 
     def solve(self, vectors: Floats, run: Run) -> tuple[Ints, Ints]:
-        from .undirected import best_spanning
+        from .kernels import best_spanning
 
         gains, labels, hopeless = self._switches.gains(vectors)
         on = gains > 0
@@ -198,7 +198,7 @@ class Spanning(Reading):
         return np.where(on, labels[1], labels[0]), hopeless * np.int8(INFEASIBLE)
 
     def marginals(self, vectors: Floats) -> tuple[Floats, Floats]:
-        from .undirected import spanning_marginals
+        from .kernels import spanning_marginals
 
         sums, literal = self._switches.sums(vectors)
         each = np.logaddexp(sums[:, ::2], sums[:, 1::2])

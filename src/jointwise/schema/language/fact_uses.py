@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import tree
+from .tree import descendants
 from .vocabulary import DecisionSpec
-from .walk import descendants
 
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">=", "in"})
 

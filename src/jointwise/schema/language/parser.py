@@ -6,11 +6,10 @@ from itertools import pairwise
 
 from ...base.errors import SchemaError, unknown
 from . import tree
-from .conditions import as_condition
+from .numbers import as_condition
 from .scope import Scope
-from .sequences import ANY_LABEL, OPTIONS, machine_for, texts
+from .sequences import ANY_LABEL, OPTIONS, SCHEMES, machine_for, tagging, texts
 from .syntax import name_of, parse_loops, quote
-from .tagging import SCHEMES, tagging
 from .tree import Kind
 from .typed import Typed, all_plain, connective, constant, negation, plain_call, typed
 from .vocabulary import Vocabulary

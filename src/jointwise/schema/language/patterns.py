@@ -29,7 +29,7 @@ Threads: TypeAlias = frozenset[tuple[int, frozenset[tuple[bool, "Threads"]]]]
 _END, _FOUND = 0, 1  # the nodes that end the pattern, and a lookahead
 
 
-class _Node(NamedTuple):
+class _PatternState(NamedTuple):
     kind: str  # "character", "anchor", "ahead", "not ahead", "fork" or "end"
     test: Any  # a compiled pattern, or a lookahead's first node
     following: list[int]
@@ -39,7 +39,7 @@ class _Pattern:
     def __init__(self, text: str) -> None:
         if re.search(r"[\x01-\x08]", text):
             raise SchemaError(r"in plain quotes, \1 and \b are control characters; write the pattern as r'...'")
-        self._nodes = [_Node("end", None, []), _Node("character", re.compile(".", re.DOTALL), [_FOUND])]
+        self._nodes = [_PatternState("end", None, []), _PatternState("character", re.compile(".", re.DOTALL), [_FOUND])]
         self._tests: dict[tuple[str, int], Any] = {}
         self._work = 0
         self._anchored = False
@@ -50,7 +50,7 @@ class _Pattern:
 
     def _add(self, kind: str, test: Any, *following: int) -> int:
         self._spend(_MOST_WORK // (4 * MOST_STATES))
-        self._nodes.append(_Node(kind, test, list(following)))
+        self._nodes.append(_PatternState(kind, test, list(following)))
         return len(self._nodes) - 1
 
     def _spend(self, work: int) -> None:

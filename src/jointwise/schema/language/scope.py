@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from ...base.errors import SchemaError, unknown
 from ...base.names import respelt
 from . import tree
-from .computed import Computed
 from .syntax import name_of, quote
 from .tree import Kind
-from .typed import LabelCheck, Typed, all_plain, constant, typed
+from .typed import Computed, LabelCheck, Typed, all_plain, constant, typed
 from .vocabulary import DecisionSpec, Usage, Vocabulary
 
 Read = Callable[[ast.expr], Typed]

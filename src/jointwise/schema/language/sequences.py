@@ -1,10 +1,11 @@
-"""The structures that read a sequence of labels, each as an automaton."""
+"""The structures that read a sequence of labels: the tagging schemes, and those that are automata."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ...base.errors import SchemaError, unknown
+from ...base.errors import SchemaError, listing, unknown
 from .machines import Machine, collapsing, from_table, is_digits, luhn, run_lengths, table_rows
 from .patterns import matching
 from .typed import label_text
@@ -18,6 +19,14 @@ OPTIONS: dict[str, dict[str, object]] = {
     "matches": {"pattern": None, "blank": NO_BLANK},
     "runs": {"label": ANY_LABEL, "at_least": 1, "at_most": math.inf, "open_ends": False},
 }
+
+# BILOU and BMES are BIOES under other letters.
+_ROLES = {
+    "bio": {"B": "B", "I": "I", "M": "I"},
+    "bioes": {"B": "B", "I": "I", "E": "E", "S": "S", "L": "E", "U": "S", "M": "I"},
+    "iob1": {"B": "B", "I": "I"},
+}
+SCHEMES = tuple(_ROLES)
 
 
 def texts(value: object) -> list[str]:
@@ -76,3 +85,89 @@ def _length(value: object, name: str) -> float:
         hint = "; convert text with int(...)" if isinstance(value, str) else ""
         raise SchemaError(f"{name} is a whole number from 0 up, not {value!r}{hint}")
     return value
+
+
+class Tagging(NamedTuple):
+    first: frozenset[int]
+    pairs: list[tuple[int, int]]
+    last: frozenset[int]
+
+
+def tagging(scheme: str, labels: Sequence[str], never: Collection[str] = ()) -> Tagging:
+    """The transitions among a decision's declared labels. It is an error if they can spell no entity."""
+    tags = transitions(scheme, labels, never)
+    after_a_start = _reached(tags.first, tags.pairs)
+    before_an_end = _reached(tags.last, [(after, before) for before, after in tags.pairs])
+    possible = after_a_start & before_an_end
+    impossible = [label for code, label in enumerate(labels) if code not in possible and label not in never]
+    if impossible and all(labels[code] == "O" for code in possible):
+        remedy = "; if entities begin with I, use iob1()" if scheme == "bio" else ""
+        raise SchemaError(
+            f"{scheme}() allows no entity, as the labels {listing(impossible)} can never be chosen{remedy}"
+        )
+    return tags
+
+
+def _reached(starts: Collection[int], pairs: Iterable[tuple[int, int]]) -> set[int]:
+    following = defaultdict(list)
+    for before, after in pairs:
+        following[before].append(after)
+    found, frontier = set(starts), list(starts)
+    while frontier:
+        new = set(following[frontier.pop()]) - found
+        found |= new
+        frontier += new
+    return found
+
+
+def transitions(scheme: str, labels: Sequence[str], never: Collection[str] = ()) -> Tagging:
+    """The tags that may come first, follow each other and come last, by their places in `labels`."""
+    tags = {code: split_tag(scheme, label) for code, label in enumerate(labels) if label not in never}
+    # In IOB1 it is B that needs a tag of its type before it: it only parts two entities that touch.
+    continuing = {code for code, (role, _) in tags.items() if role in ("B" if scheme == "iob1" else "IE")}
+    open_ended = {code for code, (role, _) in tags.items() if role in "BI"}
+    unfinished = open_ended if scheme == "bioes" else set()
+    pairs = [
+        (before, after)
+        for before in tags
+        for after in tags
+        if (
+            before in open_ended and tags[before][1] == tags[after][1]
+            if after in continuing
+            else before not in unfinished
+        )
+    ]
+    return Tagging(frozenset(tags) - continuing, pairs, frozenset(tags) - unfinished)
+
+
+def unreadable(labels: Iterable[str]) -> list[str]:
+    """Those that are tags in no scheme, such as [PAD]."""
+    return [label for label in labels if label != "O" and not _is_tag(_ROLES["bioes"], label)]
+
+
+def scheme_of(labels: Sequence[str]) -> str | None:
+    """The scheme that the labels are written in, if they are plainly tags. With no B at all, IOB1 is IO."""
+    if unreadable(labels):
+        return None
+    roles = {split_tag("bioes", label)[0] for label in labels}
+    if "B" in roles and roles & {"E", "I"}:
+        return "bioes" if "E" in roles else None if "S" in roles else "bio"
+    return "iob1" if roles == {"I", "O"} and any(label[2:] for label in labels) else None
+
+
+def _is_tag(roles: Collection[str], label: str) -> bool:
+    return label[:1] in roles and label[1:2] in ("", "-", "_")
+
+
+def split_tag(scheme: str, label: str) -> tuple[str, str]:
+    """The role and the type. Only the first hyphen separates them: types may hold more."""
+    if label == "O":
+        return "O", ""
+    roles = _ROLES[scheme]
+    if not _is_tag(roles, label):
+        forms = ", ".join(f"{letter}-type" for letter in dict.fromkeys(roles.values()))
+        raise SchemaError(
+            f"{scheme}() cannot read the tag {label!r}; expected O, {forms}. A label that is never to be chosen goes "
+            "in except_for=[...]"
+        )
+    return roles[label[0]], label[2:]

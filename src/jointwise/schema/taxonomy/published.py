@@ -16,7 +16,7 @@ from ...base.text_input import format_of, open_text, wrong_encoding
 from ..tables import Sources, load_table
 from .graph import Taxonomy
 from .tabular import HEADINGS, from_table
-from .written import Entry, Line, from_entries, from_paths, from_tree, split_path
+from .written import Line, NodeEntry, from_entries, from_paths, from_tree, split_path
 
 # As in "3237 - Animals > Pets" and "gid://shopify/TaxonomyCategory/ap   : Animals".
 _ID_AND_PATH = re.compile(r"(\S+)(?: +[-:] +|\t+)(.+)")
@@ -130,7 +130,7 @@ def from_obo(text: str, separator: str) -> Taxonomy:
         wholes = [words[1] for words in term.edges("relationship") if len(words) > 1 and words[0] in part_of]
         parents = [*kinds, *(whole for whole in wholes if share_a_namespace(whole, key))]
         parents = [parent for parent in parents if not is_elsewhere(parent, key)]
-        entries.append(Entry(term.row, key, term.name(), parents, former_ids=term.words("alt_id")))
+        entries.append(NodeEntry(term.row, key, term.name(), parents, former_ids=term.words("alt_id")))
     retired = {*obsolete, *(former for term in obsolete.values() for former in term.words("alt_id"))}
     return from_entries(entries, separator, retired - known)
 
@@ -215,7 +215,7 @@ def _paths(nodes: Sequence[Any], above: tuple[str, ...]) -> Iterator[Line]:
             yield from _paths(_values(node, _CHILDREN), path)
 
 
-def _entries(listed: Sequence[Any]) -> list[Entry]:
+def _entries(listed: Sequence[Any]) -> list[NodeEntry]:
     nodes, entries = list(listed), []
     for row, node in enumerate(nodes, 1):  # which grows by the nodes that are written in place
         if not isinstance(node, dict) or not _id_of(node):
@@ -224,7 +224,7 @@ def _entries(listed: Sequence[Any]) -> list[Entry]:
         nodes += [inner for inner in (*children, *_values(node, _PARTS)) if isinstance(inner, dict)]
         name = str(names[0]) if names else ""
         parents = list(map(_id_of, _values(node, _PARENTS)))
-        entries.append(Entry(row, _id_of(node), name, parents, list(map(_id_of, children))))
+        entries.append(NodeEntry(row, _id_of(node), name, parents, list(map(_id_of, children))))
     keys = dict.fromkeys(key for node in nodes for key in node)
     if entries and not any(_key(key) in (*_PARENTS, *_CHILDREN) for key in keys):
         raise SchemaError(f'no node has a "parent", "child_ids" or "children"; their keys are {listing(keys)}')

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from ...base.errors import JointwiseWarning, SchemaError, listing, unknown
 from ...base.names import folded, respelt
+from ..document import distinct_names, known_keys, text
 from ..language.vocabulary import Table
-from ..values import distinct_names, known_keys, text
 from .graph import Taxonomy
-from .written import Entry, Line, from_edges, from_entries, from_paths, split_path
+from .written import Line, NodeEntry, from_edges, from_entries, from_paths, split_path
 
 _LAST_NUMBER = re.compile(r"(.*?)([0-9]+)")
 
@@ -112,7 +112,7 @@ def from_table(table: Table, columns: object, separator: str, source: str) -> Ta
             )
         return taxonomy
     entries = [
-        Entry(row, cells[key], cells[roles.get("name", key)], [cells[roles["parent"]]])
+        NodeEntry(row, cells[key], cells[roles.get("name", key)], [cells[roles["parent"]]])
         for row, cells in enumerate(table.rows, 1)
     ]
     if lines and "name" not in roles:
@@ -130,7 +130,7 @@ def _from_codes(table: Table, roles: Mapping[str, Any], separator: str) -> Taxon
     names = [cells[roles.get("name", roles["code"])] for cells in table.rows]
     parents = parents_of(codes)
     rows = enumerate(zip(codes, names, strict=True), 1)
-    taxonomy = from_entries([Entry(row, code, name, [parents[code]]) for row, (code, name) in rows], separator)
+    taxonomy = from_entries([NodeEntry(row, code, name, [parents[code]]) for row, (code, name) in rows], separator)
     if taxonomy.is_flat:
         raise SchemaError(f"no code in {roles['code']!r} begins another, so no node has a parent; list the parents too")
     return taxonomy
@@ -180,7 +180,7 @@ def _lines(table: Table, roles: Mapping[str, Any], separator: str) -> Iterator[L
 
 
 def _warn_of_disagreement(
-    taxonomy: Taxonomy, entries: list[Entry], lines: list[Line], roles: Mapping[str, Any], source: str
+    taxonomy: Taxonomy, entries: list[NodeEntry], lines: list[Line], roles: Mapping[str, Any], source: str
 ) -> None:
     nodes = {key: node for node, key in enumerate(taxonomy.ids)}
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ...base.errors import SchemaError, unknown
 from ...base.names import respelt
+from ..document import is_null, text
 from ..language.vocabulary import Table
-from ..values import is_null, text
 from .graph import MOST_LEVELS, TOP, Edge, Taxonomy
 
 _NO_PARENT = ("", "0", "-1", "NULL", "null", "NA", "NaN", "nan", "None", "\\N")  # as databases mark a top node
@@ -136,7 +136,7 @@ def _levels(cells: Sequence[str], parents: Sequence[str], children: Sequence[str
     return list(map(int, levels))
 
 
-class Entry(NamedTuple):
+class NodeEntry(NamedTuple):
     """A node may have several, one for each parent."""
 
     row: int
@@ -147,8 +147,8 @@ class Entry(NamedTuple):
     former_ids: Sequence[str] = ()
 
 
-def from_entries(entries: Sequence[Entry], separator: str, obsolete_ids: Collection[str] = ()) -> Taxonomy:
-    first: dict[str, Entry] = {}
+def from_entries(entries: Sequence[NodeEntry], separator: str, obsolete_ids: Collection[str] = ()) -> Taxonomy:
+    first: dict[str, NodeEntry] = {}
     for entry in entries:
         if not entry.id:
             raise SchemaError(f"row {entry.row} has no id")

@@ -12,8 +12,8 @@ from ....decoding.placing import ABSENT, given_cells
 from ....decoding.task import Task
 from ....engines.interface import Solver
 from ..arrangement import Arrangement
+from ..completing import take_along
 from ..gold import read_gold
-from ..skips import take_along
 from .arguments import Examples, Mode, Request, Results, Sources, Trouble, blocks_of, device_plan, moved
 from .forests import DeviceForest
 from .launch import launch

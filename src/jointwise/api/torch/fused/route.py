@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ....engines.interface import Solver
 from ..arrangement import Arrangement
+from ..completing import take_along
 from ..gradients import refuse_second_derivatives
-from ..skips import take_along
 from ..table import build_table, decision_cells, looks_wrong
 from .arguments import Mode, Request, Results, Sources, Trouble, moved
 from .parts import DeviceSolver, DeviceTask, gold_on_device

@@ -1,4 +1,4 @@
-"""Rewrite an inequality with large whole coefficients as several with small ones, by long addition.
+"""Rewrite rules so that their rows are tight and exact: small ones as clauses, and large coefficients by long addition.
 
 A solver accepts a column within 1e-6 of a whole number, so under a coefficient of 1e9 it cannot tell a count that holds
 from one that misses by 1,000. Written a digit a row, with whole carries between the rows, the same answers are valid
@@ -7,11 +7,50 @@ and no rounding can add up to a unit.
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import product
+from typing import Any
+
+from ...ground.check import breach_table
+from ...ground.formula import YES, Count, Graded, Is, Junction, junction
+from ...ground.problem import Template, per_template
+
+_MOST_VARIABLES = 4
+_FREE = slice(None)
 
 LARGEST_COEFFICIENT = 1 << 14
 BASE = 1 << 10
 
 Terms = dict[int, int]  # coefficients by column
+
+
+@per_template
+def _as_clauses(template: Template) -> Template:
+    broken = breach_table(template) > 0
+    values: tuple[Any, ...] = _FREE, 0, 1
+    cubes = [cube for cube in product(values, repeat=broken.ndim) if broken[cube].all()]
+    # A cube of broken tuples is needed only if none of its variables can be freed.
+    prime = [
+        cube
+        for cube in cubes
+        if not any(
+            value is not _FREE and (*cube[:at], _FREE, *cube[at + 1 :]) in cubes for at, value in enumerate(cube)
+        )
+    ]
+    clauses = [[Is(at, YES, not value) for at, value in enumerate(cube) if value is not _FREE] for cube in prime]
+    return Template(junction([junction(clause, False) for clause in clauses], True), template.sizes)
+
+
+def tightened(template: Template) -> Template:
+    rule, sizes = template.constraint, template.sizes
+    if not 1 < len(sizes) <= _MOST_VARIABLES or set(sizes) != {2} or isinstance(rule, Graded) or _is_one_row(rule):
+        return template
+    return _as_clauses(template)
+
+
+def _is_one_row(rule: object) -> bool:
+    if isinstance(rule, Count):
+        return rule.positive and all(isinstance(term, Is) and abs(weight) == 1 for weight, term in rule.terms)
+    return isinstance(rule, Junction) and all(isinstance(part, Is) for part in rule.parts)
 
 
 def small_rows(

@@ -1,10 +1,13 @@
-"""The best dependency tree, by Chu-Liu-Edmonds on a dense matrix, in time that goes as the square of the words."""
+"""The best trees: by Chu-Liu-Edmonds for dependencies, and by Kruskal's algorithm for spanning trees."""
+
+import math
 
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
 from ...ground.problem import INFEASIBLE
 from ..jit import kernel, part
+from .matrix_tree import arc_marginals
 
 # The columns of the table of groups. The first groups are the nodes, and each cycle that is contracted makes another.
 _PARENT, _DISPLACED, _ENTRY = range(3)
@@ -161,3 +164,54 @@ def best_trees(
             if tail[place] < 0:
                 losses[example, place] = off[holder[place]] - score[place] if score[place] > -np.inf else np.inf
         status[example] = 0 if valid else INFEASIBLE
+
+
+@part
+def _find(leader: Ints, node: int) -> int:
+    while leader[node] != node:
+        leader[node] = leader[leader[node]]
+        node = leader[node]
+    return node
+
+
+@kernel
+def best_spanning(nodes: int, ends: Ints, gains: Floats, orders: Ints, chosen: Bools, hopeless: Bools) -> None:
+    """`orders` has each example's edges from the highest gain down."""
+    for example in range(len(gains)):
+        leader, apart = np.arange(nodes), nodes
+        for edge in orders[example]:
+            gain = gains[example, edge]
+            if gain == -np.inf or (apart == 1 and gain < np.inf):
+                break
+            one, other = _find(leader, ends[edge, 0]), _find(leader, ends[edge, 1])
+            hopeless[example] |= one == other and gain == np.inf
+            if one != other:
+                leader[one], chosen[example, edge], apart = other, True, apart - 1
+        hopeless[example] |= apart > 1
+
+
+@kernel
+def spanning_marginals(nodes: int, ends: Ints, gains: Floats, totals: Floats, marginals: Floats) -> None:
+    """Add to `totals`. Once the forced edges are contracted, a tree is one whose edges lead away from any one node."""
+    for example in range(len(gains)):
+        gain, leader, number, groups = gains[example], np.arange(nodes), np.empty(nodes, np.int64), 0
+        for edge in range(len(ends)):
+            if gain[edge] == np.inf:
+                one, other = _find(leader, ends[edge, 0]), _find(leader, ends[edge, 1])
+                leader[one], marginals[example, edge] = other, 1
+                totals[example] -= np.inf if one == other else 0.0
+        for node in range(nodes):
+            number[node] = groups
+            groups += leader[node] == node
+        weights, chances = np.empty((groups, groups)), np.zeros((groups, groups))
+        weights[:] = -np.inf
+        for summed in range(2):
+            for edge in range(len(ends)):
+                one, other = number[_find(leader, ends[edge, 0])], number[_find(leader, ends[edge, 1])]
+                if one != other and gain[edge] > -np.inf and summed:
+                    both = chances[one, other] + chances[other, one]
+                    marginals[example, edge] = min(both * math.exp(gain[edge] - weights[one, other]), 1.0)
+                elif one != other and gain[edge] > -np.inf:
+                    weights[one, other] = weights[other, one] = np.logaddexp(weights[one, other], gain[edge])
+            if not summed:
+                totals[example] += arc_marginals(weights, False, chances)

@@ -1,7 +1,9 @@
-"""A cache that is bounded in bytes."""
+"""Keep memory in hand: a cache that is bounded in bytes, and a pause for the cycle collector."""
 
+import gc
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -27,3 +29,14 @@ class Cache(Generic[Value]):
         while self._bytes > self._most_bytes and len(self._entries) > 1:
             self._bytes -= self._entries.popitem(last=False)[1][1]
         return value
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
