@@ -68,8 +68,8 @@ def rows() -> Iterator[Row]:
     gurobi_time /= GUROBI_ROWS
 
     yield faster("okvqa, `raw`, a row", raw_time / ROWS, "kept Gurobi model", gurobi_time, 1000)
-    yield costs("okvqa, `raw`, a row", raw_time / ROWS, "NumPy argmax", argmax_time / ROWS, 4)
-    yield costs("okvqa, `log`, a row", log_time / ROWS, "NumPy argmax", argmax_time / ROWS, 6)
+    yield costs("okvqa, `raw`, a row", raw_time / ROWS, "NumPy argmax", argmax_time / ROWS, 1.5)
+    yield costs("okvqa, `log`, a row", log_time / ROWS, "NumPy argmax", argmax_time / ROWS, 1.5)
     yield faster("okvqa, `raw`, a row", raw_time / ROWS, "NumPy over all paths", numpy_time / ROWS, 4)
     for weighting, one_thread in (("raw", raw_time), ("log", log_time)):
         both = jw.Decoder(schema, weighting=weighting, threads=2)

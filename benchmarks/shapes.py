@@ -86,7 +86,7 @@ def decoding(spelling: str, schema: jw.Schema) -> Iterator[Row]:
         repeats=15,
     )
     agree([result.objective[0] for result in results], [best for _, best in paths])
-    yield costs(f"{spelling}: one sentence a call", ours / 2000, "Numba Viterbi", theirs / 2000, 8)
+    yield costs(f"{spelling}: one sentence a call", ours / 2000, "Numba Viterbi", theirs / 2000, 6)
 
     ours, result = timed(lambda: decode(decoder, emissions, lengths), 15)
     theirs, (_, objectives) = timed(lambda: viterbi_of_all(emissions, lengths, MASKED, START), 15)
@@ -107,6 +107,25 @@ def decoding(spelling: str, schema: jw.Schema) -> Iterator[Row]:
         passes.append(np.diff(clock))
     first, second = np.min(passes, axis=0)
     yield costs(f"{spelling}: a new decoder's 500 lengths", first, "a second pass", second, 5)
+
+
+def other_calls(schema: jw.Schema) -> Iterator[Row]:
+    """What else a server asks about one sentence of 20 tokens, against the plain call."""
+    decoder, emissions = jw.Decoder(schema, threads=1), np.random.default_rng(0).standard_normal((1, 20, 9), np.float32)
+    scores, pins = {"tag": emissions, "transition": TRANSITIONS}, {"tag": [["O", *[None] * 19]]}
+    record = {"scores": {"tag": emissions[0].tolist(), "transition": TRANSITIONS.tolist()}}
+    calls = {
+        "the plain call": (lambda: decoder.decode(scores).codes, 1),
+        "with pins": (lambda: decoder.decode(scores, pins=pins).codes, 3),
+        "as a record": (lambda: decoder.decode([record]).codes, 3),
+        "for its marginals": (lambda: decoder.marginals(scores), 3),
+        "with its probability": (lambda: decoder.decode(scores, probability=True).probability, 3),
+        "by `decide`": (lambda: decoder.decide(scores, 0.5).codes, 4),
+    }
+    runs = [lambda call=call: all(call() is not None for _ in range(200)) for call, _ in calls.values()]
+    (plain, _), *others = in_turns(*runs, repeats=15)
+    for (case, (_, most)), (seconds, _) in zip(list(calls.items())[1:], others, strict=True):
+        yield costs(f"one sentence of 20 tokens, {case}", seconds / 200, "the plain call", plain / 200, most)
 
 
 def training(spelling: str, schema: jw.Schema) -> Row:
@@ -156,4 +175,5 @@ def rows() -> Iterator[Row]:
     for spelling, rules in SPELLINGS.items():
         yield from decoding(spelling, chain(rules))
         yield training(spelling, chain(rules))
+    yield from other_calls(chain(SPELLINGS["`bio`"]))
     yield facts()

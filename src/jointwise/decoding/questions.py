@@ -26,7 +26,7 @@ from .levels import IMPLIED, implied_marginals, unscored_ancestors
 from .padding import with_own_shapes
 from .runner import BEST, Progress, Question, Runtime
 from .sequential import decode_in_turn
-from .task import Task
+from .task import EVERYONE, Task
 
 MOST_RANKS = 10_000
 MOST_DRAWN = 100_000_000  # labels, for one example
@@ -96,6 +96,13 @@ def answer(
     Their `argmax` is each model's own label.
     """
     with_sums = not SUMMED.isdisjoint(wanted)
+    known = (
+        _with_probability_at_once(runtime, batch)
+        if k is None and not progress and [*wanted] == ["probability"]
+        else None
+    )
+    if known:
+        return Ranking(known, np.arange(batch.size))
     if k is not None:
         _check_ranking(runtime, wanted, k)
         question = Question(partial(_next_best, runtime, k), takes_any_problem=False, ranks=k)
@@ -113,6 +120,18 @@ def answer(
     question = question._replace(answer=partial(_with_more, question, wanted), summing=summing)
     parts = with_own_shapes(batch, runtime.ask(batch, question, progress))
     return Ranking(parts, np.arange(batch.size)) if k is None else Ranking.of_runs(parts, batch.size)
+
+
+def _with_probability_at_once(runtime: Runtime, batch: Batch) -> list[Decoded] | None:
+    """For a small call of a known form, whose best answers need no more than its binding."""
+    parts = None if runtime.options.sequential else runtime.best_at_once(batch)
+    if not parts:
+        return None
+    (task,) = runtime.bind(batch)
+    if task.solver(summing=True).estimates:
+        return None
+    add_sums(parts[0], task, EVERYONE, runtime.run())
+    return parts
 
 
 def _with_more(question: Question, wanted: Collection[str], task: Task, rows: slice, run: Run) -> Decoded:

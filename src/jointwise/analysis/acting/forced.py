@@ -21,8 +21,12 @@ def forced_labels(
 
     `confidence` is the probability of each, which rules out most with no search. The solver must charge no penalties.
     """
+    is_certain: Bools = (confidence > _CERTAIN) & (codes >= 0)
+    if task.pins is None and not np.count_nonzero(is_certain):
+        return is_certain
+
     # An example with no answer says nothing about which labels are free.
-    may_be_forced: Bools = (confidence > _CERTAIN) | (codes < 0)
+    may_be_forced: Bools = is_certain | (codes < 0)
     pins = task.pins if task.lengths is None else task.fixed
     if pins is None:
         suspects = np.asarray(may_be_forced.all(axis=0, keepdims=True))
