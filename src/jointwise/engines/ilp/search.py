@@ -14,7 +14,7 @@ from .program import Program, Reduction, Submatrix
 
 _CUT_ROUNDS = 100
 _NO_BETTER = 1e-6  # in scaled costs, like HiGHS's own tolerances
-_LAZY_ROUNDS = 5
+_LAZY_ROUNDS, _FAR_LARGER = 5, 20
 _LAST_TRY = 0.2  # seconds
 # Each component's largest cost is scaled to TOP, against HiGHS's absolute tolerances. If its answer then gives up less
 # than _RESOLVED of that, the costs that no better answer can pay are ruled out and it is solved again at a finer scale.
@@ -105,9 +105,11 @@ class ProgramSearch:
         # that does not is of no use at a time limit, so half of the time is kept for a search under all the rules.
         self._deadline = (time.monotonic() + deadline) / 2
         for _ in range(_LAZY_ROUNDS):
-            if program.size(program.whole_components(wanted) & needed) <= program.tactics.small:
+            some, whole = program.with_variables(wanted), program.size(program.whole_components(wanted) & needed)
+            if whole <= program.tactics.small:
                 break
-            status = self._solve(program.with_variables(wanted), math.inf)
+            # The MIP solver is too dear to run in each round, unless the whole is far larger.
+            status = self._solve(some, math.inf, may_search=whole > _FAR_LARGER * program.size(some))
             if status == INFEASIBLE:
                 return status
             now_broken = broken_members(program.problem, self.codes[None])[0]
@@ -133,7 +135,7 @@ class ProgramSearch:
             least = np.bincount(self._component[part.columns], constant, self._program.units) + above_constant
         self._least = np.fmax(self._least, least)
 
-    def _solve(self, active: Bools, ceiling: float) -> int:
+    def _solve(self, active: Bools, ceiling: float, may_search: bool = True) -> int:
         """Relax all the active components at once, then search those that come out fractional."""
         program = self._program
         part = program.part(active, flow=False, reduction=self._costs.reduction)
@@ -149,6 +151,8 @@ class ProgramSearch:
             self._learn_bound(part, ceiling, scaled * (largest / TOP))
         unsettled = relaxation.fractional(outcome.x) if outcome.status == OPTIMAL else slice(None)
         fractional = sorted(set(self._component[part.columns[unsettled]].tolist()))
+        if fractional and not may_search:
+            return UNKNOWN
         status = self._accept(active, part, outcome.x, largest, fractional) if outcome.status == OPTIMAL else OPTIMAL
         for done, component in enumerate(fractional):
             # Under a time limit, each component gets its share of what is left.

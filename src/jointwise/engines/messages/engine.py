@@ -15,7 +15,7 @@ from ..ranking import BoundingSolver, runners_up_by_losses
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
 from ..width import takes_more_than
-from .network import Costs, is_local, read_network, repeats_a_variable
+from .network import Costs, in_pairs, is_local, read_network, repeats_a_variable
 
 if TYPE_CHECKING:
     from .search import RegionSearch
@@ -45,6 +45,7 @@ class Messages:
         """It bids nothing where no plan can be small, as the compiled engine bids as if its own were."""
         if query.marginals or not is_local(part):
             return None
+        part = in_pairs(part)
         entries = _entries(part)
         # Hard rules may leave a plan few rows to sum, however many variables they tie. Soft ones and factors do not.
         dense = [each.variables for each in part.soft_part().families] + [each.variables for each in part.factors]
@@ -67,7 +68,7 @@ class MessageSolver(BoundingSolver):
     name = Messages.name
 
     def __init__(self, problem: Problem, exact: Callable[[Problem], Solver]) -> None:
-        self._network, self._terms, self._own_tables = read_network(problem)
+        self._network, self._terms, self._own_tables = read_network(in_pairs(problem))
         entries = self._network.entries
         super().__init__(problem, _AN_EXAMPLE + _AN_ENTRY * int(entries.sum()))
         self._exact, self._stored = exact, int(entries[self._own_tables].sum())

@@ -1,13 +1,15 @@
 """A problem as a network of small tables of costs. Rules and factors on the same variables share one table."""
 
 import math
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from ...base.arrays import Floats, Ints, offsets, row_keys, runs
 from ...ground.check import breach_table
-from ...ground.problem import Problem
+from ...ground.formula import Among, packed
+from ...ground.problem import Problem, Template, per_template
 
 _MOST_VARIABLES = 6  # of a table
 _LARGEST_WIDE_TABLE, _LARGEST_PAIR = 4096, 4_000_000  # entries
@@ -86,6 +88,36 @@ def is_local(problem: Problem) -> bool:
         and math.prod(sizes) <= (_LARGEST_PAIR if len(sizes) == 2 else _LARGEST_WIDE_TABLE)
         for sizes in shapes
     )
+
+
+@per_template
+def _as_pairs(template: Template) -> list[tuple[list[int], Template]] | None:
+    """Rules on pairs of its variables that together forbid just what it does, as with `if a then b and c`."""
+    variables = range(len(template.sizes))
+    if len(variables) < 3:
+        return None
+    is_allowed = breach_table(template) == 0
+    pairs, by_pairs = [], np.ones(template.sizes, bool)
+    for pair in combinations(variables, 2):
+        allowed = is_allowed.any(axis=tuple(set(variables) - set(pair)), keepdims=True)
+        if not allowed.all():
+            by_pairs &= allowed
+            sizes = tuple(template.sizes[at] for at in pair)
+            forbidden = Among((0, 1), packed(np.argwhere(~allowed.reshape(sizes))), positive=False)
+            pairs.append((list(pair), Template(forbidden, sizes)))
+    return pairs if pairs and (by_pairs == is_allowed).all() else None
+
+
+def in_pairs(problem: Problem) -> Problem:
+    """A local problem with each hard rule on pairs of variables, where that says the same."""
+    families = []
+    for family in problem.families:
+        pairs = _as_pairs(family.template) if family.penalties is None else None
+        if pairs is None:
+            families.append(family)
+        else:
+            families += [family._replace(template=each, variables=family.variables[:, pair]) for pair, each in pairs]
+    return problem.with_families(families)
 
 
 def repeats_a_variable(problem: Problem) -> bool:
