@@ -117,6 +117,19 @@ def next_best_sudokus(boost: float = 6) -> Iterator[Row]:
     yield faster("a sudoku's ten best", time / 3, "Gurobi's pool", theirs / 3, None)
 
 
+def two_spellings(frames: int = 1000, least: int = 10) -> Iterator[Row]:
+    decision = jw.Decision(labels=range(4), over=["t"], input="scores")
+    as_sum = jw.Rule(for_="i in t", then=f"sum(x[i + j] != x[i + j + 1] for j in range({least})) <= 1")
+    implied = jw.Rule(for_=f"i in t, j in range(2, {least + 1})", if_="x[i] != x[i + 1]", then="x[i + j] == x[i + 1]")
+    scores = {"x": np.random.default_rng(0).normal(size=(64, frames, 4))}
+    turns = in_turns(*(lambda rule=rule: decoder_of(decision, rule).decode(scores) for rule in (as_sum, implied)))
+    agree(*(result.objective for _, result in turns))
+    quicker, slower = sorted(time for time, _ in turns)
+    yield costs(
+        "durations as a window's sum and as an implication, compiling included", slower, "the quicker", quicker, 3
+    )
+
+
 def rows() -> Iterator[Row]:
-    for cases in labelled_trees, knapsacks, own_spans, next_best_sudokus:
+    for cases in labelled_trees, knapsacks, own_spans, next_best_sudokus, two_spellings:
         yield from cases()
