@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test docs lowest bench
+.PHONY: demo test docs reference lowest bench
 
 demo: .venv/.demo
 	.venv/bin/jointwise demo
@@ -14,6 +14,10 @@ test: .venv/.test
 # The manual as a site, in build/site. The tests build it too.
 docs: .venv/.docs
 	.venv/bin/mkdocs build
+
+# docs/api.md, from the docstrings. It imports every extra, and the tests check that the page is current.
+reference: .venv/.test
+	.venv/bin/python scripts/reference.py
 
 # The tests, on the lowest version of each library that pyproject.toml allows.
 # Those call what their own newer dependencies deprecate, as Typer does with Click.

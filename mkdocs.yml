@@ -17,38 +17,26 @@ theme:
 extra_css: [style.css]
 
 markdown_extensions:
-  - def_list
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [src]
-          options:
-            docstring_style: null
-            extensions: [scripts/docstrings.py]
-            filters: ["!^_", "^__call__$", "!^(extra_repr|get_params|set_params)$"]
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_labels: false
-            show_overloads: false
-            show_root_heading: true
-            show_source: false
 
 nav:
   - Start: index.md
+  - tutorial.md
   - Recipes:
       - recipes/classifiers.md
+      - recipes/judges.md
       - recipes/taxonomy.md
       - recipes/ontology.md
       - recipes/entities.md
+      - recipes/relations.md
       - recipes/sequences.md
+      - recipes/parsing.md
+      - recipes/grids.md
       - recipes/llm.md
       - recipes/linking.md
       - recipes/quotas.md
@@ -59,6 +47,8 @@ nav:
       - schema.md
       - rules.md
       - hierarchies.md
+      - shortlists.md
+      - models.md
       - across.md
       - suggest.md
   - Commands:

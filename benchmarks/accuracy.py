@@ -1,10 +1,14 @@
-"""Print how each method does on the real data sets, fitted on dev and reported on test, as a Markdown table."""
+"""Print how each method does on the real data sets, fitted on dev and reported on test, as Markdown tables."""
 
 import json
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 from measure import SHARED
+
+import jointwise as jw
 
 SETS = [
     ("amazon", "scores", ""),
@@ -18,9 +22,11 @@ SETS = [
 ]
 SEQUENTIAL = ["top-down", "bottom-up", "two-stage", "stepwise"]
 PAPER = ["raw", "accuracy", "prior", "entropy+accuracy", "entropy+prior", "entropy+prior+accuracy"]
+JUDGED_WITH_GOLD = 100  # rows
+SPLITS = 20
 
 
-def main() -> None:
+def print_methods() -> None:
     print("| set | metric | baseline | best sequential | paper's best | `log` | `learned` | its gain, 95% interval |")
     print("|---" * 8 + "|")
     for name, folder, suffix in SETS:
@@ -35,5 +41,30 @@ def main() -> None:
             print(f"| {' | '.join(cells)} | {gain:+.1f} [{low:.1f}, {high:.1f}] |", flush=True)
 
 
+def print_judges() -> None:
+    """A panel of language models votes. This set has no dev split, so each fit takes the first rows of a shuffle."""
+    table = pd.read_csv(SHARED / "data/llm_judges/votes.csv")
+    judges = list(table.columns.drop(["id", "gold"]))
+    schema = jw.Schema(decisions={"better": jw.Decision(labels=["first", "second"], input="votes", models=judges)})
+
+    def percent_right(decoder: jw.Decoder, rows: pd.DataFrame) -> float:
+        return 100 * np.mean(decoder.decode(rows).labels["better"] == rows["gold"].to_numpy())
+
+    fitted = []
+    for seed in range(SPLITS):
+        shuffled = table.sample(frac=1, random_state=seed)
+        dev = shuffled[:JUDGED_WITH_GOLD]
+        decoder = jw.Decoder(schema).fit(dev, {"better": dev["gold"]})
+        fitted.append(percent_right(decoder, shuffled[JUDGED_WITH_GOLD:]))
+    best_judge = max(100 * np.mean(table[judge] == table["gold"]) for judge in judges)
+
+    print("| method | pairs right |\n|---|---|")
+    print(f"| a majority, with no fit | {percent_right(jw.Decoder(schema), table):.1f} |")
+    print(f"| the best single column, chosen with all the gold | {best_judge:.1f} |")
+    print(f"| fitted on {JUDGED_WITH_GOLD} rows | {np.mean(fitted):.1f} ({min(fitted):.1f} to {max(fitted):.1f}) |")
+
+
 if __name__ == "__main__":
-    main()
+    print_methods()
+    print()
+    print_judges()

@@ -6,15 +6,15 @@ import runpy
 import shlex
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
+import reference
 
 import jointwise as jw
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").rglob("*.md")) - {reference.PAGE})]
 
 
 def stated_output(code):
@@ -104,7 +104,7 @@ def test_the_site_builds_and_needs_no_network(tmp_path):
     assert built.returncode == 0, built.stderr.decode()
     for page in tmp_path.rglob("*.html"):
         assert not re.findall(r'<(?:link|script|img)\b[^>]*(?:href|src)="(?:https?:)?//[^>]*', page.read_text("utf-8"))
-    reference = (tmp_path / "api.html").read_text("utf-8")
-    extras = ("torch", "sklearn", "transformers", "pydantic", "dask")
-    for module in ("jointwise", *(f"jointwise.{extra}" for extra in extras)):
-        assert not [name for name in import_module(module).__all__ if f'id="{module}.{name}"' not in reference]
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "run `make reference`"

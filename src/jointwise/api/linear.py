@@ -32,7 +32,7 @@ class LinearModel:
     l2: for the CRF, which minimises the summed negative log-likelihood plus l2 / 2 times the squared weights.
         By default it is 0.1.
     seed: of the order of the examples.
-    engine: as for `Decoder`. The CRF always trains on compiled plans.
+    engine: as for `Decoder`. The CRF's sums do not depend on it.
     """
 
     @keeps_options

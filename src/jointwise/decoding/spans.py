@@ -18,8 +18,8 @@ from ..schema.rules import RuleSpec
 class Span(NamedTuple):
     """An entity: the positions from `start` up to but not including `end`, and its type.
 
-    `probability` is that of just this span with this type, over all valid answers. It is None if the rules are too
-    entangled for exact probabilities.
+    `probability` is that of just this span with this type, over all valid answers. It is None if the example is
+    too hard for probabilities within the decoder's `tolerance`.
     """
 
     start: int

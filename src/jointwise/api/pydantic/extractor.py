@@ -31,18 +31,20 @@ _SEEN = 0.2  # of the rows of a fit, which may be among those of a calibration b
 
 @dataclass(frozen=True)
 class Extraction(Generic[Model]):
-    """What an extractor made of a reply. Its fields go by their paths, such as "items[0].price"."""
+    """This is what an extractor made of a reply. Its fields go by their paths, such as `items[0].price`.
+
+    value: the most probable valid object, or None if some field could not be decided.
+    fields: the typed value of each field. One that could not be decided is left out.
+    confidence: the probability of each field's value under the rules, or 0 if it has none.
+    changed: what the reply had said, wherever `fields` differs. Of several replies, it is the first that can be read.
+    review: the paths that are undecided or under the threshold, the least sure first.
+    """
 
     value: Model | None
-    """The most probable valid object, or None if some field could not be decided."""
     fields: dict[str, Any]
-    """The typed value of each field. One that could not be decided is left out."""
     confidence: dict[str, float]
-    """The probability of each field's value under the rules, or 0 if it has none."""
     changed: dict[str, Any]
-    """What the reply had said, wherever `fields` differs. Of several replies, it is the first that can be read."""
     review: list[str]
-    """The paths that are undecided or under the threshold, the least sure first."""
 
 
 class _ReplyWithSource(NamedTuple):

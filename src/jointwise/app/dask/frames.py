@@ -44,7 +44,7 @@ def decode(
         label, joined by id, and under "given" a table of facts. A wide table's facts are its own columns.
         A table is a Dask DataFrame or the path of a Parquet data set.
     factors: by name, the one table of scores that all examples share, in the order of the schema's labels.
-    add: any of "changed", "broken", "margin", "probability" and "marginals".
+    add: any of "changed", "broken", "margin", "probability", "marginals" and "error".
     id_column: the column or index of ids. A wide table need not have one.
 
     Rules across rows shuffle the rows by the facts that they all group by, or put them in one partition.
