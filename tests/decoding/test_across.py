@@ -212,6 +212,14 @@ def test_groups_are_fitted_calibrated_and_evaluated_as_examples():
     assert losses["jointly"]["log_loss"] < 0.8 * losses["alone"]["log_loss"]
 
 
+def test_rows_that_agree_are_one_piece_of_evidence_for_a_promise():
+    scores, gold = {"team": np.tile([5.0, 0.0], (600, 1))}, {"team": ["a"] * 600}
+    decoder = jw.Decoder(schema_of(LOGITS, AGREE))
+    assert decoder.calibrate(scores, gold, given={"listing": np.arange(600) // 2}).threshold < 1
+    with pytest.warns(jw.JointwiseWarning, match="6 rows cannot prove"):
+        assert decoder.calibrate(scores, gold, given={"listing": np.arange(600) // 100}).threshold == math.inf
+
+
 def test_a_group_too_large_to_sum_has_labels_and_no_probabilities(monkeypatch):
     monkeypatch.setattr(units, "MOST_SCORES_A_UNIT", 5)
     scores = {"team": np.array([[0.9, 0.1], [0.4, 0.6], [0.7, 0.3], [0.2, 0.8], [0.5, 0.5]])}

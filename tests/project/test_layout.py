@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -96,3 +97,11 @@ def test_no_code_outside_names_an_engine():
         if path.relative_to(ROOT).parts[0] in ("ground", "decoding", "analysis"):
             texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
             assert not texts & names, path
+
+
+def test_each_class_has_its_own_name():
+    """The nodes of the rule language are left out, as they are always written with their module, as `tree.Cell`."""
+    paths = (path for path in ROOT.rglob("*.py") if path != ROOT / "schema/language/tree.py")
+    classes = (node for path in paths for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef))
+    counts = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in counts.items() if count > 1] == []

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints, picked
+from ...base.arrays import Bools, Floats, Ints, picked, runs
 from ...base.errors import InputError, JointwiseWarning
+from ...decoding.across.groups import tied_sets
 from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
 from ...decoding.estimates import keep_errors
 from ...decoding.inputs.batch import Batch
@@ -167,17 +168,27 @@ def calibrate(
         raise InputError("rows that fitted the weights cannot also prove a precision; calibrate on other rows")
     parts = by_group(runtime.model, batch, decide(runtime, batch, Policy(0, costs)))
     by_part, unjudged = [Risks(np.zeros(0), np.zeros(0))], 0
+    judged = [np.zeros(0, int)]
     for part, task in zip(parts, runtime.with_weighting(LOG).tasks(batch), strict=True):
         gold, codes = task.gold({}), part.answers.codes
         rows = gold_rows(batch, task, gold)
         said = claims(runtime.model, part.layouts, codes, part.by_variable[FORCED])
         by_part.append(risks_of(said[rows], codes[rows], part.by_variable[CONFIDENCE][rows], gold[rows]))
+        judged.append(part.rows[rows])
         unjudged += int((said & (gold == UNLABELLED))[rows].any(axis=1).sum())
     risks = Risks(*map(np.concatenate, zip(*by_part, strict=True)))
+    if runtime.model.across and batch.size:
+        risks = _of_tied_sets(risks, tied_sets(runtime.model, batch).numbers[np.concatenate(judged)])
     threshold = lowest_threshold(risks, precision, confidence)
     if threshold == np.inf:
         warnings.warn(_why_nothing(risks, precision, confidence, unjudged), JointwiseWarning, 3)
     return Promise(threshold, precision, confidence, digest(costs))
+
+
+def _of_tied_sets(risks: Risks, sets: Ints) -> Risks:
+    """Tied rows are right or wrong together, so each set of them is one example, and only one piece of evidence."""
+    order, starts = runs(sets)
+    return Risks(*(np.maximum.reduceat(each[order], starts[:-1]) for each in risks)) if len(sets) else risks
 
 
 def _why_nothing(risks: Risks, precision: float, confidence: float, unjudged: int) -> str:

@@ -146,3 +146,10 @@ def _stacked(groups: list[Group]) -> Group:
     }
     labels = {name: [example for group in groups for example in group.labels[name]] for name in first.labels}
     return Group(first.shape, np.concatenate([group.rows for group in groups]), blocks, factors, labels)
+
+
+def tied_sets(model: Model, batch: Batch) -> Sets:
+    """The sets of rows that the rules across rows tie together, directly or through other rows."""
+    require_facts(batch, model.across_facts)
+    partitions = [Sets(group_numbers(batch, by)) for by in {rule.by for rule in model.across}]
+    return Sets(linked(batch.size, [(groups, np.arange(len(groups.sizes))) for groups in partitions]))

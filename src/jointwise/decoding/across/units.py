@@ -28,7 +28,7 @@ from ..inputs.batch import Batch, Group
 from ..naming import breaches_of
 from ..task import EVERYONE, Binding, Task
 from ..weighting import Weighting
-from .groups import Sets, group_numbers, linked, require_facts
+from .groups import tied_sets
 from .rows import merged
 from .ties import Tie, ties_of, unit_marks
 
@@ -272,10 +272,7 @@ class TiedBatch:
     def __init__(self, planner: Planner, batch: Batch, tasks: Sequence[Task]) -> None:
         """There is a task for each of the batch's groups."""
         self._batch, kinds = batch, batch.group_of
-        model = tasks[0].binding.model
-        require_facts(batch, model.across_facts)
-        groups = [Sets(group_numbers(batch, by)) for by in {rule.by for rule in model.across}]
-        units = Sets(linked(batch.size, [(each, np.arange(len(each.sizes))) for each in groups]))
+        units = tied_sets(tasks[0].binding.model, batch)
         widths = np.array([task.problem.width for task in tasks])[kinds]
         is_small = np.bincount(units.numbers, widths) <= MOST_SCORES_A_UNIT
         self.too_large = np.flatnonzero(~is_small[units.numbers])
