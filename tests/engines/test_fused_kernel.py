@@ -7,7 +7,16 @@ import torch
 from on_device import DEVICE, IS_BRIEF, with_the_kernel  # noqa: F401
 from worlds import WORLDS, Facts, Heads, Places, Sequence
 
-from jointwise.api.torch.fused.arguments import Examples, Mode, Request, Results, Sources, blocks_of, device_plan, moved
+from jointwise.api.torch.fused.arguments import (
+    DeviceExamples,
+    KernelRequest,
+    Mode,
+    Results,
+    ScoreTensors,
+    blocks_of,
+    device_plan,
+    moved,
+)
 from jointwise.api.torch.fused.launch import launch
 from jointwise.engines.compiled.engine import Compiled
 from jointwise.engines.interface import Marginals, Solver
@@ -29,11 +38,11 @@ class OnDevice(Solver):
         if not self.plan.feasible:
             return np.full(size, -np.inf), np.zeros(vectors.shape)
         table = moved(vectors, DEVICE, np.float64)
-        sources = Sources((table,), (width,), (0,), (width,), (0,))
-        examples = Examples(moved(np.arange(size), DEVICE), moved(np.arange(width), DEVICE), 0, size)
+        sources = ScoreTensors((table,), (width,), (0,), (width,), (0,))
+        examples = DeviceExamples(moved(np.arange(size), DEVICE), moved(np.arange(width), DEVICE), 0, size)
         results = Results(table.new_zeros(size), torch.zeros_like(table), moved(np.zeros(1), DEVICE))
         arrays = device_plan(self.plan, DEVICE), blocks_of(self.problem, self.plan, DEVICE)
-        launch(*arrays, sources, examples, Request(mode), results, torch.float64)
+        launch(*arrays, sources, examples, KernelRequest(mode), results, torch.float64)
         return results.totals.numpy(force=True), results.slopes.numpy(force=True)
 
     def best(self, scores, run):

@@ -28,6 +28,8 @@ _SAMPLE_WORDS, _WORDS_A_SAMPLE = 512, 16  # of a model's vocabulary, on which it
 
 
 class _SplitText(NamedTuple):
+    """This is one text, cut into tokens and words."""
+
     text: str
     tokens: list[int]
     firsts: Ints  # [word]: the token that has its tag

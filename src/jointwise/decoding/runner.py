@@ -66,6 +66,8 @@ BEST = Question(_best)
 
 @dataclass(frozen=True)
 class Options:
+    """These are a decoder's options, checked."""
+
     engine: str = "auto"
     threads: int | None = None
     time_limit: float | None = None

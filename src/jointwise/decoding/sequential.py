@@ -19,6 +19,8 @@ METHODS = ("top-down", "bottom-up", "two-stage", "stepwise")
 
 
 class Turn(NamedTuple):
+    """A turn is one step of sequential decoding."""
+
     decision: str
     only: str | None = None  # the decision is settled in this turn only where it can keep this label, its own best
 

@@ -48,6 +48,8 @@ class ScaleAndBias:
 
 @dataclass(frozen=True)
 class Learned:
+    """These are the fitted weights of the `learned` weighting."""
+
     by_decision: Mapping[str, ScaleAndBias]
     penalty_scales: Mapping[str, float] = field(default_factory=dict)  # by the name of a soft rule
     notes: Mapping[str, Any] = field(default_factory=dict)  # how the fit went, for people to read
@@ -56,6 +58,8 @@ class Learned:
 
 @dataclass(frozen=True)
 class Weighting:
+    """A weighting turns each model's numbers into additive scores."""
+
     name: str
     accuracy: Mapping[str, float] = field(default_factory=dict)
     exponent: float = 1.0

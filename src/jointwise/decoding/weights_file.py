@@ -24,6 +24,8 @@ _MOST_BYTES = 100_000_000
 
 
 class Promise(NamedTuple):
+    """A promise is a threshold for `decide`, with what it was shown to give."""
+
     threshold: float  # infinite if everything is withheld
     precision: float | None = None  # None for a threshold that the user chose
     confidence: float | None = None

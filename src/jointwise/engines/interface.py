@@ -145,6 +145,8 @@ class Solver(ABC):
 
 
 class Engine(Protocol):
+    """An engine bids for problems, and prepares a solver for one that it wins."""
+
     name: str
 
     def bid(self, part: Problem, query: Query) -> float | None:

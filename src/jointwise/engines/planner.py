@@ -37,6 +37,8 @@ _MOST_BYTES = 100_000_000  # of each cache
 
 
 class Planner:
+    """A planner grounds a schema's shapes and chooses their solvers, and remembers both."""
+
     def __init__(
         self,
         model: Model,

@@ -62,6 +62,8 @@ def column(node: tree.Node, frame: Frame, variables: Mapping[str, Sequence[Any]]
 
 
 class Classes(NamedTuple):
+    """These are a rule's bindings, sorted by the formula that they give."""
+
     members: list[Ints]  # the bindings of each class
     cells: Ints  # [binding, cell that the rule names]: its variable, or -1 if it is missing
     penalties: Floats | None
@@ -113,6 +115,8 @@ def _inner_values(loops: Sequence[tree.Loop], frame: Frame) -> list[dict[str, An
 
 
 class Sorter:
+    """A sorter puts one rule's bindings into classes."""
+
     def __init__(self, spec: RuleSpec, names: tuple[str, ...]) -> None:
         nodes = [*spec.parts, *([] if spec.condition is None else [spec.condition])]
         inputs = [found for node in nodes for found in _inputs(node)]

@@ -17,6 +17,8 @@ Spend: TypeAlias = Callable[[int], None]
 
 
 class Diagram(NamedTuple):
+    """A diagram reads one variable in each layer, and accepts the valid answers."""
+
     start: int
     layers: tuple[Ints, ...]  # the next state, as [state, label]; layers that repeat are one array
 

@@ -36,6 +36,8 @@ def _largest(part: Any) -> Iterator[tree.Node]:
 
 
 class FactReader:
+    """This works out the expressions through which rules see an example's facts."""
+
     def __init__(self, model: Model) -> None:
         interpreter = Interpreter(model.decisions)
         self._model, self._readings = model, [interpreter.closure(node) for node in readings(model)]

@@ -36,6 +36,8 @@ class Among(NamedTuple):
 
 
 class Junction(NamedTuple):
+    """All of the parts hold if it is a conjunction, and else at least one does."""
+
     parts: tuple["Formula", ...]
     conjunction: bool
 

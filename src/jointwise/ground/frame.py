@@ -96,6 +96,8 @@ def without_rules(model: Model, shape: Shape) -> Problem:
 
 
 class Frame:
+    """A frame is what grounding knows of one shape: its cells, its labels and its facts."""
+
     def __init__(
         self, model: Model, shape: Shape, layouts: Mapping[str, Layout], sizes: list[int], bulk: Bulk | None = None
     ) -> None:

@@ -56,6 +56,8 @@ class _OpenRule(NamedTuple):
 
 
 class Grounder:
+    """A grounder turns a schema's shapes into problems."""
+
     def __init__(self, model: Model, bulk: Bulk | None = None) -> None:
         self._model, self._bulk = model, bulk
         interpreter = Interpreter(model.decisions)

@@ -25,6 +25,8 @@ from .values import addend
 
 
 class GroupFrame(Frame):
+    """This is a frame over the rows of one group, which may differ in shape."""
+
     def __init__(self, model: Model, frames: Sequence[Frame], kinds: Ints, facts: Mapping[str, list[Any]]) -> None:
         """`kinds` says which of the frames is each row's."""
         used = {kind: frames[kind] for kind in np.flatnonzero(np.bincount(kinds)).tolist()}
@@ -74,6 +76,8 @@ class GroupFrame(Frame):
 
 
 class GroupInterpreter(Interpreter):
+    """This interprets a rule whose cells have a row as their first index."""
+
     def _cell(self, node: tree.Cell) -> Evaluate:
         spec, indices = self._decisions[node.decision], self._all(node.indices)
 
@@ -88,6 +92,8 @@ class GroupInterpreter(Interpreter):
 
 
 class GroupGrounder(Grounder):
+    """This writes out one rule across rows for a group."""
+
     def __init__(self, model: Model, spec: RuleSpec) -> None:
         super().__init__(replace(model, rules=(), factors={}))
         self._rule = RuleGrounder(spec, GroupInterpreter(model.decisions))
@@ -97,6 +103,8 @@ class GroupGrounder(Grounder):
 
 
 class SumBound(NamedTuple):
+    """This is one instance of a bound on a sum over a large group."""
+
     at: dict[str, Any]  # the loop variables of its instance
     terms: dict[tuple[int, Formula], int]  # the weight of a formula, over the own variables of each row of a kind
     low: float
@@ -131,6 +139,8 @@ def is_tally(spec: RuleSpec) -> bool:
 
 
 class _Counting(GroupInterpreter):
+    """This interprets a sum over rows by one row of each kind."""
+
     def _aggregate(self, node: tree.Aggregate) -> Evaluate:
         if (loop := _row_loop(node)) is None:
             return super()._aggregate(node)
@@ -151,6 +161,8 @@ class _Counting(GroupInterpreter):
 
 
 class TallyGrounder:
+    """This grounds a rule over a large group as bounds on sums."""
+
     def __init__(self, model: Model, spec: RuleSpec) -> None:
         interpreter = _Counting(model.decisions)
         self._spec, self._loops = spec, Loops(interpreter, spec.loops)

@@ -21,6 +21,8 @@ from .values import addend
 
 
 class Instance(NamedTuple):
+    """An instance is a rule under one binding of its loops."""
+
     binding: int
     constraints: list[Constraint]  # none if it holds whatever the labels are
     penalty: float | None
@@ -41,6 +43,8 @@ def blaming(spec: RuleSpec | FactorSpec, frame: Frame) -> Iterator[None]:
 
 
 class RuleGrounder:
+    """This grounds one rule against any frame."""
+
     def __init__(self, spec: RuleSpec, interpreter: Interpreter) -> None:
         self.spec = spec
         self.loops = Loops(interpreter, spec.loops)
@@ -110,6 +114,8 @@ def _codes(layout: Layout) -> int:
 
 
 class FactorGrounder:
+    """This grounds one factor against any frame."""
+
     def __init__(self, spec: FactorSpec, interpreter: Interpreter) -> None:
         self._spec = spec
         self._loops = Loops(interpreter, spec.loops)

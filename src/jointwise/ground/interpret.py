@@ -102,6 +102,8 @@ def _or_none(evaluate: Evaluate, frame: Frame, convert: Callable[[Any], Any]) ->
 
 
 class Interpreter:
+    """An interpreter turns expressions into functions of a frame."""
+
     def __init__(self, decisions: Mapping[str, DecisionSpec]) -> None:
         self._decisions = decisions
 

@@ -53,6 +53,8 @@ def _hashable(value: object) -> object:
 
 
 class _Index:
+    """This finds a loop's values by the key that an equality asks for."""
+
     def __init__(self) -> None:
         self.positions: dict[Hashable, list[int]] = {}
         self.text: set[tuple[bool, ...]] = set()  # which parts of the keys are text

@@ -82,6 +82,8 @@ def _check_width(left: object, right: object) -> None:
 
 
 class Sum:
+    """This is a weighted sum of conditions."""
+
     __slots__ = ("constant", "exact", "terms")
 
     def __init__(self, weighted: Iterable[tuple[Any, Any]], exact: bool = False) -> None:

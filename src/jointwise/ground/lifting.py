@@ -72,6 +72,8 @@ def _as_node(terms: Iterable[Node], number: int) -> Node:
 
 
 class _Lifter:
+    """A lifter rewrites a schema's rules and factors for padded shapes."""
+
     def __init__(self, model: Model, padding: Padding) -> None:
         self._model, self._padding = model, padding
         self._offsets = model.axes.offsets(padding.axis) if padding.axis else {}

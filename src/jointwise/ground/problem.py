@@ -183,6 +183,8 @@ class Family(NamedTuple):
 
 
 class GroundFactor(NamedTuple):
+    """This is a factor's instances in one problem."""
+
     name: str
     origin: str
     sizes: tuple[int, ...]
@@ -202,6 +204,8 @@ class GroundFactor(NamedTuple):
 
 
 class BlockRun(NamedTuple):
+    """This is a run of equal blocks in a problem's vector."""
+
     places: slice
     blocks: int
     size: int  # of each block

@@ -12,6 +12,8 @@ _MOST_DIGITS = 9
 
 
 class _Size(NamedTuple):
+    """This is an axis's size, as a number or as an offset from another's."""
+
     base: str | None  # a free axis, or None for a fixed size
     offset: int
 
@@ -23,6 +25,8 @@ def _number(digits: str) -> int:
 
 
 class Axes:
+    """These are a schema's axes, whose sizes are free, fixed or tied."""
+
     def __init__(self, used: Iterable[str], declared: Mapping[object, object]) -> None:
         ties = {str(name): tie for name, tie in declared.items()}
         self.names = tuple(dict.fromkeys([*used, *ties]))

@@ -97,6 +97,8 @@ def _hint(text: str, line: int, error: Exception) -> str:
 
 
 class _Anchored(NamedTuple):
+    """This is a YAML anchor's value, with how large and how deep it is."""
+
     value: object
     size: int
     height: int

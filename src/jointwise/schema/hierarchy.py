@@ -139,6 +139,8 @@ def _over(spec: DecisionSpec, taxonomy: Taxonomy, nodes: Sequence[int], style: s
 
 
 class _Levels:
+    """This lays a taxonomy out as a decision for each level."""
+
     def __init__(self, hierarchy: Hierarchy, taxonomy: Taxonomy, style: str, common: DecisionSpec) -> None:
         self._taxonomy, self._style, self._common = taxonomy, style, common
         self._none = text(hierarchy.none, "none")

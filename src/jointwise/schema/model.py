@@ -40,6 +40,8 @@ _OTHER_OF_CANDIDATES = 0.01  # a model that is sure among its candidates can sti
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A model is a whole schema, checked and resolved."""
+
     decisions: dict[str, DecisionSpec]
     axes: Axes
     tables: dict[str, Table]

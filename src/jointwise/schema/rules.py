@@ -23,6 +23,8 @@ ROWS = "rows"
 
 @dataclass(frozen=True, eq=False)
 class RuleSpec:
+    """This is one rule, parsed."""
+
     name: str
     origin: str  # how a message names the rule
     loops: tuple[tree.Loop, ...]
@@ -36,6 +38,8 @@ class RuleSpec:
 
 @dataclass(frozen=True, eq=False)
 class FactorSpec:
+    """This is one factor, parsed."""
+
     name: str
     origin: str
     loops: tuple[tree.Loop, ...]
@@ -127,6 +131,8 @@ def checked_penalty(value: object) -> float:
 
 
 class AcrossRule(NamedTuple):
+    """This is one rule across rows, with the facts that it groups them by."""
+
     by: tuple[str, ...]  # the facts that a group's rows share; none, for all the rows
     spec: RuleSpec
 

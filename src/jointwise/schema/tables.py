@@ -16,6 +16,8 @@ from .language.vocabulary import Table
 
 
 class Sources(NamedTuple):
+    """These say where a schema's files are, and record those that were read."""
+
     folder: Path  # that paths are relative to
     encodings: Encodings
     files: list[Path]  # all that have been read

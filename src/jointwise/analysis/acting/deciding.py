@@ -37,6 +37,8 @@ _SEEN = 0.2  # of the rows of a fit
 
 
 class Policy(NamedTuple):
+    """A policy says how `decide` chooses labels, and which it withholds."""
+
     threshold: float = 0.0
     costs: Mapping[str, Floats] = {}
     promise: Promise | None = None  # that the threshold is from

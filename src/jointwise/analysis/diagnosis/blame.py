@@ -41,6 +41,8 @@ def minimal(rules: tuple[Member, ...], holds: Callable[[tuple[Member, ...]], boo
 
 
 class RuleSubsets:
+    """This solves one example under subsets of its rules, to find the few that are to blame."""
+
     def __init__(self, planner: Planner, solver: Solver, run: Run) -> None:
         self._planner, self._problem, self._run = planner, solver.problem, run
         self.rules: Rules = tuple(dict.fromkeys(family.rule.name for family in self._problem.families))

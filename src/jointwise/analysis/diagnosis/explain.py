@@ -70,6 +70,8 @@ def _wish(runtime: Runtime, batch: Batch, task: Task, rows: Ints, why_not: Mappi
 
 
 class _Explainer:
+    """An explainer gathers the facts about one example's answer."""
+
     def __init__(self, runtime: Runtime, batch: Batch, task: Task, rows: Ints, run: Run) -> None:
         self._planner, self._problem, self._run = runtime.planner, task.problem, run
         self._solver = runtime.planner.solver(task.group.shape)

@@ -101,6 +101,8 @@ def _of_a_model(counts: ModelCounts) -> dict[str, float]:
 
 
 class Evaluation:
+    """An evaluation adds up every method's figures over the chunks of a run."""
+
     def __init__(
         self,
         runtime: Runtime,

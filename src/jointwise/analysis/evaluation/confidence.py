@@ -54,6 +54,8 @@ def reliability(sums: Floats) -> Reliability:
 
 
 class _ProbabilityTally:
+    """This adds up how good one kind of probability is, at each threshold."""
+
     def __init__(self, model: Model, thresholds: Floats) -> None:
         self._model, self._thresholds = model, thresholds
         self._counts = np.zeros((3, len(thresholds)), np.int64)  # examples answered, wrong ones, and right labels
@@ -135,6 +137,8 @@ def _decided_jointly(runtime: Runtime, task: Task, rows: slice, run: Run) -> Dec
 
 
 class Confidence:
+    """This judges the probabilities of the models alone, and those through the rules."""
+
     def __init__(self, runtime: Runtime, promise: Promise | None) -> None:
         """`runtime` has the weighting for the joint figures. A promise under costs cannot be judged without them."""
         self._runtime = runtime

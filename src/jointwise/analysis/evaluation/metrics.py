@@ -236,6 +236,8 @@ def gold_summary(truth: Truth) -> dict[str, int]:
 
 
 class NodeCounts:
+    """These count the errors and the changes at each node of a hierarchy."""
+
     def __init__(self, model: Model) -> None:
         assert model.hierarchy
         self._model, self._hierarchy, self.taxonomy = model, model.hierarchy, model.hierarchy.taxonomy

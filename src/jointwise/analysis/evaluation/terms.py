@@ -19,6 +19,8 @@ THRESHOLDS = np.arange(0.01, 1, 0.01)
 
 
 class ChosenTerms(NamedTuple):
+    """These are the terms that a method's answers hold."""
+
     keys: Ints  # of the terms that are yes
     answered: Bools  # [example]
 

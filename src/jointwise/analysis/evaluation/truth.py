@@ -21,6 +21,8 @@ GOLD_SPANS, CHOSEN_SPANS, RIGHT_SPANS = SPANS = range(8, 11)  # only if some dec
 
 
 class GroupTruth(NamedTuple):
+    """This is the gold of one group, beside its models' own labels."""
+
     task: Task
     gold: Ints  # [example, variable]: a code, UNLABELLED, or less for a label that the example does not offer
     argmax: Ints
@@ -63,6 +65,8 @@ class GoldLabels:
 
 
 class Truth:
+    """This is a batch's gold, against which any labels can be counted."""
+
     def __init__(
         self, runtime: Runtime, batch: Batch, none_labels: Sequence[str] | None = None, run: GoldLabels | None = None
     ) -> None:

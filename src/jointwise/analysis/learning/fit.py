@@ -82,6 +82,8 @@ def refuse_large_dev(scores: int) -> None:
 
 
 class _Fit:
+    """This is one fit with gold, from its cross-validation to its weights."""
+
     def __init__(
         self, runtime: Runtime, truth: Truth, penalties: bool, run: Run, advance: Callable[[int], object]
     ) -> None:

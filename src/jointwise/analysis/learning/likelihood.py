@@ -144,6 +144,8 @@ class Tangent:
 
 
 class Termwise:
+    """This is the likelihood of a multi-label hierarchy's gold, a term at a time."""
+
     def __init__(self, groups: Sequence[DevGroup], examples: int, parameters: int) -> None:
         self._size, self.usable, cases = parameters, np.zeros(examples, bool), []
         for group in groups:

@@ -19,6 +19,8 @@ _SCALE_PRECISION, _PENALTY_PRECISION, _SHARED_BIAS_PRECISION = 1.0, 0.25, 0.01
 
 
 class Parameters:
+    """This numbers the scales, biases and penalties that a fit may change."""
+
     def __init__(
         self, model: Model, problems: Sequence[Problem], learn_penalties: bool, trust_differs: bool = True
     ) -> None:

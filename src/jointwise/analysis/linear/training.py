@@ -35,6 +35,8 @@ _ALL = slice(None)
 
 @dataclass(frozen=True)
 class Settings:
+    """These are the options of training, checked."""
+
     loss: str
     constrained: bool
     epochs: int
@@ -129,6 +131,8 @@ def _uses(problem: Problem, codes: Ints) -> Floats:
 
 
 class Training:
+    """This is one run of stochastic updates over the labelled examples."""
+
     def __init__(
         self, model: Model, features: Mapping[str, Features], groups: Sequence[Labelled], settings: Settings
     ) -> None:

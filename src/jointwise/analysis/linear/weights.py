@@ -16,6 +16,8 @@ _LEAST_SQUARES = 1e-12  # keeps the step size of an untouched feature finite
 
 
 class Weights(Protocol):
+    """These are weights [feature, label] in training."""
+
     def read(self, features: Ints | slice, time: float) -> Floats: ...
 
     def add(self, features: Ints | slice, direction: Floats, time: float) -> None:
@@ -74,6 +76,8 @@ class Decaying:
 
 
 class Scorer(NamedTuple):
+    """A scorer holds trained weights, and gives the additive scores of features."""
+
     weights: dict[str, Floats]  # by decision, [feature, label]
     biases: dict[str, Floats]  # by decision, [label]
     tables: dict[str, Floats]  # by factor

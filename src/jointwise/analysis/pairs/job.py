@@ -94,6 +94,8 @@ def best_log_odds(quality: Callable[[float], float]) -> float:
 
 
 class Resolved(NamedTuple):
+    """These are the links or the clusters that were found, and the threshold that gave them."""
+
     pairs: Pairs
     together: Ints  # [record]
     threshold: float

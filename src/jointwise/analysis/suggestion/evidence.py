@@ -23,6 +23,8 @@ _NONE_LIKE = {"none", "null", "na", "n/a", "nan", "nil", "-", "o", "other", "unk
 
 
 class Support(NamedTuple):
+    """This is what the gold says for a rule and against it."""
+
     rows: int  # that the rule speaks of
     exceptions: int
     expected: float  # exceptions, by chance
@@ -149,6 +151,8 @@ class Ban(NamedTuple):
 
 
 class Trial(NamedTuple):
+    """A trial is a ban that half of the rows suggested, as judged on the other half."""
+
     ban: Ban
     chance: float  # of as few exceptions in the half that did not suggest it, if there were no rule
 

@@ -158,7 +158,7 @@ def decisions_in(gold: Mapping[str, CodedCells]) -> tuple[dict[str, GoldDecision
 
 
 class _NoDecision(Exception):
-    pass
+    """A column of gold holds no labels. The message says why."""
 
 
 def _require_a_row_an_example(ids: list[Any], codes: Ints) -> None:

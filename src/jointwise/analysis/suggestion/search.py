@@ -32,6 +32,8 @@ _ROWS_AT_ONCE = 1 << 22  # times columns
 
 
 class Soft(NamedTuple):
+    """This is a soft rule between two columns."""
+
     first: GoldColumn
     second: GoldColumn
     broken: Bools  # [first's label, second's label]
@@ -82,12 +84,16 @@ class TermPaths(NamedTuple):
 
 
 class Scheme(NamedTuple):
+    """This is a tagging scheme that a decision's gold keeps."""
+
     decision: str
     function: str
     support: Support
 
 
 class Rules(NamedTuple):
+    """These are all the rules that the gold bears out."""
+
     links: list[Link]
     bans: list[Ban]
     paths: list[TermPaths]

@@ -179,6 +179,8 @@ def _hierarchy(chain: Sequence[Link], decisions: Mapping[str, GoldDecision]) -> 
 
 
 class _TableLines:
+    """These are the lines of the schema's tables, each under a name that is free."""
+
     def __init__(self, taken: Iterable[str]) -> None:
         self.lines: list[str] = []
         self._taken = set(taken)

@@ -87,6 +87,8 @@ class _Projection:
 
 
 class _Reconciled(torch.autograd.Function):
+    """This gives autograd the reconciled probabilities and their gradient."""
+
     @staticmethod
     def forward(ctx: Any, own: Tensor, projection: _Projection) -> Tensor:
         ctx.save_for_backward(own)

@@ -48,6 +48,8 @@ def refuse_second_derivatives() -> None:
 
 
 class _Attached(torch.autograd.Function):
+    """This gives autograd totals whose gradient is known already."""
+
     @staticmethod
     def forward(ctx: Any, table: Tensor, totals: Totals, weight: float | None) -> Tensor:
         ctx.save_for_backward(totals.marginals)
@@ -65,6 +67,8 @@ class _Attached(torch.autograd.Function):
 
 
 class _MarginalsFunction(torch.autograd.Function):
+    """This gives autograd the marginals and their gradient."""
+
     @staticmethod
     def forward(ctx: Any, table: Tensor, parts: Sequence[Placed]) -> Tensor:
         totals = sum_of_answers(table.detach(), parts)

@@ -37,6 +37,8 @@ class StepStructure:
 
 
 class Wave(NamedTuple):
+    """A wave is the steps of one depth and one structure, which run together."""
+
     bases: Tensor  # [term, step, 1]: where the blocks that each step reads start
     indexes: Tensor  # [term, 1, row]
     slot_of_row: Tensor  # [row]
@@ -48,6 +50,8 @@ class Wave(NamedTuple):
 
 
 class _Outline(NamedTuple):
+    """This gives the depth and the structure of each step of a plan."""
+
     depths: Ints  # [step]
     kinds: Ints  # [step], into the structures
     structures: list[StepStructure]

@@ -65,6 +65,8 @@ def check_destination(path: Path, inputs: Sequence[Path], suffixes: Sequence[str
 
 
 class Destination(NamedTuple):
+    """A destination is where answers are written, and in which format."""
+
     path: Path | None  # None for standard output
     format: str
     same_columns: bool = True  # in every piece; otherwise a table cannot start until the last piece is known
@@ -85,6 +87,8 @@ def as_csv(columns: Columns, delimiter: str, with_header: bool) -> str:
 
 
 class _Lines(list[str]):
+    """This is a list that a writer can write lines to."""
+
     write = list.append
 
 
@@ -155,6 +159,8 @@ def as_lines(records: Iterable[Any]) -> str:
 
 
 class Output:
+    """An output takes pieces of answers and writes them to one destination."""
+
     def __init__(self, destination: Destination, stack: ExitStack) -> None:
         self._destination, path = destination, destination.path
         self._name = path or Path("standard output")
@@ -244,6 +250,8 @@ def bad_rows_destination(path: Path) -> Destination:
 
 
 class BadRows:
+    """This is the file in which bad rows are set aside."""
+
     def __init__(self, path: Path, output: Output) -> None:
         self._path, self._output = path, output
         self._waiting: list[BadRow] = []

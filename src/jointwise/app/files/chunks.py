@@ -27,6 +27,8 @@ Known: TypeAlias = Mapping[str, Sequence[Any]]
 
 
 class BadRow(NamedTuple):
+    """A bad row is an example that could not be read, with the reason."""
+
     id: Any  # None if it has none
     reason: str
     input: str  # the line as it was, or the example's scores as JSON
@@ -57,6 +59,8 @@ def records_a_chunk(model: Model) -> int:
 
 @dataclass(kw_only=True)
 class Chunk(ABC):
+    """A chunk is a run of examples, with whatever other tables say about them."""
+
     ids: Sequence[Any]
     gold: Known = field(default_factory=dict)  # from tables of their own
     has_gold_row: Sequence[bool] = ()
@@ -91,6 +95,8 @@ class Chunk(ABC):
 
 @dataclass(kw_only=True)
 class ArrayChunk(Chunk):
+    """This is a chunk whose scores are arrays."""
+
     scores: dict[str, Array]  # numbers, or votes
     origins: dict[str, tuple[str, Ints]]  # by decision: the file, and each example's row in it
     labels: Mapping[str, tuple[str, ...]]
@@ -125,6 +131,8 @@ class ArrayChunk(Chunk):
 
 @dataclass(kw_only=True)
 class RecordChunk(Chunk):
+    """This is a chunk whose examples are records."""
+
     records: list[Any]
     places: list[str]
     lines: list[str] = field(default_factory=list)  # if that is what the records were

@@ -43,6 +43,8 @@ def made_ahead(make: Callable[[int], Item], count: int) -> Generator[Item, None,
 
 
 class _Left(NamedTuple):
+    """This is a row that the join left without a match."""
+
     row: int  # in the first table; -1 if it has none there
     id: Any
     reason: str
@@ -110,12 +112,16 @@ class Unmatched:
 
 
 class _Bin(NamedTuple):
+    """This is one bin of a join, with its rows from every table."""
+
     parts: list[Rows]  # by table
     codes: list[Ints]  # by table, a number for each row's id
     matched: Bools  # by that number, whether every table has the id once
 
 
 class TableJoin:
+    """This joins tables of scores by id, and gives them as chunks."""
+
     def __init__(
         self, tables: Sequence[ScoreTable], shared: Mapping[str, Floats], reject: Reject, most_a_chunk: int
     ) -> None:

@@ -29,6 +29,8 @@ _WORDS = {"nan": None, "true": True, "false": False}
 
 
 class KnownTable:
+    """This is a table of gold or pins. An example that has no row has no labels."""
+
     def __init__(self, model: Model, sheet: Sheet, key: str, store: IdStore, strict: bool) -> None:
         """Pins are `strict`: a misspelt decision, or an id that matches nothing, is an error."""
         self._model, self._path, self._store, self._strict = model, sheet.path, store, strict
@@ -145,6 +147,8 @@ def _warn(message: str) -> None:
 
 
 class FactTable:
+    """This is a table whose columns are facts."""
+
     def __init__(
         self, model: Model, sheet: Sheet, key: str, columns: Mapping[str, str], store: IdStore, has_scores: bool
     ) -> None:

@@ -30,6 +30,8 @@ _SPANS = 1 << 18  # into which the rows are cut, to count how many belong to the
 
 
 class LongTable(KeyedTable):
+    """This is a table with a row for each score."""
+
     def __init__(self, sheet: Sheet, key: str, decision: str | None) -> None:
         """`decision` is the one that the whole table is for, if it has no column to say so."""
         if key == POSITION:

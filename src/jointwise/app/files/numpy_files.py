@@ -33,6 +33,8 @@ def array_names(model: Model) -> list[str]:
 
 
 class Stored(NamedTuple):
+    """This is one array on disk."""
+
     file: Path
     origin: str  # how a message names it
 

@@ -17,6 +17,8 @@ from . import cafa, fasttext
 
 @dataclass(frozen=True)
 class FileOptions:
+    """These options settle files that could be read in more than one way."""
+
     encodings: Encodings = UTF8
     id_column: str | None = None
     headers: Headers = ()

@@ -51,6 +51,8 @@ class KeyedTable:
 
 
 class ScoreTable(KeyedTable):
+    """This is a table of scores with a row for each example."""
+
     def __init__(self, sheet: Sheet, key: str, columns: dict[str, ScoreColumns]) -> None:
         super().__init__(sheet, key)
         self.columns = columns

@@ -34,6 +34,8 @@ from .spool import IdStore, concatenate
 
 @dataclass
 class ScoreFiles:
+    """These are the files that the arguments name, by what each is for."""
+
     asked: str  # the arguments, for messages
     named: dict[str, Path] = field(default_factory=dict)  # by decision, factor or array, "gold" and "given"
     unnamed: list[Path] = field(default_factory=list)  # JSON Lines, .npz files, and wide or long tables
@@ -108,6 +110,8 @@ def _is_readable(file: Path) -> bool:
 
 
 class TableForms:
+    """This opens each table in the form that its header shows: one decision's, wide, long, or a factor's."""
+
     def __init__(self, model: Model, found: ScoreFiles, reading: FileOptions, stack: ExitStack) -> None:
         self._model, self._found, self._reading, self._stack = model, found, reading, stack
 

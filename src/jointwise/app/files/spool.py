@@ -100,6 +100,8 @@ def _key(name: str) -> bytes:
 
 
 class IdStore:
+    """This is a mapping by id, which lives on disk once it outgrows a small cache."""
+
     def __enter__(self) -> Self:
         # An empty name gives a private file that vanishes with the process.
         self._database = sqlite3.connect("", check_same_thread=False)

@@ -13,6 +13,8 @@ _INDENT = "\u2003"  # a space that HTML keeps
 
 
 class TextTable(NamedTuple):
+    """This is a table whose cells are ready to print."""
+
     header: list[str]
     rows: list[list[str]]
 

@@ -72,6 +72,8 @@ def _sound_parts(runtime: Runtime, batch: Batch, group: Group, with_gold: bool, 
 
 @dataclass(frozen=True)
 class Request:
+    """A request says what a command wants for each example, and in which form."""
+
     wanted: tuple[str, ...] = ()
     top_k: int | None = None
     as_lines: bool = False
@@ -117,6 +119,8 @@ class Request:
 
 
 class ChunkOutcome(NamedTuple):
+    """This is what became of one chunk."""
+
     piece: str | Columns
     summary: Summary
     bad_rows: list[BadRow]

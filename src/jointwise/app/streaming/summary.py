@@ -24,6 +24,8 @@ CONFLICTS_SHOWN = 3
 
 @dataclass
 class Summary:
+    """A summary counts what decoding did, over any number of chunks."""
+
     examples: int = 0
     broke: int = 0
     changed: int = 0

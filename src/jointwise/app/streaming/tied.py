@@ -71,6 +71,8 @@ def _plain(batch: Batch, ids: Sequence[Any]) -> Batch:
 
 
 class Bins:
+    """These hold a run's chunks on disk, and deal them out again in whole groups."""
+
     def __init__(self, runtime: Runtime, with_gold: bool = False) -> None:
         self._runtime, self._with_gold, self.shelf = runtime, with_gold, _Shelf()
         self._by, self.chunks, self._scores = shared_facts(runtime.model), 0, 0

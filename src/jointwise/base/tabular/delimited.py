@@ -46,6 +46,8 @@ Headers: TypeAlias = Sequence[tuple[str, Sequence[str]]]
 
 
 class Copied(NamedTuple):
+    """This is what copying a text table as UTF-8 showed about its lines."""
+
     lines: int
     sparsest: int  # about the fewest rows in any stretch as long as a line may be
     has_quoted_lines: bool
@@ -88,6 +90,8 @@ def copy_as_utf8(path: Path, encodings: Encodings, copy: Path) -> Copied:
 
 
 class DelimitedSheet(Sheet):
+    """This is a CSV or TSV file."""
+
     def __init__(
         self,
         connection: "duckdb.DuckDBPyConnection",

@@ -66,6 +66,8 @@ def _by_exact_name(files: Sequence[Path], by_folder: bool) -> tuple[str, list[st
 
 
 class ParquetSheet(Sheet):
+    """This is a Parquet file, or a folder of them."""
+
     def __init__(self, connection: "duckdb.DuckDBPyConnection", path: Path) -> None:
         files = parts_of(path) if path.is_dir() else [path]
         if not files:

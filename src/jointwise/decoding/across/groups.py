@@ -18,6 +18,8 @@ MOST_SCORES = 50_000_000
 
 
 class Sets:
+    """These are rows sorted into numbered sets."""
+
     def __init__(self, numbers: Ints) -> None:
         """`numbers` has the set of each row, or -1."""
         self.numbers, self.sizes = numbers, np.bincount(numbers + 1)[1:]

@@ -35,6 +35,8 @@ _ROWS_AT_A_TIME = 500
 
 
 class TiedAnswers(NamedTuple):
+    """These are the answers of all the rows of a batch, under its rules across rows."""
+
     codes: Ints  # flat
     status: Ints  # [row]
     gap: Floats  # [row]
@@ -43,6 +45,8 @@ class TiedAnswers(NamedTuple):
 
 
 class TiedTable:
+    """This is a batch whose rows are tied, as the search for its best answers sees it."""
+
     def __init__(
         self, model: Model, planner: Planner, batch: Batch, tasks: Sequence[Task], alone: Sequence[Decoded]
     ) -> None:

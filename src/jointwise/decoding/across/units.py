@@ -51,6 +51,8 @@ class _Members(NamedTuple):
 
 
 class _UnitBinding(Binding):
+    """This binds units to the problem that was made of their rows."""
+
     def __init__(self, of_rows: Binding, planner: Planner, problem: Problem, units: int) -> None:
         self.model, self.weighting, self._planner = of_rows.model, of_rows.weighting, planner
         self.problem, self.rows, self.labels, self._solvers = problem, np.arange(units), {}, {}

@@ -50,6 +50,8 @@ def read_arrays(
 
 
 class _ArrayReader:
+    """This reads one call's arrays, and sorts its examples into groups."""
+
     def __init__(
         self,
         model: Model,

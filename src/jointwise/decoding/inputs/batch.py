@@ -46,6 +46,8 @@ def refuse(row: int, message: str) -> NoReturn:
 
 @dataclass
 class Group:
+    """A group is the examples of a batch that have one shape, with their scores."""
+
     shape: Shape
     rows: Ints  # the examples' places in the batch
     blocks: dict[str, Block]  # of the cells that are there; a multi-label decision has one number a cell
@@ -110,6 +112,8 @@ class Repeat(Sequence[Group]):
 
 @dataclass
 class Batch:
+    """A batch is one call's examples, in groups, with what it takes to name their answers."""
+
     size: int
     groups: Sequence[Group]
     locate: Locate

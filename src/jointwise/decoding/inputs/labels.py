@@ -15,6 +15,8 @@ from ...schema.model import Model
 
 
 class ColumnOrder(NamedTuple):
+    """This says which declared label each of the caller's columns holds."""
+
     labels: tuple[str, ...] | None  # the declared labels and a none label that no path needs; None without that
     codes: Ints | None  # the label of each column; None if they are in order
 

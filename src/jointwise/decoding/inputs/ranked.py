@@ -18,6 +18,8 @@ _FORM = 'each entry of a top-k list has "label" and "score", or is a [label, sco
 
 
 class Entry(NamedTuple):
+    """This is one label of a top-k list, with its number."""
+
     name: str
     number: float
     is_log: bool

@@ -40,6 +40,8 @@ _PLAIN_KEYS = {"id", "scores"}
 
 
 class _ReadRecord(NamedTuple):
+    """This is one record, read and ready to join its group."""
+
     shape: Shape
     values: dict[str, Floats]  # [cell that is there, label in the order of the codes]
     factors: dict[str, Floats]

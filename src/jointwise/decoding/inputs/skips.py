@@ -28,6 +28,8 @@ class _Kept(NamedTuple):
 
 @dataclass(frozen=True)
 class Skips:
+    """These say where each example's positions have gone, once the skipped ones are taken out."""
+
     axes: Mapping[str, tuple[str, ...]]  # by decision
     orders: Mapping[str, Ints]  # by axis, [example, place]: the caller's position that has come to that place
     lengths: Mapping[str, Ints]  # by axis, how many positions each example keeps

@@ -25,6 +25,8 @@ class Coded(NamedTuple):
 
 
 class Column(NamedTuple):
+    """This is one column of a table of answers."""
+
     # Coded text, ids, or an array: of floats with NaN for empty, of integers with -1, or of objects with None.
     values: Any
     place: tuple[int, ...] = ()  # orders the columns of pieces that do not all have the same ones

@@ -49,6 +49,8 @@ def has_fixed_columns(model: Model, wanted: Collection[str]) -> bool:
 
 
 class Fields:
+    """These are a batch's answers, ready to be written as records or as columns."""
+
     def __init__(
         self,
         runtime: Runtime,

@@ -44,7 +44,7 @@ _FEW_TOTALS, _MOST_TOTALS = 256, 5000  # for which a count has a helper with a l
 _NO_FAMILY = -1
 
 
-class DenseTable(NamedTuple):
+class StridedTable(NamedTuple):
     """A table whose cell for some labels is the number at `base`, plus each variable's label times its stride."""
 
     base: int
@@ -63,7 +63,7 @@ class BoundedSums(NamedTuple):
     gains: Ints
 
 
-class Forest(NamedTuple):
+class SwitchedEdges(NamedTuple):
     """Edges that labels switch on. They must form no cycle; or, if there is a `witness`, do so just when it is 1."""
 
     nodes: int
@@ -82,12 +82,12 @@ class FactorGraph:
             raise TooLargeError(f"it has more than {MOST_LABELS:,} labels")
         self.sizes: list[int] = problem.sizes.tolist()  # of the decisions, and then of the helpers
         self.positions = list(range(len(self.sizes)))  # a helper has that of the last decision that it depends on
-        self.forests: list[Forest] = []
+        self.forests: list[SwitchedEdges] = []
         self.width = problem.width  # where the constants start
         self.cells = 0
-        self._rules: list[DenseTable] = []
+        self._rules: list[StridedTable] = []
         self._own = [
-            DenseTable(start, (at,), (1,)) for at, start in enumerate(problem.starts[: len(self.sizes)].tolist())
+            StridedTable(start, (at,), (1,)) for at, start in enumerate(problem.starts[: len(self.sizes)].tolist())
         ]
         self._bounded: list[tuple[dict[int, Ints], int, int]] = []
         self._totals: dict[Hashable, int] = {}  # by its gains, the helper that is a count's total
@@ -245,7 +245,7 @@ class FactorGraph:
             if term is not False:
                 variable, holds = self._signal(term)
                 edges += [(variable, label, *ends) for label in np.flatnonzero(holds).tolist()]
-        self.forests.append(Forest(tree.nodes, np.array(edges, np.int64).reshape(-1, 4), witness))
+        self.forests.append(SwitchedEdges(tree.nodes, np.array(edges, np.int64).reshape(-1, 4), witness))
 
     def _bound(self, gains: dict[int, Ints], low: int, high: int) -> None:
         self._spend(sum(map(len, gains.values())))
@@ -253,7 +253,7 @@ class FactorGraph:
 
     def _helper(self, size: int, inputs: Iterable[int]) -> int:
         self.positions.append(max((self.positions[variable] for variable in inputs), default=0))
-        self._own.append(DenseTable(self._keep(np.zeros(size), _NO_FAMILY), (len(self.sizes),), (1,)))
+        self._own.append(StridedTable(self._keep(np.zeros(size), _NO_FAMILY), (len(self.sizes),), (1,)))
         self.sizes.append(size)
         return len(self.sizes) - 1
 
@@ -278,7 +278,7 @@ class FactorGraph:
             strides[variable] += stride
             stride *= self.sizes[variable]
         self._spend(stride + _A_TABLE)
-        self._rules.append(DenseTable(base, tuple(strides), tuple(strides.values())))
+        self._rules.append(StridedTable(base, tuple(strides), tuple(strides.values())))
 
     def _spend(self, cells: int) -> None:
         self.cells += cells

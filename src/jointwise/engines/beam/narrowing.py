@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints, offsets, ranges
-from .graph import BoundedSums, FactorGraph, Forest
+from .graph import BoundedSums, FactorGraph, SwitchedEdges
 
 
 class DenseTable(NamedTuple):
@@ -25,7 +25,7 @@ class Narrowed(NamedTuple):
     tables: list[DenseTable]
     sources: Ints  # for each cell of those tables, its place among the graph's numbers
     sums: BoundedSums  # whose terms each have a least gain of 0
-    forests: list[Forest]
+    forests: list[SwitchedEdges]
 
     @property
     def entangled(self) -> set[int]:
@@ -101,7 +101,7 @@ class Narrower:
             gains=(gains - least.repeat(counts))[kept.repeat(counts)],
         )
 
-    def _narrowed_forest(self, forest: Forest, left: Bools) -> Forest:
+    def _narrowed_forest(self, forest: SwitchedEdges, left: Bools) -> SwitchedEdges:
         """The witness's label 1 becomes an edge with no ends, which is how the beam learns of it."""
         edges = forest.edges
         if forest.witness is not None:

@@ -119,6 +119,8 @@ class Tabling(NamedTuple):
 
 
 class Piece(NamedTuple):
+    """A piece is one sparse table of a lowered rule, with its variables."""
+
     relation: Relation
     variables: tuple[int, ...]
 

@@ -21,6 +21,8 @@ _MOST_TABLES = 2_000_000
 
 
 class NetworkTable(NamedTuple):
+    """This is one table of a network, with the slots that its rows read."""
+
     relation: Relation
     variables: tuple[int, ...]
     base: int = 0  # the first slot of the block that the relation's entries index
@@ -29,6 +31,8 @@ class NetworkTable(NamedTuple):
 
 
 class Network:
+    """A network is a whole problem as sparse tables."""
+
     def __init__(
         self, problem: Problem, relations: Relations, tabling: Tabling, budget: int, swept: Swept | None = None
     ) -> None:

@@ -21,7 +21,7 @@ _SAFETY = 1e-3  # in scaled costs, against the LP's own tolerances
 _WIDEST_COSTS = 1e6  # how many times the usual cost the largest may be, for one scale to serve them all
 
 
-class _Subproblem(NamedTuple):
+class _FixedColumns(NamedTuple):
     """The answers in which some columns have fixed values. Its bound is its parent's until it is solved."""
 
     bound: float
@@ -57,7 +57,7 @@ class Listing:
         self._highs.load(self._part, objective)
         cuts = [self._against(best)]
         turns = itertools.count(0, -1)
-        waiting = [_Subproblem(-np.inf, next(turns), ())]
+        waiting = [_FixedColumns(-np.inf, next(turns), ())]
         ranks: list[Answers] = []
         costs: list[float] = []  # of the answers so far, in order
         solved = 0
@@ -68,7 +68,7 @@ class Listing:
                 continue
             if column is not None:
                 for value in 0, 1:
-                    heapq.heappush(waiting, _Subproblem(bound, next(turns), (*fixed, (column, value))))
+                    heapq.heappush(waiting, _FixedColumns(bound, next(turns), (*fixed, (column, value))))
                 continue
             solved += 1
             if solved > _BRANCHES + _BRANCHES_A_RANK * len(ranks):
@@ -83,13 +83,13 @@ class Listing:
                 return listed(ranks, len(best), stopped=True) if self._highs.is_late(self._deadline) else None
             bound = float(self._objective.costs @ x) + self._constant - self._costs.best_total
             column = self._split(x)
-            heapq.heappush(waiting, _Subproblem(bound, next(turns), fixed, column))
+            heapq.heappush(waiting, _FixedColumns(bound, next(turns), fixed, column))
             if column is None:
                 codes = self._program.decoded(self._part.columns, x.round(), best.copy())
                 cuts, worth = [self._against(codes)], objectives(problem, self._vector[None], codes[None])
                 if worth[0] > -np.inf:
                     answer = Answers(codes[None], codes[None], worth, np.zeros(1, np.int8))
-                    heapq.heappush(waiting, _Subproblem(-float(worth[0]), next(turns), (), None, answer))
+                    heapq.heappush(waiting, _FixedColumns(-float(worth[0]), next(turns), (), None, answer))
                     insort(costs, self._costs.best_total - self._constant - float(worth[0]))
                     if len(costs) >= count:
                         self._highs.cut_off(scale * costs[count - 1] + _SAFETY)

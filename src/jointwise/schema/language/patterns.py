@@ -30,12 +30,16 @@ _END, _FOUND = 0, 1  # the nodes that end the pattern, and a lookahead
 
 
 class _PatternState(NamedTuple):
+    """This is one state of a pattern's automaton, before its states are merged into sets."""
+
     kind: str  # "character", "anchor", "ahead", "not ahead", "fork" or "end"
     test: Any  # a compiled pattern, or a lookahead's first node
     following: list[int]
 
 
 class _Pattern:
+    """This is a regular expression as an automaton that may be in several states at once."""
+
     def __init__(self, text: str) -> None:
         if re.search(r"[\x01-\x08]", text):
             raise SchemaError(r"in plain quotes, \1 and \b are control characters; write the pattern as r'...'")

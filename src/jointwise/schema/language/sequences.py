@@ -88,6 +88,8 @@ def _length(value: object, name: str) -> float:
 
 
 class Tagging(NamedTuple):
+    """This says which tags may start a sequence, follow each other, and end it."""
+
     first: frozenset[int]
     pairs: list[tuple[int, int]]
     last: frozenset[int]

@@ -21,16 +21,22 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Constant:
+    """This is a plain value."""
+
     value: object
 
 
 @dataclass(frozen=True)
 class Variable:
+    """This is a loop variable."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Axis:
+    """This is an axis, as the range of its positions."""
+
     name: str
 
 
@@ -74,6 +80,8 @@ class Applied:
 
 @dataclass(frozen=True)
 class Choice:
+    """This is a conditional expression."""
+
     test: "Node"
     when_true: "Node"
     when_false: "Node"
@@ -114,11 +122,15 @@ class Unsure:
 
 @dataclass(frozen=True)
 class Group:
+    """This is a tuple or a list."""
+
     items: tuple["Node", ...]
 
 
 @dataclass(frozen=True)
 class Loop:
+    """This is one `for`, with its filters."""
+
     names: tuple[str, ...]
     source: "Node"
     filters: tuple["Node", ...] = ()
@@ -126,6 +138,8 @@ class Loop:
 
 @dataclass(frozen=True)
 class Generator:
+    """This is an element for each binding of some loops."""
+
     element: "Node"
     loops: tuple[Loop, ...]
 
@@ -139,11 +153,15 @@ class Invariant:
 
 @dataclass(frozen=True)
 class Not:
+    """This is the negation of a condition."""
+
     operand: "Node"
 
 
 @dataclass(frozen=True)
 class Connective:
+    """This is an `and` or an `or`."""
+
     conjunction: bool
     operands: tuple["Node", ...]
 
@@ -158,6 +176,8 @@ class Equal:
 
 @dataclass(frozen=True)
 class Member:
+    """This is a test with `in`."""
+
     element: "Node"
     collection: "Node"
 

@@ -13,6 +13,8 @@ from .vocabulary import Usage, Vocabulary
 
 
 class Typed(NamedTuple):
+    """This is an expression with its kind."""
+
     node: Node
     kind: Kind
     items: tuple["Typed", ...] = ()  # of a tuple or list; for a generator, its one element

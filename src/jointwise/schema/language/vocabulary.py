@@ -17,6 +17,8 @@ POOLED = "models"  # the `input` of a decision that has several, each with an in
 
 @dataclass(frozen=True)
 class DecisionSpec:
+    """This is one decision of a schema, checked."""
+
     name: str
     labels: tuple[str, ...] | None  # None where each example brings its own
     axes: tuple[str, ...] = ()
@@ -97,12 +99,16 @@ class DecisionSpec:
 
 
 class Table(NamedTuple):
+    """This is one of a schema's tables, with every cell as text."""
+
     columns: tuple[str, ...]
     rows: tuple[dict[str, str], ...]
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """A vocabulary is all the names that a schema's rules may use."""
+
     decisions: Mapping[str, DecisionSpec]
     axes: tuple[str, ...]
     tables: Mapping[str, Table]

@@ -23,6 +23,8 @@ _MOST_ROWS = 5_000_000
 
 
 class Edge(NamedTuple):
+    """An edge joins a node to one of its parents."""
+
     parent: int
     child: int
     row: int = 0  # in its file, from 1
@@ -212,6 +214,8 @@ class Nodes:
 
 
 class Layer(NamedTuple):
+    """A layer is one level of a taxonomy, with the edges that lead down to it."""
+
     nodes: list[int]  # in order of first appearance, and then NONE if some path needs it
     steps: Ints  # [edge, 2]: a place among the nodes of the layer above, and a place among these
 

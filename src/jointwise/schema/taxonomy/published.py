@@ -87,6 +87,8 @@ def _without_comments(text: str, separator: str) -> dict[int, str]:
 
 
 class _Stanza(NamedTuple):
+    """A stanza is one term of an OBO file."""
+
     row: int
     tags: defaultdict[str, list[str]]
 

@@ -14,6 +14,8 @@ _NO_PARENT = ("", "0", "-1", "NULL", "null", "NA", "NaN", "nan", "None", "\\N") 
 
 
 class Line(NamedTuple):
+    """A line is one path of a taxonomy, as it was written."""
+
     row: int
     names: Sequence[str]  # from the top; "" for a level that the path skips
     id: str = ""  # of the last

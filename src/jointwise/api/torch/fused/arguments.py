@@ -70,7 +70,7 @@ class Blocks(NamedTuple):
     constant_count: int
 
 
-class Sources(NamedTuple):
+class ScoreTensors(NamedTuple):
     """Sources are tensors [example, score] that stand for columns of the table. Any other column holds 0."""
 
     tensors: tuple[Tensor, ...]
@@ -80,7 +80,7 @@ class Sources(NamedTuple):
     paired: tuple[int, ...]  # 1 if each score is the second of two columns, as the yes of a multi-label decision is
 
 
-class Examples(NamedTuple):
+class DeviceExamples(NamedTuple):
     """These examples of a batch share a problem."""
 
     rows: Tensor  # [example]: its row of the table
@@ -97,7 +97,7 @@ class Results(NamedTuple):
     trouble: Tensor  # one integer
 
 
-class Request(NamedTuple):
+class KernelRequest(NamedTuple):
     """A request is what one run is to work out."""
 
     mode: Mode

@@ -15,13 +15,13 @@ from torch import Tensor
 from ....base.arrays import Ints
 from ....engines.interface import Forest
 from ..gold import ON_THE_FLOOR
-from .arguments import Examples, Mode, Request, Results, Trouble, moved
+from .arguments import DeviceExamples, KernelRequest, Mode, Results, Trouble, moved
 
 # The inverse's largest entry is about how much float64's rounding grows on its way to a marginal.
 _MOST_INVERSE = 1e8
 
 
-class _Tree(NamedTuple):
+class _TreeIndexes(NamedTuple):
     """Both arrays are padded with an index that is one past the end."""
 
     arcs: Tensor  # [word, head, any]: the places that make that arc. Head 0 is the root, and word 0 is head 1.
@@ -48,9 +48,9 @@ class DeviceForest:
             cells = (forest.word[owner[places]] - 1) * nodes + forest.tail[places]
             arcs = moved(_lists(places, cells, [nodes - 1, nodes], len(owner)), device, np.int64)
             by_word = moved(_lists(variables, forest.word[variables] - 1, [nodes - 1], len(sizes)), device, np.int64)
-            self._trees.append(_Tree(arcs, by_word, bool(forest.one_root[tree])))
+            self._trees.append(_TreeIndexes(arcs, by_word, bool(forest.one_root[tree])))
 
-    def add(self, table: Tensor, examples: Examples, request: Request, results: Results) -> None:
+    def add(self, table: Tensor, examples: DeviceExamples, request: KernelRequest, results: Results) -> None:
         """Add one run to the results, as the kernel does for a plan. The mode cannot be BEST."""
         rows = examples.rows.long()
         cells = rows[:, None], examples.columns.long()

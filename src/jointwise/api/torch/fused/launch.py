@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ....base.errors import TooLargeError
-from .arguments import Blocks, DevicePlan, Examples, Mode, Request, Results, Sources, moved
+from .arguments import Blocks, DeviceExamples, DevicePlan, KernelRequest, Mode, Results, ScoreTensors, moved
 
 _TILE = 512  # numbers that a program works on at once
 _WARPS = 4
@@ -59,9 +59,9 @@ def _power_of_two(most: int) -> int:
 def launch(
     plan: DevicePlan,
     blocks: Blocks,
-    sources: Sources,
-    examples: Examples,
-    request: Request,
+    sources: ScoreTensors,
+    examples: DeviceExamples,
+    request: KernelRequest,
     results: Results,
     dtype: torch.dtype,
 ) -> None:

@@ -14,7 +14,17 @@ from ....engines.interface import Solver
 from ..arrangement import Arrangement
 from ..completing import take_along
 from ..gold import read_gold
-from .arguments import Examples, Mode, Request, Results, Sources, Trouble, blocks_of, device_plan, moved
+from .arguments import (
+    DeviceExamples,
+    KernelRequest,
+    Mode,
+    Results,
+    ScoreTensors,
+    Trouble,
+    blocks_of,
+    device_plan,
+    moved,
+)
 from .forests import DeviceForest
 from .launch import launch
 
@@ -28,7 +38,7 @@ class DeviceTask:
         self.task, self.device = task, device
         columns = arrangement.given_columns(task)
         stride = columns.shape[1] if len(columns) > 1 else 0
-        self.examples = Examples(moved(task.binding.rows, device), moved(columns, device), stride, task.size)
+        self.examples = DeviceExamples(moved(task.binding.rows, device), moved(columns, device), stride, task.size)
         self.has_every_row = np.array_equal(task.binding.rows, np.arange(arrangement.size))
         # [example, variable]: the label that padding, a null cell or a condition on facts has to take, or negative
         self.fixed = moved(task.fixed, device, np.int64) if task.binding.shape.padding else None
@@ -77,7 +87,14 @@ class DeviceSolver:
     def takes(solver: Solver, mode: Mode) -> bool:
         return bool(solver.plan or (solver.forest and mode is not Mode.BEST))
 
-    def add(self, sources: Sources, examples: Examples, request: Request, results: Results, dtype: torch.dtype) -> None:
+    def add(
+        self,
+        sources: ScoreTensors,
+        examples: DeviceExamples,
+        request: KernelRequest,
+        results: Results,
+        dtype: torch.dtype,
+    ) -> None:
         """For trees, the one source has to be the table."""
         if self._plan is None:
             self._forest.add(sources.tensors[0], examples, request, results)

@@ -19,7 +19,7 @@ from ..arrangement import Arrangement
 from ..completing import take_along
 from ..gradients import refuse_second_derivatives
 from ..table import build_table, decision_cells, looks_wrong
-from .arguments import Mode, Request, Results, Sources, Trouble, moved
+from .arguments import KernelRequest, Mode, Results, ScoreTensors, Trouble, moved
 from .parts import DeviceSolver, DeviceTask, gold_on_device
 
 _LEAST_TRITON = (3, 7)
@@ -29,12 +29,12 @@ _tasks: WeakKeyDictionary[Arrangement, dict[torch.device, list[DeviceTask]]] = W
 _solvers: WeakKeyDictionary[Solver, dict[torch.device, DeviceSolver]] = WeakKeyDictionary()
 
 
-class _Run(NamedTuple):
+class _SolverRun(NamedTuple):
     """A run is one request to one task's solver."""
 
     task: DeviceTask
     solver: Solver
-    request: Request
+    request: KernelRequest
 
 
 def has_kernel(device: torch.device) -> bool:
@@ -82,8 +82,10 @@ class FusedCall:
         runs = []
         by_task = gold_on_device(self._arrangement, self._tasks, gold, has_cost)
         for task, solver, codes in zip(self._tasks, self._arrangement.solvers, by_task, strict=True):
-            runs.append(_Run(task, solver, Request(self._mode, pins=task.fixed, gold=codes if has_cost else None)))
-            runs.append(_Run(task, solver, Request(self._mode, sign=-1, pins=codes)))
+            runs.append(
+                _SolverRun(task, solver, KernelRequest(self._mode, pins=task.fixed, gold=codes if has_cost else None))
+            )
+            runs.append(_SolverRun(task, solver, KernelRequest(self._mode, sign=-1, pins=codes)))
         refused = Trouble.EXCLUDED | Trouble.FLOORED if watches_floor else Trouble.EXCLUDED
         return self._totals(self._sources(runs), runs, refused, least=0)
 
@@ -94,7 +96,7 @@ class FusedCall:
             return None
         runs = self._runs(Mode.SUM)
         for task, solver in zip(self._tasks, hard, strict=True):
-            runs.append(_Run(task, solver, Request(Mode.SUM, sign=-1, pins=task.fixed)))
+            runs.append(_SolverRun(task, solver, KernelRequest(Mode.SUM, sign=-1, pins=task.fixed)))
         return self._totals(self._sources(runs), runs, Trouble.EXCLUDED, least=0)
 
     def log_partition(self, table: Tensor) -> Tensor | None:
@@ -119,7 +121,7 @@ class FusedCall:
             runs = self._runs(Mode.CHANGE, direction.contiguous())
             return self._results(sources, runs, dtype, wants_slopes=True).slopes
 
-        marginals: Tensor = _Marginals.apply(results.slopes, change, sources, *sources.tensors)  # type: ignore[no-untyped-call]
+        marginals: Tensor = _FusedMarginals.apply(results.slopes, change, sources, *sources.tensors)  # type: ignore[no-untyped-call]
         return marginals
 
     def best(self) -> dict[str, Tensor] | None:
@@ -149,11 +151,14 @@ class FusedCall:
         self._looks_wrong = looks_wrong(self._arrangement, table, self._scores)
         return table
 
-    def _runs(self, mode: Mode, direction: Tensor | None = None) -> list[_Run]:
+    def _runs(self, mode: Mode, direction: Tensor | None = None) -> list[_SolverRun]:
         pairs = zip(self._tasks, self._arrangement.solvers, strict=True)
-        return [_Run(task, solver, Request(mode, pins=task.fixed, direction=direction)) for task, solver in pairs]
+        return [
+            _SolverRun(task, solver, KernelRequest(mode, pins=task.fixed, direction=direction))
+            for task, solver in pairs
+        ]
 
-    def _sources(self, runs: Sequence[_Run]) -> Sources:
+    def _sources(self, runs: Sequence[_SolverRun]) -> ScoreTensors:
         """The caller's own tensors, if they are additive scores as they stand and every run has a plan."""
         arrangement, model = self._arrangement, self._arrangement.model
         inputs = [spec.input for spec in model.decisions.values()] + [spec.input for spec in model.factors.values()]
@@ -171,10 +176,14 @@ class FusedCall:
                 rows = rows if rows.stride(1) == 1 else rows.contiguous()
             paired = name in model.decisions and model.decisions[name].multi_label
             fields.append((rows, rows.stride(0), columns.start, columns.stop, int(paired)))
-        return Sources(*zip(*fields, strict=True))
+        return ScoreTensors(*zip(*fields, strict=True))
 
     def _totals(
-        self, sources: Sources, runs: Sequence[_Run], refused: Trouble = Trouble.SUSPECT, least: float = -math.inf
+        self,
+        sources: ScoreTensors,
+        runs: Sequence[_SolverRun],
+        refused: Trouble = Trouble.SUSPECT,
+        least: float = -math.inf,
     ) -> Tensor | None:
         """The runs' totals as a function of the sources. Rounding must leave none below the least."""
         wants_slopes = torch.is_grad_enabled() and any(each.requires_grad for each in sources.tensors)
@@ -183,11 +192,11 @@ class FusedCall:
             return None
         totals, slopes, _ = found[0]
         totals = totals.clamp_min(least).to(self._dtype)
-        attached: Tensor = _Totals.apply(totals, slopes, sources, *sources.tensors)  # type: ignore[no-untyped-call]
+        attached: Tensor = _FusedTotals.apply(totals, slopes, sources, *sources.tensors)  # type: ignore[no-untyped-call]
         return attached
 
     def _checked(
-        self, sources: Sources, runs: Sequence[_Run], wants_slopes: bool, refused: Trouble = Trouble.SUSPECT
+        self, sources: ScoreTensors, runs: Sequence[_SolverRun], wants_slopes: bool, refused: Trouble = Trouble.SUSPECT
     ) -> tuple[Results, torch.dtype] | None:
         """The results, and the type that was precise enough for them. This is where the host waits for the device."""
         results = self._results(sources, runs, self._dtype, wants_slopes)
@@ -200,7 +209,9 @@ class FusedCall:
             return self._results(sources, runs, torch.float64, wants_slopes), torch.float64
         return results, self._dtype
 
-    def _results(self, sources: Sources, runs: Sequence[_Run], dtype: torch.dtype, wants_slopes: bool) -> Results:
+    def _results(
+        self, sources: ScoreTensors, runs: Sequence[_SolverRun], dtype: torch.dtype, wants_slopes: bool
+    ) -> Results:
         size, device = self._arrangement.size, self._device
         results = Results(
             totals=torch.zeros(size, dtype=torch.float64, device=device),
@@ -221,19 +232,21 @@ def _device_solver(solver: Solver, device: torch.device) -> DeviceSolver:
     return by_device[device]
 
 
-def _as_sources(table: Tensor) -> Sources:
-    return Sources((table,), (table.stride(0),), (0,), (table.shape[1],), (0,))
+def _as_sources(table: Tensor) -> ScoreTensors:
+    return ScoreTensors((table,), (table.stride(0),), (0,), (table.shape[1],), (0,))
 
 
-def _columns_of(sources: Sources) -> list[slice]:
+def _columns_of(sources: ScoreTensors) -> list[slice]:
     """Where each source's scores lie in the table."""
     fields = zip(sources.firsts, sources.ends, sources.paired, strict=True)
     return [slice(first + paired, end, 1 + paired) for first, end, paired in fields]
 
 
-class _Totals(torch.autograd.Function):
+class _FusedTotals(torch.autograd.Function):
+    """This gives autograd the kernel's totals and their gradient."""
+
     @staticmethod
-    def forward(ctx: Any, totals: Tensor, slopes: Tensor, sources: Sources, *tensors: Tensor) -> Tensor:
+    def forward(ctx: Any, totals: Tensor, slopes: Tensor, sources: ScoreTensors, *tensors: Tensor) -> Tensor:
         ctx.save_for_backward(slopes)
         ctx.columns = _columns_of(sources)
         return totals.clone()
@@ -245,10 +258,12 @@ class _Totals(torch.autograd.Function):
         return None, None, None, *(slopes[:, columns] * upstream[:, None] for columns in ctx.columns)
 
 
-class _Marginals(torch.autograd.Function):
+class _FusedMarginals(torch.autograd.Function):
+    """This gives autograd the kernel's marginals and their gradient."""
+
     @staticmethod
     def forward(
-        ctx: Any, marginals: Tensor, change: Callable[[Tensor], Tensor], sources: Sources, *tensors: Tensor
+        ctx: Any, marginals: Tensor, change: Callable[[Tensor], Tensor], sources: ScoreTensors, *tensors: Tensor
     ) -> Tensor:
         ctx.save_for_backward(marginals, *tensors)
         ctx.change, ctx.columns = change, _columns_of(sources)
