@@ -26,7 +26,7 @@ from .decoded import Chunks, Decoded, by_group
 from .estimates import ERROR, given_up, names_of, warn_of_given_up
 from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch, Group
-from .padding import gathered
+from .padding import gathered, numbered_tasks
 from .reading import CallReader
 from .repeats import Form, Repeated, reads_in_place
 from .sequential import Turn
@@ -197,7 +197,10 @@ class Runtime:
 
     def ask_rows(self, batch: Batch, question: Question, progress: Progress = None) -> list[Decoded]:
         """Put a question to every example under its own rules alone."""
-        if question.takes_any_problem:
+        if question.takes_numbers and self.planner.takes_numbers:
+            self.weighting.require_fit(self.model.decisions)
+            tasks: Iterable[Task] = numbered_tasks(self.planner, batch, self._binding)
+        elif question.takes_any_problem:
             tasks = self.bind(batch, question.summing)
         else:
             self.weighting.require_fit(self.model.decisions)
