@@ -51,6 +51,7 @@ def test_a_case_worked_out_by_hand(evaluate):
         "entropy",
         "entropy+prior",
         "log",
+        "learned, no gold",
     ]
     assert found["gold"] == {"cells": 14, "missing": 3, "outside_labels": 1, "examples_against_rules": 1}
     assert [baseline[key] for key in ("set_correctness", "satisfaction", "accuracy")] == [1 / 6, 3 / 7, 6 / 11]

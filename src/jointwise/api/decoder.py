@@ -19,6 +19,7 @@ from ..analysis.diagnosis.explain import explain
 from ..analysis.evaluation.comparison import Evaluation
 from ..analysis.learning.fit import learn, measure_accuracy
 from ..analysis.learning.gold import require_whole_lists
+from ..analysis.learning.no_gold import learn_without_gold
 from ..base.arrays import Floats, equal_groups
 from ..base.errors import InputError, JointwiseWarning
 from ..base.frames import is_frame
@@ -314,12 +315,14 @@ class Decoder:
     ) -> Self:
         """Fit the weighting on dev data, and return this decoder: learn "learned", or else measure accuracies.
 
-        gold: by decision, the right labels, shaped like `Result.labels`. Records may carry their own instead.
+        gold: by decision, the right labels, shaped like `Result.labels`. Records may carry their own instead. With no
+            gold, the weights are those that keep the joint marginals near to what the models said.
         metric: what cross-validation judges by when it chooses the regularisation, and whether to keep the fit.
             "log_loss" suits `marginals` and `decide`.
         penalties: whether to learn the penalties of soft rules as well.
         """
-        self._fit(self._with_gold(scores, gold, extras, "fit"), metric, penalties)
+        batch = self._with_gold(scores, gold, extras, "fit", is_optional=gold is None)
+        self._fit(batch, metric, penalties)
         return self
 
     def _fit(
@@ -331,12 +334,18 @@ class Decoder:
         progress: Progress = None,
     ) -> None:
         runtime = self._runtime
-        if self._learns:
-            self._runtime = runtime.with_weighting(
-                Weighting("learned", learned=learn(runtime, batch, metric, penalties, none, progress))
-            )
+        if self._learns and batch.gold:
+            learned = learn(runtime, batch, metric, penalties, none, progress)
+            self._runtime = runtime.with_weighting(Weighting("learned", learned=learned))
+        elif self._learns:
+            if penalties or metric != "set_correctness":
+                raise InputError("`metric` and `penalties` are for a fit with gold, and there is none")
+            learned = learn_without_gold(runtime, batch, progress)
+            self._runtime = runtime.with_weighting(Weighting("learned", learned=learned))
         elif penalties or metric != "set_correctness":
             raise InputError(f"`metric` and `penalties` are for the weighting 'learned', not {self.weighting!r}")
+        elif not batch.gold:
+            raise InputError(f"fit needs gold labels for the weighting {self.weighting!r}; only 'learned' does without")
         else:
             self._runtime = runtime.with_weighting(measure_accuracy(runtime, batch, self._given_accuracy))
         if self._promise and self._promise.precision:
@@ -384,20 +393,31 @@ class Decoder:
         batch = self._runtime.read(scores, extras) if gold is None else self._with_gold(scores, gold, extras, "check")
         return check(self._runtime, [batch], {})
 
-    def _comparison(self, none: Sequence[str] | None = None, accuracies: Weighting | None = None) -> Evaluation:
-        """Of every method. Those that need accuracies take this decoder's, unless others are given."""
+    def _comparison(
+        self, none: Sequence[str] | None = None, accuracies: Weighting | None = None, dev: Batch | None = None
+    ) -> Evaluation:
+        """Of every method. Those that need accuracies take this decoder's, unless others are given.
+
+        The fit with no gold is made on `dev`, if that is given.
+        """
         runtime = self._runtime
         known = replace(accuracies or runtime.weighting, learned=runtime.weighting.learned)
         promised = (self._promise, runtime.weighting) if self._promise and self._promise.precision else None
-        return Evaluation(runtime.with_weighting(LOG, replace(runtime.options, sequential=())), known, none, promised)
+        return Evaluation(
+            runtime.with_weighting(LOG, replace(runtime.options, sequential=())), known, none, promised, dev
+        )
 
-    def _with_gold(self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str) -> Batch:
+    def _with_gold(
+        self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str, is_optional: bool = False
+    ) -> Batch:
         runtime = self._runtime
         batch = runtime.read(with_gold_ids(runtime.model, scores, gold), extras)
         if gold is not None:
             batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
             # Only a hierarchy's terms come by id, and may leave an example out.
             batch.has_gold_row = None if runtime.model.terms else np.ones(batch.size, bool)
+        if not batch.gold and is_optional:
+            return batch
         if not batch.gold:
             raise InputError(f"{method} needs gold labels")
         if not is_frame(gold):  # a data frame leaves out the columns that it has no gold for

@@ -1,6 +1,6 @@
 """Link or cluster records, from a data frame of scored pairs."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ..analysis.pairs.job import Resolved, gold_columns, resolve
 from ..analysis.pairs.table import PairColumns, Source, find_columns, read_pairs
@@ -14,7 +14,7 @@ def link(
     left: str = "left",
     right: str = "right",
     score: str = "probability",
-    threshold: float = 0.5,
+    threshold: float | Literal["auto"] = 0.5,
     *,
     gold: Any = None,
     source: Source = None,
@@ -22,8 +22,9 @@ def link(
     """The rows of `pairs` that link two tables' records one to one, with the most logit(p) - logit(threshold) in all.
 
     pairs: a data frame with the ids of two records and the probability that they match. Splink's needs no names.
-    gold: a frame of `record` and `entity` for some of the records. It chooses the threshold, by F1 through the rule;
-        a pandas result has that in `attrs["threshold"]`.
+    threshold: a probability, or "auto" to choose one from the pairs alone. A pandas result has the one that was used
+        in `attrs["threshold"]`.
+    gold: a frame of `record` and `entity` for some of the records. It chooses the threshold, by F1 through the rule.
     source: the two columns that say which table each record is from, or NAME for `NAME_l` and `NAME_r`. By default
         they are Splink's `source_dataset`, if it is there.
     """
@@ -48,7 +49,7 @@ def cluster(
 ) -> Any:
     """A frame of `record` and `cluster`, with the most logit(p) - logit(threshold) over the listed pairs in clusters.
 
-    The arguments are those of `link`, and:
+    The arguments are those of `link`, except that the threshold cannot be "auto", and:
 
     one_per_source: whether a cluster has at most one record of each source, as where no table has duplicates.
     time_limit: seconds for each set of records that likely pairs join. A warning says if it stopped a proof.
@@ -70,7 +71,7 @@ def _resolved(
     frame: Frame,
     columns: PairColumns,
     linking: bool,
-    threshold: float,
+    threshold: float | str,
     gold: object,
     options: Options,
     one_per_source: bool = False,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.arrays import Ints
-from ...base.errors import InputError
+from ...base.errors import InputError, TooLargeError
 from ...decoding.decoded import Decoded, by_group
 from ...decoding.inputs.batch import Batch
 from ...decoding.questions import decode
@@ -20,12 +20,13 @@ from ...decoding.weights_file import Promise
 from ...engines.scores import argmax
 from ...ground.problem import INFEASIBLE
 from ...schema.taxonomy.graph import Sparse
+from ..learning.no_gold import NothingToFit, learn_without_gold
 from . import metrics
 from .confidence import Confidence
 from .terms import TermRanking
 from .truth import GoldLabels, ModelCounts, Truth
 
-BASELINE, NO_RULES = "baseline", "learned, no rules"
+BASELINE, NO_RULES, WITHOUT_GOLD = "baseline", "learned, no rules", "learned, no gold"
 NO_GOLD = 'evaluation needs gold: a gold.csv beside the scores, or "gold" in the records'
 # The six integer programs of the paper's tables, with the two other combinations of its factors.
 WEIGHTINGS = (
@@ -109,15 +110,25 @@ class Evaluation:
         known: Weighting,
         none_labels: Sequence[str] | None = None,
         promised: tuple[Promise, Weighting] | None = None,
+        dev: Batch | None = None,
     ) -> None:
-        """`promised` is a threshold to judge, with the weighting that it was calibrated under."""
+        """`promised` is a threshold to judge, with the weighting that it was calibrated under.
+
+        The weights with no gold are fitted on `dev`. Without it they are the `known` ones, if those had no gold, and
+        else they are fitted on the first batch that is judged.
+        """
         self._runtime, self._none_labels = runtime, none_labels
         self._methods = dict(methods(runtime, known))
         self.featured = list(self._methods)[-1]
-        names, unruled = [BASELINE, *self._methods], known.learned and known.learned.without_rules
+        unruled = known.learned and known.learned.without_rules
         self._no_rules = runtime.with_weighting(Weighting("learned", learned=Learned(unruled))) if unruled else None
-        names[-1:-1] = [NO_RULES] * bool(unruled)
+        names = [BASELINE, *(name for name in self._methods if name != "learned"), WITHOUT_GOLD]
+        names += [NO_RULES] * bool(unruled) + ["learned"] * bool(known.learned)
         self._tallies = {name: metrics.Tally(runtime.model) for name in names}
+        if dev and dev.size:
+            self._fit_without_gold(dev)
+        elif known.learned and known.learned.notes.get("gold") is False:
+            self._methods[WITHOUT_GOLD] = self._methods["learned"]
         promise, weighting = promised or (None, self._methods[self.featured].weighting)
         has_probabilities = not (runtime.model.across and runtime.model.terms)
         self.confidence = Confidence(runtime.with_weighting(weighting), promise) if has_probabilities else None
@@ -127,9 +138,20 @@ class Evaluation:
         self._models: dict[str, Ints] = {}  # by name, the sums of its `ModelCounts`
         self._rankings: defaultdict[str, TermRanking] = defaultdict(TermRanking)
 
+    def _fit_without_gold(self, batch: Batch) -> None:
+        """Where the scores allow no such fit, the other methods are still compared."""
+        try:
+            learned = learn_without_gold(self._runtime, batch, quiet=True)
+        except (TooLargeError, NothingToFit):
+            del self._tallies[WITHOUT_GOLD]
+        else:
+            self._methods[WITHOUT_GOLD] = self._runtime.with_weighting(Weighting("learned", learned=learned))
+
     def add(self, batch: Batch) -> Judged:
         """The batch must not be empty."""
         truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
+        if WITHOUT_GOLD in self._tallies and WITHOUT_GOLD not in self._methods:
+            self._fit_without_gold(batch)
         self.examples += batch.size
         self._gold.update(metrics.gold_summary(truth))
         for name, counts in truth.of_each_model().items():
@@ -139,6 +161,8 @@ class Evaluation:
         self._tallies[BASELINE].add(truth, argmaxes, baseline, baseline)
         for name, method in self._methods.items():
             parts = by_group(method.model, batch, decode(method, batch))
+            if name == self.featured:
+                judged = Judged(batch, truth, method, parts)
             codes = [part.answers.codes for part in parts]
             self._tallies[name].add(truth, codes, truth.count(codes), baseline)
             self._unanswered[name] += sum(int((part.answers.status >= INFEASIBLE).sum()) for part in parts)
@@ -150,7 +174,7 @@ class Evaluation:
         for name, scores in _term_scores(truth) if truth.terms else ():
             assert truth.terms
             self._rankings[name].add(truth.terms, scores)
-        return Judged(batch, truth, method, parts)
+        return judged
 
     def figures(self) -> dict[str, Any]:
         """As `evaluate --json` gives them."""

@@ -19,9 +19,12 @@ _FEWEST_UNITS = 10  # two for each fold of a cross-validation
 class Examples:
     """These are the tasks that a fit sums over, with a number for each of their examples."""
 
-    def __init__(self, runtime: Runtime, batch: Batch, of_rows: Sequence[Task]) -> None:
-        """`of_rows` has a task for each of the batch's groups."""
-        self._units = _units(runtime, batch, of_rows) if runtime.model.across and batch.size else []
+    def __init__(self, runtime: Runtime, batch: Batch, of_rows: Sequence[Task], quiet: bool = False) -> None:
+        """`of_rows` has a task for each of the batch's groups. Unless `quiet`, it warns if ties are ignored."""
+        has_ties = bool(runtime.model.across and batch.size)
+        self._units = _units(runtime, batch, of_rows) if has_ties else []
+        if has_ties and not self._units and not quiet:
+            warn_of_across(runtime.model, "the groups are too few or too large to learn from, so the fitted weights")
         self._of_rows = of_rows
         self.tasks: Sequence[Task] = self._units or of_rows
         self.size = sum(task.size for task in self.tasks)
@@ -50,5 +53,4 @@ def _units(runtime: Runtime, batch: Batch, of_rows: Sequence[Task]) -> list[Unit
         tied = TiedBatch(runtime.planner, batch, of_rows)
         if sum(task.size for task in tied.tasks) >= _FEWEST_UNITS and not len(tied.too_large):
             return tied.tasks
-    warn_of_across(runtime.model, "the groups are too few or too large to learn from, so the fitted weights")
     return []

@@ -14,6 +14,7 @@ from ...decoding.spans import tagged
 from ...decoding.weighting import LOG, Learned, ScaleAndBias, Weighting
 from ...engines.interface import Solver
 from ...engines.run import Run
+from ...schema.model import Model
 from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
 from .examples import Examples
@@ -28,7 +29,7 @@ FOLDS = 5
 STRENGTHS = (1000.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 MOST_SCORES = 100_000_000
 # Of marginals, in examples decoded. They are taken a thousand times, so dearer ones are only taken at a few points.
-_WORTH = 3000
+WORTH = 3000
 _DEAR = 0.005  # seconds an example, for a solver that has no plan
 _FIRST_ROUNDS, _LAST_ROUNDS = 8, 4  # of sums for those, before cross-validation and after it
 _SOLVES = _FIRST_ROUNDS + _LAST_ROUNDS + len(STRENGTHS) + 2  # of one example, which share its time limit
@@ -76,6 +77,11 @@ def _is_dear(solver: Solver) -> bool:
     return solver.estimates or (not solver.plan and solver.seconds > _DEAR)
 
 
+def has_only_terms(model: Model) -> bool:
+    """Whether the schema is a multi-label hierarchy and nothing else."""
+    return bool(model.terms) and len(model.decisions) == 1 and not model.parts and not model.across
+
+
 def refuse_large_dev(scores: int) -> None:
     if scores > MOST_SCORES:
         raise TooLargeError(f"the dev data has more than {MOST_SCORES:,} scores; fit on a sample of it")
@@ -92,12 +98,12 @@ class _Fit:
         refuse_large_dev(sum(group.task.size * int(group.task.problem.starts[-1]) for group in truth.groups))
         self._parameters = Parameters(runtime.model, problems, penalties)
         model, planner = runtime.model, runtime.planner
-        only_terms = model.terms and len(model.decisions) == 1 and not model.parts and not model.across
+        only_terms = has_only_terms(model)
         self._examples = Examples(runtime, truth.batch, [group.task for group in truth.groups])
         tasks = self._examples.tasks
         self._groups = self._dev_groups(
             self._examples,
-            [task.solver() if only_terms else planner.for_marginals(task.problem, _WORTH) for task in tasks],
+            [task.solver() if only_terms else planner.for_marginals(task.problem, WORTH) for task in tasks],
         )
         self._start: Floats = np.zeros(self._parameters.size)
         values = self._parameters.values(self._start)
@@ -164,7 +170,7 @@ class _Fit:
         terms = self._terms
         if not any(isinstance(term, Termwise) for _, term in terms):  # which reads no rule as it is
             if model.factors:
-                solvers = [planner.for_marginals(each.problem.with_families([]), _WORTH) for each in self._groups]
+                solvers = [planner.for_marginals(each.problem.with_families([]), WORTH) for each in self._groups]
                 groups = self._dev_groups(self._examples, solvers)
                 if any(_is_dear(each.solver) for each in groups):
                     return None

@@ -70,6 +70,11 @@ class Parameters:
         named |= {cell for table in tables for row in model.tables[table].rows for cell in row.values()}
         return [label for label in seen if label in named]
 
+    def of_decision(self, name: str) -> list[int]:
+        """Its scale and its biases."""
+        own = [self.scale[name], self.shared.get(name, ZERO), *self.bias[name].values()]
+        return [at for at in own if at != ZERO]
+
     def precisions(self, of_biases: float) -> Floats:
         return np.array([of_biases if np.isnan(precision) else precision for precision in self._precisions])
 

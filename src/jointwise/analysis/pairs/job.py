@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 _FURTHEST = 12  # log odds
 _PATIENCE = 3  # steps of 1 that do no better
+AUTO = "auto"
+_MOST_ROUNDS = 30  # of linking, to choose a threshold with no gold
+_SETTLED = 0.05  # log odds
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -93,6 +96,25 @@ def best_log_odds(quality: Callable[[float], float]) -> float:
     return max(tried, key=lambda at: (tried[at], -abs(at)))
 
 
+def log_odds_without_gold(links_at: Callable[[float], int], lefts: int, rights: int) -> float:
+    """The threshold that allows for the rivals that other links remove. `links_at` counts the links at a threshold.
+
+    A model of single pairs takes any left record and any right one to be equally likely partners. But a record's
+    partner is among those that are still free, so the odds of a pair rise as the shares of free records on the two
+    sides fall. A lower threshold gives more links, which lower it again, until it settles.
+    """
+    log_odds = 0.0
+    for _ in range(_MOST_ROUNDS):
+        links = links_at(log_odds)
+        # The two records in question are free themselves.
+        lower = sum(math.log((side - links + 1) / (side + 1)) for side in (lefts, rights))
+        lower = max(lower, -_FURTHEST)
+        if lower > log_odds - _SETTLED:
+            break
+        log_odds = lower
+    return log_odds
+
+
 class Resolved(NamedTuple):
     """These are the links or the clusters that were found, and the threshold that gave them."""
 
@@ -112,15 +134,19 @@ class Resolved(NamedTuple):
 def resolve(
     pairs: Pairs,
     linking: bool,
-    threshold: float,
+    threshold: float | str,
     gold: "pa.Table | None",
     options: Options,
     one_per_source: bool = False,
 ) -> Resolved:
     if one_per_source and pairs.sources is None:
         raise InputError("one record a source needs each record's source; name its columns with `source`")
-    if not isinstance(threshold, Real) or not 0 < threshold < 1:
-        raise InputError(f"the threshold must be a probability between 0 and 1, not {threshold!r}")
+    is_auto = isinstance(threshold, str) and threshold == AUTO
+    if is_auto and not linking:
+        raise InputError(f"the threshold {AUTO!r} is only for links; give clusters a number, or gold that chooses one")
+    if not is_auto and not (isinstance(threshold, Real) and 0 < threshold < 1):
+        or_auto = f", or {AUTO!r}" if linking else ""
+        raise InputError(f"the threshold must be a probability between 0 and 1{or_auto}, not {threshold!r}")
     if gold is not None and threshold != 0.5:
         raise InputError("give either a threshold, or the gold that chooses one")
     with Run(options.threads, options.time_limit) as run:
@@ -132,12 +158,23 @@ def resolve(
                 return best_links(pairs, gains, run)
             return best_clusters(pairs, gains, run, pairs.sources if one_per_source else None)
 
-        log_odds, quality = float(logit(np.array(threshold, float))), None
-        if gold is not None:
+        def links_at(log_odds: float) -> int:
+            together, _ = at(log_odds)
+            return int(np.count_nonzero(together[pairs.lefts :] < pairs.lefts))
+
+        quality = None
+        if is_auto:
+            log_odds = log_odds_without_gold(links_at, pairs.lefts, len(pairs.records) - pairs.lefts)
+            chosen = 1 / (1 + math.exp(-log_odds))
+        elif gold is not None:
             entities = entities_of(pairs, gold)
             log_odds = best_log_odds(lambda tried: f1(at(tried)[0], entities, pairs.lefts))
-            threshold, quality = 1 / (1 + math.exp(-log_odds)), f1(at(log_odds)[0], entities, pairs.lefts)
+            chosen = 1 / (1 + math.exp(-log_odds))
+            quality = f1(at(log_odds)[0], entities, pairs.lefts)
+        else:
+            chosen = float(threshold)
+            log_odds = float(logit(np.array(chosen)))
         together, proven = at(log_odds)
     if not proven:
         warnings.warn("the time limit stopped the proof, so better clusters may exist", JointwiseWarning, 4)
-    return Resolved(pairs, together, threshold, quality)
+    return Resolved(pairs, together, chosen, quality)

@@ -46,7 +46,7 @@ def demo(
         ranking = answer(unfitted, batch, ())
         accuracies = Weighting("accuracy", Truth(inputs.runtime, dev).argmax_accuracy())
         inputs.decoder._fit(dev)
-        comparison = inputs.decoder._comparison(accuracies=accuracies)
+        comparison = inputs.decoder._comparison(accuracies=accuracies, dev=dev)
         judged = comparison.add(batch)
 
     (part,), (labelled,) = ranking.parts, judged.truth.groups

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...analysis.evaluation.comparison import BASELINE, NO_GOLD, Evaluation, Judged
+from ...analysis.evaluation.comparison import BASELINE, NO_GOLD, WITHOUT_GOLD, Evaluation, Judged
 from ...analysis.evaluation.truth import Truth
 from ...base.errors import InputError
 from ...base.files import replacing
@@ -31,9 +31,11 @@ from .show import print_json, print_table, progress_bar
 def fit(
     schema: options.Schema,
     dev: Annotated[
-        list[str], typer.Argument(metavar="DEV...", help="Scores with gold, in any form that `decode` reads.")
+        list[str],
+        typer.Argument(metavar="DEV...", help="Scores, with gold or without, in any form that `decode` reads."),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The .json file for the weights.")],
+    no_gold: Annotated[bool, typer.Option("--no-gold", help="Fit on the scores alone, even if there is gold.")] = False,
     metric: options.Metric = "set_correctness",
     penalties: options.Penalties = False,
     none: options.NoneLabels = None,
@@ -48,9 +50,10 @@ def fit(
     inputs = CommandInputs(
         schema, reading(encoding, id_column, columns, by_position), time_limit=time_limit, tolerance=tolerance
     )
-    source = inputs.scores(dev, with_gold=True)
+    source = inputs.scores(dev, with_gold=not no_gold)
     inputs.check_destinations(output, suffixes=(".json",))
-    inputs.fit(inputs.whole(source), metric=metric, penalties=penalties, none=none)
+    batch = inputs.whole(source)
+    inputs.fit(replace(batch, gold={}) if no_gold else batch, metric=metric, penalties=penalties, none=none)
     inputs.decoder.save_weights(output)
     print(_how_it_went(inputs.runtime.weighting), file=sys.stderr)
 
@@ -58,6 +61,8 @@ def fit(
 def _how_it_went(weighting: Weighting) -> str:
     assert weighting.learned
     notes = weighting.learned.notes
+    if notes.get("gold") is False:
+        return _how_it_went_without_gold(notes)
     figures = (notes["cross_validated"][name] for name in ("log", "learned"))
     plain, fitted = (f"{each:.4f}" if notes["metric"] == "log_loss" else f"{tables.percent(each)}%" for each in figures)
     lines = [
@@ -66,6 +71,13 @@ def _how_it_went(weighting: Weighting) -> str:
         f"cross-validated {notes['metric'].replace('_', ' ')}: {plain} with log, {fitted} with learned",
     ]
     return "\n".join(lines if notes["kept"] else [*lines, "the fit did not help, so the weights are those of log"])
+
+
+def _how_it_went_without_gold(notes: Mapping[str, Any]) -> str:
+    line = f"fitted on {notes['examples']:,} examples with no gold"
+    if notes["left_out"]:
+        line += f", leaving out {notes['left_out']:,} that have no valid answer or are too hard"
+    return line if notes["kept"] else f"{line}\nthere was nothing to correct, so the weights are those of log"
 
 
 def evaluate(
@@ -110,12 +122,16 @@ def evaluate(
     with source:
         if not source.may_have_gold:
             raise InputError(NO_GOLD)
-        if held_out:
-            batch = inputs.whole(held_out)
+        batch = inputs.whole(held_out) if held_out else None
+        if batch and not batch.gold:
+            if penalties or metric != "set_correctness":
+                raise InputError("--metric and --penalties are for a fit with gold, and --dev has none")
+            print(f"note: --dev has no gold, so it serves only for `{WITHOUT_GOLD}`", file=sys.stderr)
+        elif batch:
             known = replace(known, accuracy={**Truth(unfitted, batch).argmax_accuracy(), **known.accuracy})
             if not weights:
                 inputs.fit(batch, metric=metric, penalties=penalties, none=none)
-        comparison, page = inputs.decoder._comparison(none, known), Page()
+        comparison, page = inputs.decoder._comparison(none, known, batch), Page()
         with outputs(bad_rows, lambda: comparison.examples) as (reject, _):
             for judged in _judged(unfitted, comparison, source, reject):
                 if report:

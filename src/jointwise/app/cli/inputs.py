@@ -1,10 +1,12 @@
 """Load what a command names, keeping track of the files so that no output replaces one."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...analysis.learning.fit import STEPS, refuse_large_dev
+from ...analysis.learning.no_gold import STEPS_WITHOUT_GOLD
 from ...api.decoder import Decoder
 from ...api.schema import Schema
 from ...base.errors import InputError, unknown
@@ -79,12 +81,15 @@ class CommandInputs:
         return self.scores(arguments, with_gold=True) if arguments else None
 
     def fit(self, dev: Batch, **options: Any) -> None:
-        with progress_bar("Fitting", STEPS) as advance:
+        with progress_bar("Fitting", STEPS if dev.gold else STEPS_WITHOUT_GOLD) as advance:
             self.decoder._fit(dev, **options, progress=advance)
 
     def fitted(self, dev: Scores | None, **options: Any) -> Runtime:
         if dev:
-            self.fit(self.whole(dev), **options)
+            batch = self.whole(dev)
+            self.fit(batch, **(options if batch.gold else {}))
+            if not batch.gold:
+                print("note: --dev has no gold, so the weights were fitted on its scores alone", file=sys.stderr)
         self.runtime.weighting.require_fit(self.model.decisions)
         return self.runtime
 

@@ -45,7 +45,9 @@ Source = Annotated[
 def link(
     pairs: Pairs,
     output: Output = None,
-    threshold: Threshold = 0.5,
+    threshold: Annotated[
+        str, Option(metavar="P", help="The probability at which a pair neither gains nor loses; auto chooses one.")
+    ] = "0.5",
     gold: Gold = None,
     left: Left = "left",
     right: Right = "right",
@@ -54,7 +56,15 @@ def link(
     encoding: options.Encoding = None,
 ) -> None:
     """Keep the best pairs that link two tables' records one to one."""
-    _run(pairs, output, threshold, gold, (left, right, score), source, encoding, True, Options(threads=1))
+    _run(pairs, output, _as_number(threshold), gold, (left, right, score), source, encoding, True, Options(threads=1))
+
+
+def _as_number(text: str) -> float | str:
+    """Other text stays as it is, to be checked with the number."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def cluster(
@@ -83,7 +93,7 @@ def cluster(
 def _run(
     path: Path,
     output: Path | None,
-    threshold: float,
+    threshold: float | str,
     gold: Path | None,
     names: tuple[str, str, str],
     source: str | None,
