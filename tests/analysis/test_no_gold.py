@@ -134,8 +134,8 @@ def test_what_needs_gold_says_so():
     (scores, _), schema = lopsided(30), tree_schema(LOPSIDED)
     with pytest.raises(jw.InputError, match="for a fit with gold"):
         jw.Decoder(schema).fit(scores, metric="f1")
-    with pytest.raises(jw.InputError, match="needs gold labels for the weighting 'accuracy'"):
-        jw.Decoder(schema, weighting="accuracy").fit(scores)
+    with pytest.raises(jw.InputError, match="needs gold labels for the weighting 'prior'"):
+        jw.Decoder(schema, weighting="prior").fit(scores)
 
 
 def test_evaluate_fits_on_what_it_judges_unless_it_has_such_weights():
@@ -145,6 +145,14 @@ def test_evaluate_fits_on_what_it_judges_unless_it_has_such_weights():
     assert methods["learned, no gold"] == fitted.evaluate(scores, gold)["methods"]["learned"] != methods["log"]
     methods_of_few = jw.Decoder(schema).fit(lopsided(2)[0]).evaluate(scores, gold)["methods"]
     assert methods_of_few["learned, no gold"] == methods_of_few["learned"] != methods["learned, no gold"]
+
+
+def test_evaluate_fits_on_the_first_rows_of_a_long_run(monkeypatch):
+    (scores, gold), schema = lopsided(500), tree_schema(LOPSIDED)
+    monkeypatch.setattr("jointwise.analysis.evaluation.comparison._FITTED_SCORES", 40 * 8)
+    on_the_first = jw.Decoder(schema).fit({name: values[:40] for name, values in scores.items()})
+    expected = on_the_first.evaluate(scores, gold)["methods"]["learned"]
+    assert jw.Decoder(schema).evaluate(scores, gold)["methods"]["learned, no gold"] == expected
 
 
 def test_the_commands(cli, tmp_path):

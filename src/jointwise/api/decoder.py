@@ -344,7 +344,7 @@ class Decoder:
             self._runtime = runtime.with_weighting(Weighting("learned", learned=learned))
         elif penalties or metric != "set_correctness":
             raise InputError(f"`metric` and `penalties` are for the weighting 'learned', not {self.weighting!r}")
-        elif not batch.gold:
+        elif not batch.gold and not runtime.weighting.unmeasured(runtime.model.decisions):
             raise InputError(f"fit needs gold labels for the weighting {self.weighting!r}; only 'learned' does without")
         else:
             self._runtime = runtime.with_weighting(measure_accuracy(runtime, batch, self._given_accuracy))
@@ -367,8 +367,8 @@ class Decoder:
         """
         batch = self._with_gold(scores, gold, extras, "evaluate")
         comparison = self._comparison([none] if isinstance(none, str) else none)
-        if batch.size:
-            comparison.add(batch)
+        for ready in comparison.prepared([batch]):
+            comparison.add(ready)
         return comparison.figures()
 
     def check(

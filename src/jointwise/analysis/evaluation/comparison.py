@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from ...base.arrays import Ints
 from ...base.errors import InputError, TooLargeError
+from ...decoding.across.groups import scores_in
 from ...decoding.decoded import Decoded, by_group
-from ...decoding.inputs.batch import Batch
+from ...decoding.inputs.batch import Batch, joined
 from ...decoding.questions import decode
 from ...decoding.runner import Runtime
 from ...decoding.sequential import turns_of
@@ -28,6 +29,7 @@ from .truth import GoldLabels, ModelCounts, Truth
 
 BASELINE, NO_RULES, WITHOUT_GOLD = "baseline", "learned, no rules", "learned, no gold"
 NO_GOLD = 'evaluation needs gold: a gold.csv beside the scores, or "gold" in the records'
+_FITTED_SCORES = 1_000_000  # of a run's first rows, on which weights with no gold are fitted where there is no dev data
 # The six integer programs of the paper's tables, with the two other combinations of its factors.
 WEIGHTINGS = (
     "raw",
@@ -101,6 +103,26 @@ def _of_a_model(counts: ModelCounts) -> dict[str, float]:
     }
 
 
+def _first_batches(batches: Iterator[Batch]) -> list[Batch]:
+    """Take as many as hold the _FITTED_SCORES."""
+    first, scores = [], 0
+    for batch in batches:
+        first.append(batch)
+        scores += scores_in(batch)
+        if scores >= _FITTED_SCORES:
+            break
+    return first
+
+
+def _first_rows(batch: Batch) -> Batch:
+    """The fewest rows that hold the _FITTED_SCORES."""
+    scores = np.zeros(batch.size, np.int64)
+    for group in batch.groups:
+        scores[group.rows] = sum(block.values[0].size for block in group.blocks.values())
+    count = int(np.searchsorted(np.cumsum(scores), _FITTED_SCORES)) + 1
+    return batch if count >= batch.size else batch.take(np.arange(count))
+
+
 class Evaluation:
     """An evaluation adds up every method's figures over the chunks of a run."""
 
@@ -115,7 +137,7 @@ class Evaluation:
         """`promised` is a threshold to judge, with the weighting that it was calibrated under.
 
         The weights with no gold are fitted on `dev`. Without it they are the `known` ones, if those had no gold, and
-        else they are fitted on the first batch that is judged.
+        else they are fitted by `prepared`.
         """
         self._runtime, self._none_labels = runtime, none_labels
         self._methods = dict(methods(runtime, known))
@@ -147,11 +169,20 @@ class Evaluation:
         else:
             self._methods[WITHOUT_GOLD] = self._runtime.with_weighting(Weighting("learned", learned=learned))
 
-    def add(self, batch: Batch) -> Judged:
-        """The batch must not be empty."""
-        truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
+    def prepared(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Those that have rows, once the weights with no gold are fitted on the first rows, if that is still to do."""
+        batches = (batch for batch in batches if batch.size)
         if WITHOUT_GOLD in self._tallies and WITHOUT_GOLD not in self._methods:
-            self._fit_without_gold(batch)
+            first = _first_batches(batches)
+            if first:
+                self._fit_without_gold(_first_rows(joined(first) if len(first) > 1 else first[0]))
+            while first:  # so that each is freed once it has been judged
+                yield first.pop(0)
+        yield from batches
+
+    def add(self, batch: Batch) -> Judged:
+        """The batch must not be empty. Without `dev`, it must come from `prepared`."""
+        truth = Truth(self._runtime, batch, self._none_labels, self._gold_labels)
         self.examples += batch.size
         self._gold.update(metrics.gold_summary(truth))
         for name, counts in truth.of_each_model().items():

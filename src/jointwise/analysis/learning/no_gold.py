@@ -11,6 +11,7 @@ import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints, components
 from ...base.errors import InputError
+from ...decoding.across.groups import regrouped
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.runner import Progress, Runtime
@@ -50,6 +51,7 @@ def learn_without_gold(runtime: Runtime, batch: Batch, progress: Progress = None
         raise NothingToFit("fitting needs at least 1 example")
     runtime = runtime.with_weighting(LOG)
     model = runtime.model
+    batch = regrouped(batch)  # so that a file's chunks do not matter
     tasks = list(runtime.tasks(batch))
     refuse_large_dev(sum(task.size * int(task.problem.starts[-1]) for task in tasks))
     for task in tasks:

@@ -170,10 +170,9 @@ def _batches(runtime: Runtime, source: Scores, reject: Reject) -> Iterator[Batch
 def _judged(runtime: Runtime, comparison: Evaluation, source: Scores, reject: Reject) -> Iterator[Judged]:
     idle = {rule.origin for rule in runtime.model.rules}
     with progress_bar("Evaluating", source.most_rows) as advance:
-        for batch in _batches(runtime, source, reject):
-            if batch.size:
-                yield comparison.add(batch)
-                idle &= runtime.idle_rules(batch)
+        for batch in comparison.prepared(_batches(runtime, source, reject)):
+            yield comparison.add(batch)
+            idle &= runtime.idle_rules(batch)
             advance(batch.size)
     warn_of_idle(idle if comparison.examples else ())
 
