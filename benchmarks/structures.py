@@ -8,7 +8,7 @@ from pathlib import Path
 
 import maxflow
 import numpy as np
-from measure import SHARED, Row, agree, costs, timed, with_one_more
+from measure import SHARED, Row, agree, costs, in_turns, timed, with_one_more
 from scipy.optimize import linear_sum_assignment
 from ufal.chu_liu_edmonds import chu_liu_edmonds
 
@@ -52,6 +52,16 @@ def trees() -> Iterator[Row]:
     yield costs("the same, grounding its 56 lengths", first, "ufal.chu_liu_edmonds", theirs, 1.5)._replace(
         target="", met=None
     )
+    few = {"x": scores[:100]}, {"word": lengths[:100]}
+    singly = [{"x": own[None, :length].copy()} for own, length in zip(scores[:100], lengths, strict=False)]
+    (at_once, _), (one_a_call, _), (by_peer, _) = in_turns(
+        lambda: decoder.decode(few[0], lengths=few[1]),
+        lambda: list(map(decoder.decode, singly)),
+        lambda: list(map(chu_liu_edmonds, matrices[:100])),
+        repeats=15,
+    )
+    yield costs("100 of those trees in one call", at_once, "ufal.chu_liu_edmonds", by_peer, 1.5)
+    yield costs("the same, one a call", one_a_call, "ufal.chu_liu_edmonds", by_peer, 8)
     stricter = decoder_of(decision, tree, "sum(x[d] == 0 for d in word) <= 9")
     yield with_one_more(decoder, stricter, {"x": scores}, lengths={"word": lengths})
 

@@ -59,7 +59,8 @@ class Planner:
         self.pads_for_best = engine in ("auto", _PADS)  # or only sums over all answers have padded problems
         self.takes_numbers = engine == "auto" and takes_numbers(model)
         self._trees = tree_generators(model)
-        self._grounders: dict[Padding | None, Grounder | None] = {None: Grounder(model, bulk)}
+        self._grounders: dict[Padding | None, Grounder] = {None: Grounder(model, bulk)}
+        self._unliftable: set[Padding] = set()  # the rules cannot be rewritten for these
         self._problems: Cache[Problem] = Cache(_MOST_BYTES)
         self._pads: Cache[bool | None] = Cache(_MOST_BYTES)
         self._solvers: Cache[Solver] = Cache(4 * _MOST_BYTES)
@@ -70,7 +71,6 @@ class Planner:
 
     def _ground(self, shape: Shape) -> Problem:
         grounder = self._without_numbers if shape.takes_numbers else self._grounders[shape.padding]
-        assert grounder
         problem = grounder.ground(shape)
         return problem.with_penalties(self._penalty_scales) if self._penalty_scales else problem
 
@@ -124,7 +124,7 @@ class Planner:
         if marginals:  # this is the first question about any shape, so the refusal comes before grounding
             self._refuse_large_trees(shape)
         padding = padding_for(self._model, self.axis, shape)
-        if padding is None or not (marginals or self.pads_for_best):
+        if padding is None or padding in self._unliftable or not (marginals or self.pads_for_best):
             return None
         longest = 0
         if self.axis:
@@ -158,12 +158,14 @@ class Planner:
 
         def find() -> bool | None:
             if padding not in self._grounders:
-                self._grounders[padding] = None
-                with suppress(CannotLift):
+                try:
                     self._grounders[padding] = Grounder(lift(self._model, padding), self._bulk)
+                except CannotLift:
+                    self._unliftable.add(padding)
+                    return None
             # A fault in a rule may come from the padding. If not, the exact shape reports it.
             with suppress(Declined, JointwiseError):
-                if self._grounders[padding] and (self._engine == _PADS or is_worth_padding(self.problem(padded))):
+                if self._engine == _PADS or is_worth_padding(self.problem(padded)):
                     return self.solver(padded).skips_padding
             return None
 
