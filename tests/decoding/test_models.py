@@ -80,6 +80,10 @@ def as_lists(scores):
     return scores | {"y": [dict(zip(LABELS, row, strict=False)) for row in scores["y"].tolist()]}
 
 
+def with_none(scores):
+    return scores | {"x.p": [None if math.isnan(row[0]) else row for row in scores["x.p"].tolist()]}
+
+
 def assert_same(found, wanted):
     assert repr(found.labels) == repr(wanted.labels)
     np.testing.assert_allclose(found.objective, wanted.objective, atol=1e-9)
@@ -96,7 +100,7 @@ def expected(scores, mean):
     )
 
 
-@pytest.mark.parametrize("form", [dict, as_records, as_frames, as_wide, as_lists])
+@pytest.mark.parametrize("form", [dict, as_records, as_frames, as_wide, as_lists, with_none])
 @pytest.mark.parametrize("seed", range(2))
 def test_a_decisions_score_is_the_mean_of_the_models_that_are_there(form, seed):
     scores, mean = drawn(seed=seed)

@@ -14,7 +14,7 @@ from .inputs.batch import Batch
 from .inputs.extras import Extras
 from .inputs.labels import LabelKeys
 from .inputs.listed import from_wide_frame, is_listed, read_listed
-from .inputs.panels import need_records
+from .inputs.panels import has_null_cells, need_records
 from .inputs.pinned import with_pinned_values
 from .inputs.records import as_arrays, locate_record, read_records, read_sparse
 from .inputs.sparse import is_long, is_sparse
@@ -77,7 +77,8 @@ class CallReader:
             has_sparse_terms = terms and is_sparse(terms, scores.get(terms.name))
             if has_sparse_terms and len(scores) == 1 and all(extras.get(key) is None for key in ("missing", "given")):
                 return read_sparse(model, self.keys, scores, extras)
-            if has_sparse_terms or need_records(model) or any(map(is_listed, scores.values())):
+            has_ragged_panels = need_records(model) or has_null_cells(model, scores)
+            if has_sparse_terms or has_ragged_panels or any(map(is_listed, scores.values())):
                 return read_listed(model, self.keys, scores, extras)
             return read_arrays(model, self.keys, scores, extras)
         if isinstance(scores, str | bytes) or not isinstance(scores, Sequence):

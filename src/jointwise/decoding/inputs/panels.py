@@ -117,6 +117,16 @@ def need_records(model: Model) -> bool:
     return has_own_labels or any(source.votes and source.axes for source in model.sources.values())
 
 
+def has_null_cells(model: Model, scores: Mapping[str, Any]) -> bool:
+    """Whether one of several models has None among its lists of numbers, which no array can hold."""
+
+    def holds_none(nested: Any) -> bool:
+        return isinstance(nested, list | tuple) and any(each is None or holds_none(each) for each in nested)
+
+    sources = (source for spec in model.panels.values() for source in spec.models if not source.votes)
+    return any(holds_none(scores.get(source.name)) for source in sources)
+
+
 class PanelReader:
     """A panel reader makes one array of each decision's votes or models, in a batch that comes as arrays and frames."""
 
