@@ -30,6 +30,7 @@ nav:
   - Recipes:
       - recipes/classifiers.md
       - recipes/judges.md
+      - recipes/no-gold.md
       - recipes/taxonomy.md
       - recipes/ontology.md
       - recipes/entities.md

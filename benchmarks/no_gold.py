@@ -109,12 +109,12 @@ def fitted(name: str, *arguments: Any) -> tuple[jw.Decoder, float]:
 
 
 def brier(decoder: jw.Decoder, records: list[dict]) -> str:
-    """The mean over all the questions."""
+    """The mean over records of the mean over their questions."""
     errors = []
     for record, chances in zip(records, decoder.marginals(records)["answer"], strict=True):
         outcomes = [record["gold"]["answer"][question] for question in record["scores"]["answer"]]
-        errors += list(np.asarray(chances)[: len(outcomes)] - outcomes)
-    return f"{np.mean(np.square(errors)):.4f}"
+        errors.append(np.mean((np.asarray(chances) - outcomes) ** 2))
+    return f"{np.mean(errors):.4f}"
 
 
 def rows_of(name: str) -> Iterator[list[str]]:
@@ -131,6 +131,10 @@ def rows_of(name: str) -> Iterator[list[str]]:
     if name == "llm_forecasts":
         decoders = jw.Decoder(without.schema), without, fitted(name, test.scores)[0], with_gold
         yield [name, "Brier score", *(brier(decoder, *test.with_gold) for decoder in decoders), ""]
+        everything = Split.of_records(forecasts("dev") + forecasts("test"))
+        unfitted, on_all = jw.Decoder(without.schema), fitted(name, everything.scores)[0]
+        before, after = (brier(decoder, *everything.with_gold) for decoder in (unfitted, on_all))
+        yield [f"{name}, both halves", "Brier score", before, "", after, "", ""]
 
 
 def link_rows() -> Iterator[list[str]]:

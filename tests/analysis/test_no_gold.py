@@ -78,6 +78,13 @@ def test_one_model_over_the_leaves_is_coherent_as_it_is(weights):
     assert all(map(is_unfitted, found["decisions"].values()))
 
 
+def test_probabilities_given_the_parent_are_coherent_as_they_are(weights):
+    scores, _ = lopsided(200)
+    scores["leaf"] = np.column_stack([drawn(np.random.default_rng(0), 200, 5), np.ones(200)])
+    found = weights(jw.Decoder(tree_schema(LOPSIDED, scored="siblings")).fit(scores))
+    assert all(map(is_unfitted, found["decisions"].values()))
+
+
 @pytest.mark.parametrize("rows", [1, 3])
 def test_few_rows_stay_near_the_unfitted_weights(weights, rows):
     found = weights(jw.Decoder(tree_schema(LOPSIDED)).fit(lopsided(rows)[0]))
