@@ -46,6 +46,7 @@ class Question(NamedTuple):
     answer: Callable[[Task, slice, Run], Decoded]  # for some of a task's examples
     summing: bool = False  # whether it is put to the solver that sums over all answers
     takes_any_problem: bool = True  # or it reads an example's own, with no padding, as to name or to extend its rules
+    goes_out: bool = True  # or its answers only start a search, whose own are checked
     takes_numbers: bool = False  # whether a solver that has the facts' numbers as inputs will do
     ranks: int | None = None  # if each example has a run of answers, the most that it may have
     needs_the_whole_group: bool = False  # whether tied rows that are too many to write out are refused, or only get NaN
@@ -175,7 +176,7 @@ class Runtime:
     def table_of(self, batch: Batch) -> TiedTable:
         """The batch under its rules across rows, for their best answers."""
         refuse_too_many(scores_in(batch))
-        alone = by_group(self.model, batch, self.ask_rows(batch, BEST))
+        alone = by_group(self.model, batch, self.ask_rows(batch, BEST._replace(goes_out=False)))
         return TiedTable(self.model, self.planner, batch, list(self.tasks(batch)), alone)
 
     def best_of_table(self, batch: Batch) -> list[Decoded]:
@@ -293,7 +294,7 @@ def _after_preparing(run: Run, task: Task, question: Question) -> Run:
 
 def _checked_answer(question: Question, task: Task, rows: slice, run: Run, progress: Progress) -> Decoded:
     part = question.answer(task, rows, run)
-    if part.has_labels:
+    if part.has_labels and question.goes_out:
         members = np.searchsorted(task.binding.rows, part.rows) if question.ranks else rows
         withdraw(part, task.invalid(part.complete_answers(), members))
     if progress:
