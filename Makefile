@@ -8,8 +8,8 @@ demo: .venv/.demo
 test: .venv/.test
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy
-	.venv/bin/pytest -q --numprocesses 2 --dist loadfile
+	@# mypy uses one core, so it runs beside the tests.
+	.venv/bin/mypy & types=$$!; .venv/bin/pytest -q --numprocesses 2 --dist loadfile; tests=$$?; wait $$types && exit $$tests
 
 # The manual as a site, in build/site. The tests build it too.
 docs: .venv/.docs

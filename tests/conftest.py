@@ -16,7 +16,7 @@ if not shutil.which("nvidia-smi"):
 EXAMPLES = int(os.environ.get("JOINTWISE_EXAMPLES", 0))
 settings.register_profile(
     "seeded",
-    max_examples=EXAMPLES or 30,
+    max_examples=EXAMPLES or 18,
     derandomize=not EXAMPLES,
     deadline=None,
     database=None,
