@@ -62,7 +62,8 @@ def _in_order(source: DecisionSpec, said: ModelScores, labels: tuple[str, ...]) 
     if source.labels and not source.multi_label:
         match_columns(source, said.labels)  # which refuses a model that lacks a declared label
     values = np.full((*said.values.shape[:-1], len(labels)), np.nan)
-    lacking = [label for label in labels if label not in set(said.labels)] if len(labels) > len(said.labels) else []
+    listed = set(said.labels)
+    lacking = [label for label in labels if label not in listed]
     if lacking and said.labels and not source.multi_label:
         values[:] = _unlisted(source, said, lacking)
     codes = {label: code for code, label in enumerate(labels)}

@@ -18,7 +18,6 @@ from .relations import OverBudget, Relations
 from .segments import is_one_sequence
 from .sweep import Sweeper, Swept
 
-MOST_HEADROOM = 12_000_000
 _MOST_WORK = 2_000_000_000
 _MOST_REMEMBERED = 30_000_000
 _LOOK_FIRST = 100_000  # with less headroom than this, failing is common enough to be worth foreseeing
