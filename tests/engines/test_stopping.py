@@ -1,6 +1,7 @@
 """Time limits, signals, and scores too large to add."""
 
 import itertools
+import math
 import signal
 import subprocess
 import sys
@@ -8,11 +9,15 @@ import time
 
 import numpy as np
 import pytest
+from conformance import seeds
 from helpers import schema_of
+from oracle import Oracle
+from structured import Durations, Seats, Spans
+from worlds import WORLDS
 
 import jointwise as jw
 from jointwise.analysis.learning import fit
-from jointwise.engines import planner
+from jointwise.engines import planner, repair
 from jointwise.engines.beam.engine import Beams, BeamSolver
 from jointwise.engines.ilp import engine as integer_program
 from jointwise.engines.ilp import highs
@@ -131,3 +136,62 @@ def test_a_stopped_search_gives_a_valid_answer_and_a_true_finite_gap(engine, rul
     stopped = decoder.decode(scores)
     assert stopped.status[0] in ("optimal", "feasible")
     assert stopped.objective[0] - 1e-9 <= best.objective[0] <= stopped.objective[0] + stopped.gap[0] + 1e-9 < np.inf
+
+
+AT_ONCE = 1e-9  # a limit that strikes before any search has begun
+
+
+@pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
+@pytest.mark.parametrize("kind", [*WORLDS, Seats, Spans, Durations])
+def test_with_no_time_at_all_the_answer_is_valid_and_its_gap_true(kind, monkeypatch):
+    monkeypatch.setattr(repair, "OVERTIME", 0.002)
+    possible = found = 0
+    for rng in seeds(0.2):
+        world = kind(rng)
+        schema, (record,) = world.schema([world.random_rule() for _ in range(2)]), world.records(1)
+        oracle = Oracle(schema, record)
+        best = oracle.best()
+        result = jw.Decoder(jw.Schema.from_dict(schema), engine="ilp", time_limit=AT_ONCE).decode([record])
+        possible += best > -math.inf
+        if result.status[0] in ("optimal", "feasible"):
+            found += 1
+            assert oracle.score(oracle.answer_of(result, 0)) == pytest.approx(result.objective[0])
+            assert result.objective[0] - 1e-8 <= best <= result.objective[0] + result.gap[0] + 1e-8 < math.inf
+    assert found >= 0.8 * possible
+
+
+def cells(labels, *over):
+    return {"x": {"labels": list(range(labels)), "over": list(over), "input": "scores"}}
+
+
+LATIN = [
+    {"for": "i in n", "then": "all_different(x[i, j] for j in m)"},
+    {"for": "j in m", "then": "all_different(x[i, j] for i in n)"},
+]
+ROSTER = [
+    {"for": "j in m, shift in (1, 2)", "then": "sum(x[i, j] == shift for i in n) == 2"},
+    {"for": "i in n", "then": "runs((x[i, j] for j in m), at_least=2)"},
+]
+ONE_CHILD = [
+    "dependency_tree(x[d] == h for h in n for d in n)",
+    {"for": "h in n", "then": "sum(x[d] == h for d in n if d != h) <= 1"},
+]
+COLOURING = [{"for": "i in n, j in range(i)", "where": "(i * i + j * 7) % 11 == 1", "then": "x[i] != x[j]"}]
+
+
+@pytest.mark.parametrize(
+    ("decisions", "rules", "shape"),
+    [
+        (cells(6, "n", "m"), LATIN, (6, 6, 6)),
+        (cells(3, "n", "m"), ROSTER, (6, 8, 3)),
+        (cells(14, "n"), ONE_CHILD, (14, 14)),
+        (cells(5, "n"), COLOURING, (40, 5)),
+    ],
+)
+def test_a_limit_under_hard_rules_leaves_a_good_valid_answer(decisions, rules, shape, monkeypatch):
+    monkeypatch.setattr(planner, "_LEAST_SECONDS", 0)
+    schema, scores = schema_of(decisions, *rules), {"x": np.random.default_rng(0).normal(size=(1, *shape))}
+    best = jw.Decoder(schema, engine="ilp").decode(scores).objective[0]
+    stopped = jw.Decoder(schema, time_limit=AT_ONCE).decode(scores)
+    assert stopped.status[0] == "feasible"
+    assert 0.7 * best < stopped.objective[0] <= best + 1e-9 <= stopped.objective[0] + stopped.gap[0] + 2e-9 < np.inf

@@ -14,6 +14,7 @@ import numpy as np
 from ..base.arrays import Floats, Ints
 from ..ground.check import charges, score
 from ..ground.formula import Tree
+from ..ground.intervals import Nested
 from ..ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Family, Problem
 from .interface import Declined, Forest, Marginals, Query, Solver
 from .ranking import BoundingSolver, losses_of, runners_up_by_losses
@@ -107,8 +108,8 @@ def _best_reading(problem: Problem, readers: Sequence[Reader]) -> Reading | None
 
 
 def _has_tree(families: Sequence[Family]) -> bool:
-    """No price can stand in for a tree, so it is the last thing to leave out."""
-    return any(isinstance(family.template.constraint, Tree) for family in families)
+    """No price can stand in for a tree or for nested spans, so those are the last things to leave out."""
+    return any(isinstance(family.template.constraint, Tree | Nested) for family in families)
 
 
 def _seconds(problem: Problem, reading: Reading) -> float:

@@ -18,12 +18,12 @@ from ..schema.rules import RuleSpec
 from .alike import Classes
 from .formula import Constraint, abstract
 from .frame import Bulk, Frame, OpenFrame, UnknownLabel, lay_out
+from .guards import lenient
 from .hierarchy import IMPLIES, implications, level_constraints
 from .instances import FactorGrounder, Instance, RuleGrounder
 from .interpret import Binding, Interpreter
 from .padding import add_spare_labels, completed
 from .problem import Family, GroundRule, Layout, Problem, Shape, Template
-from .shortlists import lenient
 
 Grounded: TypeAlias = tuple[GroundRule, list[Family]]
 

@@ -13,8 +13,8 @@ from ...ground.check import breach_table
 from ...ground.formula import Among, Is
 from ...ground.frame import Frame
 from ...ground.groups import GroupFrame, GroupGrounder, SumBound, TallyGrounder, is_tally
+from ...ground.guards import lenient
 from ...ground.problem import Family, GroundRule, Problem, Template, per_template
-from ...ground.shortlists import lenient
 from ...schema.model import Model
 from ...schema.rules import AcrossRule
 from ..inputs.batch import Batch

@@ -1,5 +1,6 @@
 """Items that each choose an option, where every option leads to a bin and a bin's load has limits."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -7,7 +8,10 @@ import numpy as np
 
 from ...base.arrays import Floats, Ints, offsets
 from ..run import Run
-from .limits import LOW, SOFT_LOW
+
+# The columns of a bin's limits. Outside the soft ones, each unit costs UNDER or OVER.
+LOW, HIGH, SOFT_LOW, SOFT_HIGH, UNDER, OVER = range(6)
+NO_LIMITS = (0, math.inf, 0, math.inf, 0, 0)
 
 _AN_OPTION = 4e-8  # seconds
 

@@ -16,8 +16,7 @@ from ...ground.formula import Count, Graded, Is
 from ...ground.problem import Family, Problem, Template, per_template
 from ..run import Run
 from ..specialist import Reading
-from .limits import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER
-from .network import FlowNetwork
+from .network import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER, FlowNetwork
 
 # Bits. With no more than this to remember of the counts at once, a plan is small; beside other rules, with more.
 _FEW_STATES = 8

@@ -9,9 +9,10 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ...ground.check import objectives, score
 from ...ground.formula import Count, within
-from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem, Template, per_template
+from ...ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem, Template, per_template
 from ..interface import Query, Solver
 from ..ranking import BoundingSolver
+from ..repair import LocalSearch
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
 from .highs import Highs
@@ -66,7 +67,7 @@ class _ProgramSolver(BoundingSolver):
 
     def __init__(self, problem: Problem, tactics: Tactics) -> None:
         super().__init__(problem, _seconds(problem))
-        self._tactics = tactics
+        self._tactics, self._local = tactics, LocalSearch(problem)
 
     @cached_property
     def _program(self) -> Program:
@@ -102,17 +103,15 @@ class _ProgramSolver(BoundingSolver):
         objective = score(problem, vectors, codes)
         rows = np.flatnonzero(searched & (status != INFEASIBLE))
         objective[rows] = objectives(problem, vectors[rows], codes[rows])
+        status[rows[objective[rows] == -np.inf]] = UNKNOWN  # what a stopped search leaves may break a rule
+        answers = Answers(codes, own_labels if vectors is scores else argmax(problem, scores), objective, status)
         stopped = rows[status[rows] != OPTIMAL]
         if len(stopped):
-            # A search that was cut short may have found nothing better than the own labels, which soft rules allow.
-            as_they_are = objectives(problem, vectors[stopped], own_labels[stopped])
-            better = stopped[as_they_are > objective[stopped]]
-            codes[better] = own_labels[better]
-            objective[stopped], status[stopped] = np.maximum(objective[stopped], as_they_are), FEASIBLE
-        status[rows[objective[rows] == -np.inf]] = UNKNOWN  # what a stopped search leaves may break a rule
+            answers = answers._replace(gap=np.zeros(len(status)))
+        for row in stopped.tolist():
+            self._local.improve(answers.view(slice(row, row + 1)), vectors[row], codes[row], bounds[row], run)
         codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
-        answers = Answers(codes, own_labels if vectors is scores else argmax(problem, scores), objective, status)
-        return answers.under(bounds) if len(stopped) else answers
+        return answers
 
     def runners_up(self, vector: Floats, best: Ints, count: int, run: Run) -> Answers | None:
         if not len(best):

@@ -97,13 +97,11 @@ class ProgramSearch:
 
     def run(self, broken: Bools) -> int:
         """Return the status. `broken` marks the members of families that the own labels break."""
-        program, needed, deadline = self._program, self._costs.needed, self._deadline
+        program, needed = self._program, self._costs.needed
         members = slice(program.variables, program.first_factor_unit)
         wanted = np.zeros(program.units, bool)
         wanted[members], wanted[members.stop :] = broken, needed[members.stop :]
-        # Leaving rules out can only raise the optimum, so an answer that keeps them anyway is the best. An answer
-        # that does not is of no use at a time limit, so half of the time is kept for a search under all the rules.
-        self._deadline = (time.monotonic() + deadline) / 2
+        # Leaving rules out can only raise the optimum, so an answer that keeps them anyway is the best.
         for _ in range(_LAZY_ROUNDS):
             some, whole = program.with_variables(wanted), program.size(program.whole_components(wanted) & needed)
             if whole <= program.tactics.small:
@@ -118,7 +116,6 @@ class ProgramSearch:
             if not (now_broken & ~wanted[members]).any():
                 return status
             wanted[members] |= now_broken
-        self._deadline = deadline
         return self._solve(program.whole_components(wanted) & needed, math.inf)
 
     def _objective(self, part: Submatrix, ceiling: float) -> tuple[Objective, Floats]:
@@ -154,17 +151,14 @@ class ProgramSearch:
         if fractional and not may_search:
             return UNKNOWN
         status = self._accept(active, part, outcome.x, largest, fractional) if outcome.status == OPTIMAL else OPTIMAL
-        for done, component in enumerate(fractional):
-            # Under a time limit, each component gets its share of what is left.
-            now = time.monotonic()
-            deadline = now + (self._deadline - now) / (len(fractional) - done)
-            found = self._search(active & (program.component == component), ceiling, cuts, deadline)
+        for component in fractional:
+            found = self._search(active & (program.component == component), ceiling, cuts)
             if found in (INFEASIBLE, UNKNOWN):
                 return found
             status = max(status, found)
         return status
 
-    def _search(self, active: Bools, ceiling: float, cuts: list[Cuts], deadline: float) -> int:
+    def _search(self, active: Bools, ceiling: float, cuts: list[Cuts]) -> int:
         program = self._program
         part = program.part(active, flow=True, reduction=self._costs.reduction)
         objective, largest = self._objective(part, ceiling)
@@ -173,7 +167,7 @@ class ProgramSearch:
             for cut in cuts
             if active[program.columns.unit[cut.columns[-1]]]
         ]
-        outcome = self._without_cycles(part, objective, part_cuts, deadline)
+        outcome = self._without_cycles(part, objective, part_cuts)
         scaled = float(objective.costs @ outcome.x) if outcome.status == OPTIMAL else outcome.bound
         if scaled > -np.inf:
             self._learn_bound(part, ceiling, scaled * (largest / TOP))
@@ -183,13 +177,13 @@ class ProgramSearch:
         proven = outcome.status if objective.survives_rounding(outcome.x) else FEASIBLE
         return max(proven, self._accept(active, part, outcome.x, largest, []))
 
-    def _without_cycles(self, part: Submatrix, objective: Objective, cuts: list[Cuts], deadline: float) -> Solution:
+    def _without_cycles(self, part: Submatrix, objective: Objective, cuts: list[Cuts]) -> Solution:
         """The MIP solver takes no cuts while it runs, so it starts again with those that its answer breaks."""
         program, structures = self._program, [each for each in part.connections if isinstance(each, Cycles)]
         integer, scale = program.columns.integer[part.columns], np.abs(objective.costs).mean() + 1
         preference = -objective.costs
         while True:
-            outcome = self._solver.search(part, objective, integer, cuts, program.tolerance, deadline)
+            outcome = self._solver.search(part, objective, integer, cuts, program.tolerance, self._deadline)
             if outcome.status == INFEASIBLE or not structures:
                 return outcome
             if outcome.status != UNKNOWN:

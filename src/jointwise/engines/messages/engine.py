@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...base.arrays import Floats, Ints
-from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem
+from ...ground.problem import FEASIBLE, OPTIMAL, Answers, Problem
 from ..interface import Declined, Query, Solver
 from ..ranking import BoundingSolver, runners_up_by_losses
+from ..repair import LocalSearch
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
 from ..width import takes_more_than
@@ -72,6 +73,7 @@ class MessageSolver(BoundingSolver):
         entries = self._network.entries
         super().__init__(problem, _AN_EXAMPLE + _AN_ENTRY * int(entries.sum()))
         self._exact, self._stored = exact, int(entries[self._own_tables].sum())
+        self._local = LocalSearch(problem)
         if self._stored > _MOST_ENTRIES:
             raise Declined(f"the tables of the rules and factors have more than {_MOST_ENTRIES:,} entries")
 
@@ -112,18 +114,30 @@ class MessageSolver(BoundingSolver):
             search.start_from(answer.argmax[0])
             search.pass_messages()
             search.close_gap(self._exactly, vector)
-            if search.upper == np.inf:
-                answer.status[:] = FEASIBLE if ceiling < np.inf else INFEASIBLE if search.is_done else UNKNOWN
+            if search.upper == np.inf and ceiling < np.inf:
+                answer.status[:] = FEASIBLE
+                answer.put(slice(None), answer.under(answer.objective + ceiling))
                 return
-            answer.codes[0], answer.status[:] = search.best, OPTIMAL if search.is_done else FEASIBLE
+            if search.upper == np.inf:
+                if not search.is_done:
+                    self._local.improve(answer, vector, search.work.codes, self._best_total(vector) - search.bound, run)
+                return
+            answer.codes[0], answer.status[:] = search.best, OPTIMAL
             answer.objective[:] = objective(self._network, self._terms, vector, search.best)
             if not search.is_done:
-                answer.put(slice(None), answer.under(answer.objective + search.upper - search.bound))
+                bound = float(answer.objective[0]) + search.upper - search.bound
+                self._local.improve(answer, vector, search.best, bound, run)
                 return
             paid = search.paid_in_full()
             if not 0 < paid < _RESOLVED * largest:
                 return
             ceiling = 2 * paid
+
+    def _best_total(self, vector: Floats) -> float:
+        """The best score of each variable and of each factor, added up. No answer that costs nothing scores more."""
+        problem = self.problem
+        tops = np.maximum.reduceat(vector, problem.starts[:-1])
+        return float(tops[np.concatenate([np.arange(len(problem.sizes)), *problem.factor_blocks])].sum())
 
     def losses(self, vectors: Floats, run: Run) -> Floats:
         losses = np.zeros((len(vectors), self.problem.sizes.sum()))

@@ -225,6 +225,8 @@ class RegionSearch:
     def _solve_components(self, exact: Exact, region: Region, components: Ints, uppers: Floats, bounds: Floats) -> None:
         """Hand the components that the search left unfinished to a general engine."""
         for component in components.tolist():
+            if self._is_late():
+                return
             found = exact(*region.problem(component), self._left())
             own = slice(*region.variable_starts[component : component + 2])
             if found.status[0] < INFEASIBLE and -found.objective[0] < uppers[component]:

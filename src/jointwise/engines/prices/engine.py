@@ -16,6 +16,7 @@ from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, F
 from ..interface import Declined, Engine, Query, Solver
 from ..pools import PoolAnswer, Sums
 from ..ranking import ONE_EXAMPLE, BoundingSolver, losses_of, runners_up_by_losses
+from ..repair import LocalSearch
 from ..run import Run
 from ..scores import Scores, as_inputs, as_vectors
 from ..specialist import Specialists
@@ -109,6 +110,7 @@ class PricedSolver(BoundingSolver):
         super().__init__(problem, base.seconds + _A_LABEL * problem.labels_read)
         self.name = f"{base.name}+{Prices.name}"
         self.base, self.rest, self._make_general = base, problem.with_families(rest), general
+        self._local = LocalSearch(problem)
 
     @cached_property
     def general(self) -> Solver:
@@ -144,14 +146,15 @@ class PricedSolver(BoundingSolver):
             answers.put(binding[~priced], found._replace(argmax=answers.argmax[binding[~priced]]))
         for row, vector in zip(binding[priced], vectors[priced], strict=True):
             relaxation = ExampleRelaxation(self, vector, left)
-            status, codes, total, bound = PriceSearch(relaxation).best(self._steps)
-            answer = answers.view(slice(row, row + 1))
-            if status == UNKNOWN and not invalid[row]:
-                status, codes, total = FEASIBLE, [answer.codes], relaxation.worth([answer.codes])
+            search, answer = PriceSearch(relaxation), answers.view(slice(row, row + 1))
+            status, codes, total, bound = search.best(self._steps)
+            if status in (FEASIBLE, UNKNOWN):
+                start = (codes or (search.lowest.codes if search.lowest else [answer.codes]))[0][0]
+                self._local.improve(answer, vector, start, min(bounds[row], bound + relaxation.offset), left)
+                continue
             answer.status[:] = status
-            answer.codes[:] = codes[0] if status < INFEASIBLE else -1
-            answer.objective[:] = total + relaxation.offset if status < INFEASIBLE else np.nan
-            answer.put(slice(None), answer.under(min(bounds[row], bound + relaxation.offset)))
+            answer.codes[:] = codes[0] if status == OPTIMAL else -1
+            answer.objective[:] = total + relaxation.offset if status == OPTIMAL else np.nan
         return answers
 
     def losses(self, vectors: Floats, run: Run) -> Floats | None:
@@ -191,16 +194,13 @@ class ExampleRelaxation(Relaxation):
         self._vector, self.offset = vector.copy(), float(tops.sum())
         self._vector[: self._labels] -= tops.repeat(problem.sizes)
         self.sums, self.spread, self.deadline = solver.sums, spread_of([self._vector]), run.deadline()
+        self.width = len(vector)
 
     def _left(self) -> Run:
         return self._run.until(self.deadline)
 
-    def _priced(self, prices: Floats) -> Floats:
-        costs = np.bincount(self.sums.places, self.sums.weights * prices[self.sums.sums], len(self._vector))
-        return (self._vector - costs)[None]
-
-    def at_prices(self, prices: Floats) -> PoolAnswer:
-        found = self._solver.base.best(self._priced(prices), self._left())
+    def at_costs(self, costs: Floats) -> PoolAnswer:
+        found = self._solver.base.best((self._vector - costs)[None], self._left())
         return PoolAnswer(int(found.status[0]), [found.codes], float(found.objective[0]))
 
     def chosen(self, codes: Sequence[Ints]) -> Bools:
@@ -217,7 +217,7 @@ class ExampleRelaxation(Relaxation):
         return float(score(self._problem, self._vector[None], codes[0])[0] - penalties[0])
 
     def losses(self, prices: Floats) -> Floats:
-        found = losses_of(self._solver.base, self._priced(prices), self._left())
+        found = losses_of(self._solver.base, (self._vector - self.costs(prices))[None], self._left())
         losses = np.full(len(self._vector), np.inf)
         losses[: self._labels] = 0 if found is None else np.fmax(found[0], 0)
         losses[self._vector == -np.inf] = np.inf

@@ -36,6 +36,7 @@ class PoolRelaxation(Relaxation):
     def __init__(self, pool: Pool, sums: Sums) -> None:
         self._pool, self._exact, self.sums = pool, sums, sums.rounded()
         self.spread, self.deadline = spread_of(pool.vectors), pool.deadline
+        self.width = int(pool.starts[-1])
         self._counted = pool.flags(sums.places)  # the labels of each variable that a sum reads
         for (problem, _), flags in zip(pool.units, pool.by_units(self._counted), strict=True):
             labels = flags[:, : problem.sizes.sum()]
@@ -43,12 +44,11 @@ class PoolRelaxation(Relaxation):
                 by_variable = np.logical_or.reduceat(labels, problem.starts[: len(problem.sizes)], axis=1)
                 labels[:] = by_variable.repeat(problem.sizes, axis=1)
 
-    def _priced(self, prices: Floats, vectors: Sequence[Floats]) -> list[Floats]:
-        costs = np.bincount(self.sums.places, self.sums.weights * prices[self.sums.sums], self._pool.starts[-1])
+    def _charged(self, costs: Floats, vectors: Sequence[Floats]) -> list[Floats]:
         return [scores - unit_costs for scores, unit_costs in zip(vectors, self._pool.by_units(costs), strict=True)]
 
-    def at_prices(self, prices: Floats) -> PoolAnswer:
-        return self._pool.alone(self._priced(prices, self._pool.vectors))
+    def at_costs(self, costs: Floats) -> PoolAnswer:
+        return self._pool.alone(self._charged(costs, self._pool.vectors))
 
     def chosen(self, codes: Sequence[Ints]) -> Bools:
         return self._pool.chosen(codes)
@@ -62,7 +62,7 @@ class PoolRelaxation(Relaxation):
             return False
         pool, least = self._pool, 0.0
         for (problem, _), costs in zip(
-            pool.units, self._priced(prices, list(map(only_bans, pool.vectors))), strict=True
+            pool.units, self._charged(self.costs(prices), list(map(only_bans, pool.vectors))), strict=True
         ):
             cheapest = pool.chooser.for_use(problem.hard_part(), len(costs)).best(costs, pool.left())
             if cheapest.status.any():
@@ -75,7 +75,7 @@ class PoolRelaxation(Relaxation):
         """Only for the variables that the sums read, since `among` leaves the others of a unit free."""
         pool = self._pool
         losses = np.zeros(pool.starts[-1])
-        priced = self._priced(prices, pool.vectors)
+        priced = self._charged(self.costs(prices), pool.vectors)
         for solver, scores, lost in zip(pool.solvers, priced, pool.by_units(losses), strict=True):
             found = losses_of(solver, scores, pool.left())
             if found is None:

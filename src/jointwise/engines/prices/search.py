@@ -15,12 +15,15 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
 from ..pools import PoolAnswer, Sums
+from ..repair import OVERTIME
 
 _FIRST_DOUBTS, _DOUBTS_A_SUM = 32, 4  # labels that the first narrow search may switch to
 _WIDENING = 4
 _ROUNDING = 1e-13  # as a share of the total
 _MOST_PLANES = 30
 _HIGHEST_PRICE = 1e4  # in units of the scores' spread
+_FIRST_PUSH, _LAST_PUSH = 0.2, 10.0  # in the same units
+_FEWEST_PUSHES, _MOST_PUSHES = 10, 200
 _SETTLED = 1e-5  # in the same units: a step that is expected to gain less is not taken
 
 
@@ -30,10 +33,15 @@ class Relaxation(ABC):
     sums: Sums  # in floats
     spread: float  # how far apart its scores typically are
     deadline: float
+    width: int  # how many places it has
+
+    def costs(self, prices: Floats) -> Floats:
+        """What each place is charged for its part in the sums."""
+        return np.bincount(self.sums.places, self.sums.weights * prices[self.sums.sums], self.width).astype(float)
 
     @abstractmethod
-    def at_prices(self, prices: Floats) -> PoolAnswer:
-        """The best answer without the sums, once each is charged for at its price."""
+    def at_costs(self, costs: Floats) -> PoolAnswer:
+        """The best answer without the sums, once a cost is taken off the score of each place."""
 
     @abstractmethod
     def chosen(self, codes: Sequence[Ints]) -> Bools:
@@ -68,6 +76,23 @@ def spread_of(vectors: Sequence[Floats]) -> float:
 def paid_back(sums: Sums, prices: Floats) -> float:
     """What the bounds themselves are worth. A positive price is for the upper one."""
     return float(prices @ np.where(prices > 0, sums.high, np.where(prices < 0, sums.low, 0)))
+
+
+def _pushes(sums: Sums, is_chosen: Bools, width: int, rng: np.random.Generator) -> Floats:
+    """For each place, a price on the hard sums that are full or broken, from which the labels that fit are let off.
+
+    A plain price moves all the labels of a sum alike, and so may swing between too many and too few for ever.
+    """
+    totals = sums.totals(is_chosen)
+    side = np.where(sums.slopes == np.inf, 1 * (totals >= sums.high) - 1 * (totals <= sums.low), 0)
+    harm = side[sums.sums] * np.sign(sums.weights)
+    culprits = rng.permutation(np.flatnonzero(np.where(is_chosen, harm > 0, harm < 0)))
+    culprits = culprits[np.argsort(sums.sums[culprits], kind="stable")]
+    own_sums, weights = sums.sums[culprits], np.abs(sums.weights[culprits])
+    before = weights.cumsum() - weights
+    mended_already = before - before[np.searchsorted(own_sums, own_sums)] >= sums.misses(totals)[own_sums]
+    harm[culprits[mended_already]] = 0
+    return np.bincount(sums.places, harm, width).astype(float)
 
 
 class Bundle:
@@ -160,6 +185,8 @@ class PriceSearch:
                 return PoolAnswer(INFEASIBLE)
             bound = self._search_doubts(self.lowest)
             if bound is not None:
+                if not self._best.codes:
+                    self._push(self.lowest.prices)
                 return self._best._replace(bound=bound)
         return (
             self._best._replace(status=OPTIMAL, bound=self._best.total) if self._best.codes else PoolAnswer(INFEASIBLE)
@@ -191,10 +218,9 @@ class PriceSearch:
 
         point: Floats | None = np.zeros(len(sides))
         steps = 0
-        halfway = (time.monotonic() + relaxation.deadline) / 2  # the other half is for finding a valid answer
         while point is not None:
             prices = np.bincount(sides, relaxation.spread * units * point, len(sums.low)).astype(float)
-            found = relaxation.at_prices(prices)
+            found = relaxation.at_costs(relaxation.costs(prices))
             if found.status != OPTIMAL:
                 if found.codes and found.status == FEASIBLE:
                     self._offer(found.codes)
@@ -210,13 +236,30 @@ class PriceSearch:
                 self._offer(found.codes)
 
             steps += 1
-            is_late = time.monotonic() > (relaxation.deadline if self._best.codes else halfway)
-            if self._is_proven() or steps >= most_steps or is_late:
+            if self._is_proven() or steps >= most_steps or time.monotonic() > relaxation.deadline:
                 break
             slope = units * (limits - totals[sides])
             bundle.add(point, unpriced / relaxation.spread + float(slope @ point), slope)
             point = bundle.next_point()
         return OPTIMAL
+
+    def _push(self, prices: Floats) -> None:
+        """Out of time with no valid answer: solve again and again, pushing ever harder on the sums that are broken."""
+        relaxation, sums = self._relaxation, self._sums
+        costs, rng = relaxation.costs(prices), np.random.default_rng(0)
+        progress = 0.0
+        while progress <= 1:
+            started = time.monotonic()
+            found = relaxation.at_costs(costs)
+            if found.status != OPTIMAL:
+                return
+            is_chosen = relaxation.chosen(found.codes)[sums.places]
+            if sums.charge(sums.totals(is_chosen)) < np.inf:
+                self._offer(found.codes)
+                return
+            push = relaxation.spread * _FIRST_PUSH * (_LAST_PUSH / _FIRST_PUSH) ** progress
+            costs += push * _pushes(sums, is_chosen, relaxation.width, rng)
+            progress += min(max((time.monotonic() - started) / OVERTIME * 2, 1 / _MOST_PUSHES), 1 / _FEWEST_PUSHES)
 
     def _search_doubts(self, lowest: _Priced) -> float | None:
         """Search among more and more labels, until no other can repay its loss. Return a bound if time runs out."""
