@@ -5,11 +5,15 @@ PYTHON ?= python3
 demo: .venv/.demo
 	.venv/bin/jointwise demo
 
+# Each of the two workers has a core, so the idle threads of BLAS and PyTorch would only spin in the other's way.
+test: export OMP_NUM_THREADS = 1
 test: .venv/.test
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
+	@# Many tests start a process, and none should have to compile the source again.
+	.venv/bin/python -m compileall -q src
 	@# mypy uses one core, so it runs beside the tests.
-	.venv/bin/mypy & types=$$!; .venv/bin/pytest -q --numprocesses 2 --dist loadfile; tests=$$?; wait $$types && exit $$tests
+	.venv/bin/mypy & types=$$!; .venv/bin/pytest -q --numprocesses 2 --dist worksteal; tests=$$?; wait $$types && exit $$tests
 
 # The manual as a site, in build/site. The tests build it too.
 docs: .venv/.docs
@@ -36,6 +40,10 @@ bench: .venv/.bench
 	.venv/bin/python -m pip install -q -e .
 	touch $@
 
+# The pip that comes with Python 3.11 takes three times as long to resolve these, and any pip compiles on one core.
+# Some packages hold files for a later Python, which do not compile and are never imported.
 .venv/.test .venv/.bench .venv/.docs: .venv/.%: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install -q -e ".[$*]"
+	.venv/bin/python -m pip install -q "pip>=26"
+	.venv/bin/python -m pip install -q --no-compile -e ".[$*]"
+	.venv/bin/python -m compileall -qq -j 0 -x '/tests/|/transformers/models/' .venv/lib || true
 	touch $@

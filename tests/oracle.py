@@ -294,21 +294,31 @@ class Oracle:
             return distance(rule["then"], names)
         return int(any(rule.get("missing") == "fail" if part is LEFT_OUT else not part for part in parts))
 
-    def factor_score(self, answer):
-        total = 0
+    @functools.cached_property
+    def factor_cells(self):
+        """For each factor, the cells of each of its instances."""
+        by_factor = {}
         for name, factor in self.schema.get("factors", {}).items():
             cells = ast.parse(f"[{factor['between']}]", mode="eval").body.elts
             decisions = [getattr(cell, "value", cell).id for cell in cells]
-            tables = self.record["scores"][name]
-            for position, indices in enumerate(self.factor_instances(factor)):
-                keys = [(decision, *index) for decision, index in zip(decisions, indices, strict=True)]
+            by_factor[name] = [
+                [(decision, *index) for decision, index in zip(decisions, indices, strict=True)]
+                for indices in self.factor_instances(factor)
+            ]
+        return by_factor
+
+    def factor_score(self, answer):
+        total = 0
+        for name, instances in self.factor_cells.items():
+            tables, are_probabilities = self.record["scores"][name], self.schema["factors"][name].get("input")
+            for position, keys in enumerate(instances):
                 if all(key in answer for key in keys):
-                    table = tables if depth(tables) == len(cells) else tables[position]
+                    table = tables if depth(tables) == len(keys) else tables[position]
                     for key in keys:
                         table = table[
                             answer[key] if isinstance(answer[key], bool) else self.labels[key[0]].index(answer[key])
                         ]
-                    total += (math.log(table) if table else -math.inf) if factor.get("input") else table
+                    total += (math.log(table) if table else -math.inf) if are_probabilities else table
         return total
 
     def factor_instances(self, factor):
@@ -325,24 +335,30 @@ class Oracle:
 
     def score(self, answer):
         """The objective; -inf if the answer is not valid."""
+        score = self.score_before_rules(answer)
+        penalty = self.penalty(answer) if score > -math.inf else None
+        return -math.inf if penalty is None else score - penalty
+
+    def score_before_rules(self, answer):
         if answer.keys() != self.options.keys():
             return -math.inf
         for name, pins in self.record.get("pins", {}).items():
             pinned = flatten(name, self.schema["decisions"][name], pins)
             if any(answer.get(key, label) != label for key, label in pinned.items()):
                 return -math.inf
-        penalty = self.penalty(answer)
-        if penalty is None:
-            return -math.inf
-        return (
-            math.fsum(self.options[key][label] for key, label in answer.items()) + self.factor_score(answer) - penalty
-        )
+        return math.fsum(self.options[key][label] for key, label in answer.items()) + self.factor_score(answer)
 
     def answers(self):
         return (dict(zip(self.options, labels, strict=True)) for labels in itertools.product(*self.options.values()))
 
     def best(self):
-        return max(map(self.score, self.answers()), default=-math.inf)
+        """No penalty is negative, so the rules need no asking about an answer that falls short without them."""
+        best = -math.inf
+        for answer in sorted(self.answers(), key=self.score_before_rules, reverse=True):
+            if self.score_before_rules(answer) <= best:
+                break
+            best = max(best, self.score(answer))
+        return best
 
     def answer_of(self, result, row):
         specs = self.schema["decisions"].items()
