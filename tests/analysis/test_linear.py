@@ -18,8 +18,7 @@ from scipy.special import logsumexp, softmax
 from worlds import Facts, Flat, Graph, Sequence, randoms
 
 import jointwise as jw
-from jointwise.analysis.linear.training import crf_slopes, perceptron_slopes
-from jointwise.analysis.linear.weights import Averaged, Decaying
+from jointwise.analysis.linear.training import Averaged, Decaying, crf_slopes, perceptron_slopes
 from jointwise.engines.run import Run
 
 TAGS, TOPICS = ["O", "B", "I"], ["x", "y"]

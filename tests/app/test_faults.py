@@ -16,8 +16,8 @@ from helpers import EXPECTED, TREE_YAML, schema_of, table, write
 
 import jointwise as jw
 from jointwise.base import files
+from jointwise.base.files import UTF8
 from jointwise.base.tabular import delimited
-from jointwise.base.text_input import UTF8
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it needs signals and limits on files")
 

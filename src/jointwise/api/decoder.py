@@ -27,7 +27,7 @@ from ..decoding.decoded import Decoded, Ranking, by_group
 from ..decoding.extremes import count_impossible, warn_of_impossible
 from ..decoding.inputs.batch import Batch
 from ..decoding.inputs.extras import Extras, read_known_labels
-from ..decoding.inputs.sparse import with_gold_ids
+from ..decoding.inputs.terms import with_gold_ids
 from ..decoding.naming import batch_marginals
 from ..decoding.output.columns import arrow_table, as_native
 from ..decoding.output.fields import Fields

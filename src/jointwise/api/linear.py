@@ -6,8 +6,7 @@ from typing import Any, Literal, Self
 
 from ..analysis.learning.variants import require_declared_labels, without_rules
 from ..analysis.linear.features import read_features
-from ..analysis.linear.training import Settings, Training, labelled_groups
-from ..analysis.linear.weights import Scorer
+from ..analysis.linear.training import Scorer, Settings, Training, labelled_groups
 from ..base.arrays import Floats
 from ..base.errors import InputError
 from ..decoding.inputs.extras import Extras, read_known_labels

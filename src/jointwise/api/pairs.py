@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from ..analysis.pairs.job import Resolved, gold_columns, resolve
+from ..analysis.pairs.solving import Resolved, gold_columns, resolve
 from ..analysis.pairs.table import PairColumns, Source, find_columns, read_pairs
 from ..base.errors import InputError
 from ..base.frames import Frame, arrow_like, as_arrow, as_frame, is_frame

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from ..analysis.learning.variants import with_input
 from ..base.errors import InputError, SchemaError, unknown
+from ..base.files import UTF8, Encodings
 from ..base.memory import collector_paused
-from ..base.text_input import UTF8, Encodings
 from ..ground.grounder import Grounder
 from ..schema.document import place, read_document
 from ..schema.fields import Decision, Factor, Hierarchy, Rule, TableSource

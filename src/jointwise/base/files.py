@@ -1,19 +1,107 @@
-"""Write files safely: whole or not at all, and in temporary folders that the next run clears if this one is killed."""
+"""Open the user's text files, and write files safely: whole or not at all, and with no temporary folder left."""
 
 import functools
+import gzip
+import io
 import os
 import secrets
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TextIO
 
 from .errors import InputError
 
+STANDARD_INPUT = Path("-")
+
 _PREFIX, _LOCK = "jointwise-scratch-", "lock"
+
+
+def format_of(path: Path) -> str:
+    """The extension that says what the file holds, in lower case and without any .gz."""
+    return (Path(path.stem) if is_gzipped(path) else path).suffix.lower()
+
+
+def is_gzipped(path: Path) -> bool:
+    """By its name, that is. Parquet is compressed inside, though pandas' manual calls such a file .parquet.gzip."""
+    return path.suffix.lower() in (".gz", ".gzip")
+
+
+def stem_of(path: Path) -> str:
+    return Path(path.stem).stem if is_gzipped(path) else path.stem
+
+
+@dataclass(frozen=True)
+class Encodings:
+    """The encoding of text files: `usual`, except for those in `by_file`, which goes by path or by file name."""
+
+    usual: str = "utf-8"
+    by_file: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in (self.usual, *self.by_file.values()):
+            try:
+                io.TextIOWrapper(io.BytesIO(), name)
+            except (LookupError, TypeError, ValueError):
+                raise InputError(f"unknown encoding {name!r}; common ones are utf-8, cp1252 and utf-16") from None
+
+    def of(self, path: Path) -> str:
+        named = (
+            name for file, name in self.by_file.items() if file == path.name or Path(file).resolve() == path.resolve()
+        )
+        return next(named, self.usual)
+
+
+UTF8 = Encodings()
+
+
+def wrong_encoding(path: Path, encoding: str) -> InputError:
+    return InputError(
+        f"{path}: the file is not {encoding.upper()} text; give its encoding, as in --encoding {path.name}=cp1252 "
+        f"(Excel's CSV on Windows) or --encoding {path.name}=utf-16, or save it as UTF-8"
+    )
+
+
+class _NamedFile(io.TextIOWrapper):
+    """Its `read` and `readline` say which file is at fault, so that the caller's own errors are not blamed on it."""
+
+    path = Path()
+
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise wrong_encoding(self.path, self.encoding) from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
+
+    def read(self, size: int | None = -1, /) -> str:
+        with self._naming():
+            return super().read(size)
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        with self._naming():
+            return super().readline(size)
+
+
+def open_text(path: Path, encodings: Encodings, newline: str | None = None) -> TextIO:
+    """By default, every kind of line end is read as \\n."""
+    try:
+        if path == STANDARD_INPUT:
+            binary: Any = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+        else:
+            binary = gzip.open(path) if is_gzipped(path) else path.open("rb")  # noqa: SIM115
+        file = _NamedFile(binary, encodings.of(path), newline=newline)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    file.path = path
+    return file
 
 
 @contextmanager

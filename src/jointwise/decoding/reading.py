@@ -17,8 +17,7 @@ from .inputs.listed import from_wide_frame, is_listed, read_listed
 from .inputs.panels import has_null_cells, need_records
 from .inputs.pinned import with_pinned_values
 from .inputs.records import as_arrays, locate_record, read_records, read_sparse
-from .inputs.sparse import is_long, is_sparse
-from .inputs.terms import without_zero_terms
+from .inputs.terms import is_long, is_sparse, without_zero_terms
 from .repeats import Forms, signature
 
 _NO_EXTRAS = Extras()

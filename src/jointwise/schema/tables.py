@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.errors import InputError, SchemaError
+from ..base.files import Encodings
 from ..base.frames import as_frame, cells_of, is_frame
 from ..base.tabular.opening import open_sheet
 from ..base.tabular.sheet import MOST_CELLS
-from ..base.text_input import Encodings
 from .document import is_null, listed, mapping
 from .language.vocabulary import Table
 

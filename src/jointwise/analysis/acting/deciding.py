@@ -23,7 +23,7 @@ from ...engines.interface import Solver
 from ...engines.run import Run
 from ...engines.scores import ADDITIVE, Inputs, only_bans
 from ...ground.problem import GUARDS, INFEASIBLE, Answers
-from ..learning.seen import share_seen
+from ..learning.examples import share_seen
 from .beliefs import holds_beliefs
 from .costs import digest
 from .forced import forced_labels

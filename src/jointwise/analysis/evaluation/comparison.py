@@ -24,8 +24,7 @@ from ...schema.taxonomy.graph import Sparse
 from ..learning.no_gold import NothingToFit, learn_without_gold
 from . import metrics
 from .confidence import Confidence
-from .terms import TermRanking
-from .truth import GoldLabels, ModelCounts, Truth
+from .truth import GoldLabels, ModelCounts, TermRanking, Truth
 
 BASELINE, NO_RULES, WITHOUT_GOLD = "baseline", "learned, no rules", "learned, no gold"
 NO_GOLD = 'evaluation needs gold: a gold.csv beside the scores, or "gold" in the records'

@@ -1,11 +1,12 @@
-"""The independent examples of a fit: a batch's rows, or the sets of them that rules across rows tie together."""
+"""The examples of a fit: which rows count as one, and how to tell later that a batch holds the same rows."""
 
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
-from ...base.arrays import Ints, offsets
+from ...base.arrays import Array, Ints, offsets
 from ...base.errors import TooLargeError
 from ...decoding.across.groups import warn_of_across
 from ...decoding.across.units import TiedBatch, UnitTask
@@ -14,6 +15,8 @@ from ...decoding.runner import Runtime
 from ...decoding.task import Task
 
 _FEWEST_UNITS = 10  # two for each fold of a cross-validation
+
+_KEPT = 16
 
 
 class Examples:
@@ -54,3 +57,32 @@ def _units(runtime: Runtime, batch: Batch, of_rows: Sequence[Task]) -> list[Unit
         if sum(task.size for task in tied.tasks) >= _FEWEST_UNITS and not len(tied.too_large):
             return tied.tasks
     return []
+
+
+def _checksums(batch: Batch) -> Ints:
+    """Of the scores in float32, so that they are the same from any file."""
+    sums: list[int] = []
+    for group in batch.groups:
+        blocks = [_numbers(block.by_code()).reshape(len(group.rows), -1) for block in group.blocks.values()]
+        with np.errstate(over="ignore"):
+            sums += map(zlib.crc32, np.ascontiguousarray(np.concatenate(blocks, axis=1), np.float32))
+    return np.array(sums, np.int64)
+
+
+def _numbers(values: Array) -> Array:
+    """With those of a decision's several models side by side."""
+    return np.stack([values[name] for name in values.dtype.names], axis=-1) if values.dtype.names else values
+
+
+def sketch(batch: Batch) -> str:
+    """The least checksums that occur once: a sample of the rows, which any large part of them has some of."""
+    sums, counts = np.unique(_checksums(batch), return_counts=True)
+    # Where most rows repeat, as with votes, new rows would repeat the others too.
+    kept = sums[counts == 1][:_KEPT] if 2 * np.count_nonzero(counts == 1) > batch.size else sums[:0]
+    return kept.astype(">u4").tobytes().hex()
+
+
+def share_seen(fitted: object, batch: Batch) -> float:
+    """About what share of the rows with this sketch are in the batch."""
+    kept = [int(fitted[at : at + 8], 16) for at in range(0, len(fitted), 8)] if isinstance(fitted, str) else []
+    return float(np.isin(kept, _checksums(batch)).mean()) if kept else 0.0

@@ -17,10 +17,9 @@ from ...engines.run import Run
 from ...schema.model import Model
 from ..evaluation.metrics import HEADLINES, headlines
 from ..evaluation.truth import Truth
-from .examples import Examples
+from .examples import Examples, sketch
 from .likelihood import Exact, Independent, Tangent, Termwise
 from .parameters import DevGroup, Parameters
-from .seen import sketch
 
 LOG_LOSS = "log_loss"
 METRICS = (*HEADLINES, LOG_LOSS)

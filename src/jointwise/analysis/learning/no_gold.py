@@ -22,10 +22,9 @@ from ...engines.interface import Marginals
 from ...engines.run import Run
 from ...ground.problem import Family, Problem
 from ...schema.model import Model
-from .examples import Examples
+from .examples import Examples, sketch
 from .fit import WORTH, has_only_terms, refuse_large_dev
 from .parameters import DevGroup, Parameters
-from .seen import sketch
 
 # These were chosen on the dev splits of the sets in docs/results.md.
 _PRECISION = 8.0  # of the Gaussian prior on each bias, and on the logarithm of a scale

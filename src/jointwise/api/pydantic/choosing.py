@@ -9,8 +9,7 @@ from pydantic_core import to_json
 
 from ..decoder import Decoder
 from .drafts import DraftCell, Template
-from .form import ValueSlot
-from .labels import NONE
+from .form import NONE, ValueSlot
 from .weighing import OTHER, Answer, Weighed, ranked
 
 MOST_TRIES = 500  # answers of one draft

@@ -15,8 +15,7 @@ from pydantic_core import from_json, to_json
 from ...base.errors import TooLargeError
 from .candidates import Candidates, Source, by_reply, readings_of, with_source
 from .documents import Said, SaidList, SaidObject, Saying, end_of, saying_of, text_of
-from .form import AnySlot, ListSlot, ObjectField, ObjectSlot, Value, ValueSlot
-from .labels import NONE, label_of
+from .form import NONE, AnySlot, ListSlot, ObjectField, ObjectSlot, Value, ValueSlot, label_of
 from .responses import Reply
 
 MOST_FIELDS = 5_000

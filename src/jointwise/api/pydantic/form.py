@@ -1,10 +1,10 @@
-"""A Pydantic model as a tree of objects, lists and single values, each of which can parse its own candidates."""
+"""A Pydantic model as a tree of objects, lists and single values, and the label that stands for each value."""
 
 import inspect
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from types import NoneType, UnionType
@@ -16,7 +16,11 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
 from ...base.errors import SchemaError
-from .labels import NONE, label_of
+
+NONE = "\N{SYMBOL FOR NULL}"  # not "null" or "None", which a text field may well hold
+SECONDS_A_DAY = 86_400
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LONGEST_EXPONENT = 90  # of a number that is written out in full
 
 _VALIDATORS: dict[str, Any] = {
     "before": pydantic.BeforeValidator,
@@ -26,6 +30,46 @@ _VALIDATORS: dict[str, Any] = {
 }
 _SINGLE_VALUES = {"string", "number", "integer", "boolean", "null"}  # as JSON Schema calls them
 _HANDLED = "a field may be an enum, a literal, a boolean, a number, a date, a time, text, a model, or a list of those"
+
+
+def label_of(value: object) -> str:
+    """Dates, times and durations are numbers of seconds, so that rules can order and subtract them."""
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return NONE
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float | Decimal):
+        return _number(Decimal(str(value)))
+    if isinstance(value, date | time | timedelta):
+        microseconds = _duration(value) // timedelta(microseconds=1)
+        return _number(Decimal(microseconds).scaleb(-6))
+    return str(value)
+
+
+def _number(number: Decimal) -> str:
+    if not number.is_finite() or abs(number.adjusted()) > _LONGEST_EXPONENT:
+        return str(number)
+    if not number:
+        return "0"
+    text = format(number, "f")
+    return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def _duration(value: date | time | timedelta) -> timedelta:
+    """Since 1970 or since midnight. A date is its first moment, and a time with no zone is taken to be in UTC."""
+    if isinstance(value, timedelta):
+        return value
+    if isinstance(value, time):
+        value = datetime.combine(_EPOCH, value)
+    elif not isinstance(value, datetime):
+        value = datetime.combine(value, time())
+    return value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH
 
 
 class ValueKind(Enum):

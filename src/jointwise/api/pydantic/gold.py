@@ -11,8 +11,7 @@ from ...analysis.acting.guarantee import Risks, fewest_rows, lowest_threshold
 from ...base.errors import JointwiseWarning
 from .choosing import DraftAnswer
 from .drafts import PRESENT, Draft, DraftCell
-from .form import AnySlot, ListSlot, ObjectSlot, ValueSlot
-from .labels import label_of
+from .form import AnySlot, ListSlot, ObjectSlot, ValueSlot, label_of
 from .responses import Reply
 
 Truth: TypeAlias = dict[str, str]  # the right label, by path

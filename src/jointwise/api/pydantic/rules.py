@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from ...base.errors import SchemaError, unknown
 from ...schema.language.syntax import name_of, parse_expression, parse_loops, quote
-from .form import AnySlot, ListSlot, ObjectSlot, ValueKind, ValueSlot
-from .labels import NONE, SECONDS_A_DAY
+from .form import NONE, SECONDS_A_DAY, AnySlot, ListSlot, ObjectSlot, ValueKind, ValueSlot
 from .terms import (
     MOMENTS,
     Term,

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from ...base.errors import SchemaError, unknown
 from ...schema.language.syntax import quote
-from .form import AnySlot, ListSlot, ValueKind, ValueSlot, kind_of
-from .labels import NONE, label_of
+from .form import NONE, AnySlot, ListSlot, ValueKind, ValueSlot, kind_of, label_of
 
 MOMENTS = (ValueKind.DATE, ValueKind.DATETIME)
 

@@ -16,8 +16,7 @@ import typer
 
 from ... import __version__
 from ...base.errors import JointwiseError, JointwiseWarning, printable
-from .decide import decide, reconcile
-from .decode import decode, export
+from .answering import decide, decode, export, reconcile
 from .demo import demo
 from .evaluate import evaluate, fit
 from .explain import check, explain

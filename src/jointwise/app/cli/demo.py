@@ -16,7 +16,7 @@ from ...decoding.questions import answer
 from ...decoding.weighting import Weighting
 from ..files.reading import FileOptions
 from ..report.tables import TextTable
-from ..streaming.summary import Summary
+from ..streaming.job import Summary
 from .evaluate import print_overall
 from .inputs import CommandInputs
 from .show import print_table, progress_bar

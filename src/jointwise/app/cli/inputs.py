@@ -10,8 +10,8 @@ from ...analysis.learning.no_gold import STEPS_WITHOUT_GOLD
 from ...api.decoder import Decoder
 from ...api.schema import Schema
 from ...base.errors import InputError, unknown
+from ...base.files import STANDARD_INPUT, Encodings
 from ...base.ids import id_key
-from ...base.text_input import STANDARD_INPUT, Encodings
 from ...decoding.across.groups import regrouped
 from ...decoding.inputs.batch import Batch, joined
 from ...decoding.runner import Runtime

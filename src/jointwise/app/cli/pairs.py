@@ -9,14 +9,14 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
-from ...analysis.pairs.job import Resolved, gold_columns, resolve
+from ...analysis.pairs.solving import Resolved, gold_columns, resolve
 from ...analysis.pairs.table import find_columns, read_pairs
 from ...base.arrays import Ints
 from ...base.errors import InputError
+from ...base.files import STANDARD_INPUT, format_of
 from ...base.ids import ArrowIds
 from ...base.tabular.opening import SUFFIXES, open_sheet
 from ...base.tabular.sheet import Sheet, as_numpy
-from ...base.text_input import STANDARD_INPUT, format_of
 from ...decoding.output.columns import Column, Columns
 from ...decoding.runner import Options
 from ..files.answers import Destination, check_destination, writing

@@ -23,8 +23,8 @@ from ...api.suggest import (
     write_schema,
 )
 from ...base.errors import InputError, printable
+from ...base.files import format_of, stem_of
 from ...base.tabular import opening
-from ...base.text_input import format_of, stem_of
 from ...decoding.inputs.batch import Batch, refuse
 from ...decoding.inputs.labels import LabelKeys
 from ..files import jsonl

@@ -16,8 +16,7 @@ from ...base.errors import InputError, JointwiseError
 from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Runtime
 from ..files.chunks import Chunk
-from ..streaming.job import ChunkOutcome, Request, decode_chunk
-from ..streaming.summary import CONFLICTS_SHOWN
+from ..streaming.job import CONFLICTS_SHOWN, ChunkOutcome, Request, decode_chunk
 from ..streaming.tied import Solved, decode_tied, solve_bin
 
 _LOCK = threading.Lock()

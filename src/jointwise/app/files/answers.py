@@ -22,9 +22,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from ...base.errors import InputError, first_repeat
-from ...base.files import copy_to, nameless, naming_failure, replacing
+from ...base.files import STANDARD_INPUT, copy_to, format_of, is_gzipped, nameless, naming_failure, replacing
 from ...base.tabular import opening
-from ...base.text_input import STANDARD_INPUT, format_of, is_gzipped
 from ...decoding.output.columns import Coded, Column, Columns, as_arrow
 from . import jsonl
 from .chunks import BadRow

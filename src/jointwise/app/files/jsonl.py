@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...base.errors import InputError, JointwiseWarning, TooLargeError, first_repeat
-from ...base.text_input import STANDARD_INPUT, Encodings, open_text, wrong_encoding
+from ...base.files import STANDARD_INPUT, Encodings, open_text, wrong_encoding
 from .chunks import BadRow, RecordChunk, Reject
 from .spool import IdStore
 

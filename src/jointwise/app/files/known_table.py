@@ -15,7 +15,7 @@ from ...base.ids import id_key
 from ...base.names import folded
 from ...base.tabular.sheet import POSITION, Sheet
 from ...decoding.inputs.known import is_added_to_output, known_from_columns, respelt_column
-from ...decoding.inputs.sparse import term_column
+from ...decoding.inputs.terms import term_column
 from ...schema.language.fact_uses import facts_compared_with_text, facts_read_as_labels
 from ...schema.language.numbers import has_decimal_comma
 from ...schema.model import Model

@@ -1,18 +1,91 @@
-"""The options that settle files which could be read in more than one way."""
+"""Open a table by the command's options. The files of fastText and CAFA are first rewritten as long tables."""
 
-from collections.abc import Callable
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from ...base.errors import InputError
-from ...base.files import scratch_folder
+from ...base.files import UTF8, Encodings, format_of, open_text, scratch_folder
+from ...base.names import folded
 from ...base.tabular.delimited import Headers
 from ...base.tabular.opening import open_sheet
 from ...base.tabular.sheet import Sheet
-from ...base.text_input import UTF8, Encodings
-from . import cafa, fasttext
+from ...decoding.inputs.ranked import fasttext_entries
+from .jsonl import LONGEST_LINE
+
+_CAFA_LAYOUTS = _GOLD, _PREDICTIONS = ("id", "term"), ("id", "term", "score")
+_CAFA_SUFFIXES = (".tsv", ".txt", "")
+_KEYWORDS = ("AUTHOR", "MODEL", "KEYWORDS", "ACCURACY", "END")  # that start a submission's other lines
+_MOST_KEYWORD_LINES = 20
+_TERM = re.compile(r"[A-Za-z_]+:\w+")
+_SCORE = re.compile(r"[-+]?[\d.]+([eE][-+]?\d+)?")
+
+
+def cafa_columns(path: Path, encodings: Encodings, id_keys: Sequence[str]) -> Sequence[str] | None:
+    """The names of its columns, if the file is one of CAFA's: lines of a target, a term and perhaps a score.
+
+    Those have no header, so the first line that is no keyword's tells.
+    """
+    if format_of(path) not in _CAFA_SUFFIXES or not path.is_file():
+        return None
+    rows = (
+        fields for fields in islice(_cafa_rows(path, encodings), _MOST_KEYWORD_LINES) if not _is_keyword_line(fields)
+    )
+    target, term, third = [*next(rows, []), "", "", ""][:3]
+    prefix = term.partition(":")[0] + ":"
+    # A wide table's header has terms too.
+    is_header = folded(target) in map(folded, id_keys) or target.startswith(prefix) or _TERM.fullmatch(third)
+    if is_header or not _TERM.fullmatch(term):
+        return None
+    return _PREDICTIONS if _SCORE.fullmatch(third) else _GOLD
+
+
+def rewrite_cafa(path: Path, encodings: Encodings, columns: Sequence[str], copy: Path) -> None:
+    """Copy a CAFA file as a long table. Further fields, such as a gold term's aspect, are ignored, as in cafaeval."""
+    with copy.open("w", encoding="utf-8", newline="") as out:
+        table = csv.writer(out)
+        table.writerow(columns)
+        table.writerows(
+            fields[: len(columns)] for fields in _cafa_rows(path, encodings) if not _is_keyword_line(fields)
+        )
+
+
+def _cafa_rows(path: Path, encodings: Encodings) -> Iterator[list[str]]:
+    """The fields of each line that is not blank. Tabs part them where a line has any, and otherwise spaces do."""
+    with open_text(path, encodings) as file:
+        while line := file.readline(LONGEST_LINE):
+            line = line.lstrip("\ufeff")
+            if line.strip():
+                yield [field.strip() for field in line.split("\t")] if "\t" in line else line.split()
+
+
+def _is_keyword_line(fields: list[str]) -> bool:
+    """A target may have a keyword for its name, but then a term follows."""
+    return fields[0].partition(" ")[0] in _KEYWORDS and not any(map(_TERM.fullmatch, fields[1:2]))
+
+
+def is_fasttext(path: Path, encodings: Encodings) -> bool:
+    if format_of(path) != ".txt" or not path.is_file():
+        return False
+    with open_text(path, encodings) as file:
+        return file.read(64).lstrip("\ufeff \n").startswith("__label__")
+
+
+def rewrite_fasttext(path: Path, encodings: Encodings, copy: Path) -> None:
+    """Copy the lines of fastText's `predict-prob` as a long table, whose ids are the line numbers from 0."""
+    with open_text(path, encodings) as file, copy.open("w", encoding="utf-8", newline="") as out:
+        table = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(["id", "label", "score"])
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), "")):
+            try:
+                table.writerows((number, name, score) for name, score, *_ in fasttext_entries(line.lstrip("\ufeff")))
+            except InputError as error:
+                raise InputError(f"{path}, line {number + 1}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -32,12 +105,13 @@ class FileOptions:
 
     def open(self, path: Path, stack: ExitStack) -> tuple[Sheet, str]:
         """The table, and its column of ids."""
-        if fasttext.is_fasttext(path, self.encodings):
-            return _rewritten(path, partial(fasttext.write_long_table, path, self.encodings), stack), "id"
+        if is_fasttext(path, self.encodings):
+            return _rewritten(path, partial(rewrite_fasttext, path, self.encodings), stack), "id"
         # --columns may say that the fields are in another order, or that there are more to read.
-        may_be_cafa = self.of_terms and all(tuple(names) in cafa.LAYOUTS for _, names in self.headers)
-        if may_be_cafa and (columns := cafa.cafa_columns(path, self.encodings, self.id_keys)):
-            return _rewritten(path, partial(cafa.write_long_table, path, self.encodings, columns), stack), "id"
+        may_be_cafa = self.of_terms and all(tuple(names) in _CAFA_LAYOUTS for _, names in self.headers)
+        columns = cafa_columns(path, self.encodings, self.id_keys) if may_be_cafa else None
+        if columns:
+            return _rewritten(path, partial(rewrite_cafa, path, self.encodings, columns), stack), "id"
         sheet = stack.enter_context(open_sheet(path, self.id_keys, self.encodings, self.headers))
         if not self.by_position and not self.without_ids:
             return sheet, sheet.id_column(self.id_keys)

@@ -11,23 +11,22 @@ import numpy as np
 
 from ...base.arrays import Floats
 from ...base.errors import InputError, JointwiseWarning, unknown
-from ...base.files import scratch_folder
+from ...base.files import STANDARD_INPUT, Encodings, format_of, scratch_folder, stem_of
 from ...base.names import folded, respelt
 from ...base.tabular import opening
 from ...base.tabular.parquet import parts_of
 from ...base.tabular.sheet import Sheet
-from ...base.text_input import STANDARD_INPUT, Encodings, format_of, stem_of
 from ...decoding.inputs.frames import join_order
 from ...decoding.inputs.headers import decision_table, long_columns, wide_table
 from ...decoding.inputs.labels import refuse_unknown_model, without_scores
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from . import fasttext, jsonl, numpy_files
+from . import jsonl, numpy_files
 from .chunks import BadRow, Chunk, RecordChunk, Reject, declared_a_chunk, records_a_chunk, stop_at
 from .joining import TableJoin
 from .known_table import FactTable, KnownTable
 from .long_tables import LongTable, Pivot
-from .reading import FileOptions
+from .reading import FileOptions, is_fasttext
 from .score_table import ScoreTable
 from .spool import IdStore, concatenate
 
@@ -106,7 +105,7 @@ def _entries(model: Model, folder: Path, names: list[str]) -> dict[Path, str]:
 
 def _is_readable(file: Path) -> bool:
     # A .txt file beside the tables may be anything, such as a note.
-    return format_of(file) in (*opening.SUFFIXES, ".npy") or fasttext.is_fasttext(file, Encodings("latin-1"))
+    return format_of(file) in (*opening.SUFFIXES, ".npy") or is_fasttext(file, Encodings("latin-1"))
 
 
 class TableForms:
@@ -207,7 +206,7 @@ class Scores:
         pins: Path | None = None,
     ) -> None:
         self._model, self._found = model, find(model, arguments)
-        without_ids = (path for path in self._found.files if fasttext.is_fasttext(path, reading.encodings))
+        without_ids = (path for path in self._found.files if is_fasttext(path, reading.encodings))
         self._reading = replace(reading, without_ids=next(without_ids, None), of_terms=model.terms is not None)
         self.files = [*self._found.files, *([pins] if pins else [])]
         self.as_lines = bool(self._found.lines)

@@ -26,8 +26,7 @@ from ...decoding.decoded import Ranking
 from ...decoding.inputs.batch import Batch, joined
 from ...decoding.runner import Progress, Runtime
 from ..files.chunks import Chunk, Reject
-from .job import ChunkOutcome, Request, piece_of, read_chunk
-from .summary import Summary
+from .job import ChunkOutcome, Request, Summary, piece_of, read_chunk
 
 SCORES_A_BIN = 1 << 22
 _BYTES_IN_MEMORY = 1 << 25

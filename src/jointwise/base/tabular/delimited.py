@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ..arrays import Floats
 from ..errors import InputError, TooLargeError
+from ..files import Encodings, open_text, wrong_encoding
 from ..names import folded
-from ..text_input import Encodings, open_text, wrong_encoding
 from .sheet import Sheet, as_numpy, literal, quoted, refuse_width
 
 LONGEST_LINE = 2_000_000

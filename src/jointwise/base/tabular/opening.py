@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import scratch_folder
-from ..text_input import UTF8, Encodings, format_of
+from ..files import UTF8, Encodings, format_of, scratch_folder
 from .delimited import DelimitedSheet, Headers
 from .parquet import ParquetSheet
 from .sheet import SESSION, Sheet, naming_errors

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import InputError
-from ..text_input import format_of
+from ..files import format_of
 from .sheet import POSITION, Sheet, as_numpy, literal, refuse_width
 
 if TYPE_CHECKING:

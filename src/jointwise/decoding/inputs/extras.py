@@ -17,7 +17,7 @@ from .frames import frame_columns, require_same_index
 from .known import OUTPUT_COLUMNS, known_from_columns, named_truths, respelt_column
 from .labels import label_names, match_columns
 from .skips import Skips
-from .sparse import by_row, term_column, terms_by_id
+from .terms import by_row, term_column, terms_by_id
 
 
 class Extras(TypedDict, total=False):

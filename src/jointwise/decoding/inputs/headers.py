@@ -11,7 +11,7 @@ from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from ...schema.sources import VOTES
 from .labels import declared_names, match_columns, refuse_unknown_model
-from .sparse import SCORE_COLUMNS
+from .terms import SCORE_COLUMNS
 from .unscored import absent_columns
 
 # What pandas and R call the row numbers that they add.

@@ -23,7 +23,7 @@ from .labels import LabelKeys, check_names, without_scores
 from .ranked import are_fasttext_labels
 from .records import read_records
 from .replies import is_sdk_object
-from .sparse import as_records, is_sparse
+from .terms import as_records, is_sparse
 
 
 def from_wide_frame(model: Model, given: object, extras: Extras) -> tuple[dict[str, Any], Extras]:

@@ -33,7 +33,7 @@ from .shortlists import (
     open_decisions,
 )
 from .skips import Skips, closed_fact, closed_record
-from .sparse import as_records
+from .terms import as_records
 from .unscored import fill_record, with_listed_terms
 
 _PLAIN_KEYS = {"id", "scores"}

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...base.errors import SchemaError, listing, unknown
-from .machines import Machine, collapsing, from_table, is_digits, luhn, run_lengths, table_rows
-from .patterns import matching
+from .machines import Machine, collapsing, from_table, is_digits, luhn, matching, run_lengths, table_rows
 from .typed import label_text
 
 ANY_LABEL = NO_BLANK = ...

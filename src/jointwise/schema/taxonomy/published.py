@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...base.errors import InputError, SchemaError, TooLargeError, listing
+from ...base.files import format_of, open_text, wrong_encoding
 from ...base.tabular.opening import SUFFIXES, WORKBOOKS
-from ...base.text_input import format_of, open_text, wrong_encoding
 from ..tables import Sources, load_table
 from .graph import Taxonomy
 from .tabular import HEADINGS, from_table
