@@ -11,4 +11,5 @@ by_name = {each: each for each in extras["docs"]}
 for requirement in (*project["dependencies"], *for_users, *extras["test"]):
     by_name.setdefault(re.split(r"[^\w-]", requirement)[0], requirement.replace(">=", "=="))
 del by_name[project["name"]]
+del by_name["triton"]  # the lowest PyTorch pins an older one, on which the fused kernel's tests skip
 print(*by_name.values(), sep="\n")

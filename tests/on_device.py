@@ -9,7 +9,7 @@ from conftest import EXAMPLES
 
 from jointwise.api.torch.fused import launch, route
 
-triton = pytest.importorskip("triton")
+triton = pytest.importorskip("triton", "3.7")
 IS_INTERPRETED = triton.knobs.runtime.interpret
 if not (IS_INTERPRETED or torch.cuda.is_available()):
     pytest.skip("the kernel needs a GPU, or TRITON_INTERPRET=1", allow_module_level=True)
