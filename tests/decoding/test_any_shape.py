@@ -178,3 +178,55 @@ def test_arrays_of_a_new_length_take_the_short_path_of_their_bucket(with_lengths
         np.testing.assert_allclose(result.objective, own.objective)
         assert all(result.labels[name].tolist() == own.labels[name].tolist() for name in decisions)
     assert long_paths == [20, 65, 3]
+
+
+def all_that_it_says(decoder, scores):
+    decided, best = decoder.decide(scores, 0.6), decoder.decode(scores, probability=True)
+    return {
+        "marginals": decoder.marginals(scores),
+        "codes": (decided.codes, decided.withheld, best.codes),
+        "numbers": (decided.objective, best.probability),
+        "table": decided.to_frame("pyarrow").drop_columns("objective").to_pylist(),
+    }
+
+
+def assert_alike(ours, theirs):
+    if isinstance(ours, dict):
+        assert ours.keys() == theirs.keys()
+        assert_alike(list(ours.values()), list(theirs.values()))
+    elif isinstance(ours, list | tuple):
+        assert type(ours) is type(theirs)
+        for own, their in zip(ours, theirs, strict=True):
+            assert_alike(own, their)
+    else:
+        assert ours == pytest.approx(theirs, nan_ok=True)
+
+
+@pytest.mark.parametrize("as_record", [False, True])
+@pytest.mark.parametrize("rule", ['tag[0] == "B-x"', *(RULES[at] for at in (0, 4, 5, 9))], ids=str)
+def test_a_repeated_call_has_the_probabilities_and_the_choices_of_a_first(rule, as_record):
+    rng, size = np.random.default_rng(0), 1 if as_record else 3
+    is_multi_label = "gap" in str(rule)  # whose scores are not read in place
+    decisions = {name: spec for name, spec in DECISIONS.items() if name != "gap" or is_multi_label}
+    axes = {"between": "t + 1"} if is_multi_label else {}
+    schema = jw.Schema.from_dict({"decisions": decisions, "axes": axes, "factors": FACTORS, "rules": [rule]})
+    decoder, first_timer = jw.Decoder(schema), jw.Decoder(schema)
+    took_the_road = []
+    for length in (5, 5, 5, 3, 3, 5, 5):
+        move = np.where(rng.random((3, 3)) < 0.15, -np.inf, rng.normal(size=(3, 3)))
+        by_example = {
+            "tag": rng.dirichlet([0.5] * 3, (size, length)),
+            "gap": rng.normal(size=(size, length + 1, 2)),
+            "topic": rng.normal(size=(size, 2)),
+        }
+        by_example = {name: by_example[name] for name in decisions}
+        factors = {"move": move, "end": rng.normal(size=3)}
+        scores = by_example | factors
+        if as_record:
+            scores = [{"scores": {name: values[0] for name, values in by_example.items()} | factors}]
+        with mock.patch.object(decoder._runtime, "ask", wraps=decoder._runtime.ask) as ask:
+            found = all_that_it_says(decoder, scores)
+        took_the_road.append(ask.called)
+        with mock.patch.object(reading, "signature", return_value=None):
+            assert_alike(found, all_that_it_says(first_timer, scores))
+    assert all(took_the_road) == is_multi_label

@@ -239,7 +239,8 @@ class Decoder:
 
     def _policy(self, threshold: float | None, costs: object, labels: Any = None) -> deciding.Policy:
         promise = self._promise if threshold is None else Promise(checked_threshold(threshold))
-        return deciding.policy_of(promise, read_costs(self._runtime.model, costs, labels))
+        tables = {} if costs is None else read_costs(self._runtime.model, costs, labels)
+        return deciding.policy_of(promise, tables)
 
     def calibrate(
         self,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any, Literal
 
@@ -35,7 +35,7 @@ from ..decoding.spans import Span, tags_of
 from ..ground.problem import INFEASIBLE, STATUS_NAMES
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.taxonomy.graph import Sparse
-from .stored import current, public_values, versioned
+from .stored import cached_property, current, public_values, versioned
 
 _NO_CODE = np.array(-1, np.int32)
 
@@ -131,7 +131,8 @@ class Result:
             return self._by_cell(user_codes, terms_that_hold, _NO_CODE)
         codes, by_decision = self._parts[0].answers.codes, {}
         for name, (cells, shape) in plain.items():
-            by_decision[name] = codes[:, cells].copy() if shape is None else codes[:, cells].reshape(shape).copy()
+            own = codes[:, cells].copy() if shape is None else codes[:, cells].reshape(shape).copy()
+            by_decision[name] = own if name in self._grids else list(own)
         return by_decision
 
     @cached_property

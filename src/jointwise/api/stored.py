@@ -5,7 +5,7 @@ It names only public classes, so that the private ones are free to change. `migr
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..base.errors import InputError
 
@@ -60,6 +60,20 @@ def state_of(instance: Any, **fitted: Any) -> dict[str, Any]:
         if not name.startswith("_") or not (name in instance._rebuilt or _is_cache(instance, name))
     }
     return versioned(schema=instance.schema, options=dict(instance._given_options), attributes=attributes, **fitted)
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Python 3.11's own holds one lock for all instances, so a server's threads would wait for each other."""
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.attrname] = self.func(instance)
+            return value
 
 
 def _is_cache(instance: object, name: str) -> bool:

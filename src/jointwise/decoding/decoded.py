@@ -63,7 +63,9 @@ class Decoded:
         return replace(self, answers=self.complete_answers(), by_variable={})
 
     def complete_answers(self) -> Answers:
-        return self.answers._replace(codes=self.by_variable[COMPLETE]) if COMPLETE in self.by_variable else self.answers
+        if COMPLETE not in self.by_variable:
+            return self.answers
+        return Answers(self.by_variable[COMPLETE], *self.answers[1:])
 
     @staticmethod
     def of(task: Task, rows: Ints | slice, engine: str, answers: Answers | None) -> "Decoded":
@@ -173,24 +175,27 @@ def by_group(model: Model, batch: Batch, parts: list[Decoded]) -> list[Decoded]:
         return parts
     members = batch.members()
     if len(members) == 1:
-        return [_without_padding(model, members[0][0], parts[0])]
+        return [without_padding(model, members[0][0], parts[0])]
     owners, places = np.empty((2, batch.size), int)
     for number, part in enumerate(parts):
         owners[part.rows], places[part.rows] = number, np.arange(len(part.rows))
     exact = []
     for shape, rows in members:
         part = parts[owners[rows[0]]]
-        exact.append(_without_padding(model, shape, part.take(places[rows], rows)) if part.shape.padding else part)
+        exact.append(without_padding(model, shape, part.take(places[rows], rows)) if part.shape.padding else part)
     return exact
 
 
-def _without_padding(model: Model, shape: Shape, part: Decoded) -> Decoded:
-    layouts, placement, cells = _own_cells(model, shape, tuple(layout.variables for layout in part.layouts.values()))
-    answers = part.answers._replace(
-        codes=placement.gather_codes(part.answers.codes), argmax=placement.gather_codes(part.answers.argmax)
-    )
-    marginals = {name: cells[name].gather_codes(values) for name, values in part.marginals.items() if name in cells}
-    by_variable = {name: placement.gather_codes(values) for name, values in part.by_variable.items()}
+def without_padding(model: Model, shape: Shape, part: Decoded) -> Decoded:
+    layouts, placement, cells = _own_cells(model, shape, tuple([each.variables for each in part.layouts.values()]))
+    codes, argmax, objective, status, gap = part.answers
+    answers = Answers(placement.gather_codes(codes), placement.gather_codes(argmax), objective, status, gap)
+    marginals, by_variable = {}, {}
+    for name, values in part.marginals.items():
+        if name in cells:
+            marginals[name] = cells[name].gather_codes(values)
+    for name, values in part.by_variable.items():
+        by_variable[name] = placement.gather_codes(values)
     fields = part.engine, answers, part.measures, marginals, part.impossible, by_variable, part.has_labels
     return Decoded(shape, part.rows, layouts, part.labels, *fields)
 

@@ -284,6 +284,10 @@ def batch_marginals(batch: Batch, parts: Sequence[Decoded], spec: DecisionSpec) 
     """Shaped like the batch's array. For records, an array if they cannot differ in size, and else a list; or for a
     multi-label hierarchy, a sparse matrix.
     """
+    is_plain = parts and parts[0].plain_cells and batch.grids is not None
+    if is_plain and not spec.multi_label and spec.name not in batch.columns:
+        cells = math.prod(batch.grids[spec.name])  # type: ignore[index]
+        return np.ascontiguousarray(parts[0].marginals[spec.name][:, :cells]).reshape(batch.shapes[spec.name])
     marginals = _unskipped_marginals(batch, parts, spec)
     if not batch.skips or not spec.axes:
         return marginals

@@ -26,7 +26,7 @@ from .levels import IMPLIED, implied_marginals, unscored_ancestors
 from .padding import with_own_shapes
 from .runner import BEST, Progress, Question, Runtime
 from .sequential import decode_in_turn
-from .task import EVERYONE, Task
+from .task import Task
 
 MOST_RANKS = 10_000
 MOST_DRAWN = 100_000_000  # labels, for one example
@@ -59,6 +59,11 @@ def _in_turn(runtime: Runtime, task: Task, rows: slice, run: Run) -> Decoded:
 
 def distributions(runtime: Runtime, batch: Batch) -> list[Decoded]:
     """The marginals and the log partition function, with no answers."""
+    repeat = runtime.repeated(batch)
+    if repeat is not None:
+        part = repeat.form.marginals(batch, repeat.numbers)
+        if part:
+            return [repeat.form.restored(part, batch)]
     return runtime.ask(batch, _SUMS)
 
 
@@ -124,14 +129,20 @@ def answer(
 
 def _with_probability_at_once(runtime: Runtime, batch: Batch) -> list[Decoded] | None:
     """For a small call of a known form, whose best answers need no more than its binding."""
-    parts = None if runtime.options.sequential else runtime.best_at_once(batch)
-    if not parts:
+    repeat = None if runtime.options.sequential else runtime.repeated(batch)
+    if repeat is None:
         return None
-    (task,) = runtime.bind(batch)
-    if task.solver(summing=True).estimates:
-        return None
-    add_sums(parts[0], task, EVERYONE, runtime.run())
-    return parts
+    sums = repeat.form.sums(batch, repeat.numbers, with_marginals=False)
+    parts = sums and runtime.best_at_once(batch)
+    if sums and parts:
+        parts[0].measures["probability"] = _share(parts[0].answers.objective, sums[0])
+    return parts or None
+
+
+def _share(log_masses: Floats, totals: Floats) -> Floats:
+    """Rounding may put an answer's mass a little above the total."""
+    shares: Floats = np.exp(np.minimum(log_masses - totals, 0.0))
+    return shares
 
 
 def _with_more(question: Question, wanted: Collection[str], task: Task, rows: slice, run: Run) -> Decoded:
@@ -162,7 +173,7 @@ def add_sums(part: Decoded, task: Task, rows: slice, run: Run, with_marginals: b
         errors = None if errors is None else errors[places]
     part.marginals = marginals
     keep_errors(part, task, errors)
-    part.measures["probability"] = np.exp(np.minimum(_log_mass(part, task, members) - totals, 0))
+    part.measures["probability"] = _share(_log_mass(part, task, members), totals)
 
 
 def _log_mass(part: Decoded, task: Task, members: Ints | slice) -> Floats:
@@ -246,7 +257,7 @@ def _drawn(
             log_mass[some] = objective_of(problem, inputs.take(examples[some]), codes[some])
     answers = Answers(codes, task.argmax(rows)[examples], objective, status[examples])
     part = Decoded.of(task, examples + (rows.start or 0), solver.name, answers)
-    part.measures = {DRAW: numbers + 1.0, "probability": np.exp(np.minimum(log_mass - found.totals[examples], 0))}
+    part.measures = {DRAW: numbers + 1.0, "probability": _share(log_mass, found.totals[examples])}
     keep_errors(part, task, found.errors[examples] if solver.estimates else None)
     return part
 

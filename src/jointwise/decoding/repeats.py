@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..base.arrays import Floats, Ints
+from ..engines.interface import Bound
 from ..engines.scores import LOG
-from ..ground.problem import Shape
+from ..ground.problem import Answers, Layout, Shape
 from ..schema.model import Model
-from .decoded import Decoded, PlainCells
+from .decoded import Decoded, PlainCells, without_padding
 from .extremes import ON_THE_FLOOR, adds_logs_only, may_hold_zero, total_of
 from .inputs.batch import Batch, Group, Repeat, locate_row
 from .inputs.extras import Extras
@@ -27,6 +28,7 @@ _MOST_BYTES, _BYTES_A_FORM = 100_000_000, 10_000
 # The name, shape and type of each array in turn, and then whatever else sets a call apart.
 Signature: TypeAlias = tuple[Any, ...]
 Arrays: TypeAlias = Mapping[str, Floats]
+CallNumbers: TypeAlias = tuple[list[Floats], Ints | None, Ints | None]  # a task's arrays, lengths and pins
 Read: TypeAlias = Callable[[Any, Extras], Batch]
 
 
@@ -79,11 +81,13 @@ class Form:
             (name, None if _is_as_given(values, scores[name]) else (len(values), -1, values.shape[2]), values.shape[1])
             for name, values in zip(names, task.arrays, strict=True)
         ]
-        self._cells = self._plain_cells()
+        self._cells: dict[bool, PlainCells | None] = {}  # for arrays, and for a record
         self._terms = task.binding.model.terms
         inputs = task.inputs()
         solver = self.binding.solver() if is_small else None
-        self._solve = solver.bind(inputs) if solver and self.binding.reads_in_place else None
+        self._for_best = solver.bind(inputs) if solver and self.binding.reads_in_place else None
+        self._for_sums: list[Bound | None] = []  # which is filled when they are first asked for
+        self.kept: dict[object, Any] = {}  # what an operation has worked out for all calls of this form
         self._origin = (
             task.binding.shape,
             task.binding.rows,
@@ -94,10 +98,20 @@ class Form:
         self._has_logs = [at for at, block in enumerate(inputs.blocks) if block.mode == LOG]
         self._adds_logs_only = adds_logs_only(inputs)
 
-    def _plain_cells(self) -> PlainCells | None:
+    def restored(self, part: Decoded, batch: Batch) -> Decoded:
+        """The part for a call of this form, with where its cells are. A record has no padding."""
+        is_record = batch.grids is None
+        if is_record and part.shape.padding:
+            part = without_padding(self.binding.model, self.own_shape, part)
+        if is_record not in self._cells:
+            self._cells[is_record] = self._plain_cells(part.layouts)
+        part.plain_cells = self._cells[is_record]
+        return part
+
+    def _plain_cells(self, layouts: Mapping[str, Layout]) -> PlainCells | None:
         """Where each decision's cells lie among the variables, if they are there in the caller's order."""
         grids, found = self.outline.grids or {}, {}
-        for name, layout in self.binding.problem.layouts.items():
+        for name, layout in layouts.items():
             cells, is_reordered = math.prod(grids[name]), layout.multi_label and name in self.outline.columns
             if cells > len(layout.variables) or is_reordered or (layout.spec and layout.spec.terms):
                 return None
@@ -107,7 +121,7 @@ class Form:
 
     def best(self, arrays: list[Floats], lengths: Ints | None, pins: Ints | None) -> Decoded | None:
         """The best answers in one pass, with the road's steps bound beforehand; None if any needs a closer look."""
-        answers = self._solve and self._solve(arrays, lengths, pins)
+        answers = self._for_best and self._for_best.best(arrays, lengths, pins)
         if not answers or self.binding.checker.invalid(answers, pins, lengths):
             return None
         total = total_of(answers.objective)
@@ -116,9 +130,27 @@ class Form:
         may_be_on_the_floor = self._has_logs and not (self._adds_logs_only and total >= ON_THE_FLOOR)
         if may_be_on_the_floor and any(may_hold_zero(arrays[at]) for at in self._has_logs):
             return None
-        part = Decoded(*self._origin, answers, {}, {}, None, {})
-        part.plain_cells = self._cells
-        return part
+        return Decoded(*self._origin, answers, {}, {}, None, {})
+
+    def sums(self, batch: Batch, numbers: CallNumbers, with_marginals: bool) -> tuple[Floats, Floats] | None:
+        """The totals and the marginals, in the same way."""
+        if not self._for_sums:
+            task = Task(self.binding, batch, *numbers)
+            bound = task.solver(summing=True).bind(task.inputs(), summing=True) if self._for_best else None
+            self._for_sums.append(bound)
+        bound = self._for_sums[0]
+        found = bound and bound.sums(*numbers, with_marginals)
+        return found if found and math.isfinite(total_of(found[0])) else None
+
+    def marginals(self, batch: Batch, numbers: CallNumbers) -> Decoded | None:
+        """The part that has them, with no answers."""
+        sums = None if self._terms else self.sums(batch, numbers, with_marginals=True)
+        if sums is None:
+            return None
+        problem = self.binding.problem
+        marginals = {name: problem.block_of(sums[1], layout) for name, layout in problem.layouts.items()}
+        unused = Answers.empty(batch.size, len(problem.sizes))
+        return Decoded(*self._origin, unused, {"log_partition": sums[0]}, marginals, None, {}, False)
 
     def resized(self, along: set[str], width: int) -> "Form":
         """For arrays of these decisions that have another length in its bucket."""
@@ -137,7 +169,7 @@ class Form:
         axes = tuple(max(width + offsets[axis], 0) if axis in offsets else size for axis, size in sizes)
         form.own_shape = self.own_shape._replace(axes=axes)
         form.outline, form.width, form._lengths = outline, width, np.full(outline.size, width)
-        form._cells = form._plain_cells()
+        form._cells, form.kept = {}, {}
         return form
 
     def batch(self, scores: Arrays, extras: Extras, read: Read) -> Batch | None:
@@ -196,10 +228,8 @@ def _is_as_given(block: Floats, array: Floats) -> bool:
 class Repeated(Repeat):
     """This is one call of a known form."""
 
-    def __init__(
-        self, form: Form, numbers: tuple[list[Floats], Ints | None, Ints | None], call: tuple[Read, Arrays, Extras]
-    ) -> None:
-        """The numbers are a task's arrays, lengths and pins. The call says how to read it in full."""
+    def __init__(self, form: Form, numbers: CallNumbers, call: tuple[Read, Arrays, Extras]) -> None:
+        """`call` says how to read it in full."""
         self.form, self.numbers, self._call = form, numbers, call
 
     @functools.cached_property
@@ -212,6 +242,10 @@ class Repeated(Repeat):
 
     def __getitem__(self, at: Any) -> Any:
         return self._groups[at]
+
+    @property
+    def has_lengths_or_pins(self) -> bool:
+        return self.numbers[2] is not None or self._call[2].get("lengths") is not None
 
     def members(self) -> list[tuple[Shape, Ints]]:
         if self._call[2].get("lengths") is None:

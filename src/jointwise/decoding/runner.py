@@ -127,23 +127,26 @@ class Runtime:
         """One for each of the batch's groups, with the examples' own problem."""
         return (self.task(batch, group) for group in batch.groups)
 
+    def repeated(self, batch: Batch) -> Repeated | None:
+        """If the batch is a call of a known form, whose binding is for this weighting."""
+        repeat = batch.repeat
+        return repeat if type(repeat) is Repeated and repeat.form.binding.weighting is self.weighting else None
+
     def bind(self, batch: Batch, summing: bool = False) -> Iterable[Task]:
         """As few tasks as there can be. They are for solvers, as their problems may not be the examples' own."""
-        repeat = batch.repeat
-        if type(repeat) is Repeated and repeat.form.binding.weighting is self.weighting:
+        repeat = self.repeated(batch)
+        if repeat is not None:
             return (Task(repeat.form.binding, batch, *repeat.numbers),)
         self.weighting.require_fit(self.model.decisions)
         return (self.task(batch, group) for group in gathered(self.model, self.planner, batch, summing))
 
     def best_at_once(self, batch: Batch) -> list[Decoded] | None:
         """For a small call of a known form, what `ask` would give for the best answers, if they are ordinary."""
-        repeat = batch.repeat
-        if type(repeat) is not Repeated or repeat.form.binding.weighting is not self.weighting:
+        repeat = self.repeated(batch)
+        if repeat is None:
             return None
         part = repeat.form.best(*repeat.numbers)
-        if part is None:
-            return None
-        return [part] if batch.grids is not None else by_group(self.model, batch, [part])
+        return None if part is None else [repeat.form.restored(part, batch)]
 
     def ask(self, batch: Batch, question: Question, progress: Progress = None) -> list[Decoded]:
         """Put a question to every example, or set of tied rows. Any labels in the answers have been checked."""
@@ -198,6 +201,10 @@ class Runtime:
 
     def ask_rows(self, batch: Batch, question: Question, progress: Progress = None) -> list[Decoded]:
         """Put a question to every example under its own rules alone."""
+        repeat = self.repeated(batch)
+        if repeat is not None and question.takes_any_problem and not self.planner.takes_numbers:
+            (part,) = self.ask_each((Task(repeat.form.binding, batch, *repeat.numbers),), question, progress)
+            return [repeat.form.restored(part, batch)]
         if question.takes_numbers and self.planner.takes_numbers:
             self.weighting.require_fit(self.model.decisions)
             tasks: Iterable[Task] = numbered_tasks(self.planner, batch, self._binding)

@@ -52,6 +52,8 @@ class Promise(NamedTuple):
 
 
 def checked_threshold(value: object) -> float:
+    if type(value) is float and 0 <= value <= 1:
+        return value
     if isinstance(value, bool) or not isinstance(value, Real) or not (0 <= float(value) <= 1 or value == math.inf):
         raise InputError(f"a threshold is a probability from 0 to 1, such as 0.9, not {value!r}")
     return float(value)

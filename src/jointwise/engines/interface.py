@@ -5,8 +5,8 @@ An engine *bids* for a problem, cheaply. The lowest bidder *prepares* a solver, 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from numpy.random import Generator
 
@@ -68,8 +68,19 @@ class Forest(NamedTuple):
     one_root: Bools  # [tree]: whether just one word hangs from the root
 
 
-# Takes each block's numbers, the lengths and the pins. It gives None for inputs that need more than one plain pass.
-Bound: TypeAlias = Callable[[Sequence[Floats], Ints | None, Ints | None], Answers | None]
+class Bound(Protocol):
+    """A bound solver is one that is set up for inputs of one form, of which it takes only the numbers.
+
+    Those are each block's array, the lengths and the pins. It gives None for any that need more than one plain pass.
+    """
+
+    def best(self, arrays: Sequence[Floats], lengths: Ints | None, pins: Ints | None) -> Answers | None:
+        """If it was not bound for sums."""
+
+    def sums(
+        self, arrays: Sequence[Floats], lengths: Ints | None, pins: Ints | None, with_marginals: bool
+    ) -> tuple[Floats, Floats] | None:
+        """If it was bound for sums: the totals, and the marginals or an array with no columns."""
 
 
 class Solver(ABC):
@@ -108,8 +119,8 @@ class Solver(ABC):
         """About how many bytes it holds, or will, beyond its problem."""
         return 4 * self.problem.memory
 
-    def bind(self, inputs: Inputs) -> Bound | None:
-        """`best` for any inputs of the same form, if that saves much of a small call's time."""
+    def bind(self, inputs: Inputs, summing: bool = False) -> Bound | None:
+        """The solver for any inputs of the same form, if that saves much of a small call's time."""
         return None
 
     def objective(self, inputs: Inputs, codes: Ints, run: Run) -> Floats:

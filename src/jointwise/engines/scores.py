@@ -132,6 +132,10 @@ def as_vectors(problem: Problem, scores: Scores) -> Floats:
     return vectors if pins is None else pinned(problem, vectors, pins)
 
 
+def no_check(examples: Ints | slice) -> None:
+    """For inputs whose numbers are ours."""
+
+
 def as_inputs(problem: Problem, scores: Scores) -> Inputs:
     if isinstance(scores, Inputs):
         return scores
@@ -139,7 +143,7 @@ def as_inputs(problem: Problem, scores: Scores) -> Inputs:
         Block(scores[:, places].reshape(len(scores), cells, labels), repeats=repeats)
         for places, cells, labels, repeats in problem.spans
     ]
-    return Inputs(len(scores), blocks, lambda _: None)
+    return Inputs(len(scores), blocks, no_check)
 
 
 def argmax(problem: Problem, scores: Scores) -> Ints:

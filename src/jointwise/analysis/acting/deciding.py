@@ -1,5 +1,6 @@
 """Take the valid answer of least expected cost, and withhold its labels that are not likely enough."""
 
+import math
 import warnings
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -7,22 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints, picked, runs
+from ...base.arrays import Array, Bools, Floats, Ints, picked, runs
 from ...base.errors import InputError, JointwiseWarning
 from ...decoding.across.groups import tied_sets
 from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
 from ...decoding.estimates import keep_errors
+from ...decoding.extremes import total_of
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.runner import Progress, Question, Runtime
-from ...decoding.task import Task
+from ...decoding.task import EVERYONE, Task
 from ...decoding.weighting import LOG, TIE_BREAK
 from ...decoding.weights_file import Promise, checked_share
 from ...decoding.withholding import FORCED, claims
 from ...engines.interface import Solver
 from ...engines.run import Run
-from ...engines.scores import ADDITIVE, Inputs, only_bans
-from ...ground.problem import GUARDS, INFEASIBLE, Answers
+from ...engines.scores import ADDITIVE, Block, Inputs, no_check, only_bans
+from ...ground.problem import GUARDS, INFEASIBLE, Answers, Problem
 from ..learning.examples import share_seen
 from .beliefs import holds_beliefs
 from .costs import digest
@@ -33,6 +35,7 @@ from .reconciling import keep_probabilities, without_penalties
 
 _ROUNDING = 1e-10  # so that a label whose probability is just the threshold is kept
 _NO_CONFIDENCE = -1
+_FEW_PLACES = 1 << 13  # in a call; with more, its steps cost little beside its kernels
 _SEEN = 0.2  # of the rows of a fit
 
 
@@ -60,27 +63,81 @@ def decide(
     as_used(policy.promise, batch)  # which says so if its precision does not hold for these scores
     if runtime.options.sequential:
         raise InputError("sequential decoding has no probabilities to decide by")
+    is_plain = not (policy.costs or wanted or progress or holds_beliefs(runtime))
+    known = _decided_at_once(runtime, batch, policy.threshold) if is_plain else None
+    if known:
+        return [known]
     # Only an example's own problem can be reconciled.
     question = Question(partial(_decided, runtime, policy, wanted), takes_any_problem=not holds_beliefs(runtime))
     return runtime.ask(batch, question, progress)
 
 
 def _decided(runtime: Runtime, policy: Policy, wanted: Collection[str], task: Task, rows: slice, run: Run) -> Decoded:
-    solver = task.solver()
     chances = label_chances(runtime, task, rows, run)
     answers, confidence, forced = choose_labels(task, rows, chances, policy.costs, run)
-    codes = answers.codes
-    withheld = (codes >= 0) & (confidence < policy.threshold - _ROUNDING)
     argmax = task.argmax(rows) if chances.argmax is None else task.mended(chances.argmax, rows)
-
-    part = Decoded.of(task, rows, solver.name, answers._replace(codes=np.where(withheld, -1, codes), argmax=argmax))
-    part.by_variable = {COMPLETE: codes, CONFIDENCE: confidence.astype(np.float64), FORCED: forced}
+    part = Decoded.of(task, rows, task.solver().name, answers._replace(argmax=argmax))
+    _withhold(part, confidence, forced, policy.threshold)
     keep_errors(part, task, chances.errors)
     if "probability" in wanted:
         add_probability(runtime, part, task, rows, run)
     if "marginals" in wanted:
         keep_probabilities(runtime, part, task, chances.values.astype(np.float64))
     return part
+
+
+def _withhold(part: Decoded, confidence: Floats, forced: Bools, threshold: float) -> None:
+    codes, *others = part.answers
+    given = codes.copy()
+    given[confidence < threshold - _ROUNDING] = -1
+    part.answers = Answers(given, *others)  # type: ignore[arg-type]
+    part.by_variable = {COMPLETE: codes, CONFIDENCE: confidence.astype(np.float64), FORCED: forced}
+
+
+class _BoundChoice:
+    """This is all of `choose_labels` that is the same for the calls of one form, if they have no pins or lengths."""
+
+    def __init__(self, task: Task, chances: Floats, run: Run) -> None:
+        problem, chooser = task.problem, without_penalties(task.solver())
+        gains = _gains(problem, task.inputs(), chances, {})
+        self.chooser = chooser.bind(gains)
+
+        # With no costs, a label's gain is its probability. So the gains of the places themselves say where those are.
+        places: Array = np.arange(chances.size).reshape(chances.shape)
+        by_decision = _gains(problem, task.inputs(), places, {}).blocks[: len(problem.layouts)]
+        self.places_of_gains: list[Array] = [np.ascontiguousarray(block.values) for block in by_decision]
+        self.factors = [block.values for block in gains.blocks[len(by_decision) :]]
+        self.first_places = places[:, problem.starts[: len(problem.sizes)]]
+
+        # A forced label is the same in every answer, so any one will show them all.
+        codes = chooser.best(gains, run).codes
+        self.forced = forced_labels(task.binding.model, task, chooser, EVERYONE, codes, np.ones(codes.shape), run)
+
+
+def _decided_at_once(runtime: Runtime, batch: Batch, threshold: float) -> Decoded | None:
+    """For a small call of a known form, what `_decided` would give, unless its answers need a closer look."""
+    repeat = runtime.repeated(batch)
+    if repeat is None or repeat.has_lengths_or_pins or runtime.model.argmax_misleads:
+        return None
+    form, (arrays, lengths, _) = repeat.form, repeat.numbers
+    is_small = batch.size * form.binding.problem.width <= _FEW_PLACES
+    sums = form.sums(batch, repeat.numbers, with_marginals=True) if is_small else None
+    if sums is None:
+        return None
+    chances = sums[1]
+    if _BoundChoice not in form.kept:
+        with runtime.run() as run:
+            form.kept[_BoundChoice] = _BoundChoice(Task(form.binding, batch, *repeat.numbers), chances, run)
+    choice: _BoundChoice = form.kept[_BoundChoice]
+
+    gains = [chances.take(places) for places in choice.places_of_gains] + choice.factors
+    chosen = choice.chooser and choice.chooser.best(gains, lengths, None)
+    part = chosen and form.best(arrays, lengths, chosen.codes)  # which scores the labels, and checks them
+    if not part:
+        return None
+    confidence = chances.take(choice.first_places + np.maximum(part.answers.codes, 0))
+    _withhold(part, confidence, choice.forced, threshold)
+    return form.restored(part, batch)
 
 
 def choose_labels(
@@ -109,35 +166,53 @@ def least_cost(
     task: Task, solver: Solver, rows: slice, chances: Floats, costs: Mapping[str, Floats], run: Run
 ) -> Answers:
     """With the objective that `decode` would give the same labels."""
-    problem, inputs = task.problem, task.inputs(rows)
-    if np.isnan(chances[:, :1]).any():  # there is no valid answer, as the solver will find too
+    inputs = task.inputs(rows)
+    if math.isnan(total_of(chances[:, :1].ravel())):  # there is no valid answer, as the solver will find too
         chances = np.nan_to_num(chances)
-
-    def gains(banning: bool) -> Inputs:
-        blocks = list(inputs.blocks)
-        for at, (key, layout) in enumerate(problem.layouts.items()):
-            name = layout.decision
-            if key != GUARDS:
-                label_gains = problem.block_of(chances, layout)[:, : blocks[at].values.shape[1]]
-                label_gains = label_gains @ -costs[name] if name in costs else label_gains
-                if layout.open:
-                    unlisted = problem.block_of(chances, layout, with_other=True)[:, :, -1:]
-                    label_gains = _with_other(label_gains, unlisted, costs.get(name))
-                with np.errstate(all="ignore"):
-                    label_gains = label_gains + only_bans(blocks[at].additive()) if banning else label_gains
-                blocks[at] = blocks[at]._replace(values=label_gains, codes=None, mode=ADDITIVE, bias=None)
-        for at in range(len(problem.layouts), len(blocks)):
-            blocks[at] = blocks[at]._replace(values=only_bans(blocks[at].values).astype(chances.dtype))
-        return inputs._replace(blocks=blocks, check=lambda _: None)
-
-    codes, likeliest, _, status, _ = solver.best(gains(banning=False), run)
+    gains = _gains(task.problem, inputs, chances, costs)
+    codes, likeliest, _, status, _ = solver.best(gains, run)
     objective = task.solver().objective(inputs, codes, run)
-    # A label that its score forbids has no probability, but might still link two likely ones.
-    if len(again := np.flatnonzero((objective == -np.inf) & (status < INFEASIBLE))):
-        codes[again], _, _, status[again], _ = solver.best(gains(banning=True).take(again), run)
-        objective = task.solver().objective(inputs, codes, run)
+    if math.isfinite(total_of(objective)) and not np.count_nonzero(status):
+        return Answers(codes, likeliest, objective, status)
+
+    # What a score forbids has no probability, but might still link two likely labels.
+    again = np.flatnonzero((objective == -np.inf) & (status < INFEASIBLE))
+    if len(again):
+        allowed = _with_bans(task.problem, gains.take(again), inputs.take(again))
+        codes[again], _, _, status[again], _ = solver.best(allowed, run)
+        objective[again] = task.solver().objective(inputs.take(again), codes[again], run)
     objective[status >= INFEASIBLE] = np.nan
     return Answers(codes, likeliest, objective, status)
+
+
+def _gains(problem: Problem, inputs: Inputs, chances: Floats, costs: Mapping[str, Floats]) -> Inputs:
+    """Inputs in which each label scores its expected cost, negated, and factors add nothing."""
+    blocks = []
+    for (key, layout), block in zip(problem.layouts.items(), inputs.blocks, strict=False):
+        if key == GUARDS:
+            blocks.append(block)
+            continue
+        own_costs = costs.get(layout.decision)
+        gains = problem.block_of(chances, layout)[:, : block.values.shape[1]]
+        if own_costs is not None:
+            gains = gains @ -own_costs
+        if layout.open:
+            unlisted = problem.block_of(chances, layout, with_other=True)[:, :, -1:]
+            gains = _with_other(gains, unlisted, own_costs)
+        blocks.append(Block(gains, None, ADDITIVE, 1.0, None, block.repeats, block.room))
+    for block in inputs.blocks[len(blocks) :]:
+        blocks.append(Block(np.zeros((1, *block.values.shape[1:]), chances.dtype), *block[1:]))
+    return Inputs(inputs.size, blocks, no_check, inputs.pins, inputs.lengths, inputs.numbers)
+
+
+def _with_bans(problem: Problem, gains: Inputs, inputs: Inputs) -> Inputs:
+    """The gains, with all that the inputs' scores forbid."""
+    blocks = []
+    for at, (block, scores) in enumerate(zip(gains.blocks, inputs.blocks, strict=True)):
+        with np.errstate(all="ignore"):  # padding may hold anything
+            bans = only_bans(scores.additive() if at < len(problem.layouts) else scores.values)
+            blocks.append(block._replace(values=block.values + bans))
+    return gains._replace(blocks=blocks)
 
 
 def _with_other(gains: Floats, unlisted: Floats, costs: Floats | None) -> Floats:

@@ -84,8 +84,8 @@ class SegmentSolver(PlanSolver):
             answers.put(again, super().best(inputs.take(again), run))
         return answers
 
-    def bind(self, inputs: Inputs) -> Bound | None:
-        return None if self._segments_for(inputs) else super().bind(inputs)
+    def bind(self, inputs: Inputs, summing: bool = False) -> Bound | None:
+        return None if not summing and self._segments_for(inputs) else super().bind(inputs, summing)
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
         return self  # all its rules are hard

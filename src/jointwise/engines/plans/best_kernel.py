@@ -10,7 +10,6 @@ from .plan import (
     BASE,
     BLOCKS,
     INDEXES_AT,
-    ITSELF,
     LABELS,
     SIZE,
     SLOT_BYTES,
@@ -20,7 +19,18 @@ from .plan import (
     TERMS_AT,
     WIDTH,
 )
-from .tiles import aligned, by_length, length_of, read_tile, report_tile, row_sum, sleeps, start_tiles
+from .tiles import (
+    aligned,
+    by_length,
+    is_awake,
+    length_of,
+    read_tile,
+    report_tile,
+    row_sum,
+    sleeps,
+    start_tiles,
+    unpacked,
+)
 
 _MOST_PREFETCHED = 255  # a mask: the lines that one step fetches ahead
 
@@ -106,19 +116,7 @@ def _write_codes(
 
 @kernel
 def best_tiles(
-    sources: Array,
-    scales: Array,
-    biases: Array,
-    slots: Array,
-    steps: Array,
-    terms: Array,
-    starts: Array,
-    indexes: Array,
-    constants: Array,
-    roots: Array,
-    positions: Array,
-    wakes: Array,
-    idle: Array,
+    directory: Array,
     plan_slots: int,
     memory: Array,
     least_change: float,
@@ -134,31 +132,31 @@ def best_tiles(
 
     That is the least lead of the slots that it uses, since the second best answer leaves it in just one of them.
     """
-    lanes, raised = lanes_of(idle), 0
+    tables, sources = unpacked(directory, memory)
+    steps, terms, starts, indexes = tables.steps, tables.terms, tables.starts, tables.indexes
+    lanes, raised = lanes_of(memory), 0
     examples, decisions = codes.shape
     to_back = plan_slots - (steps[0, BASE] if len(steps) else plan_slots)
     work, order = aligned(memory, plan_slots + to_back + 2), by_length(lengths, examples)
     offsets = np.empty(lanes, np.int64)
     chosen = np.empty((decisions + len(steps) + 1) * lanes, np.int32)  # the last lanes take the blocks numbered -1
-    for root in roots:
+    for root in tables.roots:
         chosen[(decisions + root) * lanes : (decisions + root + 1) * lanes] = 0
     widest = sources[0]
     for source in sources:
         if source[STRIDE] > widest[STRIDE]:
             widest = source
-    start_tiles(work, sources, constants)
+    start_tiles(work, sources, tables.constants)
 
     for first in range(0, examples, lanes):
         rows = order[first : first + lanes]
         longest = length_of(lengths, rows[-1])
-        suspect, gain = read_tile(
-            sources, scales, biases, slots, positions, lengths, pins, work, rows, offsets, argmax, objective
-        )
+        suspect, gain = read_tile(tables, sources, lengths, pins, work, rows, offsets, argmax, objective)
 
         # Memory would stand idle while the plan runs, so it fetches the widest source's rows for a later tile.
         ahead = later = widest[ADDRESS] + (first + 2 * lanes) * widest[STRIDE]
         for at in range(len(steps)):
-            if sleeps(work, steps, at, wakes, idle, longest):
+            if sleeps(work, tables, at, longest):
                 continue
             step, width = steps[at], steps[at, WIDTH]
             # With the width a constant, the loop over terms unrolls.
@@ -173,14 +171,14 @@ def best_tiles(
             ahead = min(ahead + step[SLOTS] * SLOT_BYTES, later + lanes * widest[STRIDE])
 
         for at in range(len(steps) - 1, -1, -1):
-            if not len(wakes) or wakes[at, ITSELF] < longest:
+            if is_awake(tables, at, longest):
                 _trace(work, to_back, steps[at], terms, starts, indexes, chosen, decisions + at, len(rows))
 
         for lane, row in enumerate(rows):
-            _write_codes(sources, positions, chosen, lanes, lane, length_of(lengths, row), codes[row])
+            _write_codes(sources, tables.positions, chosen, lanes, lane, length_of(lengths, row), codes[row])
             for at in range(len(steps) if len(margins) else 0):
-                if not len(wakes) or wakes[at, ITSELF] < longest:
+                if is_awake(tables, at, longest):
                     slot = element(chosen, (decisions + at) * lanes + lane)
                     margins[row] = min(margins[row], _lead(work, steps[at], terms, starts, indexes, slot, lane))
-        raised |= report_tile(work, suspect, gain, steps, roots, least_change, rows, objective, flags)
+        raised |= report_tile(work, suspect, gain, tables, least_change, rows, objective, flags)
     return raised

@@ -134,6 +134,9 @@ peek = intrinsic(
         lambda e: e.builder.load(e.builder.inttoptr(e.integer(1), e.vector.element.as_pointer()), align=1),
     )
 )
+pointer = intrinsic(
+    lambda _, address: _typed(types.voidptr, (address,), lambda e: e.builder.inttoptr(e.integer(0), cgutils.voidptr_t))
+)
 
 
 def _prefetch(e: _Emitter) -> None:

@@ -20,12 +20,13 @@ ADDRESS, STRIDE = range(2)
 GIVEN, BLOCKS = range(2, 4)  # how many cells the array has, and how many the problem: the rest are padding
 LABELS, SIZE = range(4, 6)  # how many columns a cell has, and how many slots: the rest are spare labels
 MODE, REPEATS, BIASED = range(6, 9)
+LENGTH = 1  # follows ADDRESS in the rows before the sources, which say where the `Tables` are
 
 UNSHIFTED = -1  # the mode of a padded problem's factor, whose spare tuples have to stay at 0
 
-# The columns of the table of when steps wake. A step runs if a tile has an example that is longer than its own entry;
-# if only its reader does, its slots take the values that they have in padding.
-ITSELF, READERS = range(2)
+# The columns of the table of when blocks wake. A step runs if a tile has an example that is longer than its own entry;
+# if only its reader does, its slots take the values that they have in padding. A block that nothing reads is left out.
+ITSELF, READER = range(2)
 
 # What the kernel flags about an example.
 SUSPECT = 1  # its input may be invalid
@@ -64,18 +65,37 @@ class Plan(NamedTuple):
     feasible: bool  # false if no answer keeps the hard rules, whatever the scores
 
 
+class Tables(NamedTuple):
+    """These are the arrays that a CPU's kernel reads for blocks of one form. The first six are the plan's."""
+
+    steps: Ints
+    terms: Ints  # flattened
+    starts: Ints
+    indexes: Ints
+    constants: Floats
+    roots: Ints
+    scales: Floats  # [source]
+    biases: Floats  # [slot of a score], if any source has them
+    columns: Ints  # the slot of each column of the sources
+    # The rest are empty unless the problem is padded.
+    positions: Ints  # [variable], along the padded axis
+    variable_wakes: Ints  # [variable]: the length above which it is read
+    step_wakes: Ints  # [step, (ITSELF, READER)]
+    idle: Floats  # [slot]: its value in padding
+
+
 def waking(plan: Plan, positions: Ints) -> Ints:
-    """For each step of a padded plan, and for its reader, the length above which it reads a cell that is there."""
-    wakes = np.full((len(plan.steps), 2), _ALWAYS)
+    """For each block of a padded plan, and for its reader, the length above which it reads a cell that is there."""
+    wakes = np.full((plan.decisions + len(plan.steps), 2), _ALWAYS)
     # One early, as the first cell of padding may switch on a factor for the end.
-    of_blocks, blocks = (positions - 1).tolist(), plan.terms[:, 1].tolist()
+    of_blocks = (positions - 1).tolist()
+    blocks = plan.terms[:, 1].tolist()
     for first, width in plan.steps[:, [TERMS_AT, WIDTH]].tolist():
         read = [block for block in blocks[first : first + width] if block >= 0]
         of_blocks.append(min([of_blocks[block] for block in read], default=_NEVER))
         for block in read:
-            if block >= plan.decisions:
-                wakes[block - plan.decisions, READERS] = of_blocks[-1]
-    wakes[:, ITSELF] = of_blocks[plan.decisions :]
+            wakes[block, READER] = of_blocks[-1]
+    wakes[:, ITSELF] = of_blocks
     return wakes
 
 

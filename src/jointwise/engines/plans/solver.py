@@ -1,16 +1,16 @@
 """Run a plan on blocks of scores."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from ...base.arrays import Floats, Ints
+from ...base.arrays import Bools, Floats, Ints
 from ...ground.problem import INFEASIBLE, OPTIMAL, Answers, Problem
 from ..interface import Bound, Marginals, Solver
 from ..run import Run
 from ..scores import Inputs, Scores, argmax, as_inputs
-from .launch import NOTHING, Launch, best_kernel, marginals_kernel
+from .launch import NO_SLEEP, NOTHING, Launch, Sleep, best_kernel, marginals_kernel
 from .plan import BASE, EXCLUDED, IMPRECISE, ITSELF, SUSPECT, Plan, evaluate, idle_values, waking
 
 _SECONDS_A_TERM = 5e-10
@@ -19,8 +19,6 @@ _PRECISE_LOSS, _PRECISE_LOSS_A_DECISION = 1024.0, 32.0
 _PRECISE_MARGINALS = 128.0  # lower, since a rounded sum shows in a marginal and not only in a near tie
 _TERMS_A_SCORE, _MANY_LABELS = 30, 64
 _MOST_LAUNCHES = 8
-_NO_ROWS = np.zeros(0, int)
-_NO_WAKES = np.zeros((0, 2), int)
 
 
 class PlanSolver(Solver):
@@ -34,15 +32,16 @@ class PlanSolver(Solver):
         super().__init__(problem, _SECONDS_A_TERM * (plan.work + 1))
         self.plan = self._plan = plan
         self._precise_loss = _PRECISE_LOSS + _PRECISE_LOSS_A_DECISION * plan.decisions
-        self._idle: dict[tuple[bool, type], Floats] = {}
+        self._sleeps: dict[tuple[bool, type], Sleep] = {}
         self._launches: dict[Hashable, Launch] = {}
         if problem.positions is not None:
             half = problem.positions.max(initial=0) // 2
-            self.skips_padding = 3 * int((self._wakes[:, ITSELF] >= half).sum()) >= len(plan.steps)
+            self.skips_padding = 3 * int((self._wakes[plan.decisions :, ITSELF] >= half).sum()) >= len(plan.steps)
 
     @cached_property
     def _wakes(self) -> Ints:
-        return _NO_WAKES if self.problem.positions is None else waking(self._plan, self.problem.positions)
+        assert self.problem.positions is not None
+        return waking(self._plan, self.problem.positions)
 
     def best(self, scores: Scores, run: Run) -> Answers:
         return self._best(as_inputs(self.problem, scores), NOTHING)
@@ -55,37 +54,48 @@ class PlanSolver(Solver):
         margins[margins <= self._plan.decisions * float(np.finfo(inputs.float_type()).tiny)] = 0
         return answers, margins
 
-    def bind(self, inputs: Inputs) -> Bound | None:
-        launch, kernel, precise_loss = self._launch(inputs, False), best_kernel(), self._precise_loss
-        size, decisions = inputs.size, self._plan.decisions
+    def bind(self, inputs: Inputs, summing: bool = False) -> Bound | None:
+        if not self._plan.feasible:
+            return None
+        precise_loss = _PRECISE_MARGINALS if summing else self._precise_loss
+        return _BoundPlan(self._plan, self._launch(inputs, summing), inputs.size, precise_loss)
 
-        def best(arrays: Sequence[Floats], lengths: Ints | None, pins: Ints | None) -> Answers | None:
-            answers = Answers.empty(size, decisions)
-            outputs = answers.argmax, answers.objective, answers.status, answers.codes, NOTHING
-            return None if launch.run(kernel, arrays, precise_loss, lengths, pins, outputs) else answers
-
-        return best if self._plan.feasible else None
+    @cached_property
+    def _adds_up_quickly(self) -> bool:
+        """A small plan, with every label pinned, adds the scores up sooner than NumPy picks them out."""
+        is_small = self._plan.work <= _TERMS_A_SCORE * self.problem.width
+        return bool(is_small and self.problem.own_sizes.max(initial=0) <= _MANY_LABELS)
 
     def objective(self, inputs: Inputs, codes: Ints, run: Run) -> Floats:
-        """A small plan, with every label pinned, adds the scores up sooner than NumPy picks them out."""
-        if (
-            self._plan.work > _TERMS_A_SCORE * self.problem.width
-            or self.problem.own_sizes.max(initial=0) > _MANY_LABELS
-        ):
+        if not self._adds_up_quickly:
             return super().objective(inputs, codes, run)
         pins = codes if inputs.pins is None else np.where(codes < 0, inputs.pins, codes)
-        answers = self._best(Inputs(inputs.size, inputs.blocks, inputs.check, pins, inputs.lengths), NOTHING)
-        answers.objective[answers.status == INFEASIBLE] = -np.inf
-        return answers.objective
+        only_those = Inputs(inputs.size, inputs.blocks, inputs.check, pins, inputs.lengths)
+        totals = self._totals(only_those, False, self._precise_loss)
+        return np.fmax(totals, -np.inf)  # which replaces NaN
 
     def _best(self, inputs: Inputs, margins: Floats) -> Answers:
+        if not self._plan.feasible:
+            return self._no_answers(inputs)
         answers = Answers.empty(inputs.size, self._plan.decisions)
-        again = self._run(best_kernel(), inputs, False, self._precise_loss, answers, answers.codes, margins)
+        codes, favourites, objective, flags, _ = answers
+        outputs = favourites, objective, flags, codes, margins
+        if not self._launch(inputs, False).run_on(best_kernel(), inputs, self._precise_loss, outputs):
+            return answers  # no flag is, as a status, optimal
+
+        again, excluded = _sorted_out(inputs, flags)
+        codes[excluded] = -1
+        objective[excluded] = np.nan
+        flags[:] = np.where(excluded, INFEASIBLE, OPTIMAL)
         if len(again):
             their_margins = np.full(len(again), np.inf) if len(margins) else margins
             answers.put(again, self._best(_in_float64(inputs, again), their_margins))
             margins[again[: len(their_margins)]] = their_margins
         return answers
+
+    def _no_answers(self, inputs: Inputs) -> Answers:
+        inputs.check(slice(None))
+        return Answers.none(argmax(self.problem, inputs))
 
     def marginals(self, scores: Scores, run: Run, out: Floats | None = None, rough: bool = False) -> Marginals:
         precise_loss = _PRECISE_LOSS if rough else _PRECISE_MARGINALS
@@ -100,9 +110,11 @@ class PlanSolver(Solver):
         return Marginals(totals, values, penalties, favourites)
 
     def totals(self, scores: Scores, run: Run) -> Floats:
-        inputs = as_inputs(self.problem, scores)
-        no_marginals = np.empty((inputs.size, 0), inputs.float_type())
-        return self._marginals(inputs, True, _PRECISE_MARGINALS, no_marginals)[0]
+        return self._totals(as_inputs(self.problem, scores), True, _PRECISE_MARGINALS)
+
+    def _totals(self, inputs: Inputs, summing: bool, precise_loss: float) -> Floats:
+        no_room = np.empty((inputs.size, 0), inputs.float_type())
+        return self._marginals(inputs, summing, precise_loss, no_room)[0]
 
     def max_marginals(self, scores: Scores, run: Run) -> Marginals:
         return Marginals(*self._marginals(as_inputs(self.problem, scores), False, _PRECISE_LOSS, None)[:2])
@@ -111,21 +123,30 @@ class PlanSolver(Solver):
         self, inputs: Inputs, summing: bool, precise_loss: float, out: Floats | None
     ) -> tuple[Floats, Floats, Floats, Ints]:
         """The totals, the marginals of the scores and of the plan's constants, and the argmax."""
-        plan, dtype = self._plan, inputs.float_type()
-        values = np.empty((inputs.size, len(plan.columns)), dtype) if out is None else out
-        constants = np.empty((inputs.size, len(plan.constants)), dtype)
-        answers = Answers.empty(inputs.size, plan.decisions)
-        again = self._run(marginals_kernel(), inputs, summing, precise_loss, answers, summing, values, constants)
-        if again is _NO_ROWS and plan.feasible:
-            return answers.objective, values, constants, answers.argmax
+        plan, size = self._plan, inputs.size
+        launch = self._launch(inputs, summing) if plan.feasible else None
+        dtype = launch.dtype if launch else inputs.float_type()
+        values = np.empty((size, len(plan.columns)), dtype) if out is None else out
+        constants = np.empty((size, len(plan.constants)), dtype)
+        if launch is None:
+            values[:] = constants[:] = np.nan
+            return np.full(size, np.nan), values, constants, self._no_answers(inputs).argmax
+
+        favourites, totals, flags = np.empty((size, plan.decisions), np.int32), np.empty(size), np.empty(size, np.int8)
+        outputs = favourites, totals, flags, summing, launch.weight_slots, values, constants
+        if not launch.run_on(marginals_kernel(), inputs, precise_loss, outputs):
+            return totals, values, constants, favourites
+
+        again, excluded = _sorted_out(inputs, flags)
+        totals[excluded] = np.nan
         if len(again):
             precise = np.empty((len(again), values.shape[1]))
-            answers.objective[again], values[again], constants[again], _ = self._marginals(
+            totals[again], values[again], constants[again], _ = self._marginals(
                 _in_float64(inputs, again), summing, precise_loss, precise
             )
-        unanswered = np.isnan(answers.objective)
+        unanswered = np.isnan(totals)
         values[unanswered] = constants[unanswered] = np.nan
-        return answers.objective, values, constants, answers.argmax
+        return totals, values, constants, favourites
 
     def _launch(self, inputs: Inputs, summing: bool) -> Launch:
         """Blocks of one form share a launch, which keeps their codes and biases alive, and so their ids unique."""
@@ -137,44 +158,19 @@ class PlanSolver(Solver):
         if launch is None:
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches = {}
-            launch = self._launches[key] = self._new_launch(inputs, summing)
+            dtype = inputs.float_type()
+            launch = Launch(self._plan, inputs.blocks, dtype, self._sleep(summing, dtype), summing)
+            self._launches[key] = launch
         return launch
 
-    def _new_launch(self, inputs: Inputs, summing: bool) -> Launch:
-        dtype, positions = inputs.float_type(), self.problem.positions
-        if (summing, dtype) not in self._idle:
-            idle = NOTHING if positions is None else idle_values(self._plan, self.problem.sizes, summing)
+    def _sleep(self, summing: bool, dtype: type[np.floating]) -> Sleep:
+        if self.problem.positions is None:
+            return NO_SLEEP
+        if (summing, dtype) not in self._sleeps:
             with np.errstate(over="ignore"):
-                self._idle[summing, dtype] = idle.astype(dtype)
-        sleep = _NO_ROWS if positions is None else positions, self._wakes, self._idle[summing, dtype]
-        return Launch(self._plan, inputs.blocks, dtype, sleep)
-
-    def _run(
-        self,
-        kernel: Callable[..., int],
-        inputs: Inputs,
-        summing: bool,
-        precise_loss: float,
-        answers: Answers,
-        *outputs: object,
-    ) -> Ints:
-        """Return the examples that have to be done again in float64."""
-        codes, favourites, objective, flags = answers[:4]
-        if not self._plan.feasible:
-            inputs.check(slice(None))
-            answers.put(slice(None), Answers.none(argmax(self.problem, inputs)))
-            return _NO_ROWS
-        arrays, launch = [block.values for block in inputs.blocks], self._launch(inputs, summing)
-        if not launch.run(
-            kernel, arrays, precise_loss, inputs.lengths, inputs.pins, (favourites, objective, flags, *outputs)
-        ):
-            return _NO_ROWS  # and no flag is, as a status, optimal
-        suspects = (flags & SUSPECT).nonzero()[0]
-        if len(suspects):
-            inputs.check(suspects)
-        again, excluded = (flags & IMPRECISE).nonzero()[0], (flags & EXCLUDED) > 0
-        codes[excluded], objective[excluded], flags[:] = -1, np.nan, np.where(excluded, INFEASIBLE, OPTIMAL)
-        return again
+                idle = idle_values(self._plan, self.problem.sizes, summing).astype(dtype)
+            self._sleeps[summing, dtype] = Sleep(self.problem.positions, self._wakes, idle)
+        return self._sleeps[summing, dtype]
 
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
         by_family = np.array([scales.get(family.rule.name, 1) for family in self.problem.families], float)
@@ -197,6 +193,45 @@ class PlanSolver(Solver):
             return 0
         evaluate(plan, slots, np.multiply, np.add)
         return int(slots[plan.steps[plan.roots, BASE]].prod())
+
+
+class _BoundPlan:
+    """This is a plan's `Bound` solver. Any flag that the kernel raises leaves the call to the solver itself."""
+
+    def __init__(self, plan: Plan, launch: Launch, size: int, precise_loss: float) -> None:
+        self._launch, self._size, self._precise_loss = launch, size, precise_loss
+        self._by_variable = size, plan.decisions
+        self._by_place = size, len(plan.columns)
+        self._by_constant = size, len(plan.constants)
+
+    def best(self, arrays: Sequence[Floats], lengths: Ints | None, pins: Ints | None) -> Answers | None:
+        codes, favourites = np.empty(self._by_variable, np.int32), np.empty(self._by_variable, np.int32)
+        objective, flags = np.empty(self._size), np.empty(self._size, np.int8)
+        outputs = favourites, objective, flags, codes, NOTHING
+        if self._launch.run(best_kernel(), arrays, self._precise_loss, lengths, pins, outputs):
+            return None
+        return Answers(codes, favourites, objective, flags)  # no flag is, as a status, optimal
+
+    def sums(
+        self, arrays: Sequence[Floats], lengths: Ints | None, pins: Ints | None, with_marginals: bool
+    ) -> tuple[Floats, Floats] | None:
+        launch = self._launch
+        favourites = np.empty(self._by_variable, np.int32)
+        totals, flags = np.empty(self._size), np.empty(self._size, np.int8)
+        values = np.empty(self._by_place if with_marginals else (self._size, 0), launch.dtype)
+        constants = np.empty(self._by_constant, launch.dtype)
+        outputs = favourites, totals, flags, True, launch.weight_slots, values, constants
+        if launch.run(marginals_kernel(), arrays, self._precise_loss, lengths, pins, outputs):
+            return None
+        return totals, values
+
+
+def _sorted_out(inputs: Inputs, flags: Ints) -> tuple[Ints, Bools]:
+    """Raise for any bad input. Return the examples to do again in float64, and mark those that have no answer."""
+    suspects = np.flatnonzero(flags & SUSPECT)
+    if len(suspects):
+        inputs.check(suspects)
+    return np.flatnonzero(flags & IMPRECISE), (flags & EXCLUDED) > 0
 
 
 def _in_float64(inputs: Inputs, examples: Ints) -> Inputs:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numba import carray
 
 from ...base.arrays import Array
 from ..jit import kernel, part
@@ -19,6 +20,7 @@ from .lanes import (
     minimum,
     multiply,
     peek,
+    pointer,
     prefetch,
     repeat,
     store,
@@ -36,8 +38,9 @@ from .plan import (
     IMPRECISE,
     ITSELF,
     LABELS,
+    LENGTH,
     MODE,
-    READERS,
+    READER,
     REPEATS,
     SIZE,
     SLOT_BYTES,
@@ -45,6 +48,7 @@ from .plan import (
     STRIDE,
     SUSPECT,
     UNSHIFTED,
+    Tables,
 )
 
 
@@ -56,6 +60,31 @@ def enter(sources: Array, at: int, values: Array) -> bool:
     sources[at, STRIDE] = values.strides[0] * (examples > 1)
     size: int = values.itemsize
     return (labels < 2 or values.strides[2] == size) and (cells < 2 or values.strides[1] == size * labels)
+
+
+@kernel
+def unpacked(directory: Array, memory: Array) -> tuple[Tables, Array]:
+    """The tables and the sources. A call pays for each array that it hands to a kernel, so these come as one.
+
+    The directory has a row for each table, with its address and its length, and then the rows of the sources.
+    """
+    addresses, lengths = directory[:, ADDRESS], directory[:, LENGTH]
+    tables = Tables(
+        carray(pointer(addresses[0]), (lengths[0], BASE + 1), np.int64),
+        carray(pointer(addresses[1]), lengths[1], np.int64),
+        carray(pointer(addresses[2]), lengths[2], np.int32),
+        carray(pointer(addresses[3]), lengths[3], np.int32),
+        carray(pointer(addresses[4]), lengths[4], np.float64),
+        carray(pointer(addresses[5]), lengths[5], np.int64),
+        carray(pointer(addresses[6]), lengths[6], np.float64),
+        carray(pointer(addresses[7]), lengths[7], np.float64),
+        carray(pointer(addresses[8]), lengths[8], np.int32),
+        carray(pointer(addresses[9]), lengths[9], np.int64),
+        carray(pointer(addresses[10]), lengths[10], np.int64),
+        carray(pointer(addresses[11]), (lengths[11], READER + 1), np.int64),
+        carray(pointer(addresses[12]), lengths[12], memory.dtype),
+    )
+    return tables, directory[len(tables) :]
 
 
 @kernel
@@ -91,12 +120,31 @@ def length_of(lengths: Array, example: int) -> int:
 
 
 @part
-def sleeps(work: Array, steps: Array, at: int, wakes: Array, idle: Array, longest: int) -> bool:
+def is_awake(tables: Tables, step: int, longest: int) -> bool:
+    """Whether a step reads more than padding in a tile whose longest example is this long."""
+    return not len(tables.step_wakes) or tables.step_wakes[step, ITSELF] < longest
+
+
+@part
+def step_is_read(tables: Tables, step: int, longest: int) -> bool:
+    return not len(tables.step_wakes) or tables.step_wakes[step, READER] < longest
+
+
+@part
+def block_is_read(tables: Tables, block: int, longest: int) -> bool:
+    """For a block of scores. Those of factors come after the variables', and always count as read."""
+    return block >= len(tables.variable_wakes) or tables.variable_wakes[block] < longest
+
+
+@part
+def sleeps(work: Array, tables: Tables, at: int, longest: int) -> bool:
     """Whether a step reads nothing but padding in this tile. If so, it is done."""
-    if not len(wakes) or wakes[at, ITSELF] < longest:
+    if is_awake(tables, at, longest):
         return False
-    for slot in range(steps[at, BASE], steps[at, BASE] + steps[at, SLOTS] * (wakes[at, READERS] < longest)):
-        store(work, slot, idle[slot])
+    if step_is_read(tables, at, longest):
+        step = tables.steps[at]
+        for slot in range(step[BASE], step[BASE] + step[SLOTS]):
+            store(work, slot, tables.idle[slot])
     return True
 
 
@@ -196,11 +244,8 @@ def _scan(work: Array, base: int, size: int) -> tuple[Any, Any]:
 
 @part
 def read_tile(
+    tables: Tables,
     sources: Array,
-    scales: Array,
-    biases: Array,
-    slots: Array,
-    positions: Array,
     lengths: Array,
     pins: Array,
     work: Array,
@@ -211,9 +256,10 @@ def read_tile(
 ) -> tuple[Any, Any]:
     """Fill the slots for the examples `rows`, shortest first, and put what their scores are shifted by in `objective`.
 
-    `slots` gives the slot of each input column. It notes each model's best label in `argmax`. It returns 1 in each lane
-    whose input is suspect, and the most that unshifted scores can add. The last two slots of `work` are scratch.
+    It notes each model's best label in `argmax`. It returns 1 in each lane whose input is suspect, and the most that
+    unshifted scores can add. The last two slots of `work` are scratch.
     """
+    positions, scales, biases = tables.positions, tables.scales, tables.biases
     lanes = lanes_of(work)
     scratch, variables = len(work) // lanes - 2, argmax.shape[1]
     shortest, longest = length_of(lengths, rows[0]), length_of(lengths, rows[-1])
@@ -229,15 +275,16 @@ def read_tile(
         for lane in range(lanes):
             offsets[lane] = rows[min(lane, len(rows) - 1)] * source[STRIDE]
         ahead = source[ADDRESS] + (rows[0] + lanes) * source[STRIDE]
-        _load(work, source[ADDRESS], offsets, ahead, slots, column, live * labels)
+        _load(work, source[ADDRESS], offsets, ahead, tables.columns, column, live * labels)
         column += source[BLOCKS] * labels
         for cell in range(source[BLOCKS]):
             if source[MODE] == UNSHIFTED:
                 top, flagged = _scan(work, base, size)
                 suspect, gain = add(suspect, flagged), add(gain, multiply(top, source[REPEATS]))
             elif cell >= live:
-                for slot in range(base, base + size):
-                    store(work, slot, 0 if slot == base + size - 1 else -np.inf)
+                if block_is_read(tables, block, longest):
+                    for slot in range(base, base + size):
+                        store(work, slot, 0 if slot == base + size - 1 else -np.inf)
             else:
                 position = positions[block] if block < len(positions) else -1
                 pinning = position >= shortest or (len(pins) > 0 and block < variables)
@@ -281,8 +328,7 @@ def report_tile(
     work: Array,
     suspect: Any,
     gain: Any,
-    steps: Array,
-    roots: Array,
+    tables: Tables,
     least_change: float,
     rows: Array,
     objective: Array,
@@ -295,8 +341,8 @@ def report_tile(
     store(work, scratch + 1, gain)
     for lane in range(len(rows)):
         example, change, most = rows[lane], 0.0, work[(scratch + 1) * lanes + lane]
-        for root in roots:
-            change += work[steps[root, BASE] * lanes + lane]
+        for root in tables.roots:
+            change += work[tables.steps[root, BASE] * lanes + lane]
         # Ties are broken by taking the least float off labels, which is no part of the objective.
         objective[example] += 0.0 if abs(change) < len(work) * np.finfo(work.dtype).tiny else change
         flags[example] = SUSPECT if work[scratch * lanes + lane] else 0
