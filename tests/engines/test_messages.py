@@ -108,3 +108,26 @@ def test_a_cap_on_the_area(labels, side, engine):
     table = 0.7 * np.eye(labels)
     scores = {"x": np.random.default_rng(0).normal(size=(3, side, side, labels)), "down": table, "right": table}
     agree(grid(labels, cap, factors=True), scores, engine)
+
+
+def test_many_small_factors_are_each_counted_once():
+    """They are parsed, grounded and presolved by shorter ways than a few factors are."""
+    rng = np.random.default_rng(0)
+    sizes = {"a": 2, "b": 3, "x[0]": 2, "x[1]": 2, "x[2]": 2}
+    decisions = {name: {"labels": list(range(sizes[name])), "input": "scores"} for name in "ab"}
+    decisions["x"] = {"labels": [0, 1], "over": ["n"], "input": "scores"}
+    scores = {"a": np.zeros((1, 2)), "b": np.zeros((1, 3)), "x": np.zeros((1, 3, 2))}
+    factors, answers = {}, np.indices(sizes.values()).reshape(len(sizes), -1)
+    labels, totals = dict(zip(sizes, answers, strict=True)), 0
+    for at in range(40):
+        cells = rng.choice(list(sizes), rng.integers(1, 4), replace=False).tolist()
+        table = rng.normal(size=[sizes[cell] for cell in cells])
+        factors[f"f{at}"] = {"between": ", ".join(cells), "input": "scores"}
+        scores[f"f{at}"] = table if at % 2 else table[None, None]
+        totals += table[tuple(labels[cell] for cell in cells)]
+    decoder = jw.Decoder(schema_of(decisions, factors=factors), engine="ilp")
+    np.testing.assert_allclose(decoder.top_k(scores, 3)[0].objective, np.sort(totals)[:-4:-1])
+
+    scores["f7"].flat[1] = np.nan
+    with pytest.raises(jw.InputError, match="the factor f7 has NaN"):
+        decoder.decode(scores)

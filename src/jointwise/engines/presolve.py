@@ -1,23 +1,26 @@
 """The presolve folds whatever reads one variable, a rule or a factor, into that variable's scores.
 
 Engines then see only what ties variables together, so such a rule or factor never takes a specialist's problem away.
+It also joins many small factors into a few large ones, since an engine's work in Python goes by their number.
 A compiled plan needs no presolve, as its tables do the same without a copy of the scores.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..base.arrays import Floats, Ints, ranges
 from ..ground.check import breach_table
-from ..ground.problem import Answers, Family, Problem
+from ..ground.problem import Answers, Family, GroundFactor, Problem
 from .interface import Draws, Engine, Marginals, Query, Solver
 from .ranking import BoundingSolver, losses_of, runners_up
 from .run import Run
 from .scores import Scores, argmax, as_inputs, as_vectors
 
+_FEW_FACTORS = 16
 _LARGEST = float(np.finfo(float).max)
 
 
@@ -26,7 +29,8 @@ class Folding:
 
     def __init__(self, whole: Problem) -> None:
         self._families = [at for at, family in enumerate(whole.families) if family.variables.shape[1] != 1]
-        factors = [factor for factor in whole.factors if len(factor.sizes) > 1 and len(factor.variables)]
+        groups = _alike_factors(whole)
+        factors = [_joined([whole.factors[at] for at in group]) for group in groups]
         self.problem = replace(whole, families=[whole.families[at] for at in self._families], factors=factors)
         self.labels = whole.labels
         self._width, self._family_count = whole.width, len(whole.families)
@@ -42,15 +46,18 @@ class Folding:
         singles = [at for at, factor in enumerate(whole.factors) if len(factor.sizes) == 1]
         nothing = np.zeros(0, int)
         variables = np.concatenate([nothing, *(whole.factors[at].variables[:, 0] for at in singles)])
-        blocks = np.concatenate([nothing, *(whole.factor_blocks[at] for at in singles)])
+        blocks = _blocks_of_instances(whole, singles)
         self._sources = ranges(whole.starts[blocks], whole.sizes[variables])
         self._targets = ranges(whole.starts[variables], whole.sizes[variables])
-        self._kept = np.ones(whole.width, bool)
-        self._kept[self._sources] = False
+
+        # The places that the smaller problem keeps, in its own order; None if that is all of them as they are.
+        numbers, bounds = np.array(list(chain.from_iterable(groups)), int), whole.starts[whole.first_blocks]
+        kept = np.append(np.arange(self.labels), ranges(bounds[numbers], np.diff(bounds)[numbers]))
+        self._kept = None if np.array_equal(kept, np.arange(whole.width)) else kept
 
     def vectors(self, whole: Floats) -> Floats:
         """The scores of the smaller problem, as [example, place]."""
-        folded = np.array(whole.compress(self._kept, axis=1) if len(self._sources) else whole, np.float64)
+        folded = np.array(whole if self._kept is None else whole.take(self._kept, axis=1), np.float64)
         labels = folded[:, : self.labels]
         with np.errstate(over="ignore", invalid="ignore"):
             if len(self._sources):
@@ -62,7 +69,7 @@ class Folding:
 
     def restored(self, found: Marginals, out: Floats) -> Marginals:
         """The whole problem's marginals, from those of the smaller one."""
-        out[:, self._kept] = found.values
+        out[:, slice(None) if self._kept is None else self._kept] = found.values
         out[:, self._sources] = 0
         np.add.at(out.T, self._sources, found.values.T[self._targets])
         penalties = np.zeros((len(out), self._family_count))
@@ -75,6 +82,31 @@ class Folding:
     def forbids_nothing(self) -> bool:
         """Whether no folded rule forbids a label, so that both problems have the same valid answers."""
         return bool(np.isfinite(self._costs).all())
+
+
+def _alike_factors(problem: Problem) -> list[list[int]]:
+    """The factors that tie variables, by number. Among many, those that have a table an instance go by their sizes."""
+    groups: dict[object, list[int]] = {}
+    are_many = len(problem.factors) > _FEW_FACTORS
+    for at, factor in enumerate(problem.factors):
+        if len(factor.sizes) > 1 and len(factor.variables):
+            groups.setdefault(factor.sizes if are_many and factor.repeats == 1 else at, []).append(at)
+    return list(groups.values())
+
+
+def _joined(factors: Sequence[GroundFactor]) -> GroundFactor:
+    if len(factors) == 1:
+        return factors[0]
+    variables = np.concatenate([factor.variables for factor in factors])
+    positions = np.arange(len(variables))
+    return factors[0]._replace(variables=variables, positions=positions, expected=len(positions), shared=False)
+
+
+def _blocks_of_instances(problem: Problem, numbers: list[int]) -> Ints:
+    """The block of each instance of these factors in turn."""
+    factors = [problem.factors[at] for at in numbers]
+    blocks, repeats = np.array([(each.blocks, each.repeats) for each in factors], int).reshape(-1, 2).T
+    return ranges(problem.first_blocks[numbers], blocks).repeat(repeats.repeat(blocks))
 
 
 def _charges(problem: Problem, family: Family) -> tuple[Ints, Floats]:
@@ -94,7 +126,7 @@ def _folding(problem: Problem) -> Folding | None:
     if problem not in _foldings:
         has_singles = any(each.variables.shape[1] == 1 for each in problem.families)
         has_singles |= any(len(each.sizes) == 1 or not len(each.variables) for each in problem.factors)
-        _foldings[problem] = Folding(problem) if has_singles else None
+        _foldings[problem] = Folding(problem) if has_singles or len(problem.factors) > _FEW_FACTORS else None
     return _foldings[problem]
 
 

@@ -52,23 +52,24 @@ def _scan(values: Floats, starts: Ints, probabilities: int, own_labels: Ints, su
     for example in range(len(values)):
         row, suspect = values[example], False
         for cell in range(len(starts) - 1):
-            cell_values = row[starts[cell] - starts[0] : starts[cell + 1] - starts[0]]
-            most, least, total, best = -np.inf, np.inf, 0.0, 0
-            for label in range(len(cell_values)):
-                value = cell_values[label]
-                best = label if value > most else best
+            # Unsigned places need no test for a negative index.
+            first, stop = np.uint64(starts[cell] - starts[0]), np.uint64(starts[cell + 1] - starts[0])
+            most, least, total, best = -np.inf, np.inf, 0.0, first
+            for place in range(first, stop):
+                value = row[place]
+                best = max(best, np.uint64(place) * np.uint64(value > most))  # a branch would often be mispredicted
                 most = value if value > most else most
                 least = value if value < least else least
                 total += value
-            own_labels[example, cell] = best
+            own_labels[example, cell] = best - first
             if probabilities:
                 suspect |= not (least >= 0 and abs(total - 1) <= 0.99 * SUM_TOLERANCE)
                 continue
             suspect |= not total < np.inf
             if least == -np.inf:
                 least = 0.0
-                for value in cell_values:
-                    least = value if -np.inf < value < least else least
+                for place in range(first, stop):
+                    least = row[place] if -np.inf < row[place] < least else least
             largest = max(largest, most, -least)
         suspects[example] |= suspect
     return largest

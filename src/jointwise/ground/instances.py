@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..base.arrays import Ints
 from ..base.errors import InputError, JointwiseError, SchemaError, TooLargeError
+from ..schema.language import tree
 from ..schema.language.syntax import shorten
 from ..schema.rules import FactorSpec, RuleSpec, bounds_of, checked_penalty
 from .alike import FAULTS, Sorter, column
@@ -18,6 +20,8 @@ from .interpret import Evaluate, Interpreter, Loops, truth
 from .labels import graded_bound
 from .problem import GroundFactor, Layout
 from .values import addend
+
+_FIRST = np.zeros(1, int)  # the positions of a factor that has one table
 
 
 class Instance(NamedTuple):
@@ -109,29 +113,53 @@ class RuleGrounder:
 
 
 def _codes(layout: Layout) -> int:
-    """How many labels a one-of decision has, with its hidden one."""
-    return len(layout.labels) + layout.open
+    """How many labels a cell of the decision has, with its hidden one."""
+    return 2 if layout.multi_label else len(layout.labels) + layout.open
 
 
 class FactorGrounder:
     """This grounds one factor against any frame."""
 
     def __init__(self, spec: FactorSpec, interpreter: Interpreter) -> None:
-        self._spec = spec
-        self._loops = Loops(interpreter, spec.loops)
-        self._cells = [interpreter.scored_cell(cell) for cell in spec.cells]
+        self._spec, self._interpreter = spec, interpreter
+
+    @cached_property
+    def _loops(self) -> Loops:
+        return Loops(self._interpreter, self._spec.loops)
+
+    @cached_property
+    def _cells(self) -> list[Evaluate]:
+        return [self._interpreter.scored_cell(cell) for cell in self._spec.cells]
 
     def ground(self, frame: Frame, shared: bool) -> GroundFactor:
         spec = self._spec
+        sizes = tuple([_codes(frame.layouts[cell.decision]) for cell in spec.cells])
+        variables = self._named_outright(frame)
+        if variables:
+            return GroundFactor(spec.name, spec.origin, sizes, np.array([variables]), _FIRST, 1, shared)
         with blaming(spec, frame):
             bindings = self._loops.bindings(frame)
             scopes = self._by_columns(frame, bindings) if len(bindings) >= frame.bulk.sorted_bindings else None
             if scopes is None:
                 scopes = self._one_by_one(frame, bindings)
         positions = np.flatnonzero(scopes.min(axis=1, initial=0) >= 0)
-        decisions = [frame.specs[cell.decision] for cell in spec.cells]
-        sizes = tuple(2 if each.multi_label else _codes(frame.layouts[each.name]) for each in decisions)
         return GroundFactor(spec.name, spec.origin, sizes, scopes[positions], positions, len(scopes), shared)
+
+    def _named_outright(self, frame: Frame) -> list[int] | None:
+        """The variables of a factor that has no loops, if its indices are numbers and its cells are all there."""
+        if self._spec.loops:
+            return None
+        variables = []
+        for cell in self._spec.cells:
+            spec = frame.specs[cell.decision]
+            indices = [index.value for index in cell.indices if isinstance(index, tree.Constant)]
+            if spec.multi_label or len(indices) < len(cell.indices):
+                return None
+            try:
+                variables.append(frame.variable(spec, indices))
+            except Missing:
+                return None
+        return variables
 
     def _one_by_one(self, frame: Frame, bindings: list[tuple[object, ...]]) -> Ints:
         """The variables of each instance that is not off the end of an axis, with -1 for a null cell."""

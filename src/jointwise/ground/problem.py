@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -226,16 +226,20 @@ class Problem:
     @functools.cached_property
     def starts(self) -> Ints:
         """Where each block starts in the vector of scores, and then its length."""
-        tables = [np.full(factor.blocks, math.prod(factor.sizes)) for factor in self.factors]
-        return offsets(np.concatenate([self.sizes, *tables]))
+        entries = np.array([math.prod(factor.sizes) for factor in self.factors], int)
+        return offsets(np.concatenate([self.sizes, entries.repeat(np.diff(self.first_blocks))]))
+
+    @functools.cached_property
+    def first_blocks(self) -> Ints:
+        """The first block of each factor, and then how many blocks there are."""
+        return len(self.sizes) + offsets(np.array([factor.blocks for factor in self.factors], int))
 
     @functools.cached_property
     def factor_blocks(self) -> list[Ints]:
         """For each factor, the block of each instance."""
-        first = len(self.sizes) + offsets(np.array([factor.blocks for factor in self.factors], int))
         return [
             start + np.arange(len(factor.variables)) * (not factor.shared)
-            for start, factor in zip(first, self.factors, strict=False)
+            for start, factor in zip(self.first_blocks, self.factors, strict=False)
         ]
 
     @functools.cached_property
@@ -309,8 +313,10 @@ class Problem:
         """Where in the vector of scores each answer's labels and tuples lie, as [example, term]."""
         places = [codes + self.starts[: len(self.sizes)]]
         for factor, blocks in zip(self.factors, self.factor_blocks, strict=True):
-            strides = np.array([math.prod(factor.sizes[after:]) for after in range(1, len(factor.sizes) + 1)])
-            places.append(self.starts[blocks] + codes.take(factor.variables, axis=1) @ strides)
+            entries = np.zeros((1, 1), int)
+            for variables, size in zip(factor.variables.T, factor.sizes, strict=True):
+                entries = entries * size + codes.take(variables, axis=1)
+            places.append(self.starts[blocks] + entries)
         return np.concatenate(places, axis=1)
 
     def with_families(self, families: list[Family]) -> "Problem":
@@ -337,19 +343,6 @@ class Problem:
                 else each._replace(penalties=each.penalties * scales.get(each.rule.name, 1))
                 for each in self.families
             ]
-        )
-
-    @functools.cached_property
-    def structure(self) -> Hashable:
-        """Equal for problems that any engine treats alike, as when different facts select the same instances."""
-        return (
-            self.sizes.tobytes(),
-            self.positions is not None and self.positions.tobytes(),
-            tuple(
-                (f.template, len(f.variables), f.variables.tobytes(), f.penalties is not None and f.penalties.tobytes())
-                for f in self.families
-            ),
-            tuple((factor.sizes, factor.variables.tobytes(), factor.shared) for factor in self.factors),
         )
 
 

@@ -174,7 +174,7 @@ def is_null(value: object) -> bool:
 def mapping(value: object, what: str) -> Mapping[Any, Any]:
     if is_null(value):
         return {}
-    if not isinstance(value, Mapping):
+    if not isinstance(value, dict | Mapping):
         raise Located(f"{what} must be a mapping of names to values", line_of(value))
     return value
 
@@ -188,7 +188,7 @@ def listed(value: Any, what: str) -> list[Any]:
 
 
 def text(value: object, what: str) -> str:
-    if isinstance(value, Mapping | list | tuple):
+    if not isinstance(value, str) and isinstance(value, Mapping | list | tuple):
         raise Located(f"{what} must be text; quote it if it starts with a bracket", line_of(value))
     if not str(value):
         raise Located(f"{what} is empty", line_of(value))

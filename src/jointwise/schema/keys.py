@@ -42,8 +42,8 @@ def _plain(value: Any, depth: int) -> Any:
     if isinstance(value, Table):
         return {name: [row[name] for row in value.rows] for name in value.columns}
     if fields := _fields_of_part(type(value)):  # type: ignore[arg-type]
-        value = {key: getattr(value, name) for key, name in fields}
-    if isinstance(value, Mapping):
+        value = {key: getattr(value, name) for key, name in fields if getattr(value, name) is not None}
+    if isinstance(value, dict | Mapping):
         return {
             key if key is None else str(key): entry if _stays(entry) else _plain_value(entry, depth + 1)
             for key, entry in value.items()

@@ -27,7 +27,7 @@ from .fields import Decision, Factor, Hierarchy, Rule
 from .hierarchy import HierarchySpec, expand
 from .language.syntax import shorten
 from .language.vocabulary import UNSCORED, DecisionSpec, Table, Vocabulary
-from .rules import AcrossRule, FactorSpec, RuleSpec, parse_across, parse_factor, parse_rule
+from .rules import AcrossRule, FactorParser, FactorSpec, RuleSpec, parse_across, parse_rule
 from .sources import INPUTS, TOKENS, with_input, with_models
 from .tables import Sources, load_table
 
@@ -143,10 +143,10 @@ def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Mode
     _check_names({"a decision": decision_names, "a factor": map(str, factor_entries), "a model": model_names})
 
     vocabulary = Vocabulary(dict(zip(decision_names, specs, strict=True)), axes.names, tables)
-    factors = {}
+    factors, parser = {}, FactorParser(vocabulary, path)
     for name, entry in factor_entries.items():
         with within(f"factor {str(name)!r}", name):
-            factors[str(name)] = parse_factor(str(name), as_part(Factor, entry), vocabulary, path)
+            factors[str(name)] = parser.parse(str(name), as_part(Factor, entry))
     rules, across = _rules(listed(keys.get("rules"), "`rules`"), vocabulary, path)
     return Model(dict(vocabulary.decisions), axes, tables, hierarchy, rules, factors, tuple(sources.files), across)
 

@@ -2,8 +2,11 @@
 
 import ast
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from keyword import iskeyword
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -19,6 +22,8 @@ from .language.vocabulary import Usage, Vocabulary
 Parsed = TypeVar("Parsed")
 
 ROWS = "rows"
+_PLAIN_CELL = re.compile(r"\w+(?:\[[0-9, ]+\])?")
+_PLAIN_CELLS = re.compile(f"{_PLAIN_CELL.pattern}(?:, *{_PLAIN_CELL.pattern})*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,26 +67,51 @@ def parse_rule(name: str, rule: Rule, vocabulary: Vocabulary, path: Path | None)
     return RuleSpec(name, origin, loops, condition, parts, missing, penalty, per_unit, parser.scope.usage)
 
 
-def parse_factor(name: str, factor: Factor, vocabulary: Vocabulary, path: Path | None) -> FactorSpec:
-    parser = Parser(vocabulary)
-    loops = _loops(parser, factor)
+class FactorParser:
+    """This parses a schema's factors. There may be thousands that just list their cells, each of which is read once."""
 
-    def cells(node: ast.expr) -> list[tree.Cell]:
-        found = []
-        for item in node.elts if isinstance(node, ast.Tuple | ast.List) else [node]:
-            cell = parser.expression(item).node
-            if not isinstance(cell, tree.Cell):
-                raise SchemaError(f"{quote(item)} is not a decision")
-            found.append(cell)
-        return found
+    def __init__(self, vocabulary: Vocabulary, path: Path | None) -> None:
+        self._vocabulary, self._path = vocabulary, path
+        self._known = {
+            name: tree.Cell(name, ())
+            for name, spec in vocabulary.decisions.items()
+            if not (spec.axes or spec.multi_label) and name.isidentifier() and not iskeyword(name)
+        }
 
-    entries = factor.between if isinstance(factor.between, list | tuple) else [factor.between]
-    between = tuple(cell for entry in entries for cell in _field("between", entry, cells))
-    if not between:
-        raise SchemaError("`between` names no decision")
-    kind = None if factor.input is None else choice(factor.input, "input", ("scores", "probabilities"))
-    origin = f"{place(path, line_of(factor.between))}factor {name!r}"
-    return FactorSpec(name, origin, loops, between, parser.scope.usage, kind)
+    def parse(self, name: str, factor: Factor) -> FactorSpec:
+        entries = factor.between if isinstance(factor.between, list | tuple) else [factor.between]
+        written = _plain_cells(entries) if factor.for_ is None and factor.where is None else []
+        if written and all(each in self._known for each in written):
+            loops: tuple[tree.Loop, ...] = ()
+            cells = tuple([self._known[each] for each in written])
+            usage = Usage({cell.decision for cell in cells})
+        else:
+            parser = Parser(self._vocabulary)
+            loops, usage = _loops(parser, factor), parser.scope.usage
+            cells = tuple(cell for entry in entries for cell in _field("between", entry, partial(_cells, parser)))
+            self._known.update(zip(written, cells, strict=False))
+        if not cells:
+            raise SchemaError("`between` names no decision")
+        kind = None if factor.input is None else choice(factor.input, "input", ("scores", "probabilities"))
+        origin = f"{place(self._path, line_of(factor.between))}factor {name!r}"
+        return FactorSpec(name, origin, loops, cells, usage, kind)
+
+
+def _plain_cells(entries: Sequence[object]) -> list[str]:
+    """The text of each cell, if all are as plain as `a` or `x[2, 5]`."""
+    if not all(isinstance(entry, str) and _PLAIN_CELLS.fullmatch(entry) for entry in entries):
+        return []
+    return [cell for entry in entries for cell in _PLAIN_CELL.findall(str(entry))]
+
+
+def _cells(parser: Parser, node: ast.expr) -> list[tree.Cell]:
+    found = []
+    for item in node.elts if isinstance(node, ast.Tuple | ast.List) else [node]:
+        cell = parser.expression(item).node
+        if not isinstance(cell, tree.Cell):
+            raise SchemaError(f"{quote(item)} is not a decision")
+        found.append(cell)
+    return found
 
 
 def bounds_of(part: tree.Node) -> tuple[tree.Comparison, ...]:

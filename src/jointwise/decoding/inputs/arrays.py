@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -353,6 +354,12 @@ class _ArrayReader:
         there = ~np.ravel(mask)
         return Block(values[:, there], codes), there.tobytes()
 
+    @cached_property
+    def _are_as_declared(self) -> bool:
+        """Whether every decision's columns are its declared labels, in order."""
+        in_order = [name for name, columns in self._columns.items() if columns.codes is None]
+        return len(in_order) == len(self._model.decisions)
+
     def _factor(self, name: str, picked: Ints | slice, sizes: Mapping[str, int]) -> Floats:
         tables, cells = self._factors[name], self._model.factors[name].cells
         if tables.ndim == len(cells):
@@ -364,6 +371,8 @@ class _ArrayReader:
             raise InputError(
                 f"{name} must be shaped [{labels}] or [batch, instance, {labels}], not {list(tables.shape)}"
             )
+        if self._are_as_declared:
+            return factor_tables(self._model, name, tables, {}, sizes)
         unpadded = [slice(None if cell.decision in self._columns else sizes[cell.decision]) for cell in cells]
         orders = {cell.decision: self._columns[cell.decision].codes for cell in cells if cell.decision in self._columns}
         return factor_tables(self._model, name, tables[(..., *unpadded)], orders, sizes)

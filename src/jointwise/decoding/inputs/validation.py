@@ -15,6 +15,7 @@ from .batch import Group, Locate, OnFault, refuse
 
 _FASTTEXT_ADDS = 1e-5  # to every probability
 ABOVE_ONE = 2 * _FASTTEXT_ADDS  # what a yes/no probability may exceed 1 by
+_SMALL = 1000  # numbers
 _DECIMALS = (2, 3, 4, 5, 6)
 _LOGITS_HINT = "; if these are logits or additive scores, say so with `input: logits` or `input: scores`"
 
@@ -51,7 +52,7 @@ def validate(
         place = _describe(source, problem.layouts[decision], group, member, cell, column)
         example = int(group.rows[member])
         on_fault(example, f"{locate(name, example)}: {place}: {complaint}")
-    for name, tables in group.factors.items():
+    for name, tables in _suspect_factors(model, group).items():
         shared = len(tables) < len(group.rows)
         read, fault = tables if shared else tables[rows], "NaN or +inf"
         wrong: Any = ~(read < np.inf).all(axis=2)
@@ -65,6 +66,18 @@ def validate(
             if shared:
                 raise InputError(complaint)
             on_fault(example, f"{locate('', example)}: {complaint}")
+
+
+def _suspect_factors(model: Model, group: Group) -> dict[str, Floats]:
+    """Small tables of scores are looked at all together, as there may be thousands."""
+    small = {
+        name: tables
+        for name, tables in group.factors.items()
+        if tables.size <= _SMALL and model.factors[name].input != "probabilities"
+    }
+    if len(small) < 2 or not np.concatenate(list(small.values()), axis=None).max(initial=0) < np.inf:
+        return group.factors
+    return {name: tables for name, tables in group.factors.items() if name not in small}
 
 
 def _wrong(spec: DecisionSpec, values: Floats) -> Bools:

@@ -2,26 +2,28 @@
 
 import numpy as np
 
-from ...base.arrays import Bools, Floats, Ints
+from ...base.arrays import Array, Bools, Floats, Ints
 from ...ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN
 from ..jit import kernel, part
 
 # For one example, after which a general engine takes what the first cut left open: cuts, and arcs over all of them.
 _MOST_CUTS, _MOST_ARCS = 200, 2_000_000
+_FIRST_WORK = 12  # arcs for each node that has a gain
 _OPEN = -1
 
 
 @kernel
-def implications(variables: int, pairs: Ints, costs: Floats) -> tuple[Ints, Ints, Ints, Floats, Ints]:
+def implications(variables: int, pairs: Ints, costs: Floats) -> tuple[Array, Array, Array, Floats, Array]:
     """Each node's arcs, as starts, heads, opposite arcs and capacities; and the arc whose cut pays for each pair."""
     plain = True
     for pair in range(len(pairs)):
         plain &= (pairs[pair, 0] ^ pairs[pair, 1]) & 1 == 1
     copies, nodes = (1, variables) if plain else (2, 2 * variables)
     arcs = 2 * copies * len(pairs)
-    starts, heads = np.zeros(nodes + 2, np.int32), np.empty(arcs, np.int32)
-    opposite, capacities = np.empty(arcs, np.int32), np.zeros(arcs)
-    own_arcs = np.empty(len(pairs), np.int32)
+    # Unsigned numbers need no test for a negative index.
+    starts, heads = np.zeros(nodes + 2, np.uint32), np.empty(arcs, np.uint32)
+    opposite, capacities = np.empty(arcs, np.uint32), np.zeros(arcs)
+    own_arcs = np.empty(len(pairs), np.uint32)
     for filling in range(2):
         for pair in range(len(pairs)):
             for copy in range(copies):
@@ -63,7 +65,7 @@ def add_attractions(
 
 
 @part
-def _force(starts: Ints, heads: Ints, room: Floats, excess: Floats, height: Ints, queue: Ints) -> bool:
+def _force(starts: Ints, heads: Ints, room: Floats, excess: Floats, height: Ints, queue: Array) -> bool:
     """Take the nodes that must be chosen out of the graph. False if one of them cannot be."""
     nodes, size = len(excess), 0
     for node in range(nodes):
@@ -86,7 +88,7 @@ def _force(starts: Ints, heads: Ints, room: Floats, excess: Floats, height: Ints
 
 
 @part
-def _measure(starts: Ints, heads: Ints, back: Ints, room: Floats, excess: Floats, height: Ints, queue: Ints) -> None:
+def _measure(starts: Ints, heads: Ints, back: Ints, room: Floats, excess: Floats, height: Ints, queue: Array) -> None:
     """Each node's distance to one that can still absorb flow."""
     nodes, size, done = len(excess), 0, 0
     for node in range(nodes):
@@ -105,17 +107,18 @@ def _measure(starts: Ints, heads: Ints, back: Ints, room: Floats, excess: Floats
 
 @part
 def _drain(
-    starts: Ints, heads: Ints, back: Ints, room: Floats, excess: Floats, height: Ints, queue: Ints, stop: Bools
+    starts: Ints, heads: Ints, back: Ints, room: Floats, excess: Floats, height: Ints, queue: Array, stop: Bools
 ) -> None:
     """Push each node's gain towards the losses that it implies, until none can move."""
     nodes = len(excess)
-    # Exact heights are soon needed where much must move, but sparse gains are drained before that would pay.
-    allowance = len(heads) // 8 + 16
+    allowance = 0
     while not stop[0]:
         first, last, work = 0, 0, 0
         for node in range(nodes):
             queue[last] = node
             last += (excess[node] > 0) & (height[node] <= nodes)
+        # Most gains drain to a neighbour or two, before exact heights would repay their cost.
+        allowance = len(heads) + nodes if allowance else len(heads) // 8 + _FIRST_WORK * (last + 1)
         while first != last and work < allowance:
             node = queue[first]
             first = first + 1 if first < nodes else 0
@@ -145,11 +148,10 @@ def _drain(
         if first == last:
             return
         _measure(starts, heads, back, room, excess, height, queue)
-        allowance = len(heads) + nodes
 
 
 @part
-def _choose(starts: Ints, heads: Ints, room: Floats, excess: Floats, chosen: Bools, queue: Ints) -> None:
+def _choose(starts: Ints, heads: Ints, room: Floats, excess: Floats, chosen: Bools, queue: Array) -> None:
     """The nodes that the remaining gains reach: the smallest of the best sets."""
     size = 0
     for node in range(len(excess)):
@@ -197,7 +199,7 @@ def best_closures(
     nodes, variables = len(starts) - 1, gains.shape[1]
     plain, most_cuts = nodes == variables, min(_MOST_CUTS, _MOST_ARCS // (len(heads) + 1) + 1)
     room, excess, chosen = np.empty(len(heads)), np.empty(nodes), np.empty(nodes, np.bool_)
-    height, queue = np.empty(nodes, np.int32), np.empty(nodes + 1, np.int32)
+    height, queue = np.empty(nodes, np.int32), np.empty(nodes + 1, np.uint32)
     # The branches to come, each with a value for its settled variables; then the best answer, and the first cut's.
     branches = np.empty((_MOST_CUTS + 3, 0 if plain else variables), np.int8)
     best, certain = branches[-1], branches[-2]

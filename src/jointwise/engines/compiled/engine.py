@@ -1,6 +1,7 @@
 """The compiled engine's bid, and the budget within which it compiles."""
 
 import time
+from collections.abc import Hashable
 
 from ...base.errors import TooLargeError
 from ...base.memory import Cache
@@ -21,6 +22,19 @@ _HEADROOM_AN_EXAMPLE = 200
 # Against a dear rival it may go further, as long as failing is quick: each term then has to save this many seconds.
 _A_TERM, _QUICK_HEADROOM = 2e-6, 90_000
 _MOST_BYTES = 200_000_000
+
+
+def _structure(problem: Problem) -> Hashable:
+    """Equal for problems that have the same plan, as when different facts select the same instances."""
+    return (
+        problem.sizes.tobytes(),
+        problem.positions is not None and problem.positions.tobytes(),
+        tuple(
+            (template, len(variables), variables.tobytes(), penalties is not None and penalties.tobytes())
+            for _, template, variables, _, penalties in problem.families
+        ),
+        tuple((factor.sizes, factor.variables.tobytes(), factor.shared) for factor in problem.factors),
+    )
 
 
 class Compiled:
@@ -46,7 +60,7 @@ class Compiled:
         repaid = min(int(query.rival * query.examples / _A_TERM), _QUICK_HEADROOM)
         headroom = max(_HEADROOM_AN_EXAMPLE * query.examples, repaid)
         compiled = self._plans.get(
-            (part.structure, headroom, query.seconds),
+            (_structure(part), headroom, query.seconds),
             lambda: self._compile(part, headroom, query.seconds),
             lambda made: part.memory + (0 if isinstance(made, str) else PlanSolver(part, made.plan).memory()),
         )

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import accumulate, chain
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -382,37 +381,3 @@ def encode_rule(template: Template, soft: bool, whole: bool, long_table: int) ->
             encoder.imply({ONE: 1, encoder.helper(charged=1): -1} if soft else _TRUE, constraint)
         known[key] = encoder.finish()
     return known[key]
-
-
-@lru_cache(64)
-def encode_factor(sizes: tuple[int, ...]) -> Encoding:
-    """A helper for each tuple of labels, in the order of the factor's scores, that is 1 for the chosen tuple."""
-    tuples = np.arange(math.prod(sizes)).reshape(sizes)
-    firsts = list(accumulate(map(columns_of, sizes), initial=0))
-    columns, values, totals = [], [], []
-    for variable, size in enumerate(sizes):
-        # A row for each label says that its tuples add up to it. The first of two labels is 1 less their column.
-        by_label = np.moveaxis(tuples, variable, 0).reshape(size, -1)
-        own = firsts[variable] + np.arange(size) * (size != 2)
-        is_negated = (np.arange(size) == 0) & (size == 2)
-        columns.append(np.column_stack([firsts[-1] + by_label, own]))
-        values.append(np.column_stack([np.ones(by_label.shape), np.where(is_negated, 1, -1)]))
-        totals.append(is_negated.astype(float))
-    bounds, no = np.concatenate(totals), np.zeros(tuples.size, bool)
-    owners = np.repeat(np.arange(len(sizes)), np.diff(firsts))
-    return Encoding(
-        np.repeat([each.shape[1] for each in columns], sizes),
-        np.concatenate(columns, axis=None),
-        np.concatenate(values, axis=None),
-        bounds,
-        bounds,
-        np.zeros(len(bounds), bool),
-        owners,
-        np.arange(firsts[-1]) - np.array(firsts)[owners],
-        np.ones(tuples.size),
-        no,
-        np.zeros(tuples.size),
-        no,
-        [],
-        0.0,
-    )

@@ -1,6 +1,8 @@
 """A whole ground problem as one sparse program, any part of which can be cut out and solved."""
 
-from functools import cached_property
+import math
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from ...base.arrays import Array, Bools, Floats, Ints, components, offsets, rang
 from ...base.errors import TooLargeError
 from ...ground.problem import Problem
 from .cuts import Connection, Cycles
-from .encoding import Encoding, encode_factor, encode_rule
+from .encoding import Encoding, columns_of, encode_rule
 from .rewriting import tightened
 
 MOST_NONZEROS = 20_000_000
@@ -87,7 +89,7 @@ class Program:
             self._add(encoding, variables, rule.origin, penalties, None)
         self.first_factor_unit, self.first_tuple = self.units, self._width  # the columns of factors come last
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
-            self._add(encode_factor(factor.sizes), factor.variables, factor.origin, None, problem.starts[blocks])
+            self._add(_encode_factor(factor.sizes), factor.variables, factor.origin, None, problem.starts[blocks])
 
         self.columns = ProgramColumns(*map(np.concatenate, zip(*self._columns, strict=True)))
         self.rows = ProgramRows(*map(np.concatenate, zip(*self._rows, strict=True)))
@@ -264,3 +266,37 @@ def _renumbered(connection: Connection | Cycles, numbers: Ints) -> Connection | 
         return connection._replace(arcs=arcs, switch=switch)
     there = arcs >= 0
     return Connection(connection.nodes, connection.tails[there], connection.heads[there], arcs[there], switch)
+
+
+@lru_cache(64)
+def _encode_factor(sizes: tuple[int, ...]) -> Encoding:
+    """A helper for each tuple of labels, in the order of the factor's scores, that is 1 for the chosen tuple."""
+    tuples = np.arange(math.prod(sizes)).reshape(sizes)
+    firsts = list(accumulate(map(columns_of, sizes), initial=0))
+    columns, values, totals = [], [], []
+    for variable, size in enumerate(sizes):
+        # A row for each label says that its tuples add up to it. The first of two labels is 1 less their column.
+        by_label = np.moveaxis(tuples, variable, 0).reshape(size, -1)
+        own = firsts[variable] + np.arange(size) * (size != 2)
+        is_negated = (np.arange(size) == 0) & (size == 2)
+        columns.append(np.column_stack([firsts[-1] + by_label, own]))
+        values.append(np.column_stack([np.ones(by_label.shape), np.where(is_negated, 1, -1)]))
+        totals.append(is_negated.astype(float))
+    bounds, no = np.concatenate(totals), np.zeros(tuples.size, bool)
+    owners = np.repeat(np.arange(len(sizes)), np.diff(firsts))
+    return Encoding(
+        np.repeat([each.shape[1] for each in columns], sizes),
+        np.concatenate(columns, axis=None),
+        np.concatenate(values, axis=None),
+        bounds,
+        bounds,
+        np.zeros(len(bounds), bool),
+        owners,
+        np.arange(firsts[-1]) - np.array(firsts)[owners],
+        np.ones(tuples.size),
+        no,
+        np.zeros(tuples.size),
+        no,
+        [],
+        0.0,
+    )
