@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
@@ -9,9 +10,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..base.arrays import Array, Bools, Floats, Ints, offsets, ranges
+from ..base.errors import JointwiseWarning
 from ..ground.frame import lay_out
 from ..ground.placement import Placement, among_padded, as_slice
-from ..ground.problem import Answers, Layout, Shape
+from ..ground.problem import UNKNOWN, Answers, Layout, Shape
 from ..schema.model import Model
 from .inputs.batch import Batch
 from .inputs.labels import ExampleLabels
@@ -139,6 +141,21 @@ class Chunks:
 
     def joined(self) -> Decoded:
         return self._whole or end_to_end([self._runs[first] for first in sorted(self._runs)])
+
+
+def withdraw(part: Decoded, invalid: list[int]) -> None:
+    """An answer that breaks a hard rule shows a fault of ours. It does not go out, nor does it fail the others."""
+    if not invalid:
+        return
+    for codes in part.answers.codes, part.complete_answers().codes:
+        codes[invalid] = -1
+    part.answers.objective[invalid] = np.nan
+    part.answers.status[invalid] = UNKNOWN
+    message = (
+        f"the engine {part.engine!r} gave {len(invalid):,} of the examples an answer that breaks a hard rule, so their "
+        "status is 'unknown'; this is a fault in jointwise, and another `engine` may avoid it"
+    )
+    warnings.warn(message, JointwiseWarning, 2)
 
 
 def _by_name(part: Decoded) -> tuple[dict[str, Array], ...]:

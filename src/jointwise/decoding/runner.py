@@ -17,12 +17,11 @@ from ..engines.checking import Checkers
 from ..engines.dispatch import in_chunks, is_one_job
 from ..engines.planner import ENGINES, Planner
 from ..engines.run import TOLERANCE, Run
-from ..ground.problem import UNKNOWN
 from ..schema.model import Model
 from .across.groups import refuse_too_many, scores_in
 from .across.table import TiedTable
 from .across.units import TiedBatch, without_probabilities
-from .decoded import Chunks, Decoded, by_group
+from .decoded import Chunks, Decoded, by_group, withdraw
 from .estimates import ERROR, given_up, names_of, warn_of_given_up
 from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch, Group
@@ -186,16 +185,7 @@ class Runtime:
         """The best answers under rules across rows, by group. This way scales to groups that cannot be written out."""
         table = self.table_of(batch)
         with self.run() as run:
-            found = table.solve(run, table.everything())
-        parts, is_wrong = table.decoded(found), table.against_the_rules(found)
-        tasks = list(self.tasks(batch))
-        for part, task in zip(parts, tasks, strict=True):
-            is_wrong[part.rows[task.invalid(part.answers, EVERYONE)]] = True
-        is_wrong = np.isin(found.tied, found.tied[is_wrong])
-        for part, task in zip(parts, tasks, strict=True):
-            withdraw(part, np.flatnonzero(is_wrong[part.rows]).tolist())
-            part.impossible = impossible(task.inputs(), part.answers, total_of(part.answers.objective))
-            task.mended(part.answers.argmax, EVERYONE)
+            parts = table.best(run)
         warn_of_idle(tie.rule.origin for tie in table.ties if tie.is_idle and not batch.partial)
         return parts
 
@@ -307,21 +297,6 @@ def _checked_answer(question: Question, task: Task, rows: slice, run: Run, progr
     if progress:
         progress(len(task.binding.rows[rows]) * task.rows_an_example)
     return part
-
-
-def withdraw(part: Decoded, invalid: list[int]) -> None:
-    """An answer that breaks a hard rule shows a fault of ours. It does not go out, nor does it fail the others."""
-    if not invalid:
-        return
-    for codes in part.answers.codes, part.complete_answers().codes:
-        codes[invalid] = -1
-    part.answers.objective[invalid] = np.nan
-    part.answers.status[invalid] = UNKNOWN
-    message = (
-        f"the engine {part.engine!r} gave {len(invalid):,} of the examples an answer that breaks a hard rule, so their "
-        "status is 'unknown'; this is a fault in jointwise, and another `engine` may avoid it"
-    )
-    warnings.warn(message, JointwiseWarning, 2)
 
 
 def warn_of_idle(origins: Iterable[str]) -> None:

@@ -47,8 +47,9 @@ class Binding:
         # Solvers see only what is made of such numbers, and so cannot tell that they were wrong.
         self.hides_faults = bool(has_siblings or group.shape.open or group.shape.shortlists or model.panels)
         self._solvers: dict[bool, Solver] = {}
+        self._sources: list[str | GroundFactor] = [*self.problem.layouts, *self.problem.factors]  # of the blocks
         # For each block that solvers read just as it was given: its other fields, once they are known.
-        self._in_place: list[tuple[Any, ...] | None] = [None] * (len(self.problem.layouts) + len(self.problem.factors))
+        self._in_place: list[tuple[Any, ...] | None] = [None] * len(self._sources)
 
     def solver(self, summing: bool = False) -> Solver:
         if summing not in self._solvers:
@@ -70,24 +71,25 @@ class Binding:
 
     def blocks(self, arrays: Sequence[Floats], weighting: Weighting | None, summed: bool) -> list[Block]:
         """From the numbers of each decision and then of each factor, as [example or 1, cell, column]."""
+        if weighting is None and all(self._in_place):
+            return [Block(values, *fields) for values, fields in zip(arrays, self._in_place, strict=True)]  # type: ignore[misc]
         blocks = []
-        for values, fields in zip(arrays, self._in_place, strict=True):
-            if fields and weighting is None:
-                blocks.append(Block(values, *fields))
-                continue
-            with np.errstate(all="ignore"):  # padding and null cells may hold anything
-                block = self._block(len(blocks), values, weighting or self.weighting, summed)
-            if weighting is None and block.values is values:
-                self._in_place[len(blocks)] = block[1:]
-            blocks.append(block)
+        with np.errstate(all="ignore"):  # padding and null cells may hold anything
+            for at, (values, source) in enumerate(zip(arrays, self._sources, strict=True)):
+                fields = None if weighting else self._in_place[at]
+                if fields:
+                    block = Block(values, *fields)
+                elif isinstance(source, str):
+                    block = self._of_decision(source, values, weighting or self.weighting, summed)
+                else:
+                    block = self._of_factor(source, values)
+                if weighting is None and block.values is values:
+                    self._in_place[at] = block[1:]
+                blocks.append(block)
         return blocks
 
-    def _block(self, at: int, values: Floats, weighting: Weighting, summed: bool) -> Block:
-        layouts = self.problem.layouts
-        if at >= len(layouts):
-            return self._of_factor(self.problem.factors[at - len(layouts)], values)
-        name = list(layouts)[at]
-        layout = layouts[name]
+    def _of_decision(self, name: str, values: Floats, weighting: Weighting, summed: bool) -> Block:
+        layout = self.problem.layouts[name]
         if name == GUARDS:
             block = Block(values)
         else:
@@ -97,7 +99,9 @@ class Binding:
         return block._replace(room=(len(layout.variables), block.values.shape[2] + layout.spare))
 
     def _of_factor(self, factor: GroundFactor, tables: Floats) -> Block:
-        additive = self._with_others(factor, self._additive(factor, tables))
+        additive = self._additive(factor, tables)
+        if self.shape.open:
+            additive = self._with_others(factor, additive)
         if not self.shape.padding:
             return Block(additive, repeats=factor.repeats)
         room = factor.blocks, math.prod(factor.sizes)

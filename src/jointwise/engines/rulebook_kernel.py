@@ -216,7 +216,14 @@ def first_invalid(
     words: Array, codes: Array, status: Array, lengths: Array, pins: Array, chapters: Array, start: int
 ) -> int:
     """The first example from `start` on whose answer breaks a rule, or -1. The last three arrays may be empty."""
-    stack = np.empty(words[STACK], np.int64)
+    return _first_invalid(words, codes, status, lengths, pins, chapters, start, np.empty(words[STACK], np.int64))
+
+
+@part
+def _first_invalid(
+    words: Array, codes: Array, status: Array, lengths: Array, pins: Array, chapters: Array, start: int, stack: Array
+) -> int:
+    """As a part, it counts no references to each example's rows, which would take longer than a small check."""
     for example in range(start, len(codes)):
         if status[example] >= INFEASIBLE:
             continue

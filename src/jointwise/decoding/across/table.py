@@ -18,14 +18,15 @@ from ...engines.interface import Solver
 from ...engines.planner import Planner
 from ...engines.pools import Pool, Units, best_agreeing, best_under_fines
 from ...engines.run import Run
-from ...engines.scores import as_vectors
+from ...engines.scores import as_vectors, no_check
 from ...ground.check import charges, score, truth_test
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, Answers, Problem
 from ...schema.model import Model
-from ..decoded import Decoded
+from ..decoded import Decoded, withdraw
+from ..extremes import impossible, total_of
 from ..inputs.batch import Batch
 from ..naming import breaches_of
-from ..task import Task
+from ..task import EVERYONE, Task
 from .groups import Sets, linked
 from .rows import FlatRows, Joint, compound_terms, side_by_side, sums_of, with_helpers
 from .ties import Alike, Tie, agreed_variables, ties_of, unit_marks
@@ -58,11 +59,11 @@ class TiedTable:
         self.ties = ties_of(batch, tasks)
         helpers, problems, vectors = compound_terms(self.ties, kinds, len(tasks)), [], []
         for task, formulas in zip(tasks, helpers, strict=True):
-            scores = as_vectors(task.problem, task.inputs(slice(None))._replace(check=lambda _: None))
+            scores = as_vectors(task.problem, task.inputs(slice(None))._replace(check=no_check))
             labels = int(task.problem.sizes.sum())
             vectors.append(np.insert(scores, [labels] * 2 * len(formulas), 0, axis=1) if formulas else scores)
             problems.append(with_helpers(task.problem, formulas) if formulas else task.problem)
-        self._task_problems, self._helpers = [task.problem for task in tasks], helpers
+        self._tasks, self._helpers = tasks, helpers
         self.rows = FlatRows(problems, [task.group.rows for task in tasks], vectors)
         self._sums = {
             (tie, group): sums_of(tie, group, self.rows, helpers) for tie in self.ties for group in tie.tallied
@@ -71,6 +72,21 @@ class TiedTable:
     def everything(self) -> list[Bools]:
         """For each tie, all its groups."""
         return [np.ones(len(tie.groups.sizes), bool) for tie in self.ties]
+
+    def best(self, run: Run) -> list[Decoded]:
+        """The best answers, checked, as a part for each task."""
+        found = self.solve(run, self.everything())
+        parts, is_wrong = self.decoded(found), self._against_the_rules(found)
+        for part, task in zip(parts, self._tasks, strict=True):
+            is_wrong[part.rows[task.invalid(part.answers, EVERYONE)]] = True
+        if is_wrong.any():
+            is_wrong = np.isin(found.tied, found.tied[is_wrong])
+            for part in parts:
+                withdraw(part, np.flatnonzero(is_wrong[part.rows]).tolist())
+        for part, task in zip(parts, self._tasks, strict=True):
+            part.impossible = impossible(task.inputs(), part.answers, total_of(part.answers.objective))
+            task.mended(part.answers.argmax, EVERYONE)
+        return parts
 
     def solve(self, run: Run, on: Sequence[Bools], scores: Floats | None = None) -> TiedAnswers:
         """Under the groups of each tie that are on, and with other flat scores if there are any."""
@@ -213,7 +229,7 @@ class TiedTable:
 
     def set_codes(self, codes: Ints, kind: int, members: slice, member_codes: Ints) -> None:
         """Also of the variables that stand for terms."""
-        view, sizes = self.rows.codes_of(codes, kind)[members], self._task_problems[kind].sizes.tolist()
+        view, sizes = self.rows.codes_of(codes, kind)[members], self._tasks[kind].problem.sizes.tolist()
         view[:, : len(sizes)] = member_codes
         for at, formula in enumerate(self._helpers[kind], len(sizes)):
             view[:, at] = truth_test(formula, sizes)(member_codes)
@@ -247,8 +263,8 @@ class TiedTable:
                     cost = float(costs[at]) if tie.spec.penalty else None
                     yield int(tie.groups.of(large)[0]), tie.named(large) | {"at": bindings[at], "cost": cost}
 
-    def against_the_rules(self, found: TiedAnswers) -> Bools:
-        """Mark the rows that claim an answer, and are tied to a group that breaks a hard rule across rows."""
+    def _against_the_rules(self, found: TiedAnswers) -> Bools:
+        """Mark a row of each group that claims an answer, and breaks a hard rule across rows."""
         wrong = np.zeros(self.size, bool)
         for tie in (tie for tie in self.ties if not tie.spec.penalty):
             for alike in tie.alike:
@@ -258,7 +274,7 @@ class TiedTable:
                 sums, *_ = self._sums[tie, large]
                 wrong[tie.groups.of(large)[0]] |= sums.misses(sums.totals(self._chosen(found.codes)[sums.places])).any()
         wrong &= found.status < INFEASIBLE
-        return np.isin(found.tied, found.tied[wrong]) if wrong.any() else wrong
+        return wrong
 
     def _chosen(self, codes: Ints) -> Bools:
         chosen = np.zeros(len(self.rows.scores), bool)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...base.arrays import Array
 from ..jit import kernel, part
-from .lanes import add, element, lanes_of, maximum, prefetch, repeat, store, where_greater
+from .lanes import add, element, lanes_of, maximum, prefetch, put, repeat, store, where_greater
 from .plan import (
     ADDRESS,
     BASE,
@@ -18,6 +18,7 @@ from .plan import (
     STRIDE,
     TERMS_AT,
     WIDTH,
+    Tables,
 )
 from .tiles import (
     aligned,
@@ -60,28 +61,24 @@ def _maximise(
 
 
 @part
-def _trace(
-    work: Array,
-    to_back: int,
-    step: Array,
-    terms: Array,
-    starts: Array,
-    indexes: Array,
-    chosen: Array,
-    block: int,
-    rows: int,
-) -> None:
+def _trace(work: Array, to_back: int, tables: Tables, step: Array, chosen: Array, block: int, rows: int) -> None:
     """From the slot that is chosen of a step's own block, choose the slot of each block that it reads."""
-    lanes, width, back, first = lanes_of(work), step[WIDTH], step[BASE] + to_back, step[TERMS_AT]
-    starts_at, indexes_at = step[STARTS_AT], step[INDEXES_AT]
+    terms, starts, indexes = tables.terms, tables.starts, tables.indexes
+    lanes, width, back, starts_at = lanes_of(work), step[WIDTH], step[BASE] + to_back, step[STARTS_AT]
+    best_rows = len(chosen) - lanes  # the last lanes are scratch
     for lane in range(rows):
         slot = element(chosen, block * lanes + lane)
         row = element(starts, starts_at + slot)
         several = element(starts, starts_at + slot + 1) - row > 1
         row += int(element(work, (back + slot) * lanes + lane) if several else 0)
-        at = indexes_at + row * width
-        for term in range(width):
-            chosen[element(terms, 2 * (first + term) + 1) * lanes + lane] = element(indexes, at + term)
+        put(chosen, best_rows + lane, row)
+    for term in range(width):
+        read = element(terms, 2 * (step[TERMS_AT] + term) + 1)
+        if read < 0:  # a factor or a constant, which is no part of the answer
+            continue
+        first = step[INDEXES_AT] + term
+        for lane in range(rows):
+            put(chosen, read * lanes + lane, element(indexes, first + element(chosen, best_rows + lane) * width))
 
 
 @part
@@ -100,18 +97,20 @@ def _lead(work: Array, step: Array, terms: Array, starts: Array, indexes: Array,
 
 @part
 def _write_codes(
-    sources: Array, positions: Array, chosen: Array, lanes: int, lane: int, length: int, codes: Array
+    sources: Array, positions: Array, chosen: Array, lanes: int, rows: Array, lengths: Array, codes: Array
 ) -> None:
     """A spare label counts back from the last, which is -1."""
-    first = 0
-    for source in sources:
-        labels, size, last = source[LABELS], source[SIZE], min(first + source[BLOCKS], len(codes))
-        for variable in range(first, last):
-            code = element(chosen, variable * lanes + lane)
-            if size > labels:
-                code = -1 if element(positions, variable) >= length else code - size * (code >= labels)
-            codes[variable] = code
-        first = last
+    variables = codes.shape[1]
+    for lane, row in enumerate(rows):
+        length, first = length_of(lengths, row), 0
+        for source in sources:
+            labels, size, last = source[LABELS], source[SIZE], min(first + source[BLOCKS], variables)
+            for variable in range(first, last):
+                code = element(chosen, variable * lanes + lane)
+                if size > labels:
+                    code = -1 if element(positions, variable) >= length else code - size * (code >= labels)
+                put(codes, row * variables + variable, code)
+            first = last
 
 
 @kernel
@@ -139,7 +138,7 @@ def best_tiles(
     to_back = plan_slots - (steps[0, BASE] if len(steps) else plan_slots)
     work, order = aligned(memory, plan_slots + to_back + 2), by_length(lengths, examples)
     offsets = np.empty(lanes, np.int64)
-    chosen = np.empty((decisions + len(steps) + 1) * lanes, np.int32)  # the last lanes take the blocks numbered -1
+    chosen = np.empty((decisions + len(steps) + 1) * lanes, np.int32)
     for root in tables.roots:
         chosen[(decisions + root) * lanes : (decisions + root + 1) * lanes] = 0
     widest = sources[0]
@@ -172,12 +171,12 @@ def best_tiles(
 
         for at in range(len(steps) - 1, -1, -1):
             if is_awake(tables, at, longest):
-                _trace(work, to_back, steps[at], terms, starts, indexes, chosen, decisions + at, len(rows))
+                _trace(work, to_back, tables, steps[at], chosen, decisions + at, len(rows))
 
-        for lane, row in enumerate(rows):
-            _write_codes(sources, tables.positions, chosen, lanes, lane, length_of(lengths, row), codes[row])
-            for at in range(len(steps) if len(margins) else 0):
-                if is_awake(tables, at, longest):
+        _write_codes(sources, tables.positions, chosen, lanes, rows, lengths, codes)
+        for at in range(len(steps) if len(margins) else 0):
+            if is_awake(tables, at, longest):
+                for lane, row in enumerate(rows):
                     slot = element(chosen, (decisions + at) * lanes + lane)
                     margins[row] = min(margins[row], _lead(work, steps[at], terms, starts, indexes, slot, lane))
         raised |= report_tile(work, suspect, gain, tables, least_change, rows, objective, flags)

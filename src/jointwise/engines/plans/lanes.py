@@ -46,9 +46,11 @@ class _Emitter:
         """An argument as a vector; a scalar is repeated."""
         if isinstance(self._types[at], _LaneVector):
             return self._arguments[at]
-        scalar = self.context.cast(self.builder, self._arguments[at], self._types[at], self.dtype)
-        first = self.builder.insert_element(self.vector(ir.Undefined), scalar, _I32(0))
+        first = self.builder.insert_element(self.vector(ir.Undefined), self.scalar(at), _I32(0))
         return self.shuffle(first, first, [0] * self.vector.count)
+
+    def scalar(self, at: int) -> Any:
+        return self.context.cast(self.builder, self._arguments[at], self._types[at], self.dtype)
 
     def integer(self, at: int) -> Any:
         return self.context.cast(self.builder, self._arguments[at], self._types[at], types.int64)
@@ -126,6 +128,8 @@ element = intrinsic(
         array.dtype, (array, at), lambda e: e.builder.load(e.builder.gep(e.data(0), [e.integer(1)]))
     )
 )
+# The same, to store an element.
+put = intrinsic(lambda _, array, at, value: _typed(types.void, (array, at, value), _put))
 # The value at an address, read as the workspace's float type.
 peek = intrinsic(
     lambda _, work, address: _typed(
@@ -137,6 +141,10 @@ peek = intrinsic(
 pointer = intrinsic(
     lambda _, address: _typed(types.voidptr, (address,), lambda e: e.builder.inttoptr(e.integer(0), cgutils.voidptr_t))
 )
+
+
+def _put(e: _Emitter) -> None:
+    e.builder.store(e.scalar(2), e.builder.gep(e.data(0), [e.integer(1)]))
 
 
 def _prefetch(e: _Emitter) -> None:

@@ -22,6 +22,7 @@ from .lanes import (
     peek,
     pointer,
     prefetch,
+    put,
     repeat,
     store,
     subtract,
@@ -308,10 +309,11 @@ def read_tile(
                     weight = scales[number] if turn < source[BIASED] else np.float64(source[REPEATS])
                     for lane in range(len(rows)):
                         row, label = element(rows, lane), int(element(work, scratch * lanes + lane))
-                        work[(base + label) * lanes + lane] = 0
-                        objective[row] += element(work, (scratch + 1) * lanes + lane) * weight
+                        put(work, (base + label) * lanes + lane, 0)
+                        shift = element(work, (scratch + 1) * lanes + lane) * weight
+                        put(objective, row, element(objective, row) + shift)
                         if block < variables and not turn:
-                            argmax[row, block] = label
+                            put(argmax, row * variables + block, label)
                 if pinning:
                     _pin(work, base, labels, size, wanted)
                 else:
