@@ -17,7 +17,7 @@ from worlds import WORLDS
 
 import jointwise as jw
 from jointwise.analysis.learning import fit
-from jointwise.engines import planner, repair
+from jointwise.engines import local_search, planner
 from jointwise.engines.beam.engine import Beams, BeamSolver
 from jointwise.engines.ilp import engine as integer_program
 from jointwise.engines.ilp import highs
@@ -144,7 +144,7 @@ AT_ONCE = 1e-9  # a limit that strikes before any search has begun
 @pytest.mark.filterwarnings("ignore::jointwise.JointwiseWarning")
 @pytest.mark.parametrize("kind", [*WORLDS, Seats, Spans, Durations])
 def test_with_no_time_at_all_the_answer_is_valid_and_its_gap_true(kind, monkeypatch):
-    monkeypatch.setattr(repair, "OVERTIME", 0.002)
+    monkeypatch.setattr(local_search, "_OVERTIME", 0.002)
     possible = found = 0
     for rng in seeds(0.2):
         world = kind(rng)

@@ -3,7 +3,8 @@
 import heapq
 import itertools
 import time
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from ..ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Fa
 from .interface import Solver
 from .run import Run
 from .scores import Scores, as_vectors, pinned
+
+if TYPE_CHECKING:
+    from .local_search import LocalSearch
 
 _FIRST_LABELS, _LABELS_A_RANK, _WIDENING = 24, 4, 4
 ONE_EXAMPLE = 1  # as a query's examples
@@ -31,6 +35,13 @@ class Chooser(Protocol):
 
 class BoundingSolver(Solver):
     """A bounding solver may have no max-marginals, but what its search proves still shortens later searches."""
+
+    @cached_property
+    def local_search(self) -> "LocalSearch":
+        """For the examples that a time limit stops. Few solvers ever need it, or its kernel."""
+        from .local_search import LocalSearch
+
+        return LocalSearch(self.problem)
 
     def losses(self, vectors: Floats, run: Run) -> Floats | None:
         """At least what the best answer loses by taking each label, as [example, label]; None if it cannot tell."""

@@ -12,7 +12,6 @@ from ...ground.formula import Count, within
 from ...ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem, Template, per_template
 from ..interface import Query, Solver
 from ..ranking import BoundingSolver
-from ..repair import LocalSearch
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
 from .highs import Highs
@@ -67,7 +66,7 @@ class _ProgramSolver(BoundingSolver):
 
     def __init__(self, problem: Problem, tactics: Tactics) -> None:
         super().__init__(problem, _seconds(problem))
-        self._tactics, self._local = tactics, LocalSearch(problem)
+        self._tactics = tactics
 
     @cached_property
     def _program(self) -> Program:
@@ -109,7 +108,7 @@ class _ProgramSolver(BoundingSolver):
         if len(stopped):
             answers = answers._replace(gap=np.zeros(len(status)))
         for row in stopped.tolist():
-            self._local.improve(answers.view(slice(row, row + 1)), vectors[row], codes[row], bounds[row], run)
+            self.local_search.improve(answers.view(slice(row, row + 1)), vectors[row], codes[row], bounds[row], run)
         codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
         return answers
 

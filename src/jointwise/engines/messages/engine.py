@@ -12,7 +12,6 @@ from ...base.arrays import Floats, Ints
 from ...ground.problem import FEASIBLE, OPTIMAL, Answers, Problem
 from ..interface import Declined, Query, Solver
 from ..ranking import BoundingSolver, runners_up_by_losses
-from ..repair import LocalSearch
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
 from ..width import takes_more_than
@@ -73,7 +72,6 @@ class MessageSolver(BoundingSolver):
         entries = self._network.entries
         super().__init__(problem, _AN_EXAMPLE + _AN_ENTRY * int(entries.sum()))
         self._exact, self._stored = exact, int(entries[self._own_tables].sum())
-        self._local = LocalSearch(problem)
         if self._stored > _MOST_ENTRIES:
             raise Declined(f"the tables of the rules and factors have more than {_MOST_ENTRIES:,} entries")
 
@@ -120,13 +118,15 @@ class MessageSolver(BoundingSolver):
                 return
             if search.upper == np.inf:
                 if not search.is_done:
-                    self._local.improve(answer, vector, search.work.codes, self._best_total(vector) - search.bound, run)
+                    self.local_search.improve(
+                        answer, vector, search.work.codes, self._best_total(vector) - search.bound, run
+                    )
                 return
             answer.codes[0], answer.status[:] = search.best, OPTIMAL
             answer.objective[:] = objective(self._network, self._terms, vector, search.best)
             if not search.is_done:
                 bound = float(answer.objective[0]) + search.upper - search.bound
-                self._local.improve(answer, vector, search.best, bound, run)
+                self.local_search.improve(answer, vector, search.best, bound, run)
                 return
             paid = search.paid_in_full()
             if not 0 < paid < _RESOLVED * largest:

@@ -16,7 +16,6 @@ from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, F
 from ..interface import Declined, Engine, Query, Solver
 from ..pools import PoolAnswer, Sums
 from ..ranking import ONE_EXAMPLE, BoundingSolver, losses_of, runners_up_by_losses
-from ..repair import LocalSearch
 from ..run import Run
 from ..scores import Scores, as_inputs, as_vectors
 from ..specialist import Specialists
@@ -110,7 +109,6 @@ class PricedSolver(BoundingSolver):
         super().__init__(problem, base.seconds + _A_LABEL * problem.labels_read)
         self.name = f"{base.name}+{Prices.name}"
         self.base, self.rest, self._make_general = base, problem.with_families(rest), general
-        self._local = LocalSearch(problem)
 
     @cached_property
     def general(self) -> Solver:
@@ -150,7 +148,7 @@ class PricedSolver(BoundingSolver):
             status, codes, total, bound = search.best(self._steps)
             if status in (FEASIBLE, UNKNOWN):
                 start = (codes or (search.lowest.codes if search.lowest else [answer.codes]))[0][0]
-                self._local.improve(answer, vector, start, min(bounds[row], bound + relaxation.offset), left)
+                self.local_search.improve(answer, vector, start, min(bounds[row], bound + relaxation.offset), left)
                 continue
             answer.status[:] = status
             answer.codes[:] = codes[0] if status == OPTIMAL else -1

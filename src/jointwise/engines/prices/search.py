@@ -15,7 +15,6 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN
 from ..pools import PoolAnswer, Sums
-from ..repair import OVERTIME
 
 _FIRST_DOUBTS, _DOUBTS_A_SUM = 32, 4  # labels that the first narrow search may switch to
 _WIDENING = 4
@@ -24,6 +23,7 @@ _MOST_PLANES = 30
 _HIGHEST_PRICE = 1e4  # in units of the scores' spread
 _FIRST_PUSH, _LAST_PUSH = 0.2, 10.0  # in the same units
 _FEWEST_PUSHES, _MOST_PUSHES = 10, 200
+_PUSHING = 0.1  # seconds past the time limit, over which the pushes grow from the first to the last
 _SETTLED = 1e-5  # in the same units: a step that is expected to gain less is not taken
 
 
@@ -259,7 +259,7 @@ class PriceSearch:
                 return
             push = relaxation.spread * _FIRST_PUSH * (_LAST_PUSH / _FIRST_PUSH) ** progress
             costs += push * _pushes(sums, is_chosen, relaxation.width, rng)
-            progress += min(max((time.monotonic() - started) / OVERTIME * 2, 1 / _MOST_PUSHES), 1 / _FEWEST_PUSHES)
+            progress += min(max((time.monotonic() - started) / _PUSHING, 1 / _MOST_PUSHES), 1 / _FEWEST_PUSHES)
 
     def _search_doubts(self, lowest: _Priced) -> float | None:
         """Search among more and more labels, until no other can repay its loss. Return a bound if time runs out."""

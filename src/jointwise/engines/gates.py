@@ -1,34 +1,26 @@
-"""Give a search that ran out of time a valid answer, or a better one, by local search from where it stopped.
+"""Rules and factors as *gates*, for a search that changes one label at a time.
 
-Rules and factors are read as *gates*. A gate adds up weights, for the labels that are chosen and for the gates below it
-that hold, and holds itself if its value is within bounds. So a move costs only as much as the gates that it touches.
+A gate adds up weights, for the labels that are chosen and for the gates below it that hold, and holds itself if its
+value is within bounds. So a move costs only as much as the gates that it touches.
 """
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..base.arrays import Array, Bools, Floats, Ints, offsets
 from ..base.errors import TooLargeError
-from ..ground.check import breach_table, label_mask, objectives
+from ..ground.check import breach_table, label_mask
 from ..ground.distinct import Distinct
 from ..ground.formula import Accepts, Among, Constraint, Count, Formula, Graded, Is, Junction, conjuncts, negate, reach
 from ..ground.intervals import Disjoint
-from ..ground.problem import FEASIBLE, UNKNOWN, Answers, Problem, Template, per_template
-from .run import Run
-from .scores import argmax, pinned
+from ..ground.problem import Problem, Template, per_template
 
 SUM, TABLE, AUTOMATON = range(3)  # a gate's value: its total, what a table has there, or the symbols that are amiss
 NO_PARENT = -1
 
-OVERTIME = 0.2  # about how many seconds past the limit may go on finding a valid answer
-_IMPROVING = 0.1  # the share of the limit that may go on making it better
-_STEPS_A_SECOND = 8e7
-_FINDING_SWEEPS, _IMPROVING_SWEEPS = 15, 4  # however large the problem, the work of so many rounds over all variables
-_PRICE_IF_VALID = 8.0  # times the usual cost: where a search starts that should keep near a valid answer
 _SMALL_TABLE, _LARGEST_TABLE = 4096, 1 << 20  # entries: of a whole rule, and of a rule that is a table already
 _LONGEST_AUTOMATON = 2000  # symbols, all of which each move reads again
 _MOST_ENTRIES = 20_000_000
@@ -294,88 +286,23 @@ class Fanout(NamedTuple):
     weights: Floats
 
 
-class LocalSearch:
-    """A local search serves one problem. It reads the rules when it is first needed, which is seldom."""
+def read_gates(problem: Problem) -> tuple[Circuit, Fanout, Bools]:
+    """A whole problem's gates, and the variables that stay as they are since a hard rule with no gates reads them."""
+    copies = _Copies(problem)
+    is_fixed = np.zeros(len(problem.sizes), bool)
+    for _, template, variables, _, penalties in problem.families:
+        circuit = _circuit(template, penalties is None)
+        if circuit and copies.entries + len(variables) * len(circuit.entries.gates) <= _MOST_ENTRIES:
+            copies.add(circuit, variables, np.full(len(variables), np.inf) if penalties is None else penalties)
+        elif penalties is None:
+            is_fixed[variables] = True
+    by_sizes = {sizes: _table_circuit(np.zeros(sizes)) for sizes in {factor.sizes for factor in problem.factors}}
+    for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
+        circuit = by_sizes[factor.sizes]._replace(tables=np.zeros(0))
+        copies.add(circuit, factor.variables, np.ones(len(blocks)), problem.starts[blocks])
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-
-    @cached_property
-    def _reading(self) -> tuple[Circuit, Fanout, Bools]:
-        """The last part marks the variables that stay as they are, since a hard rule with no gates reads them."""
-        problem, copies = self._problem, _Copies(self._problem)
-        is_fixed = np.zeros(len(problem.sizes), bool)
-        for _, template, variables, _, penalties in problem.families:
-            circuit = _circuit(template, penalties is None)
-            if circuit and copies.entries + len(variables) * len(circuit.entries.gates) <= _MOST_ENTRIES:
-                copies.add(circuit, variables, np.full(len(variables), np.inf) if penalties is None else penalties)
-            elif penalties is None:
-                is_fixed[variables] = True
-        by_sizes = {sizes: _table_circuit(np.zeros(sizes)) for sizes in {factor.sizes for factor in problem.factors}}
-        for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):
-            circuit = by_sizes[factor.sizes]._replace(tables=np.zeros(0))
-            copies.add(circuit, factor.variables, np.ones(len(blocks)), problem.starts[blocks])
-
-        circuit = copies.joined()
-        entries = circuit.entries
-        places = problem.starts[entries.variables] + entries.labels
-        order, starts = np.argsort(places, kind="stable"), offsets(np.bincount(places, minlength=problem.labels))
-        return circuit, Fanout(starts, entries.gates[order], entries.weights[order]), is_fixed
-
-    def improve(self, answer: Answers, vector: Floats, start: Ints, bound: float, run: Run) -> None:
-        """Give one example the best of `start` and what searches find, with its gap to the bound.
-
-        `answer` is a view of its row. It is left unknown if none of those is valid.
-        """
-        problem, own_labels = self._problem, argmax(self._problem, vector[None])[0]
-        is_possible = vector[problem.starts[: len(start)] + start] > -np.inf
-        candidates = [np.where(is_possible, start, own_labels)]
-        if not run.cancelled():
-            candidates += self._searches(vector, candidates[0], own_labels, run)
-        worths = objectives(problem, np.tile(vector, (len(candidates), 1)), np.array(candidates))
-        best = int(worths.argmax())
-        is_valid = worths[best] > -np.inf
-        answer.codes[0] = candidates[best] if is_valid else -1
-        answer.objective[0] = worths[best] if is_valid else np.nan
-        answer.status[0] = FEASIBLE if is_valid else UNKNOWN
-        answer.put(slice(None), answer.under(bound))
-
-    def _searches(self, vector: Floats, start: Ints, own_labels: Ints, run: Run) -> list[Ints]:
-        """One goes on from `start`. If that is valid, it may also be a poor place to be, so another starts afresh."""
-        from .repair_kernel import GateState, local_search
-
-        problem, (circuit, fanout, is_fixed) = self._problem, self._reading
-        if is_fixed.all():
-            return []
-        is_valid = objectives(problem, vector[None], start[None])[0] > -np.inf
-        starts = (
-            [(start, _PRICE_IF_VALID), (np.where(is_fixed, start, own_labels), 0.0)] if is_valid else [(start, 0.0)]
-        )
-        losses = _losses(problem, pinned(problem, vector[None], np.where(is_fixed, start, -1)[None])[0])
-        circuit = circuit._replace(tables=np.append(losses, circuit.tables))
-        costs = np.append(losses, circuit.gates.weight[circuit.gates.parent == NO_PARENT])
-        costs = costs[(costs > 0) & (costs < np.inf)]
-        usual_cost = float(np.median(costs)) if len(costs) else 1.0
-
-        sweep = 2 * (problem.labels + len(fanout.gates))  # the steps of a round over all variables
-        improving = max(min(_IMPROVING * (run.time_limit or 0), OVERTIME) * _STEPS_A_SECOND, _IMPROVING_SWEEPS * sweep)
-        finding = max(OVERTIME * _STEPS_A_SECOND, _FINDING_SWEEPS * sweep)
-        steps = int(finding / len(starts)), int(improving / len(starts))
-        found, gates = [], len(circuit.gates.kind)
-        for codes, price in starts:
-            prices = np.full(gates, price * usual_cost)
-            state = GateState(np.zeros(gates), np.ones(gates), prices, np.empty(gates), np.zeros(1, np.int64))
-            own = circuit._replace(words=circuit.words.copy())
-            current, is_due, best = codes.astype(np.int64), np.zeros(len(codes), bool), codes.astype(np.int64)
-            local_search(
-                own, fanout, state, problem.starts[: len(codes) + 1], usual_cost, *steps, current, is_due, best
-            )
-            found.append(best)
-        return found
-
-
-def _losses(problem: Problem, vector: Floats) -> Floats:
-    """What each place loses against the best of its variable or table."""
-    tops = np.maximum.reduceat(vector, problem.starts[:-1])
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.where(vector > -np.inf, tops.repeat(np.diff(problem.starts)) - vector, np.inf)
+    circuit = copies.joined()
+    entries = circuit.entries
+    places = problem.starts[entries.variables] + entries.labels
+    order, starts = np.argsort(places, kind="stable"), offsets(np.bincount(places, minlength=problem.labels))
+    return circuit, Fanout(starts, entries.gates[order], entries.weights[order]), is_fixed

@@ -1,8 +1,9 @@
-"""Local search with a price on each hard rule, which rises while the rule is broken (breakout: Morris, 1993).
+"""Give a search that ran out of time a valid answer, or a better one, by local search from where it stopped.
 
-A round visits the variables of the broken rules, and gives each the label that costs least at those prices. Once no
-rule is broken, rounds visit all variables and the prices fall, so the search keeps returning to the edge of the valid
-answers, where the best ones are.
+Each hard rule has a price, which rises while the rule is broken (breakout: Morris, 1993). A round visits the
+variables of the broken rules, and gives each the label that costs least at those prices. Once no rule is broken, rounds
+visit all variables and the prices fall, so the search keeps returning to the edge of the valid answers, where the best
+ones are.
 """
 
 from typing import NamedTuple
@@ -10,9 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Bools, Floats, Ints
+from ..ground.check import objectives
+from ..ground.problem import FEASIBLE, UNKNOWN, Answers, Problem
+from .gates import AUTOMATON, NO_PARENT, SUM, TABLE, Circuit, Fanout, read_gates
 from .jit import kernel, part
-from .repair import AUTOMATON, NO_PARENT, SUM, TABLE, Circuit, Fanout
+from .run import Run
+from .scores import argmax, pinned
 
+_OVERTIME = 0.2  # about how many seconds past the limit may go on finding a valid answer
+_IMPROVING = 0.1  # the share of the limit that may go on making it better
+_STEPS_A_SECOND = 8e7
+_FINDING_SWEEPS, _IMPROVING_SWEEPS = 15, 4  # however large the problem, the work of so many rounds over all variables
+_PRICE_IF_VALID = 8.0  # times the usual cost: where a search starts that should keep near a valid answer
 _FIRST_RISE, _FALL = 0.01, 0.8  # the first is a share of the usual cost
 _QUICKENING, _HASTE = 0.003, 10.0  # how much quicker prices rise: after a round, and over all the steps allowed
 _FLOOR = 3.0  # rises; no price is lower, or a move could break many rules to mend one
@@ -151,7 +161,7 @@ def _begin(circuit: Circuit, fanout: Fanout, state: GateState, starts: Ints, cod
 
 
 @kernel
-def local_search(
+def _search(
     circuit: Circuit,
     fanout: Fanout,
     state: GateState,
@@ -198,3 +208,64 @@ def local_search(
                 is_due[variable] = False
         haste = _HASTE * (state.steps[0] - before) / finding_steps if least == np.inf else 0.0
         rise = min(rise * (1 + max(_QUICKENING, haste)), _HIGHEST_RISE * usual_cost)
+
+
+class LocalSearch:
+    """A local search serves one problem. It keeps nothing between examples."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._reading = problem, read_gates(problem)
+
+    def improve(self, answer: Answers, vector: Floats, start: Ints, bound: float, run: Run) -> None:
+        """Give one example the best of `start` and what searches find, with its gap to the bound.
+
+        `answer` is a view of its row. It is left unknown if none of those is valid.
+        """
+        problem, own_labels = self._problem, argmax(self._problem, vector[None])[0]
+        is_possible = vector[problem.starts[: len(start)] + start] > -np.inf
+        candidates = [np.where(is_possible, start, own_labels)]
+        if not run.cancelled():
+            candidates += self._searches(vector, candidates[0], own_labels, run)
+        worths = objectives(problem, np.tile(vector, (len(candidates), 1)), np.array(candidates))
+        best = int(worths.argmax())
+        is_valid = worths[best] > -np.inf
+        answer.codes[0] = candidates[best] if is_valid else -1
+        answer.objective[0] = worths[best] if is_valid else np.nan
+        answer.status[0] = FEASIBLE if is_valid else UNKNOWN
+        answer.put(slice(None), answer.under(bound))
+
+    def _searches(self, vector: Floats, start: Ints, own_labels: Ints, run: Run) -> list[Ints]:
+        """One goes on from `start`. If that is valid, it may also be a poor place to be, so another starts afresh."""
+        problem, (circuit, fanout, is_fixed) = self._problem, self._reading
+        if is_fixed.all():
+            return []
+        is_valid = objectives(problem, vector[None], start[None])[0] > -np.inf
+        starts = (
+            [(start, _PRICE_IF_VALID), (np.where(is_fixed, start, own_labels), 0.0)] if is_valid else [(start, 0.0)]
+        )
+        losses = _losses(problem, pinned(problem, vector[None], np.where(is_fixed, start, -1)[None])[0])
+        circuit = circuit._replace(tables=np.append(losses, circuit.tables))
+        costs = np.append(losses, circuit.gates.weight[circuit.gates.parent == NO_PARENT])
+        costs = costs[(costs > 0) & (costs < np.inf)]
+        usual_cost = float(np.median(costs)) if len(costs) else 1.0
+
+        sweep = 2 * (problem.labels + len(fanout.gates))  # the steps of a round over all variables
+        improving = max(min(_IMPROVING * (run.time_limit or 0), _OVERTIME) * _STEPS_A_SECOND, _IMPROVING_SWEEPS * sweep)
+        finding = max(_OVERTIME * _STEPS_A_SECOND, _FINDING_SWEEPS * sweep)
+        steps = int(finding / len(starts)), int(improving / len(starts))
+        found, gates = [], len(circuit.gates.kind)
+        for codes, price in starts:
+            prices = np.full(gates, price * usual_cost)
+            state = GateState(np.zeros(gates), np.ones(gates), prices, np.empty(gates), np.zeros(1, np.int64))
+            own = circuit._replace(words=circuit.words.copy())
+            current, is_due, best = codes.astype(np.int64), np.zeros(len(codes), bool), codes.astype(np.int64)
+            _search(own, fanout, state, problem.starts[: len(codes) + 1], usual_cost, *steps, current, is_due, best)
+            found.append(best)
+        return found
+
+
+def _losses(problem: Problem, vector: Floats) -> Floats:
+    """What each place loses against the best of its variable or table."""
+    tops = np.maximum.reduceat(vector, problem.starts[:-1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.where(vector > -np.inf, tops.repeat(np.diff(problem.starts)) - vector, np.inf)
