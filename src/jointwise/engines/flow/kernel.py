@@ -10,7 +10,7 @@ from ...base.arrays import Bools, Floats, Ints
 from ...ground.problem import INFEASIBLE, UNKNOWN
 from ..heap import drop_least, lift
 from ..jit import kernel, part
-from .network import HIGH, LOW, OVER, SOFT_HIGH, SOFT_LOW, UNDER
+from .limits import HIGH, LOW, OVER, SOFT_HIGH, SOFT_LOW, UNDER
 
 # For each two bins, a pairing heap holds the options that would move an item between them.
 CHILD, NEXT, BEFORE = range(3)  # the columns of `links`; BEFORE is the parent of a first child

@@ -7,8 +7,8 @@ from ...ground.problem import OPTIMAL, Problem
 from ..interface import Declined
 from ..pools import Pool, PoolAnswer, Sums
 from ..scores import pinned
-from .network import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER, FlowNetwork
-from .reading import BinEntries, Flow, network_of
+from .limits import HIGH, LOW, NO_LIMITS, OVER, SOFT_HIGH, SOFT_LOW, UNDER
+from .reading import BinEntries, Flow, FlowNetwork, network_of
 
 _AN_ENTRY = 1e-7  # seconds
 
