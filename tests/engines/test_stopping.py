@@ -17,6 +17,7 @@ from worlds import WORLDS
 
 import jointwise as jw
 from jointwise.analysis.learning import fit
+from jointwise.analysis.learning.gold import read_with_gold
 from jointwise.engines import local_search, planner
 from jointwise.engines.beam.engine import Beams, BeamSolver
 from jointwise.engines.ilp import engine as integer_program
@@ -52,7 +53,7 @@ def test_a_fit_shares_an_examples_time_among_its_solves_and_reports_its_steps(mo
     searching = integer_program.IntegerProgram()
     monkeypatch.setattr(planner, "all_engines", lambda: [searching, Beams(searching.prepare)])
     decoder = jw.Decoder(schema_of(CELLS, "x[0] != x[1]"), time_limit=200)
-    decoder._fit(decoder._with_gold(SCORES, {"x": [list("abcab")] * 6}, {}, "fit"), progress=steps.append)
+    decoder._fit(read_with_gold(decoder._runtime, SCORES, {"x": [list("abcab")] * 6}, {}, "fit"), progress=steps.append)
     assert set(limits) == {10}
     assert sum(steps) == fit.STEPS
 

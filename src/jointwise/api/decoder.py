@@ -18,16 +18,14 @@ from ..analysis.diagnosis.check import check
 from ..analysis.diagnosis.explain import explain
 from ..analysis.evaluation.comparison import Evaluation
 from ..analysis.learning.fit import learn, measure_accuracy
-from ..analysis.learning.gold import require_whole_lists
+from ..analysis.learning.gold import read_with_gold
 from ..analysis.learning.no_gold import learn_without_gold
-from ..base.arrays import Floats, equal_groups
+from ..base.arrays import Floats
 from ..base.errors import InputError, JointwiseWarning
-from ..base.frames import is_frame
+from ..decoding.caveats import count_impossible, warn_of_impossible
 from ..decoding.decoded import Decoded, Ranking, by_group
-from ..decoding.extremes import count_impossible, warn_of_impossible
 from ..decoding.inputs.batch import Batch
-from ..decoding.inputs.extras import Extras, read_known_labels
-from ..decoding.inputs.terms import with_gold_ids
+from ..decoding.inputs.extras import Extras
 from ..decoding.naming import batch_marginals
 from ..decoding.output.columns import arrow_table, as_native
 from ..decoding.output.fields import Fields
@@ -45,7 +43,6 @@ from ..decoding.weights_file import (
     weights_document,
 )
 from ..engines.run import TOLERANCE
-from ..ground.problem import INFEASIBLE
 from .explanation import Explanation
 from .result import Result
 from .schema import Schema
@@ -261,7 +258,7 @@ class Decoder:
         costs: those that `decide` will be given.
         """
         tables = read_costs(self._runtime.model, costs, extras.get("labels"))
-        self._calibrate(self._with_gold(scores, gold, extras, "calibrate"), precision, confidence, tables)
+        self._calibrate(read_with_gold(self._runtime, scores, gold, extras, "calibrate"), precision, confidence, tables)
         return self
 
     def _calibrate(self, batch: Batch, precision: float, confidence: float, costs: Mapping[str, Floats]) -> None:
@@ -285,15 +282,8 @@ class Decoder:
         return self._by_example(batch, probabilities.sample(self._runtime, batch, drawing))
 
     def _by_example(self, batch: Batch, ranking: Ranking) -> list[Result]:
-        runtime, (parts, examples) = self._runtime, ranking
-        results = {}
-        for part in parts:
-            for members in equal_groups(examples[part.rows]):
-                valid = members[part.answers.status[members] != INFEASIBLE]
-                ranked = [part.take(valid, np.arange(len(valid)))] if len(valid) else []
-                example = int(examples[part.rows[members[0]]])
-                results[example] = Result(runtime, ranked, batch, example=example)
-        return [results[example] for example in range(batch.size)]
+        parts = ranking.by_example()
+        return [Result(self._runtime, parts[example], batch, example=example) for example in range(batch.size)]
 
     def explain(
         self, scores: Scores, *, example: int = 0, why_not: Mapping[str, object] | None = None, **extras: Unpack[Extras]
@@ -322,7 +312,7 @@ class Decoder:
             "log_loss" suits `marginals` and `decide`.
         penalties: whether to learn the penalties of soft rules as well.
         """
-        batch = self._with_gold(scores, gold, extras, "fit", is_optional=gold is None)
+        batch = read_with_gold(self._runtime, scores, gold, extras, "fit", is_optional=gold is None)
         self._fit(batch, metric, penalties)
         return self
 
@@ -366,7 +356,7 @@ class Decoder:
         gold: as for `fit`.
         none: the label, or labels, that F1 leaves out.
         """
-        batch = self._with_gold(scores, gold, extras, "evaluate")
+        batch = read_with_gold(self._runtime, scores, gold, extras, "evaluate")
         comparison = self._comparison([none] if isinstance(none, str) else none)
         for ready in comparison.prepared([batch]):
             comparison.add(ready)
@@ -391,7 +381,11 @@ class Decoder:
             raise InputError("`sizes` are whole numbers by axis, and only for a check without scores")
         if scores is None:
             return check(self._runtime, [], sizes or {})
-        batch = self._runtime.read(scores, extras) if gold is None else self._with_gold(scores, gold, extras, "check")
+        batch = (
+            self._runtime.read(scores, extras)
+            if gold is None
+            else read_with_gold(self._runtime, scores, gold, extras, "check")
+        )
         return check(self._runtime, [batch], {})
 
     def _comparison(
@@ -407,24 +401,6 @@ class Decoder:
         return Evaluation(
             runtime.with_weighting(LOG, replace(runtime.options, sequential=())), known, none, promised, dev
         )
-
-    def _with_gold(
-        self, scores: Scores, gold: Mapping[str, Any] | None, extras: Extras, method: str, is_optional: bool = False
-    ) -> Batch:
-        runtime = self._runtime
-        batch = runtime.read(with_gold_ids(runtime.model, scores, gold), extras)
-        if gold is not None:
-            batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
-            # Only a hierarchy's terms come by id, and may leave an example out.
-            batch.has_gold_row = None if runtime.model.terms else np.ones(batch.size, bool)
-        if not batch.gold and is_optional:
-            return batch
-        if not batch.gold:
-            raise InputError(f"{method} needs gold labels")
-        if not is_frame(gold):  # a data frame leaves out the columns that it has no gold for
-            for task in runtime.tasks(batch):
-                require_whole_lists(batch, task, batch.gold)
-        return batch
 
     def save_weights(self, path: str | PathLike[str]) -> None:
         """Write the learned weights and any threshold as JSON, for the option `weights`."""

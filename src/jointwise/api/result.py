@@ -10,9 +10,9 @@ import numpy as np
 
 from ..base.arrays import Array, Floats, Ints
 from ..base.errors import InputError
+from ..decoding.caveats import ERROR, errors_of
 from ..decoding.decoded import COMPLETE, Decoded, Ranking
 from ..decoding.entities import spans_of
-from ..decoding.estimates import ERROR, errors_of
 from ..decoding.inputs.batch import Batch
 from ..decoding.inputs.skips import Skips
 from ..decoding.naming import (

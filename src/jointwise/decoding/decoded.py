@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..base.arrays import Array, Bools, Floats, Ints, offsets, ranges
+from ..base.arrays import Array, Bools, Floats, Ints, equal_groups, offsets, ranges
 from ..base.errors import JointwiseWarning
 from ..ground.frame import lay_out
 from ..ground.placement import Placement, among_padded, as_slice
-from ..ground.problem import UNKNOWN, Answers, Layout, Shape
+from ..ground.problem import INFEASIBLE, UNKNOWN, Answers, Layout, Shape
 from ..schema.model import Model
 from .inputs.batch import Batch
 from .inputs.labels import ExampleLabels
@@ -101,6 +101,16 @@ class Ranking(NamedTuple):
             examples = np.unique(part.rows)
             numbered.append(replace(part, rows=ranges(starts[examples], counts[examples])))
         return Ranking(numbered, np.repeat(np.arange(size), counts))
+
+    def by_example(self) -> dict[int, list[Decoded]]:
+        """Each example's answers as a batch of their own. One that has no valid answer has no part."""
+        found = {}
+        for part in self.parts:
+            for members in equal_groups(self.examples[part.rows]):
+                valid = members[part.answers.status[members] != INFEASIBLE]
+                example = int(self.examples[part.rows[members[0]]])
+                found[example] = [part.take(valid, np.arange(len(valid)))] if len(valid) else []
+        return found
 
 
 class Chunks:

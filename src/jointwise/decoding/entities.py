@@ -11,8 +11,8 @@ from ..base.errors import TooLargeError
 from ..engines.sampling import shares_allowed
 from ..ground.problem import Layout
 from .across.units import TiedBatch
+from .caveats import names_of, warn_of_given_up
 from .decoded import COMPLETE, Decoded, by_group
-from .estimates import names_of, warn_of_given_up
 from .inputs.batch import Batch
 from .naming import cell_codes, cell_marginals, withheld_cells
 from .questions import distributions

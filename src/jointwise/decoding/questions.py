@@ -18,9 +18,8 @@ from ..engines.run import Run
 from ..engines.sampling import draws, generators
 from ..engines.scores import Inputs, as_vectors, objective_of
 from ..ground.problem import FEASIBLE, INFEASIBLE, UNKNOWN, Answers
+from .caveats import DRAW, ERROR, impossible, keep_errors, refuse_overflow, total_of
 from .decoded import Decoded, Ranking
-from .estimates import DRAW, ERROR, keep_errors
-from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch
 from .levels import IMPLIED, implied_marginals, unscored_ancestors
 from .padding import with_own_shapes

@@ -14,8 +14,8 @@ from ..engines.interface import Bound
 from ..engines.scores import LOG
 from ..ground.problem import Answers, Layout, Shape
 from ..schema.model import Model
+from .caveats import ON_THE_FLOOR, adds_logs_only, may_hold_zero, total_of
 from .decoded import Decoded, PlainCells, without_padding
-from .extremes import ON_THE_FLOOR, adds_logs_only, may_hold_zero, total_of
 from .inputs.batch import Batch, Group, Repeat, locate_row
 from .inputs.extras import Extras
 from .inputs.known import plain_codes

@@ -21,9 +21,8 @@ from ..schema.model import Model
 from .across.groups import refuse_too_many, scores_in
 from .across.table import TiedTable
 from .across.units import TiedBatch, without_probabilities
+from .caveats import ERROR, given_up, impossible, names_of, refuse_overflow, total_of, warn_of_given_up
 from .decoded import Chunks, Decoded, by_group, withdraw
-from .estimates import ERROR, given_up, names_of, warn_of_given_up
-from .extremes import impossible, refuse_overflow, total_of
 from .inputs.batch import Batch, Group
 from .padding import gathered, numbered_tasks
 from .reading import CallReader

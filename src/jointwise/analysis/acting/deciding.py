@@ -11,9 +11,8 @@ import numpy as np
 from ...base.arrays import Array, Bools, Floats, Ints, picked, runs
 from ...base.errors import InputError, JointwiseWarning
 from ...decoding.across.groups import tied_sets
+from ...decoding.caveats import keep_errors, total_of
 from ...decoding.decoded import COMPLETE, CONFIDENCE, Decoded, by_group
-from ...decoding.estimates import keep_errors
-from ...decoding.extremes import total_of
 from ...decoding.inputs.batch import Batch
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.runner import Progress, Question, Runtime
@@ -26,11 +25,10 @@ from ...engines.run import Run
 from ...engines.scores import ADDITIVE, Block, Inputs, no_check, only_bans
 from ...ground.problem import GUARDS, INFEASIBLE, Answers, Problem
 from ..learning.examples import share_seen
-from .beliefs import holds_beliefs
 from .costs import digest
 from .forced import forced_labels
 from .guarantee import Risks, as_used, fewest_rows, lowest_threshold, rows_to_prove
-from .probabilities import BELIEFS, LabelChances, add_probability, label_chances
+from .probabilities import BELIEFS, LabelChances, add_probability, holds_beliefs, label_chances
 from .reconciling import keep_probabilities, without_penalties
 
 _ROUNDING = 1e-10  # so that a label whose probability is just the threshold is kept

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.arrays import Bools, Floats, Ints
+from ...decoding.caveats import errors_of, keep_errors, names_of, warn_of_given_up
 from ...decoding.decoded import Decoded
-from ...decoding.estimates import errors_of, keep_errors, names_of, warn_of_given_up
 from ...decoding.inputs.spelling import UNLABELLED
 from ...decoding.runner import Question, Runtime
 from ...decoding.task import Task

@@ -9,10 +9,11 @@ from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError, listing, unknown
 from ...base.frames import is_frame
 from ...decoding.inputs.batch import Batch
-from ...decoding.inputs.extras import read_known_labels
+from ...decoding.inputs.extras import Extras, read_known_labels
 from ...decoding.inputs.known import code_known
 from ...decoding.inputs.skips import Skips
 from ...decoding.inputs.spelling import UNLABELLED, names_in
+from ...decoding.inputs.terms import with_gold_ids
 from ...decoding.naming import broken_at, variable_names
 from ...decoding.runner import Runtime
 from ...decoding.task import Task
@@ -106,6 +107,30 @@ def _cells_named(problem: Problem, variables: Ints, codes: Ints, skips: Skips | 
             cell, label = cell_name(name, skips.index(name, row, index) if skips else index), options[codes[variable]]
             named.append(cell if str(label).startswith("\0") else f"{cell} = {label}")
     return f", with {', '.join(named)}" if named else ""
+
+
+def read_with_gold(
+    runtime: Runtime,
+    scores: Any,
+    gold: Mapping[str, Any] | None,
+    extras: Extras,
+    method: str,
+    is_optional: bool = False,
+) -> Batch:
+    """The batch of a call to `method`, with the gold that was given beside its scores or in its records."""
+    batch = runtime.read(with_gold_ids(runtime.model, scores, gold), extras)
+    if gold is not None:
+        batch.gold = read_known_labels(runtime.model, gold, "gold", batch)
+        # Only a hierarchy's terms come by id, and may leave an example out.
+        batch.has_gold_row = None if runtime.model.terms else np.ones(batch.size, bool)
+    if not batch.gold and is_optional:
+        return batch
+    if not batch.gold:
+        raise InputError(f"{method} needs gold labels")
+    if not is_frame(gold):  # a data frame leaves out the columns that it has no gold for
+        for task in runtime.tasks(batch):
+            require_whole_lists(batch, task, batch.gold)
+    return batch
 
 
 def require_whole_lists(batch: Batch, task: Task, labels: Mapping[str, Sequence[Any]]) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...analysis.acting.beliefs import holds_beliefs
+from ...analysis.acting.probabilities import holds_beliefs
 from ...base.arrays import Array, Bools, Floats, Ints
 from ...decoding.inputs.extras import Extras
 from ...decoding.placing import ABSENT, given_places

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...analysis.acting.beliefs import Beliefs
+from ...analysis.acting.probabilities import Beliefs
 from ...analysis.acting.reconciling import Reconciler
 from ...base.arrays import Floats
 from ...base.errors import InputError

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...analysis.acting.beliefs import holds_beliefs
+from ...analysis.acting.probabilities import holds_beliefs
 from ...analysis.learning.variants import for_layer, with_means
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...decoding.across.groups import warn_of_across

@@ -19,8 +19,7 @@ from ...base.errors import InputError, needs_extra, printable, unknown
 from ...base.files import STANDARD_INPUT, format_of
 from ...base.tabular.opening import open_sheet
 from ...base.tabular.sheet import MOST_COLUMNS
-from ...decoding.estimates import warn_of_given_up
-from ...decoding.extremes import warn_of_impossible
+from ...decoding.caveats import warn_of_given_up, warn_of_impossible
 from ...decoding.inputs.batch import Batch
 from ...decoding.output.fields import ADDITIONS, has_fixed_columns
 from ...decoding.questions import Drawing, export_program

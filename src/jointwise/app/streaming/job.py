@@ -16,9 +16,8 @@ from ...base.arrays import Ints
 from ...base.errors import InputError, TooLargeError, listing, printable, unknown
 from ...base.ids import ids_at
 from ...decoding.across.groups import grouping_column
+from ...decoding.caveats import DRAW, ERROR, NAMES_SHOWN, count_impossible, given_up, names_of
 from ...decoding.decoded import COMPLETE, Decoded, Ranking, by_group
-from ...decoding.estimates import DRAW, ERROR, NAMES_SHOWN, given_up, names_of
-from ...decoding.extremes import count_impossible
 from ...decoding.inputs.batch import Batch, Group, OnFault, refuse
 from ...decoding.inputs.validation import validate
 from ...decoding.output.columns import Columns

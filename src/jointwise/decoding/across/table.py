@@ -22,8 +22,8 @@ from ...engines.scores import as_vectors, no_check
 from ...ground.check import charges, score, truth_test
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, Answers, Problem
 from ...schema.model import Model
+from ..caveats import impossible, total_of
 from ..decoded import Decoded, withdraw
-from ..extremes import impossible, total_of
 from ..inputs.batch import Batch
 from ..naming import breaches_of
 from ..task import EVERYONE, Task

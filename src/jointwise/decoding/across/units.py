@@ -21,9 +21,8 @@ from ...engines.planner import Planner
 from ...engines.scores import Block, Inputs, objective_of
 from ...ground.placement import Placement
 from ...ground.problem import INFEASIBLE, Family, GroundFactor, Layout, Problem, Shape
+from ..caveats import ERROR, errors_of, impossible, total_of
 from ..decoded import COMPLETE, CONFIDENCE, Decoded, end_to_end
-from ..estimates import ERROR, errors_of
-from ..extremes import impossible, total_of
 from ..inputs.batch import Batch, Group
 from ..naming import breaches_of
 from ..task import EVERYONE, Binding, Task

@@ -14,8 +14,8 @@ from ...base.ids import ids_at
 from ...ground.check import broken_instances
 from ...ground.problem import INFEASIBLE, STATUS_NAMES, cell_name
 from ...schema.model import Model
+from ..caveats import DRAW, ERROR, errors_of
 from ..decoded import Decoded, Ranking
-from ..estimates import DRAW, ERROR, errors_of
 from ..inputs.batch import Batch
 from ..inputs.known import OUTPUT_PREFIX
 from ..naming import (

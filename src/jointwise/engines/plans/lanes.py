@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
@@ -138,6 +138,8 @@ peek = intrinsic(
         lambda e: e.builder.load(e.builder.inttoptr(e.integer(1), e.vector.element.as_pointer()), align=1),
     )
 )
+# array_at(pointer(address), shape, dtype) views memory that someone else keeps alive.
+array_at = carray
 pointer = intrinsic(
     lambda _, address: _typed(types.voidptr, (address,), lambda e: e.builder.inttoptr(e.integer(0), cgutils.voidptr_t))
 )

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import carray
 
 from ...base.arrays import Array
 from ..jit import kernel, part
 from ..scores import ADDITIVE, ENTROPY, ENTROPY_FLOOR, LOG, LOGITS, PROBABILITY_FLOOR, SUM_TOLERANCE
 from .lanes import (
     add,
+    array_at,
     divide,
     element,
     exp,
@@ -71,19 +71,19 @@ def unpacked(directory: Array, memory: Array) -> tuple[Tables, Array]:
     """
     addresses, lengths = directory[:, ADDRESS], directory[:, LENGTH]
     tables = Tables(
-        carray(pointer(addresses[0]), (lengths[0], BASE + 1), np.int64),
-        carray(pointer(addresses[1]), lengths[1], np.int64),
-        carray(pointer(addresses[2]), lengths[2], np.int32),
-        carray(pointer(addresses[3]), lengths[3], np.int32),
-        carray(pointer(addresses[4]), lengths[4], np.float64),
-        carray(pointer(addresses[5]), lengths[5], np.int64),
-        carray(pointer(addresses[6]), lengths[6], np.float64),
-        carray(pointer(addresses[7]), lengths[7], np.float64),
-        carray(pointer(addresses[8]), lengths[8], np.int32),
-        carray(pointer(addresses[9]), lengths[9], np.int64),
-        carray(pointer(addresses[10]), lengths[10], np.int64),
-        carray(pointer(addresses[11]), (lengths[11], READER + 1), np.int64),
-        carray(pointer(addresses[12]), lengths[12], memory.dtype),
+        array_at(pointer(addresses[0]), (lengths[0], BASE + 1), np.int64),
+        array_at(pointer(addresses[1]), lengths[1], np.int64),
+        array_at(pointer(addresses[2]), lengths[2], np.int32),
+        array_at(pointer(addresses[3]), lengths[3], np.int32),
+        array_at(pointer(addresses[4]), lengths[4], np.float64),
+        array_at(pointer(addresses[5]), lengths[5], np.int64),
+        array_at(pointer(addresses[6]), lengths[6], np.float64),
+        array_at(pointer(addresses[7]), lengths[7], np.float64),
+        array_at(pointer(addresses[8]), lengths[8], np.int32),
+        array_at(pointer(addresses[9]), lengths[9], np.int64),
+        array_at(pointer(addresses[10]), lengths[10], np.int64),
+        array_at(pointer(addresses[11]), (lengths[11], READER + 1), np.int64),
+        array_at(pointer(addresses[12]), lengths[12], memory.dtype),
     )
     return tables, directory[len(tables) :]
 

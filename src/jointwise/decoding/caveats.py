@@ -1,4 +1,8 @@
-"""Answers at the ends of what scores can say: those with a label of probability 0, and those whose sum overflows."""
+"""Find the answers that cannot go out as they are, or not without a warning.
+
+An answer may hold a label of probability 0, its scores may overflow, or its probabilities may be out of reach.
+
+"""
 
 import math
 import warnings
@@ -12,11 +16,16 @@ from ..engines.run import Run
 from ..engines.scores import ADDITIVE, LOG, LOGITS, PROBABILITY_FLOOR, Inputs
 from ..ground.problem import INFEASIBLE, Answers
 from .decoded import Decoded
+from .inputs.batch import Batch
 from .task import Task
 
 ON_THE_FLOOR = math.log(PROBABILITY_FLOOR) + 1
 _FEW_SCORES, _FEW_EXAMPLES = 4000, 32
 _HUGE = 1e300
+
+ERROR = "error"  # a measure, which only the parts of a solver that estimates have
+DRAW = "draw"  # a measure, which marks answers as drawn and numbers them from 1
+NAMES_SHOWN = 5
 
 
 def total_of(objectives: Floats) -> float:
@@ -107,3 +116,42 @@ def refuse_overflow(task: Task, chunk: slice, objective: Floats, total: float, r
             f"{task.locate((chunk.start or 0) + row)}: scores beyond {_HUGE:g} overflow when they are added up; scale "
             "them down, and forbid a label with -inf"
         )
+
+
+def keep_errors(part: Decoded, task: Task, errors: Floats | None) -> None:
+    """Note the errors of the sums behind a part, if a solver that estimates gave any, and name that solver."""
+    if errors is None:
+        return
+    part.measures[ERROR] = np.where(part.answers.status == INFEASIBLE, 0, errors) if part.has_labels else errors
+    part.engine = "+".join(dict.fromkeys([*part.engine.split("+"), *task.solver(summing=True).name.split("+")]))
+
+
+def errors_of(part: Decoded) -> Floats:
+    return part.measures[ERROR] if ERROR in part.measures else np.zeros(len(part.rows))
+
+
+def given_up(parts: Sequence[Decoded], tolerance: float, examples: Ints | None = None) -> list[int]:
+    """The examples whose probabilities did not come within the tolerance. `examples` gives that of each row."""
+    rows: list[int] = []
+    for part in parts:
+        if ERROR in part.measures:
+            rows += part.rows[part.measures[ERROR] > tolerance].tolist()
+    return sorted(set(rows if examples is None else examples[rows].tolist()))
+
+
+def names_of(batch: Batch, examples: Sequence[int]) -> list[str]:
+    """Those of the first few."""
+    first = examples[:NAMES_SHOWN]
+    return [f"row {row}" for row in first] if batch.ids is None else [repr(batch.ids[row]) for row in first]
+
+
+def warn_of_given_up(names: Sequence[str], count: int, tolerance: float) -> None:
+    if not count:
+        return
+    named = ", ".join(names[:NAMES_SHOWN]) + f" and {count - NAMES_SHOWN:,} more" * (count > NAMES_SHOWN)
+    outcome = f"could not be brought within {tolerance:g}" if tolerance else "could not be worked out exactly"
+    message = (
+        f"the probabilities of {named} {outcome}, so they are NaN and `decide` withholds the labels; "
+        "a larger `tolerance`, pins or fewer rules may help"
+    )
+    warnings.warn(message, JointwiseWarning, 4)
