@@ -5,6 +5,7 @@ import itertools
 import json
 import pickle
 import random
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -36,6 +37,11 @@ def test_a_sure_and_valid_reply_comes_back_unchanged(source):
     assert (found.value, found.changed) == (RIGHT, {})
     assert found.fields["items[1].price"] == Decimal("9.5")
     assert source != SOURCE or found.review == []
+
+
+def test_it_never_uses_the_network(monkeypatch):
+    monkeypatch.setattr(socket, "socket", lambda *_, **__: pytest.fail("it opened a socket"))
+    assert Extractor(Invoice, INVOICE_RULES).extract(chat(invoice()), SOURCE).value == RIGHT
 
 
 def test_an_alternative_token_mends_a_field():

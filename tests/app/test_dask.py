@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from helpers import TOP_AND_LEAF, TREE_YAML, schema_of, tree_schema, write
+from test_streaming import forms  # noqa: F401
 
 import jointwise as jw
 import jointwise.dask
@@ -135,6 +136,34 @@ def test_the_command_on_a_cluster_writes_what_one_process_does(cli, client, job,
     assert cli("decode", *job, "--top-k", "2", *scheduler) == cli("decode", *job, "--top-k", "2")
     status, _, error = cli(*lines, "-o", tmp_path / "out.csv", *scheduler)
     assert (status, "line 78 (id 'bad')" in error, (tmp_path / "out.csv").exists()) == (2, True, False)
+
+
+def test_a_cluster_takes_every_form_and_option(cli, client, forms, tmp_path):  # noqa: F811
+    schema, ordered, gold = forms["ordered"]
+    assert cli("fit", schema, ordered, gold, "-o", tmp_path / "w.json")[0] == 0
+    commands = [
+        ["decode", "--add", "changed,margin,probability,marginals", "--weights", tmp_path / "w.json"],
+        [
+            "decode",
+            "--pins",
+            gold,
+            "--weighting",
+            "entropy+accuracy",
+            "--accuracy",
+            "top=0.9",
+            "--accuracy",
+            "leaf=0.6",
+        ],
+        ["decode", "--sample", "3", "--seed", "1", "--tolerance", "0"],
+        ["decode", "--sequential", "top-down", "--time-limit", "60", "--threads", "2"],
+        ["decide", "--threshold", "0.6"],
+        ["reconcile"],
+    ]
+    every_form = [(commands[0], scores) for _, scores, _ in forms.values()]
+    for (name, *options), scores in every_form + [(command, ordered) for command in commands[1:]]:
+        alone = cli(name, schema, scores, *options)
+        assert alone[0] in (0, 3), alone[2]
+        assert cli(name, schema, scores, *options, "--scheduler", client.scheduler.address) == alone
 
 
 def test_the_command_loses_and_doubles_no_row_when_a_worker_is_killed(cli, client, lines, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import pytest
 from helpers import EXPECTED, LEAF, TOP, TREE_YAML, table, write
 
 from jointwise.app.files import answers, chunks, joining, jsonl, long_tables
+from jointwise.app.streaming import job as streaming
 
 LABELS = {"top": ["animal", "plant"], "leaf": ["cat", "dog", "oak"]}
 COMMAND = [sys.executable, "-m", "jointwise"]
@@ -70,6 +72,15 @@ def test_neither_form_nor_chunks_change_anything(cli, forms, tmp_path, monkeypat
     shrink_chunks(monkeypatch)
     for name, arguments in forms.items():
         assert everything(arguments) == expected, name
+
+
+def test_no_form_is_read_whole(cli, forms, monkeypatch):
+    shrink_chunks(monkeypatch)
+    for name, (schema, scores, _) in forms.items():
+        with mock.patch.object(streaming, "decode_chunk", wraps=streaming.decode_chunk) as decode:
+            assert cli("decode", schema, scores)[0] == 0
+        sizes = [len(call.args[1].ids) for call in decode.call_args_list]
+        assert (sum(sizes), max(sizes) < SIZE / 3) == (SIZE, True), name
 
 
 def test_a_fit_sees_all_the_chunks(cli, forms, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -95,6 +95,9 @@ class Launch:
         entries[:, ADDRESS] = [table.ctypes.data for table in self._tables]
         entries[:, LENGTH] = [len(table) for table in self._tables]
         self._directory = np.concatenate([entries, sources])
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a launch holds the addresses of its tables, so it cannot be copied")
 
     def run_on(self, kernel: Any, inputs: Inputs, precise_loss: float, outputs: tuple[object, ...]) -> int:
         arrays = [block.values for block in inputs.blocks]
