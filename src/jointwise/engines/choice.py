@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..base.arrays import Floats, Ints
 from ..base.memory import collector_paused
 from ..ground.problem import Problem
 from .automaton.engine import LONG, Automata, unrolled_states
@@ -20,13 +19,14 @@ from .interface import Declined, Engine, Query, Solver
 from .knapsack.reading import Knapsacks, read_knapsacks
 from .lookup.engine import Lookup
 from .messages.engine import Messages
-from .numbered import SumSolver
+from .numbered import SumEngines
 from .packing.reading import read_exclusions, read_intervals
 from .parts import InParts, part_of, separable
 from .pools import PoolEngine
 from .presolve import Presolved
 from .prices.engine import Prices
 from .prices.pooled import PoolPrices
+from .prices.reading import SmallSums
 from .ranking import ONE_EXAMPLE
 from .specialist import Reader, Specialists
 from .subsets.engine import Subsets
@@ -49,6 +49,8 @@ READERS = (
     read_knapsacks,
 )
 POOL_ENGINES: tuple[PoolEngine, ...] = (Quotas(), PoolPrices())
+# For sums whose weights and bounds come with each example: where they stand apart, and where they do not.
+SUM_ENGINES = SumEngines(Knapsacks, SmallSums)
 # The bids of these engines are good enough to take a problem from a plan that turns out slower.
 _TRUSTED = (Specialists.name, Prices.name, Messages.name)
 
@@ -91,11 +93,6 @@ def _choosing_among(engines: Sequence[Engine]) -> Callable[[Problem, Query], Sol
             return choose(engines, problem, query)
 
     return prepare
-
-
-def for_open_sums(sizes: Ints, sum_of: Ints, spans: Floats) -> SumSolver:
-    """For sums whose weights and bounds come with each example. One engine takes those, so there is no bidding."""
-    return Knapsacks(sizes, sum_of, spans)
 
 
 def is_worth_padding(problem: Problem) -> bool:

@@ -1,7 +1,8 @@
 """Solve a problem whose penalties, weights and bounds come with each example, as numbers from its facts.
 
-An open penalty is a factor whose tables are made for each example, so that any engine takes it. Open sums are
-knapsacks. An example whose numbers do not fit this goes to the solver of its own problem.
+An open penalty is a factor whose tables are made for each example, so that any engine takes it. Open sums that
+stand apart are knapsacks, and others are searched with prices. An example whose numbers do not fit this goes to the
+solver of its own problem.
 """
 
 import math
@@ -15,10 +16,10 @@ from ..base.arrays import Bools, Floats, Ints
 from ..ground.check import breach_table, score
 from ..ground.frame import Frame
 from ..ground.labels import LARGEST_WEIGHT
-from ..ground.numbers import ONE, NotOpen, OpenSums, Slots, ground_sums, penalty_slots
+from ..ground.numbers import ONE, NotOpen, Slots, ground_sums, penalty_slots
 from ..ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, GroundFactor, Problem
 from ..schema.model import Model
-from .interface import Solver
+from .interface import Declined, Solver
 from .presolve import Folding
 from .run import Run
 from .scores import Block, Inputs, Scores, argmax, as_vectors
@@ -30,7 +31,7 @@ _ROUNDING = 1e-12  # of other sums, as a share of all their weights
 
 
 class SumSolver(Protocol):
-    """A sum solver finds the best labels under sums that share no variable, whatever their weights and bounds."""
+    """A sum solver finds the best labels under sums, whatever their weights and bounds."""
 
     name: str
     seconds: float
@@ -38,12 +39,19 @@ class SumSolver(Protocol):
     def solve(self, vectors: Floats, weights: Floats, bounds: Floats) -> tuple[Ints, Ints]: ...
 
 
+class SumEngines(NamedTuple):
+    """These make sum solvers. The first kind takes its weights by label, and the other by entry."""
+
+    apart: Callable[[Ints, Ints, Floats], SumSolver]  # from each variable's labels, its one sum and its largest weight
+    together: Callable[[Problem, Ints, Ints], SumSolver]  # from the other rules, and each entry's sum and place
+
+
 class Limits(NamedTuple):
     """Each example's open sums, in floats. A total within `slack` of a bound may be on either side of it."""
 
-    weights: Floats  # [example, label]
+    weights: Floats  # [example, entry]
     bounds: Floats  # [example, sum, (low, high)]
-    slack: Floats  # [example]; NaN if its numbers cannot be used
+    slack: Floats  # [example, sum]; NaN if the example's numbers cannot be used
 
 
 class NumberedSolver(Solver):
@@ -55,7 +63,7 @@ class NumberedSolver(Solver):
         problem: Problem,
         frame: Frame,
         choose: Callable[[Problem], Solver],
-        for_sums: Callable[[Ints, Ints, Floats], SumSolver],
+        for_sums: SumEngines,
     ) -> None:
         """Raises NotOpen unless this is likely to be quicker than a problem for each set of numbers."""
         self.slots = Slots(frame)
@@ -68,12 +76,34 @@ class NumberedSolver(Solver):
             self.name, self.lanes, seconds = self._inner.name, self._inner.lanes, self._inner.seconds
         else:
             self._folding = Folding(self._lifted)
-            self._sum_of, spans = _sum_of_each(problem, self._sums)
-            if self._folding.problem.families or self._folding.problem.factors:
-                raise NotOpen
-            self._knapsacks = for_sums(problem.sizes, self._sum_of, spans)
-            self.name, seconds = self._knapsacks.name, self._knapsacks.seconds
+            self._sum_solver = self._read_sums(problem, for_sums)
+            self.name, seconds = self._sum_solver.name, self._sum_solver.seconds
         super().__init__(problem, seconds)
+
+    def _read_sums(self, problem: Problem, engines: SumEngines) -> SumSolver:
+        """Lay out the weights as *entries*, each of which is one label in one sum."""
+        sums, rest = self._sums, self._folding.problem
+        owners = np.repeat(np.arange(len(problem.sizes)), problem.sizes)
+        sum_of, spans = np.full(len(problem.sizes), -1), np.zeros(len(problem.sizes))
+        sum_of[owners[sums.places]] = sums.sums
+        np.maximum.at(spans, owners[sums.places], np.abs(sums.coefficients))
+        # A plain count has few bounds that it could be given, and a plan for each is quicker than a search.
+        if (sums.slots == ONE).all() and spans.max() <= 1:
+            raise NotOpen
+
+        if (sum_of[owners[sums.places]] == sums.sums).all() and not (rest.families or rest.factors):
+            self._entry_of, self._entry_sums, places = sums.places, sum_of[owners], np.arange(problem.labels)
+            solver = engines.apart(problem.sizes, sum_of, spans)
+        else:
+            keys, self._entry_of = np.unique(sums.sums * problem.labels + sums.places, return_inverse=True)
+            self._entry_sums, places = np.divmod(keys, problem.labels)
+            try:
+                solver = engines.together(rest, self._entry_sums, places)
+            except Declined:
+                raise NotOpen from None
+        self._entry_variables = owners[places]
+        self._entry_codes = places - problem.starts[self._entry_variables]
+        return solver
 
     def best(self, scores: Scores, run: Run) -> Answers:
         assert isinstance(scores, Inputs)
@@ -104,10 +134,10 @@ class NumberedSolver(Solver):
     def _under_sums(self, inputs: Inputs, values: Floats) -> Answers:
         vectors = self._folding.vectors(as_vectors(self._lifted, inputs))
         limits = self._limits(values)
-        loose = limits.bounds + np.nan_to_num(limits.slack)[:, None, None] * np.array([-1, 1])
-        codes, status = self._knapsacks.solve(vectors, limits.weights, loose)
+        loose = limits.bounds + np.nan_to_num(limits.slack)[:, :, None] * np.array([-1, 1])
+        codes, status = self._sum_solver.solve(vectors, limits.weights, loose)
         status[(status == OPTIMAL) & ~self._surely_within(limits, codes)] = UNKNOWN
-        status[np.isnan(limits.slack)] = UNKNOWN
+        status[np.isnan(limits.slack).any(axis=1)] = UNKNOWN
         objective = score(self._folding.problem, vectors, np.maximum(codes, 0))
         codes[status >= INFEASIBLE], objective[status >= INFEASIBLE] = -1, np.nan
         return Answers(codes, argmax(self.problem, inputs), objective, status, np.zeros(len(status)))
@@ -115,35 +145,39 @@ class NumberedSolver(Solver):
     def _limits(self, values: Floats) -> Limits:
         sums = self._sums
         used = np.unique(np.concatenate([sums.slots, *(np.array(bound.slots, int) for bound in sums.bounds)]))
-        numbers, are_whole = _scaled(values[:, used])
+        numbers = _scaled(values[:, used])
         entries = numbers[:, np.searchsorted(used, sums.slots)] * sums.coefficients
-        weights = np.zeros((len(values), self.problem.labels))
-        np.add.at(weights.T, sums.places, entries.T)
-        magnitude = np.abs(entries).sum(axis=1)
-        bounds = np.tile([-np.inf, np.inf], (len(values), int(sums.sums.max()) + 1, 1))
+        weights = np.zeros((len(values), len(self._entry_sums)))
+        np.add.at(weights.T, self._entry_of, entries.T)
+
+        # These are [example, sum]. One sum of whole numbers is exact, whatever the others are made of.
+        firsts = np.flatnonzero(np.diff(sums.sums, prepend=-1))
+        magnitude = np.add.reduceat(np.abs(entries), firsts, axis=1)
+        are_whole = np.logical_and.reduceat(_is_whole(numbers)[:, np.searchsorted(used, sums.slots)], firsts, axis=1)
+        for number, _, slots, _ in sums.bounds:
+            are_whole[:, number] &= _is_whole(numbers[:, np.searchsorted(used, slots)]).all(axis=1)
+
+        bounds = np.tile([-np.inf, np.inf], (*magnitude.shape, 1))
         for number, operator, slots, coefficients in sums.bounds:
             terms = numbers[:, np.searchsorted(used, slots)] * coefficients
-            constant, step = terms.sum(axis=1), are_whole * (operator in ("<", ">"))
-            magnitude += np.abs(terms).sum(axis=1)
+            constant, step = terms.sum(axis=1), are_whole[:, number] * (operator in ("<", ">"))
+            magnitude[:, number] += np.abs(terms).sum(axis=1)
             if operator in (">", ">=", "=="):
                 bounds[:, number, 0] = np.maximum(bounds[:, number, 0], constant + step)
             if operator in ("<", "<=", "=="):
                 bounds[:, number, 1] = np.minimum(bounds[:, number, 1], constant - step)
         slack = np.where(are_whole & (magnitude < _LARGEST_WHOLE), 0, _ROUNDING * magnitude)
-        is_usable = np.isfinite(magnitude) & (np.abs(values[:, sums.slots] * sums.coefficients) <= LARGEST_WEIGHT).all(
-            axis=1
-        )
+        are_weights = np.abs(values[:, sums.slots] * sums.coefficients) <= LARGEST_WEIGHT
+        is_usable = np.isfinite(magnitude).all(axis=1) & are_weights.all(axis=1)
         weights[~is_usable], bounds[~is_usable], slack[~is_usable] = 0, (-np.inf, np.inf), np.nan
         return Limits(weights, bounds, slack)
 
     def _surely_within(self, limits: Limits, codes: Ints) -> Bools:
-        chosen = np.take_along_axis(
-            limits.weights, self.problem.starts[: codes.shape[1]] + np.maximum(codes, 0), axis=1
-        )
+        chosen = limits.weights * (codes.take(self._entry_variables, axis=1) == self._entry_codes)
         totals = np.zeros((len(codes), limits.bounds.shape[1] + 1))  # the last is for the variables in no sum
-        np.add.at(totals.T, self._sum_of, chosen.T)
+        np.add.at(totals.T, self._entry_sums, chosen.T)
         margins = np.minimum(totals[:, :-1] - limits.bounds[..., 0], limits.bounds[..., 1] - totals[:, :-1])
-        within: Bools = margins.min(axis=1) >= limits.slack
+        within: Bools = (margins >= limits.slack).all(axis=1)
         return within
 
     def surely_valid(self, values: Floats, codes: Ints) -> Bools:
@@ -172,22 +206,14 @@ def _with_factors(problem: Problem, open_families: Mapping[int, Ints]) -> Proble
     return replace(problem, families=families, factors=factors)
 
 
-def _sum_of_each(problem: Problem, sums: OpenSums) -> tuple[Ints, Floats]:
-    """The sum that each variable is in, or -1, and its largest coefficient there."""
-    owners = np.searchsorted(problem.starts, sums.places, "right") - 1
-    sum_of, spans = np.full(len(problem.sizes), -1), np.zeros(len(problem.sizes))
-    sum_of[owners] = sums.sums
-    np.maximum.at(spans, owners, np.abs(sums.coefficients))
-    # A plain count has few bounds that it could be given, and a plan for each is quicker than a knapsack.
-    only_counts = (sums.slots == ONE).all() and spans.max() <= 1
-    if only_counts or (sum_of[owners] != sums.sums).any():
-        raise NotOpen
-    return sum_of, spans
+def _is_whole(values: Floats) -> Bools:
+    whole: Bools = values == values.round()
+    return whole
 
 
-def _scaled(values: Floats) -> tuple[Floats, Bools]:
-    """Each example's numbers times the least power of ten that makes them all whole, and whether there is one."""
-    scaled, are_whole = values.copy(), (values == values.round()).all(axis=1)
+def _scaled(values: Floats) -> Floats:
+    """Each example's numbers times the least power of ten that makes them all whole, if there is one."""
+    scaled, are_whole = values.copy(), _is_whole(values).all(axis=1)
     for decimals in range(1, _MOST_DECIMALS + 1):
         rows = np.flatnonzero(~are_whole)
         if not len(rows):
@@ -195,4 +221,4 @@ def _scaled(values: Floats) -> tuple[Floats, Bools]:
         whole = (values[rows] * 10**decimals).round()
         fits = (whole / 10**decimals == values[rows]).all(axis=1)
         scaled[rows[fits]], are_whole[rows[fits]] = whole[fits], True
-    return scaled, are_whole
+    return scaled

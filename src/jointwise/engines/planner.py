@@ -18,7 +18,7 @@ from ..ground.padding import axis_to_pad, bucket, first_bucket, padded_shape, pa
 from ..ground.problem import Facts, Padding, Problem, Shape
 from ..ground.tree_sizes import dense_nodes, tree_generators
 from ..schema.model import Model
-from .choice import all_engines, choose, for_open_sums, is_worth_padding
+from .choice import SUM_ENGINES, all_engines, choose, is_worth_padding
 from .interface import MOST_SUMMED_NODES, Declined, Engine, Query, Solver
 from .numbered import NumberedSolver
 from .ranking import ONE_EXAMPLE
@@ -101,7 +101,7 @@ class Planner:
     def _for_numbers(self, shape: Shape) -> Solver:
         problem = self.problem(shape)
         frame = Frame(self._model, shape, problem.layouts, problem.sizes.tolist(), self._bulk)
-        return NumberedSolver(self._model, problem, frame, self.for_best, for_open_sums)
+        return NumberedSolver(self._model, problem, frame, self.for_best, SUM_ENGINES)
 
     def numbered(self, shape: Shape) -> Shape | None:
         """The shape whose solver takes this one's facts as numbers, for best answers; None if there is none."""

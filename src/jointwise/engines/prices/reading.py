@@ -8,14 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.arrays import Floats, Ints, ranges
-from ...ground.check import breach_table, label_mask
+from ...ground.check import breach_table, charges, label_mask
 from ...ground.distinct import SPARE, Distinct
 from ...ground.formula import Count, Formula, Graded, Is, Junction, reach
-from ...ground.problem import Family, Problem, Template, per_template
+from ...ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Family, Problem, Template, per_template
+from ..interface import Declined
 from ..pools import Sums
 
 _LARGEST_TABLE = 10_000
 _MOST_ENTRIES = 5_000_000
+_MOST_WEIGHTS = 50_000  # labels times sums, of a problem that is searched in one kernel
+_A_WEIGHT = 3e-7  # seconds
+_TAME = 1e15  # prices would be lost in larger scores
 
 
 class LocalSums(NamedTuple):
@@ -123,3 +127,61 @@ def sums_of(problem: Problem, families: Sequence[Family]) -> Sums:
         first += members * each
         entries += numbers.size
     return Sums(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class SmallSums:
+    """This searches a small problem that is all sums, some of whose weights and bounds come with each example."""
+
+    name = "prices"
+
+    def __init__(self, problem: Problem, sums: Ints, places: Ints) -> None:
+        """`sums` and `places` are those of each weight that an example brings. The problem's rules are more sums."""
+        if problem.factors or problem.soft_part().families:
+            raise Declined("only hard rules are searched as sums")
+        if not all(local_sums(family.template) for family in problem.families):
+            raise Declined("a rule cannot be read as sums")
+        self._problem, fixed, first = problem, sums_of(problem, problem.families), int(sums.max()) + 1
+        self._count = first + len(fixed.low)
+        if self._count * problem.labels > _MOST_WEIGHTS:
+            raise Declined("there are too many sums and labels")
+        entries, which = np.unique(fixed.sums * problem.labels + fixed.places, return_inverse=True)
+        self._weights = np.bincount(which, fixed.weights, len(entries))
+        self._sums = np.append(sums, first + entries // problem.labels)
+        self._places = np.append(places, entries % problem.labels)
+        self._bounds = np.column_stack([fixed.low, fixed.high])
+        self.seconds = _A_WEIGHT * self._count * problem.labels
+
+    def solve(self, vectors: Floats, weights: Floats, bounds: Floats) -> tuple[Ints, Ints]:
+        """Codes and statuses, which are unknown for the examples that need their own problem."""
+        from .kernel import BranchWork, best_under_sums
+
+        problem, size, variables = self._problem, len(vectors), len(self._problem.sizes)
+        tops = np.maximum.reduceat(vectors, problem.starts[:-1], axis=1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            costs = tops.repeat(problem.sizes, axis=1) - vectors
+        status = np.where((tops == -np.inf).any(axis=1), INFEASIBLE, OPTIMAL).astype(np.int8)
+        status[((costs > _TAME) & (vectors > -np.inf)).any(axis=1)] = UNKNOWN
+
+        work = BranchWork(
+            np.zeros((problem.labels, self._count)),
+            *np.zeros((3, self._count)),
+            np.zeros(problem.labels),
+            *np.zeros((3, variables + 1, self._count)),
+            np.zeros(variables + 1),
+            *np.zeros((2, variables), np.int64),
+        )
+        weights = np.hstack([weights, np.tile(self._weights, (size, 1))])
+        bounds = np.concatenate([bounds, np.tile(self._bounds, (size, 1, 1))], axis=1)
+        codes = np.zeros((size, variables), np.int32)
+        layout = problem.starts, self._places, self._sums, work
+        best_under_sums(*layout, costs, _usual(costs), weights, bounds, codes, status)
+        status[charges(problem, codes)[1] & (status == OPTIMAL)] = UNKNOWN  # a sum need not say all that its rule does
+        return codes, status
+
+
+def _usual(costs: Floats) -> Floats:
+    """Each example's lower quartile of the costs that are neither 0 nor infinite, which masks such as -1e9 leave be."""
+    counts = (costs > 0) & (costs < np.inf)
+    ordered = np.sort(np.where(counts, costs, np.inf), axis=1)
+    quartiles = ordered[np.arange(len(costs)), counts.sum(axis=1) // 4]
+    return np.where(quartiles < np.inf, quartiles, 1.0)
