@@ -127,6 +127,29 @@ def test_a_reply_with_no_label_is_withheld_by_itself():
         assert set(result.status) == {"optimal"}
 
 
+@pytest.mark.parametrize("labels", [YES_NO, "per-example", "per-cell"])
+@pytest.mark.parametrize("others", [0, 2])
+def test_an_empty_reply_is_something_else_in_any_batch(labels, others):
+    decoder = jw.Decoder(schema_of({"x": {"labels": labels}}, "x != 'no'"))
+    cells = [[], *[top(("yes", 0.995))] * others]
+    for scores in {"x": cells}, [{"scores": {"x": cell}} for cell in cells]:
+        result = decoder.decode(scores)
+        assert result.labels["x"].tolist() == [None, *["yes"] * others]
+        assert result.withheld["x"].tolist() == [True, *[False] * others]
+        assert set(result.status) == {"optimal"}
+
+
+def test_an_empty_reply_along_an_axis_among_models_and_for_yes_or_no_labels():
+    def labels(cell, **keys):
+        decoder = jw.Decoder(schema_of({"x": {"labels": YES_NO, **keys}}))
+        scores = {"x.a": [cell], "x.b": [top(("no", 0.9))]} if "models" in keys else {"x": [cell]}
+        return list(decoder.decode(scores).labels["x"])
+
+    assert labels([top(("no", 0.9)), []], over=["step"]) == [["no", None]]
+    for keys in {"models": ["a", "b"]}, {"kind": "multi-label"}:
+        assert labels([], **keys) == labels({"content": []}, **keys)
+
+
 STEPS = [[("1", 0.8), ("7", 0.2)], [("0", 0.75), (".", 0.25)]]
 
 

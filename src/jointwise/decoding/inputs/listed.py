@@ -23,6 +23,7 @@ from .labels import LabelKeys, check_names, without_scores
 from .ranked import are_fasttext_labels
 from .records import read_records
 from .replies import is_sdk_object
+from .shortlists import is_empty_list
 from .terms import as_records, is_sparse
 
 
@@ -55,7 +56,10 @@ def is_listed(values: object) -> bool:
         return False
     while isinstance(values, list | tuple):
         is_pair = len(values) == 2 and isinstance(values[1], Real)
-        values = next((each for each in values if each is not None and not (isinstance(each, list) and not each)), None)
+        first = next((each for each in values if each is not None and not is_empty_list(each)), None)
+        if first is None:
+            return any(map(is_empty_list, values))  # replies with no tokens
+        values = first
     if is_sdk_object(values):
         return True
     return isinstance(values, Mapping) or (isinstance(values, str) and (values.startswith("__label__") or is_pair))

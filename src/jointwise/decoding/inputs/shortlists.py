@@ -33,10 +33,16 @@ class OwnLabels(NamedTuple):
     values: Floats  # [cell, place in its own list]; -inf where it has no label
 
 
+def is_empty_list(cell: object) -> bool:
+    return isinstance(cell, list | tuple) and not cell
+
+
 def reply_in(spec: DecisionSpec, cell: Any) -> list[Step] | None:
-    """The tokens of a language model, if that is what the cell holds."""
+    """The tokens of a language model, if that is what the cell holds. An empty list is a reply with no tokens."""
     if spec.input == "probabilities":
-        return steps_of(cell)
+        # Where each example lists its own yes/no labels, an empty list says that it has none.
+        may_be_empty = spec.labels is not None or not spec.multi_label
+        return [] if may_be_empty and is_empty_list(cell) else steps_of(cell)
     is_by_label = (
         isinstance(cell, Mapping) and "token" not in cell and not isinstance(next(iter(cell.values()), 0), str | list)
     )
@@ -140,7 +146,7 @@ def _candidates(model: Model, spec: DecisionSpec, cell: Any, listed: Any) -> Can
         while names and names[-1] is None:
             names.pop()
         numbers = list(cell[: len(names)])
-    elif isinstance(cell, list | tuple) and not cell:
+    elif is_empty_list(cell):
         names, numbers = [], []
     else:
         raise InputError("a cell's scores are a {label: score} object, a top-k list, or a list with `labels` like it")
