@@ -16,7 +16,8 @@ from torchcrf import CRF
 
 import jointwise as jw
 from jointwise.api.torch import totals
-from jointwise.api.torch.table import build_table, with_log_softmax
+from jointwise.api.torch.arrangement import build_table, with_log_softmax
+from jointwise.api.torch.preparing import Purpose
 from jointwise.api.torch.waves import Sweep
 from jointwise.torch import JointLayer
 
@@ -199,7 +200,7 @@ def test_plans_run_on_a_device_that_cannot_be_read(summing):
     layer = tagger("bio(tag)", FEW).to("meta")
     scores = {"tag": torch.empty(4, 6, 5, device="meta"), **layer.factors}
     shapes = {name: each.shape for name, each in scores.items()}
-    arrangement = layer._arrange(shapes, {"lengths": LENGTHS}, layer._summing)
+    arrangement = layer._preparer.arrangement(shapes, {"lengths": LENGTHS}, Purpose.SUMS)
     table = with_log_softmax(arrangement, build_table(arrangement, scores)).detach()
     sweep = Sweep(table, arrangement.parts, summing)
     for found in (sweep.marginals(), sweep.change_of_marginals(table)):

@@ -20,7 +20,7 @@ from test_torch_exactness import Case
 from worlds import WORLDS, Facts, Reading
 
 import jointwise as jw
-from jointwise.api.torch import layer as layer_module
+from jointwise.api.torch import preparing
 from jointwise.api.torch.fused import launch
 from jointwise.torch import JointLayer
 
@@ -44,7 +44,7 @@ def on_the_device_alone():
     """Fail if a call takes the usual route."""
     left = AssertionError("the call left the fused route")
     with (
-        mock.patch.object(layer_module, "check_table", side_effect=left),
+        mock.patch.object(preparing, "check_table", side_effect=left),
         mock.patch.object(JointLayer, "decode", side_effect=left),
     ):
         yield
@@ -242,6 +242,20 @@ def test_a_tree_that_defeats_a_determinant_is_still_exact():
     assert_same(schema, "marginals", {"head": logits}, stays=False)
     with pytest.raises(jw.InputError, match="breaks the hard rule"):
         JointLayer(schema, fused=True)(to_device({"head": logits}), {"head": torch.tensor([[0, 2, 1, 0, 0, 0]])})
+
+
+def test_an_answer_that_breaks_a_rule_does_not_go_out():
+    def with_the_first_labels(*arguments):
+        launch.launch(*arguments)
+        arguments[5].slopes[1] = torch.tensor([1.0, 0, 0, 1, 0, 0])
+
+    logits = pair_logits(2)
+    with (
+        mock.patch("jointwise.api.torch.fused.parts.launch", with_the_first_labels),
+        pytest.warns(jw.JointwiseWarning, match="the fused kernel gave an answer that breaks a hard rule"),
+    ):
+        found = JointLayer(PAIR, fused=True).best(to_device(logits))
+    torch.testing.assert_close(found, JointLayer(PAIR).best(logits), check_device=False)
 
 
 def test_the_option_is_saved_and_is_not_the_default():

@@ -11,9 +11,8 @@ from ...analysis.acting.reconciling import Reconciler
 from ...base.arrays import Floats
 from ...base.errors import InputError
 from ...engines.scores import only_bans
-from .arrangement import Arrangement
+from .arrangement import Arrangement, as_doubles, decision_cells
 from .gradients import refuse_second_derivatives
-from .table import decision_cells
 
 _STEP = 1e-6  # of a probability
 _TRAIN_AS_SCORES = "give the hierarchy `input: scores`, in the layer and wherever the model's outputs are decoded"
@@ -38,7 +37,7 @@ def reconciled_terms(arrangement: Arrangement, table: Tensor, name: str) -> Tens
     cells = decision_cells(arrangement, table, name)
     unread = cells.isneginf().all(dim=-1, keepdim=True)
     own = cells.masked_fill(unread, 0).softmax(dim=-1)[..., 1]
-    projection = _Projection(arrangement, name, only_bans(_on_host(table)))
+    projection = _Projection(arrangement, name, only_bans(as_doubles(table)))
     of_yes: Tensor = _Reconciled.apply(own, projection)  # type: ignore[no-untyped-call]
     if unread.any():
         of_yes = _with_unscored(arrangement, name, of_yes, unread[..., 0])
@@ -55,10 +54,6 @@ def _with_unscored(arrangement: Arrangement, name: str, of_yes: Tensor, unscored
     above, below = torch.tensor(pairs, device=of_yes.device).T
     highest = torch.zeros_like(of_yes).scatter_reduce(1, above.expand(len(of_yes), -1), of_yes[:, below], "amax")
     return torch.where(unscored, highest, of_yes)
-
-
-def _on_host(values: Tensor) -> Floats:
-    return values.detach().cpu().double().numpy()
 
 
 class _Projection:
@@ -93,13 +88,13 @@ class _Reconciled(torch.autograd.Function):
     def forward(ctx: Any, own: Tensor, projection: _Projection) -> Tensor:
         ctx.save_for_backward(own)
         ctx.projection = projection
-        return own.new_tensor(projection(_on_host(own)))
+        return own.new_tensor(projection(as_doubles(own)))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         """A projection is linear in pieces and its Jacobian is symmetric, so one difference gives the gradient."""
         refuse_second_derivatives()
-        own, direction = _on_host(ctx.saved_tensors[0]), _on_host(upstream)
+        own, direction = as_doubles(ctx.saved_tensors[0]), as_doubles(upstream)
         # Where a probability is 0, a further loss, such as its log, may have no finite slope.
         direction = np.where(np.isfinite(direction), direction, 0)
         step = _STEP / np.abs(direction).max(axis=1, keepdims=True, initial=1e-300)

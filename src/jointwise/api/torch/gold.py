@@ -52,7 +52,8 @@ def by_variable(
     fixed = task.fixed if task.binding.shape.padding else None
     if fixed is not None:
         codes[fixed >= 0] = UNLABELLED
-    if np.count_nonzero(beyond := codes >= task.problem.own_sizes):
+    beyond = codes >= task.problem.own_sizes
+    if np.count_nonzero(beyond):
         member, variable = np.argwhere(beyond)[0]
         names, options = variable_names(task.problem.layouts, task.label_names(member))
         raise InputError(
@@ -141,12 +142,11 @@ def read_gold(arrangement: Arrangement, gold: Any) -> list[Ints]:
     texts = TrainingGold(arrangement.model, arrangement.batch, as_labels) if as_labels is not None else None
     if not (coded or (texts and texts.labels)):
         raise InputError("`gold` needs the labels of at least one decision")
-    return [
-        task.completed(
-            by_variable(arrangement, task, coded, "gold", _codes(arrangement, texts, task) if texts else None)
-        )
-        for task in arrangement.tasks
-    ]
+    by_task = []
+    for task in arrangement.tasks:
+        of_texts = _codes(arrangement, texts, task) if texts else None
+        by_task.append(task.completed(by_variable(arrangement, task, coded, "gold", of_texts)))
+    return by_task
 
 
 def _codes(arrangement: Arrangement, texts: TrainingGold, task: Task) -> Ints:
@@ -183,19 +183,21 @@ def floored_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints]) -> s
             cells = problem.layouts[name].cells
             members, variables = np.nonzero(codes[:, cells] >= 0)
             gold_places = problem.starts[cells][variables] + codes[:, cells][members, variables]
-            if part.is_the_table:
-                places.append(members * arrangement.width + gold_places)
-            else:
-                places.append(part.positions(arrangement.width)[members, gold_places])
-        if places and (table.take(torch.as_tensor(np.concatenate(places), device=table.device)) < ON_THE_FLOOR).any():
-            return name
+            places.append(part.positions_of(members, gold_places, arrangement.width))
+        if places:
+            of_gold = table.take(torch.as_tensor(np.concatenate(places), device=table.device))
+            if (of_gold < ON_THE_FLOOR).any():
+                return name
     return None
 
 
 def refuse_invalid(arrangement: Arrangement, gold: list[Ints], suspects: Bools) -> None:
     """Raise if the hard rules are to blame for any of these examples."""
-    for part, codes in zip(arrangement.parts, gold, strict=True) if np.count_nonzero(suspects) else ():
-        if len(members := np.flatnonzero(suspects[part.rows] & (codes >= 0).any(axis=1))):
+    if not np.count_nonzero(suspects):
+        return
+    for part, codes in zip(arrangement.parts, gold, strict=True):
+        members = np.flatnonzero(suspects[part.rows] & (codes >= 0).any(axis=1))
+        if len(members):
             require_valid(
                 arrangement.runtime, part.solver, part.rows[members], codes[members], _ADVICE, arrangement.batch.skips
             )
@@ -205,7 +207,8 @@ def unlabel_invalid(arrangement: Arrangement, gold: list[Ints]) -> int:
     """Take the gold from the examples where it is against the hard rules, so that they teach nothing. Count them."""
     count = 0
     for task, part, codes in zip(arrangement.tasks, arrangement.parts, gold, strict=True):
-        if len(members := np.flatnonzero(against_the_rules(arrangement.runtime, part.solver, codes))):
+        members = np.flatnonzero(against_the_rules(arrangement.runtime, part.solver, codes))
+        if len(members):
             codes[members] = task.fixed[members]
             count += len(members)
     return count

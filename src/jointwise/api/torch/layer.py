@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 import numpy as np
 import torch
@@ -14,12 +14,8 @@ from ...analysis.acting.probabilities import holds_beliefs
 from ...analysis.learning.variants import for_layer, with_means
 from ...base.errors import InputError, JointwiseWarning, unknown
 from ...decoding.across.groups import warn_of_across
-from ...decoding.inputs.extras import Extras, in_column_order
-from ...decoding.inputs.labels import check_names
-from ...decoding.inputs.unscored import unscored_zeros
+from ...decoding.inputs.extras import Extras
 from ...decoding.questions import Drawing
-from ...decoding.task import Task
-from ...engines.interface import Solver
 from ...engines.run import TOLERANCE
 from ...engines.scores import PROBABILITY_FLOOR
 from ..decoder import Decoder
@@ -27,15 +23,13 @@ from ..result import Result
 from ..schema import Schema
 from ..stored import current, versioned
 from . import gradients
-from .arrangement import Arrangement, Prepare
+from .arrangement import decision_cells, take_along, with_log_softmax
 from .beliefs import no_joint_probability, reconciled_terms
-from .completing import as_drawn, take_along, trainable_tables, with_absent_columns, without_skipped
-from .covariances import entropies
 from .fused.arguments import Mode
 from .fused.route import FusedCall, fused_call, require_triton
-from .gold import are_codes, floored_gold, pins_as_labels, read_gold, unlabel_invalid
-from .panels import Means, means, without_votes
-from .table import build_table, check_table, decision_cells, with_log_softmax
+from .gold import floored_gold, read_gold, unlabel_invalid
+from .gradients import entropies
+from .preparing import ArrangedCall, Preparer, Purpose, trainable_tables
 from .totals import against_gold, against_hard_rules, best_of_answers, sum_of_answers
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -43,7 +37,7 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 _INPUTS = ("probabilities", "logits", "scores")
 _REDUCTIONS = ("mean", "sum", "none")
-_REBUILT = ("_schema", "_input", "_skips_invalid", "_fused", "_decoder", "_runtime", "_last", "_watches_floor")
+_REBUILT = ("_schema", "_input", "_skips_invalid", "_fused", "_decoder", "_runtime", "_preparer", "_watches_floor")
 
 
 class Keywords(TypedDict, total=False):
@@ -54,20 +48,6 @@ class Keywords(TypedDict, total=False):
     skip: Mapping[str, Any] | None
     missing: Mapping[str, Any] | None
     given: Mapping[str, Any] | None
-
-
-class _Arranged(NamedTuple):
-    """These are a call's arguments as its arrangement reads them: with every column, and no gaps from skips."""
-
-    arrangement: Arrangement
-    scores: Mapping[str, Tensor]
-    extras: Extras
-
-    def table(self) -> Tensor:
-        """The scores side by side, once they have been checked."""
-        table = build_table(self.arrangement, self.scores)
-        check_table(self.arrangement, table, self.scores, self.extras)
-        return table
 
 
 def _untraced(method: Method) -> Method:
@@ -120,8 +100,8 @@ class JointLayer(nn.Module):
             raise InputError(unknown("invalid_gold", invalid_gold, ("raise", "skip")))
         if fused:
             require_triton()
-        self._schema, self._input, self._skips_invalid = schema, input, invalid_gold == "skip"
-        self._fused = fused
+        self._schema, self._input, self._fused = schema, input, fused
+        self._skips_invalid = invalid_gold == "skip"
         self.skipped = 0
         self.factors = trainable_tables(schema._model, trainable)
         as_read = Schema._of(for_layer(schema._model, input, self.factors.keys()))
@@ -131,7 +111,7 @@ class JointLayer(nn.Module):
             of_means = Schema._of(with_means(as_read._model))
             self._runtime = Decoder(of_means, engine=engine, threads=threads, tolerance=tolerance)._runtime
         warn_of_across(self._runtime.model, "the layer's losses and marginals")
-        self._last: tuple[object, Arrangement] | None = None
+        self._preparer = Preparer(schema._model, self._decoder._runtime, self._runtime)
         self._watches_floor = any(spec.input == "probabilities" for spec in self._runtime.model.decisions.values())
 
     @property
@@ -187,7 +167,7 @@ class JointLayer(nn.Module):
         self, scores: Mapping[str, Tensor], *, reduction: Reduction = "mean", **keywords: Unpack[Keywords]
     ) -> Tensor:
         """Minus the log probability that the hard rules hold, for an answer drawn by its scores and factors alone."""
-        arranged = self._arranged(self._means(scores, keywords), self._without_rules)
+        arranged = self._arranged(scores, keywords, Purpose.SUMS_WITHOUT_RULES)
         arrangement, fused = arranged.arrangement, self._fused_call(arranged)
         weight = _weight(reduction, arrangement.size)
         losses = fused.against_hard_rules() if fused else None
@@ -201,8 +181,7 @@ class JointLayer(nn.Module):
         """For each example, the log of the sum of exp(objective) over its valid answers; -inf if it has none."""
         if self._beliefs:
             raise no_joint_probability(self._beliefs, "the log partition function")
-        call = self._means(scores, keywords)
-        arranged = self._arranged(call, self._summing)
+        arranged = self._arranged(scores, keywords, Purpose.SUMS)
         arrangement, fused = arranged.arrangement, self._fused_call(arranged)
         table = with_log_softmax(arrangement, fused.table() if fused else arranged.table())
         totals = fused.log_partition(table) if fused else None
@@ -210,8 +189,9 @@ class JointLayer(nn.Module):
             if fused:
                 arranged.table()  # to name the fault, if the scores have one
             totals = gradients.attached(table, sum_of_answers(table.detach(), arrangement.parts))
-        for name, of_no in call.of_no.items():
-            skips, is_read = arrangement.batch.skips, decision_cells(arrangement, table, name)[..., 0] > -math.inf
+        for name, of_no in arranged.means.of_no.items():
+            skips = arrangement.batch.skips
+            is_read = decision_cells(arrangement, table, name)[..., 0] > -math.inf
             of_no = skips.closed(name, of_no, take_along) if skips else of_no
             totals = totals + of_no.where(is_read, 0).flatten(1).sum(dim=1)
         return totals
@@ -221,7 +201,7 @@ class JointLayer(nn.Module):
         """For each example, the entropy of its valid answers in nats; 0 if it has none. It is differentiable."""
         if self._beliefs:
             raise no_joint_probability(self._beliefs, "the entropy")
-        arranged = self._arranged(self._means(scores, keywords), self._summing)
+        arranged = self._arranged(scores, keywords, Purpose.SUMS)
         fused = self._fused_call(arranged)
         entropy = fused.entropy() if fused else None
         if entropy is not None:
@@ -239,7 +219,7 @@ class JointLayer(nn.Module):
         example with no answer have -1. With no seed, PyTorch's own generator gives one.
         """
         _require_keywords(keywords)
-        scores, extras = self._completed(scores, cast(Extras, keywords))
+        scores, extras = self._preparer.completed(scores, cast(Extras, keywords), self.factors)
         seed = int(torch.randint(1 << 62, ())) if seed is None else seed
         results = self._decoder._sample(scores, Drawing(n, seed, by_row=True), extras)
         device, drawn = next(iter(scores.values())).device, {}
@@ -260,9 +240,9 @@ class JointLayer(nn.Module):
         """
         specs = self._runtime.model.decisions
         summed = [name for name in specs if name != self._beliefs]
-        call = self._means(scores, keywords)
-        arranged = self._arranged(call, self._summing if summed else self._maximising)
-        arrangement, fused = arranged.arrangement, None if self._beliefs else self._fused_call(arranged)
+        arranged = self._arranged(scores, keywords, Purpose.SUMS if summed else Purpose.BEST)
+        arrangement = arranged.arrangement
+        fused = None if self._beliefs else self._fused_call(arranged)
         marginals = fused.marginals() if fused else None
         if marginals is None:
             table = arranged.table()
@@ -270,7 +250,9 @@ class JointLayer(nn.Module):
         cells = {name: decision_cells(arrangement, marginals, name) for name in specs}
         if self._beliefs:
             cells[self._beliefs] = reconciled_terms(arrangement, table, self._beliefs)
-        cells |= {name: cells[name][:, : call.scores[name].shape[1]] for name, spec in specs.items() if spec.partial}
+        for name, spec in specs.items():
+            if spec.partial:  # only the columns that the caller gave
+                cells[name] = cells[name][:, : arranged.means.scores[name].shape[1]]
         if skips := arrangement.batch.skips:
             cells = {name: skips.opened(name, each, take_along) for name, each in cells.items()}
         return {name: (each[..., 1] if specs[name].multi_label else each).contiguous() for name, each in cells.items()}
@@ -284,7 +266,7 @@ class JointLayer(nn.Module):
         _require_keywords(keywords)
         # The decoder has its own way with the terms that a multi-label hierarchy's scores leave out.
         if self._fused and not self._runtime.model.terms:
-            fused = self._fused_call(self._arranged(self._means(scores, keywords), self._maximising), Mode.BEST)
+            fused = self._fused_call(self._arranged(scores, keywords, Purpose.BEST), Mode.BEST)
             found = fused.best() if fused else None
             if found is not None:
                 return found
@@ -297,13 +279,8 @@ class JointLayer(nn.Module):
         self, scores: Mapping[str, Tensor], *, probability: bool = False, margin: bool = False, **extras: Unpack[Extras]
     ) -> Result:
         """`Decoder.decode`, with the layer's own factors added to the scores. `pins` take the forms of gold."""
-        scores, extras = self._completed(scores, extras)
-        pins = extras.get("pins")
-        if isinstance(pins, Mapping) and any(map(are_codes, pins.values())):
-            call = self._of_each_decision(scores, {**extras, "pins": None})
-            shapes = {name: each.shape for name, each in call.scores.items()}
-            arrangement = Arrangement(self._runtime, shapes, {**call.extras, "skip": None}, None)
-            extras["pins"] = pins_as_labels(arrangement, pins)
+        scores, extras = self._preparer.completed(scores, extras, self.factors)
+        extras = self._preparer.with_labelled_pins(scores, extras)
         return self._decoder.decode(scores, probability=probability, margin=margin, **extras)
 
     def extra_repr(self) -> str:
@@ -328,15 +305,6 @@ class JointLayer(nn.Module):
         JointLayer.__init__(self, state["schema"], **state["options"])
         super().__setstate__(state["attributes"])  # type: ignore[no-untyped-call]
 
-    def _summing(self, task: Task) -> Solver:
-        return task.solver(summing=True)
-
-    def _maximising(self, task: Task) -> Solver:
-        return task.solver()
-
-    def _without_rules(self, task: Task) -> Solver:
-        return self._runtime.planner.for_marginals(as_drawn(self._runtime.model, task.problem))
-
     def _loss(
         self,
         scores: Mapping[str, Tensor],
@@ -346,9 +314,7 @@ class JointLayer(nn.Module):
         mode: Mode,
         cost: Literal[0, 1] = 0,
     ) -> Tensor:
-        arranged = self._arranged(
-            self._means(scores, keywords), self._summing if mode is Mode.SUM else self._maximising
-        )
+        arranged = self._arranged(scores, keywords, Purpose.SUMS if mode is Mode.SUM else Purpose.BEST)
         arrangement, fused = arranged.arrangement, self._fused_call(arranged, mode)
         losses = fused.against_gold(gold, bool(cost), self._watches_floor) if fused else None
         if losses is not None:
@@ -364,75 +330,23 @@ class JointLayer(nn.Module):
         self.skipped += skipped
         best = partial(best_of_answers, threads=self._runtime.options.threads)
         loss = against_gold(arrangement, table.detach(), codes, sum_of_answers if mode is Mode.SUM else best, cost)
-        if self._watches_floor and (name := floored_gold(arrangement, table.detach(), codes)):
+        floored = floored_gold(arrangement, table.detach(), codes) if self._watches_floor else None
+        if floored:
             self._watches_floor = False
             message = (
-                f"a gold label of {name} has a probability under {PROBABILITY_FLOOR:g}, so that mistake gets no "
+                f"a gold label of {floored} has a probability under {PROBABILITY_FLOOR:g}, so that mistake gets no "
                 'gradient; pass logits, to JointLayer(schema, input="logits")'
             )
             warnings.warn(message, JointwiseWarning, 4)
         return gradients.attached(table, loss, weight)
 
-    def _fused_call(self, arranged: _Arranged, mode: Mode = Mode.SUM) -> FusedCall | None:
-        return fused_call(arranged.arrangement, arranged.scores, mode) if self._fused else None
-
-    def _means(self, scores: Mapping[str, Tensor], keywords: Keywords) -> Means:
+    def _arranged(self, scores: Mapping[str, Tensor], keywords: Keywords, purpose: Purpose) -> ArrangedCall:
         _require_keywords(keywords)
-        return self._of_each_decision(*self._completed(scores, cast(Extras, keywords)))
+        scores, extras = self._preparer.completed(scores, cast(Extras, keywords), self.factors)
+        return self._preparer.arranged(scores, extras, purpose)
 
-    def _of_each_decision(self, scores: Mapping[str, Tensor], extras: Extras) -> Means:
-        runtime = self._decoder._runtime
-        return means(runtime, scores, extras) if runtime.model.panels else Means(scores, extras, {})
-
-    def _arranged(self, call: Means, prepare: Prepare) -> _Arranged:
-        scores, extras, _ = call
-        if self._runtime.model.hierarchy:
-            scores, extras = with_absent_columns(self._runtime.model, scores, extras)
-        scores, extras, skips = without_skipped(self._runtime.model, scores, extras)
-        arrangement = self._arrange({name: each.shape for name, each in scores.items()}, extras, prepare)
-        arrangement.batch.skips = skips
-        return _Arranged(arrangement, scores, extras)
-
-    def _arrange(self, shapes: Mapping[str, torch.Size], extras: Extras, prepare: Prepare) -> Arrangement:
-        summing = prepare != self._maximising
-        if any(each is not None for each in extras.values()):
-            return Arrangement(self._runtime, shapes, extras, prepare, summing)
-        # Shapes alone seldom change from one batch to the next.
-        key, last = (shapes, prepare), self._last
-        if last is None or last[0] != key:
-            self._last = last = key, Arrangement(self._runtime, shapes, extras, prepare, summing)
-        return last[1]
-
-    def _completed(self, scores: Mapping[str, Tensor], extras: Extras) -> tuple[Mapping[str, Tensor], Extras]:
-        """With a tensor for each vote, each of the layer's own factors, and each decision that has no model."""
-        if not isinstance(scores, Mapping):
-            raise InputError("scores must be a mapping of tensors by decision")
-        if self._schema._model.panels:
-            scores, extras = without_votes(self._schema._model, scores, extras)
-        for name, values in scores.items():
-            if not isinstance(values, Tensor):
-                raise InputError(f"the scores of {name} must be a tensor, not {type(values).__name__}")
-        if torch._C._are_functorch_transforms_active():
-            raise NotImplementedError(
-                "JointLayer cannot run under torch.func (grad, vmap, jacrev), as it reads the scores' values; "
-                'use backward() or torch.autograd.grad, with reduction="none" for a loss an example'
-            )
-        learned = {}
-        for name, table in self.factors.items():
-            if name in scores:
-                raise InputError(f"the layer holds the table of {name}, so the scores cannot have one too")
-            learned[name] = in_column_order(self._runtime.model, name, table, extras.get("labels"))
-        return {**scores, **learned, **self._zeros(scores, learned)}, extras
-
-    def _zeros(self, scores: Mapping[str, Tensor], learned: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """For the decisions that have no model."""
-        model = self._schema._model
-        if not model.without_model:
-            return {}
-        check_names(model, {**scores, **learned})
-        shapes = {model.sources[name].decision or name: scores[name].shape for name in model.sources if name in scores}
-        first, zeros = next(iter(scores.values())), unscored_zeros(model, shapes)
-        return {name: first.new_zeros(each.shape) for name, each in zeros.items()}
+    def _fused_call(self, arranged: ArrangedCall, mode: Mode = Mode.SUM) -> FusedCall | None:
+        return fused_call(arranged.arrangement, arranged.scores, mode) if self._fused else None
 
 
 def _require_keywords(keywords: Keywords) -> None:

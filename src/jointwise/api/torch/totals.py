@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...base.arrays import Bools, Floats, Ints, picked
+from ...base.arrays import Bools, Floats, Ints
 from ...engines.dispatch import in_chunks
 from ...engines.interface import Marginals
 from ...engines.run import Run
@@ -23,14 +23,14 @@ _FEW_TERMS = 20_000_000
 
 
 class Totals(NamedTuple):
-    """Both are 0 for the examples that were not asked about."""
+    """These are each example's total and its gradient. Both are 0 for the examples that were not asked about."""
 
     values: Floats  # [example], on the host: they need float64 to differ precisely, which not every device has
     marginals: Tensor  # [example, column], contiguous
     given_up: tuple[int, ...] = ()  # the examples that were too hard; their values are NaN, and have no gradient
 
     def less(self, other: "Totals") -> "Totals":
-        """It takes over this one's arrays."""
+        """The difference, which takes over this one's arrays."""
         with np.errstate(invalid="ignore"):
             self.values[:] -= other.values
         self.marginals.sub_(other.marginals)
@@ -104,7 +104,8 @@ def best_of_answers(table: Tensor, parts: Sequence[Placed], threads: int | None)
         totals = Totals(np.zeros(len(table)), table.new_zeros(table.shape))
     else:
         sweep = Sweep(table, [part for part in parts if part.solver.plan], summing=False)
-        totals, parts = Totals(sweep.totals(), sweep.marginals()), [part for part in parts if not part.solver.plan]
+        totals = Totals(sweep.totals(), sweep.marginals())
+        parts = [part for part in parts if not part.solver.plan]
     if parts:
         chosen, unanswered = _decode(table.cpu().numpy(), parts, threads)
         add_answers(totals, table, chosen, sign=1)
@@ -119,7 +120,8 @@ def _decode(scores: Floats, parts: Sequence[Placed], threads: int | None) -> tup
         def solve(part: Placed, members: slice) -> None:
             part = part.only(np.arange(len(part.rows))[members], scores.shape[1])
             codes, _, _, status, _ = part.solver.best(part.placement.gather_scores(scores).astype(np.float64), run)
-            if not (found := status < INFEASIBLE).all():
+            found = status < INFEASIBLE
+            if not found.all():
                 unanswered[part.rows] = ~found
                 part, codes = part.only(found, scores.shape[1]), codes[found]
             problem = part.solver.problem
@@ -138,7 +140,7 @@ def add_answers(totals: Totals, table: Tensor, answers: Sequence[Chosen], sign: 
     width, used = table.shape[1], []
     for part, codes, _ in answers:
         places = part.solver.problem.places(codes)
-        used.append(part.rows[:, None] * width + places if part.is_the_table else picked(part.positions(width), places))
+        used.append(part.positions_of(np.arange(len(codes))[:, None], places, width))
     flat = np.concatenate(used, axis=None)
     if _on_host(table):  # where NumPy has much less overhead
         terms = table.numpy().take(flat)

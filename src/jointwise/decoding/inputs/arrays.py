@@ -22,13 +22,12 @@ from .batch import (
     Locate,
     OnFault,
     Ragged,
-    as_mask,
     as_scores,
     factor_tables,
     locate_row,
     refuse,
 )
-from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_skips
+from .extras import Extras, by_name, one_an_example, read_known_labels, read_lengths, read_missing, read_skips
 from .facts import ByFacts, fact_columns, facts_of, readings_of
 from .frames import read_frames, require_same_index
 from .labels import ColumnOrder, ExampleLabels, Keyed, LabelKeys, check_names, label_names, match_columns, shortlists_of
@@ -137,19 +136,7 @@ class _ArrayReader:
 
     def _mask(self, name: str, given: object) -> Bools:
         """By cell, and for a multi-label decision by label too."""
-        shape, mask = self._values[name].shape, as_mask(given, f"the mask of {name}")
-        multi_label = self._model.decisions[name].multi_label
-        # A mask speaks of single labels only if it cannot be one of cells.
-        fits = all(mask_size in (1, size) for mask_size, size in zip(mask.shape[::-1], shape[-2::-1], strict=False))
-        cells = shape if multi_label and (mask.ndim == len(shape) or (mask.ndim > 1 and not fits)) else shape[:-1]
-        if multi_label and not _broadcasts(mask.shape, cells):
-            cells = shape
-        if not _broadcasts(mask.shape, cells):
-            by_label = f", or to {list(shape)} to mask single labels" * multi_label
-            raise InputError(f"the mask of {name} must broadcast to its cells, {list(shape[:-1])}{by_label}")
-        mask = np.broadcast_to(mask, cells)
-        if multi_label and cells != shape:
-            mask = np.broadcast_to(mask[..., None], shape)
+        mask = read_missing(self._model.decisions[name], given, self._values[name].shape)
         closed: Bools = self._skips.closed(name, mask) if self._skips else mask
         return closed
 
@@ -376,10 +363,6 @@ class _ArrayReader:
         unpadded = [slice(None if cell.decision in self._columns else sizes[cell.decision]) for cell in cells]
         orders = {cell.decision: self._columns[cell.decision].codes for cell in cells if cell.decision in self._columns}
         return factor_tables(self._model, name, tables[(..., *unpadded)], orders, sizes)
-
-
-def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
-    return len(shape) <= len(to) and all(size in (1, full) for size, full in zip(shape[::-1], to[::-1], strict=False))
 
 
 def _in_code_order(values: Floats, labels: list[ExampleLabels]) -> Floats:

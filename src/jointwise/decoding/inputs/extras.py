@@ -11,6 +11,7 @@ from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import InputError, JointwiseWarning, first_repeat, listing, unknown
 from ...base.frames import as_frame, is_frame
 from ...ground.problem import GroundFactor, Layout
+from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
 from .batch import Batch, Group, Locate, as_array, as_mask, as_scores
 from .frames import frame_columns, require_same_index
@@ -109,6 +110,23 @@ def read_lengths(extras: Extras, size: int, padded: Mapping[str, int], locate: L
             raise InputError(f"{locate('', row)}: the length {sizes[row]} of {axis} is not from 0 to {padded[axis]}")
         lengths[axis] = sizes.astype(np.int64)
     return lengths
+
+
+def read_missing(spec: DecisionSpec, given: object, shape: Sequence[int]) -> Bools:
+    """The mask `missing` for scores of this shape: by cell, and for a multi-label decision by label too."""
+    mask = as_mask(given, f"the mask of {spec.name}")
+    cells = shape[:-1]
+    # A mask speaks of single labels only if it cannot be one of cells.
+    if _broadcasts(mask.shape, cells):
+        return np.broadcast_to(mask[..., None], shape) if spec.multi_label else np.broadcast_to(mask, cells)
+    if spec.multi_label and _broadcasts(mask.shape, shape):
+        return np.broadcast_to(mask, shape)
+    by_label = f", or to {list(shape)} to mask single labels" if spec.multi_label else ""
+    raise InputError(f"the mask of {spec.name} must broadcast to its cells, {list(cells)}{by_label}")
+
+
+def _broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
+    return len(shape) <= len(to) and all(size in (1, full) for size, full in zip(shape[::-1], to[::-1], strict=False))
 
 
 def read_skips(

@@ -14,8 +14,8 @@ from ...base.arrays import Array, Bools, Floats
 from ...base.errors import InputError, listing
 from ...schema.language.vocabulary import DecisionSpec
 from ...schema.model import Model
-from .batch import Locate, OnFault, as_array, as_mask, as_scores
-from .extras import Extras
+from .batch import Locate, OnFault, as_array, as_scores
+from .extras import Extras, read_missing
 from .frames import Named
 from .labels import declared_names, label_names, match_columns
 from .shortlists import OwnLabels, side_by_side
@@ -182,11 +182,6 @@ class PanelReader:
     def _masked(self, source: DecisionSpec, said: ModelScores) -> ModelScores:
         if source.name not in self._missing:
             return said
-        mask = as_mask(self._missing[source.name], f"the mask of {source.name}")
-        by_label = source.multi_label and mask.ndim == said.values.ndim
-        try:
-            mask = np.broadcast_to(mask if by_label else mask[..., None], said.values.shape)
-        except ValueError:
-            cells = list(said.values.shape[:-1])
-            raise InputError(f"the mask of {source.name} must broadcast to its cells, {cells}") from None
-        return said._replace(values=np.where(mask, np.nan, said.values))
+        mask = read_missing(source, self._missing[source.name], said.values.shape)
+        by_label = mask if source.multi_label else mask[..., None]
+        return said._replace(values=np.where(by_label, np.nan, said.values))

@@ -13,8 +13,7 @@ from ....base.arrays import Ints
 from ....decoding.placing import ABSENT, given_cells
 from ....decoding.task import Task
 from ....engines.interface import Forest, Solver
-from ..arrangement import Arrangement
-from ..completing import take_along
+from ..arrangement import Arrangement, take_along
 from ..gold import ON_THE_FLOOR, read_gold
 from .arguments import (
     DeviceExamples,

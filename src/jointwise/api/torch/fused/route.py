@@ -5,6 +5,7 @@ which names the fault or deals with the rare case.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -14,11 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ....base.arrays import Bools
+from ....base.errors import JointwiseWarning
 from ....engines.interface import Solver
-from ..arrangement import Arrangement
-from ..completing import take_along
+from ....ground.problem import INFEASIBLE, OPTIMAL, Answers
+from ..arrangement import Arrangement, build_table, decision_cells, looks_wrong, take_along
+from ..gold import read_gold
 from ..gradients import refuse_second_derivatives
-from ..table import build_table, decision_cells, looks_wrong
 from .arguments import KernelRequest, Mode, Results, ScoreTensors, Trouble, moved
 from .parts import DeviceSolver, DeviceTask, gold_on_device
 
@@ -143,7 +146,23 @@ class FusedCall:
             codes.masked_fill_(uses == 0, -1)
             skips = arrangement.batch.skips
             by_decision[name] = skips.opened(name, codes, take_along) if skips else codes
-        return by_decision
+        has_answer = (found[0].totals > -math.inf).numpy(force=True)
+        return by_decision if self._keep_the_rules(by_decision, has_answer) else None
+
+    def _keep_the_rules(self, by_decision: Mapping[str, Tensor], has_answer: Bools) -> bool:
+        """Put the kernel's answers to the check that every answer gets, on the host. Warn if any fails it."""
+        arrangement = self._arrangement
+        for task, codes in zip(arrangement.tasks, read_gold(arrangement, by_decision), strict=True):
+            codes[task.absent(slice(None))] = -1  # as a solver gives padding and null cells
+            status = np.where(has_answer[task.binding.rows], OPTIMAL, INFEASIBLE)
+            if task.invalid(Answers(codes, codes, np.zeros(task.size), status), slice(None)):
+                message = (
+                    "the fused kernel gave an answer that breaks a hard rule, so the batch was decoded without it; "
+                    "this is a fault in jointwise"
+                )
+                warnings.warn(message, JointwiseWarning, 5)
+                return False
+        return True
 
     def table(self) -> Tensor:
         """The scores side by side, for those that the kernel cannot read in place."""
