@@ -51,7 +51,8 @@ class LinearModel:
         if not isinstance(schema, Schema):
             raise TypeError(f"expected a Schema, such as Schema.load(path), not {type(schema).__name__}")
         require_declared_labels(schema._model, "LinearModel")
-        self._schema, self._decoder = schema, Decoder(schema._with_input("scores"), engine=engine)
+        self._schema = schema
+        self._decoder = Decoder(schema._with_input("scores"), engine=engine)
         model = self._decoder.schema._model
         self._settings = Settings(loss, constrained, epochs, batch_size, learning_rate, l2, seed)
         self._training = Runtime(model if constrained else without_rules(model), LOG, Options(engine))
@@ -139,7 +140,8 @@ class LinearModel:
             raise InputError("the model has no weights yet; call fit first")
         layout = Extras(lengths=extras.get("lengths"), skip=extras.get("skip"), missing=extras.get("missing"))
         batch, read = read_features(self._training, features, layout)
-        if (pins := extras.get("pins")) is not None:
+        pins = extras.get("pins")
+        if pins is not None:
             extras = {
                 **extras,
                 "pins": read_known_labels(self._training.model, pins, "pins", replace(batch, skips=None)),

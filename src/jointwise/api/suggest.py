@@ -52,7 +52,9 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
         return labels_in_records(decisions, lambda: [gold])
 
     has_records = isinstance(gold, Sequence)
-    scored_labels: ScoredLabels | None = given_labels if scores is not None else own_labels if has_records else None
+    scored_labels: ScoredLabels | None = own_labels if has_records else None
+    if scores is not None:
+        scored_labels = given_labels
     text, schema = suggestion(cells_in(gold), scored_labels)
     if output is not None:
         write_schema(text, Path(output))
@@ -91,10 +93,7 @@ def cells_in(gold: Any) -> dict[str, CodedCells]:
     elif isinstance(gold, Mapping):
         columns = ((name, column.tolist() if hasattr(column, "tolist") else column) for name, column in gold.items())
     elif isinstance(gold, Sequence) and all(isinstance(record, Mapping) for record in gold):
-        rows = [
-            labels if isinstance(labels := record.get("gold"), Mapping) else {} if "scores" in record else record
-            for record in gold
-        ]
+        rows = list(map(_gold_of, gold))
         columns = (
             (name, [row.get(name) for row in rows]) for name in dict.fromkeys(key for row in rows for key in row)
         )
@@ -232,3 +231,11 @@ def labels_of(decisions: Mapping[str, GoldDecision], read: Callable[[Schema], It
         except InputError:
             found[name] = {}
     return {name: list(labels) for name, labels in found.items()}
+
+
+def _gold_of(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A record has its labels under "gold". One with neither gold nor scores is itself a row of labels."""
+    labels = record.get("gold")
+    if isinstance(labels, Mapping):
+        return labels
+    return {} if "scores" in record else record

@@ -16,7 +16,7 @@ from ..base.errors import InputError, listing, unknown
 from ..decoding.spans import tags_of
 from ..decoding.words import SAMPLES, beginnings, first_tokens, labelled_tokens, without_initials_dots
 from ..schema.fields import Decision, Rule
-from ..schema.language.sequences import SCHEMES, scheme_of, split_tag, unreadable
+from ..schema.language.structures import SCHEMES, scheme_of, split_tag, unreadable
 from .decoder import Decoder
 from .schema import Schema
 from .stored import current, versioned
@@ -160,7 +160,8 @@ class EntityTagger:
         read = list(self._read(list(texts)))
         probe = self.tokenizer("a", return_special_tokens_mask=True)
         inner = np.flatnonzero(np.logical_not(probe["special_tokens_mask"]))
-        before, after = probe["input_ids"][: inner[0]], probe["input_ids"][inner[-1] + 1 :]
+        before = probe["input_ids"][: inner[0]]
+        after = probe["input_ids"][inner[-1] + 1 :]
         room = self._longest() - len(before) - len(after)
         windows = [(at, *window) for at, text in enumerate(read) for window in _windows(len(text.tokens), room)]
         windows.sort(key=lambda window: -min(len(read[window[0]].tokens), room))
@@ -325,7 +326,8 @@ def _scheme_of_labels(labels: Sequence[str]) -> str:
             f"the model has no tag O for a word outside every entity, so each word would be one; if one of "
             f"{listing(ordinary)} means that, call it O in config.id2label"
         )
-    if not (scheme := scheme_of(tags)):
+    scheme = scheme_of(tags)
+    if not scheme:
         raise InputError(f"the model's labels, {listing(labels)}, are not tags such as B-PER; set config.id2label")
     begun, inside = ({tag[2:] for tag in tags if tag[0] == letter} for letter in "BI")
     return "iob1" if scheme == "bio" and begun < inside else scheme  # a type with no B can only begin with I

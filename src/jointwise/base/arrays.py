@@ -31,15 +31,19 @@ def ranges(starts: Array, counts: Array) -> Ints:
 def row_keys(rows: Array) -> Ints:
     """One integer a row of non-negative integers, ordered and equal as the rows are."""
     width = rows.shape[1]
-    if rows.size <= _FEW_CELLS and (base := int(rows.max(initial=0)) + 1) ** width <= _LARGEST_KEY:
-        in_one_base: Ints = rows.astype(np.int64) @ np.array([base**power for power in range(width)[::-1]], np.int64)
-        return in_one_base
+    if rows.size <= _FEW_CELLS:
+        base = int(rows.max(initial=0)) + 1
+        if base**width <= _LARGEST_KEY:
+            place_values = np.array([base**power for power in range(width)[::-1]], np.int64)
+            in_one_base: Ints = rows.astype(np.int64) @ place_values
+            return in_one_base
     keys = np.zeros(len(rows), np.int64)
     span = 1
     for column in rows.T:
         size = int(column.max(initial=0)) + 1
         if span * size > _LARGEST_KEY:
-            keys, span = np.unique(keys, return_inverse=True)[1], len(rows)
+            keys = np.unique(keys, return_inverse=True)[1]
+            span = len(rows)
         keys = keys * size + column
         span *= size
     return keys

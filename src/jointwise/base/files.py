@@ -68,7 +68,7 @@ def wrong_encoding(path: Path, encoding: str) -> InputError:
 
 
 class _NamedFile(io.TextIOWrapper):
-    """Its `read` and `readline` say which file is at fault, so that the caller's own errors are not blamed on it."""
+    """This file names itself in the errors of `read` and `readline`, and is not blamed for its caller's own."""
 
     path = Path()
 
@@ -156,7 +156,8 @@ def scratch_folder() -> Iterator[Path]:
         with suppress(OSError):  # on a file system without locks, the folder is never taken for abandoned
             fcntl.flock(lock, fcntl.LOCK_EX)
             Path(lock.name).rename(Path(name, _LOCK))
-        (folder := Path(name, "files")).mkdir()
+        folder = Path(name, "files")
+        folder.mkdir()
         try:
             yield folder
         finally:

@@ -51,7 +51,8 @@ def as_frame(value: object, what: str) -> Frame:
 
 def index_of(value: object) -> Any:
     """The index of a frame or a series, if its library has indexes."""
-    if (wrapped := _wrapped(value, "the data frame")) is None:
+    wrapped = _wrapped(value, "the data frame")
+    if wrapped is None:
         return None
     import narwhals.stable.v2 as nw
 

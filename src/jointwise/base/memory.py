@@ -20,7 +20,8 @@ class Cache(Generic[Value]):
 
     def get(self, key: Hashable, make: Callable[[], Value], measure: Callable[[Value], int]) -> Value:
         """`measure` gives the bytes of a new value together with its key."""
-        if (entry := self._entries.get(key)) is not None:
+        entry = self._entries.get(key)
+        if entry is not None:
             self._entries.move_to_end(key)
             return entry[0]
         value = make()

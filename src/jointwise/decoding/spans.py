@@ -9,7 +9,7 @@ from ..base.arrays import Bools, Floats, Ints, offsets, ranges
 from ..base.errors import InputError, unknown
 from ..ground.problem import Layout
 from ..schema.language import tree
-from ..schema.language.sequences import SCHEMES, scheme_of, split_tag, unreadable
+from ..schema.language.structures import SCHEMES, scheme_of, split_tag, unreadable
 from ..schema.language.tree import descendants
 from ..schema.model import Model
 from ..schema.rules import RuleSpec

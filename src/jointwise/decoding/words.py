@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.arrays import Bools, Floats, Ints
-from ..schema.language.sequences import split_tag, unreadable
+from ..schema.language.structures import split_tag, unreadable
 
 _LETTER = r"[^\W\u2e80-\ud7ff]"  # or digit, of a script that has spaces
 _SPACES = ("\u0120", "\u2581", " ")  # as byte-level and SentencePiece tokenizers write one

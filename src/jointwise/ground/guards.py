@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..schema.language import tree
-from ..schema.language.sequences import SCHEMES
+from ..schema.language.structures import SCHEMES
 from ..schema.language.tree import Node, mentions
 from ..schema.rules import RuleSpec
 from .check import truth_test

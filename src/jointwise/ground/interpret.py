@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from ..base.errors import InputError, SchemaError, unknown
 from ..schema.language import tree
-from ..schema.language.sequences import OPTIONS, SCHEMES
+from ..schema.language.structures import OPTIONS, SCHEMES
 from ..schema.language.vocabulary import DecisionSpec
 from . import labels, structures, values
 from .alike import FAULTS, column

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ..schema.language import tree
 from ..schema.language.numbers import TRUTH
-from ..schema.language.sequences import OPTIONS, SCHEMES
+from ..schema.language.structures import OPTIONS, SCHEMES
 from ..schema.language.tree import Node, children, descendants, mentions, replaced
 from ..schema.language.vocabulary import DecisionSpec
 from ..schema.model import Model

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..base.errors import SchemaError
 from ..schema.language.machines import with_gaps
-from ..schema.language.sequences import Tagging, machine_for, texts, transitions
+from ..schema.language.structures import Tagging, machine_for, texts, transitions
 from .formula import Accepts, Formula, Is, Tree, among, count, junction, negate, packed
 from .frame import Frame, Ref, whole_number
 from .intervals import no_crossing

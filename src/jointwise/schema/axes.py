@@ -50,7 +50,8 @@ class Axes:
             if not match or match[1] not in self.names:
                 problem = unknown("axis", match[1] if match else tie, self.names)
                 raise SchemaError(f"{problem} (a size is a number, an axis, or an axis plus or minus a number)")
-            name, offset = match[1], offset + ((-1 if match[2] == "-" else 1) * _number(match[3]) if match[2] else 0)
+            name = match[1]
+            offset = offset + ((-1 if match[2] == "-" else 1) * _number(match[3]) if match[2] else 0)
         raise SchemaError("its size is tied to itself")
 
     def offsets(self, free: str) -> dict[str, int]:

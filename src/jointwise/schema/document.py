@@ -115,7 +115,8 @@ class _EventReader:
     def value(self, event: Any, depth: int) -> object:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
-            if (anchored := self._anchors.get(str(event.anchor))) is None:
+            anchored = self._anchors.get(str(event.anchor))
+            if anchored is None:
                 raise Located(f"no finished value is called &{event.anchor}; quote text that starts with *", line)
             self._grow(anchored.size, depth + anchored.height, line)
             return anchored.value
@@ -130,7 +131,8 @@ class _EventReader:
         return value
 
     def _grow(self, size: int, depth: int, line: int) -> None:
-        self._size, self._deepest = self._size + size, max(self._deepest, depth)
+        self._size = self._size + size
+        self._deepest = max(self._deepest, depth)
         if depth > _MOST_DEPTH:
             raise Located(f"the file is nested more than {_MOST_DEPTH} deep", line)
         if self._size > _MOST_EXPANDED:
@@ -145,7 +147,8 @@ class _EventReader:
 
 def _scalar(event: Any, line: int) -> Text:
     text = Text(event.value.encode("utf-16", "surrogatepass").decode("utf-16"))
-    text.line, text.is_null = line, not event.style and text in ("", "~", "null")
+    text.line = line
+    text.is_null = not event.style and text in ("", "~", "null")
     text.is_merge = not event.style and text == "<<"
     return text
 

@@ -203,7 +203,8 @@ class _Levels:
         return nodes[::-1]
 
     def _level(self, name: str, layer: Layer) -> tuple[DecisionSpec, Ints]:
-        nodes, none = [node for node in layer.nodes if node >= 0], self._none
+        nodes = [node for node in layer.nodes if node >= 0]
+        none = self._none
         spec = _over(self._common, self._taxonomy, nodes, self._style, apart=self._form != "levels")
         labels = spec.nodes.labels if spec.nodes else {}
         if none in spec.codes:

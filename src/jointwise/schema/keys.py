@@ -79,7 +79,8 @@ class Keys:
             for key, value in part.items() if isinstance(part, dict) else ():
                 if isinstance(value, str) and name != "tables" and key != "edges":
                     # Any other file has a format of its own, so it is kept as it is.
-                    if (path := sources.folder / value) in sources.files:
+                    path = sources.folder / value
+                    if path in sources.files:
                         file = {"name": path.name, "encoding": sources.encodings.of(path), "bytes": path.read_bytes()}
                         self._files.append({"under": name, "key": key, **file})
                 elif id(value) in read:

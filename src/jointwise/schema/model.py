@@ -114,7 +114,8 @@ def build_model(document: object, sources: Sources, path: Path | None) -> Model:
 def _build(keys: Mapping[str, Any], sources: Sources, path: Path | None) -> Model:
     if "version" not in keys and path:
         raise SchemaError(f"the schema needs `version: {VERSION}`")
-    if str(version := keys.get("version", VERSION)).removesuffix(".0") != VERSION:
+    version = keys.get("version", VERSION)
+    if str(version).removesuffix(".0") != VERSION:
         raise Located(f"this release reads schema version {VERSION}, not {version}", line_of(version))
     tables = {}
     for name, source in mapping(keys.get("tables"), "`tables`").items():
@@ -190,8 +191,8 @@ def _labels(source: object, tables: Mapping[str, Table]) -> tuple[str, ...] | No
                 "`labels` is a list in brackets, {column: table.column}, per-example or per-cell", line_of(source)
             )
         return None
-    if isinstance(source, Mapping) and (numbered := in_id_order(source)):
-        source = numbered
+    if isinstance(source, Mapping):
+        source = in_id_order(source) or source
     if isinstance(source, Mapping):
         reference = known_keys(source, "`labels`", ("column",)).get("column", "")
         table, _, column = text(reference, "`column`").partition(".")

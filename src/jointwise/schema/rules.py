@@ -132,7 +132,8 @@ def _field(key: str, value: object, read: Callable[[ast.expr], Parsed]) -> Parse
 def _loops(parser: Parser, part: Rule | Factor) -> tuple[tree.Loop, ...]:
     """The `for` field, with `where` as the filter of a last loop that runs once."""
     loops: tuple[tree.Loop, ...] = ()
-    for entry in part.for_ if isinstance(part.for_, list) else [] if part.for_ is None else [part.for_]:
+    entries = [] if part.for_ is None else part.for_
+    for entry in entries if isinstance(entries, list) else [entries]:
         with within("`for`", entry):
             loops += parser.loops(text(entry, "the loop"))
     if part.where is None:

@@ -31,7 +31,8 @@ def minimal(rules: tuple[Member, ...], holds: Callable[[tuple[Member, ...]], boo
     while True:
         before, start = len(rules), 0
         while start < len(rules):
-            if holds(fewer := rules[:start] + rules[start + size :]):
+            fewer = rules[:start] + rules[start + size :]
+            if holds(fewer):
                 rules = fewer
             else:
                 start += size
@@ -55,7 +56,8 @@ class RuleSubsets:
         if rules not in self._solvers:
             problem = self._problem.with_families([each for each in self._problem.families if each.rule.name in rules])
             self._solvers[rules] = self._planner.for_use(problem, ONE_EXAMPLE)
-        if (key := (rules, scores.tobytes())) not in self._best:
+        key = (rules, scores.tobytes())
+        if key not in self._best:
             self._best[key] = self._solvers[rules].best(scores, self._run)
             self.settled &= bool(self._best[key].status[0] in (OPTIMAL, INFEASIBLE))
         return self._best[key]
@@ -102,12 +104,12 @@ class Tied:
 
     def __init__(self, runtime: Runtime, batch: Batch, row: int, run: Run) -> None:
         self._table = table = runtime.table_of(batch)
-        self._row, self._run, self._kind = row, run, int(table.rows.kinds[row])
+        self._row = row
+        self._run = run
+        self._kind = int(table.rows.kinds[row])
         member = int(np.searchsorted(table.rows.members[self._kind], row))
-        self._member, self.alone = (
-            slice(member, member + 1),
-            table.alone[self._kind].answers.view(slice(member, member + 1)),
-        )
+        self._member = slice(member, member + 1)
+        self.alone = table.alone[self._kind].answers.view(slice(member, member + 1))
         self._found = table.solve(run, table.everything())
         self._rows = self._found.tied == self._found.tied[row]
         self._on = [self._rows[tie.groups.rows[tie.groups.starts[:-1]]] for tie in table.ties]
@@ -115,7 +117,8 @@ class Tied:
 
     def _answer_and_total(self, found: TiedAnswers) -> tuple[Answers, float]:
         """This row's answer, and the total of all those that are tied to it."""
-        table, status = self._table, found.status[self._row : self._row + 1]
+        table = self._table
+        status = found.status[self._row : self._row + 1]
         if status[0] >= INFEASIBLE:
             return Answers.none(self.alone.argmax)._replace(status=status), -np.inf
         codes = table.rows.codes_of(found.codes, self._kind)[self._member, : self.alone.codes.shape[1]]
@@ -126,7 +129,9 @@ class Tied:
 
     def _pinned(self, pins: Ints) -> Floats:
         rows = self._table.rows
-        problem, scores, first = rows.problems[self._kind], rows.scores.copy(), rows.first_place[self._row]
+        problem = rows.problems[self._kind]
+        scores = rows.scores.copy()
+        first = rows.first_place[self._row]
         row_scores = scores[None, first : first + problem.width]
         row_scores[:] = pinned(
             problem, row_scores, np.pad(pins, ((0, 0), (0, len(problem.sizes) - pins.shape[1])), constant_values=-1)
@@ -148,14 +153,17 @@ class Tied:
             before = [each for _, each in table.broken(self._found.codes, False, self._row)]
             found["displaced_by"] = [each for _, each in table.broken(undone, False, self._row) if each not in before]
             found["loss"] = max(float(self.alone.objective[0] - self.best.objective[0]), 0.0)
-            if (lost := self.insisting(self.alone.codes)[1]) < np.inf:
+            lost = self.insisting(self.alone.codes)[1]
+            if lost < np.inf:
                 found["price"] = lost + found["loss"]
         return found
 
     def conflict(self, pins: Ints | None = None) -> list[str]:
         """Hard rules across rows, each with its group, that cannot all be kept. The example must be infeasible."""
-        table, scores = self._table, None if pins is None else self._pinned(pins)
-        if (lost := np.flatnonzero(self._rows & (table.alone_status == INFEASIBLE))).size:
+        table = self._table
+        scores = None if pins is None else self._pinned(pins)
+        lost = np.flatnonzero(self._rows & (table.alone_status == INFEASIBLE))
+        if len(lost):
             return [f"the own rules of {table.batch.locate('', int(lost[0]))}, to which it is tied"]
 
         def fails(on: list[Bools]) -> bool:
@@ -175,7 +183,8 @@ class Tied:
         groups = tuple((at, group) for at in rules for group in np.flatnonzero(self._on[at]).tolist())
         while len(groups) > _MOST_GROUPS:
             halves = groups[: len(groups) // 2], groups[len(groups) // 2 :]
-            if (half := next((each for each in halves if fails(of_groups(each))), None)) is None:
+            half = next((each for each in halves if fails(of_groups(each))), None)
+            if half is None:
                 return [f"{table.ties[at].rule.name} (in {int(self._on[at].sum()):,} groups)" for at in rules]
             groups = half
         named = (table.ties[at].named(group) for at, group in minimal(groups, lambda some: fails(of_groups(some))))

@@ -102,7 +102,8 @@ def check(runtime: Runtime, batches: Iterable[Batch], sizes: Mapping[str, int]) 
             if not _needs_data(model, rule.usage)
         )
         runtime = Runtime(replace(model, rules=rules, factors=factors), LOG, runtime.options)
-        shapes, against_data = list(dict.fromkeys(_trial_shapes(runtime.model, sizes))), {}
+        shapes = list(dict.fromkeys(_trial_shapes(runtime.model, sizes)))
+        against_data = {}
     with runtime.run() as run:
         alone = _against_each_other(runtime, shapes, run)
     if against_data:  # one example's facts and labels do not speak for the others'
@@ -123,7 +124,8 @@ def _needs_data(model: Model, usage: Usage) -> bool:
 def _trial_shapes(model: Model, sizes: Mapping[str, int]) -> Iterator[Shape]:
     for axis in sizes.keys() - set(model.axes.names):
         raise InputError(unknown("axis", axis, model.axes.names))
-    one_of, yes_no = sorted(LabelKeys(model).named), Grounder(model).named_labels()
+    one_of = sorted(LabelKeys(model).named)
+    yes_no = Grounder(model).named_labels()
     for size in TRIAL_SIZES:
         trial = model.axes.fit((axis, size, "") for axis in model.axes.free)
         axes = model.axes.fit([(axis, given, "--size") for axis, given in sizes.items()], trial)
@@ -189,7 +191,8 @@ def _impossible_labels(model: Model, problem: Problem, reach: Reach) -> dict[str
     """Labels that no cell of their decision can take. For a multi-label decision, those that can never be yes."""
     possible, impossible = reach.labels()[None], {}
     for name, layout in problem.layouts.items():
-        cells, spec = problem.block_of(possible, layout)[0], model.decisions[name]
+        cells = problem.block_of(possible, layout)[0]
+        spec = model.decisions[name]
         labels = layout.cell_labels() if layout.multi_label else np.arange(len(layout.labels))
         taken = cells[:, 1] if layout.multi_label else cells.any(axis=0)
         never = [layout.labels[code] for code in np.setdiff1d(labels, labels[taken])] if len(cells) else []
@@ -224,8 +227,10 @@ def _against_data(runtime: Runtime, batches: Iterable[Batch]) -> dict[str, Any]:
     for task, gold, argmax, none in (
         group for batch in batches for group in Truth(runtime, batch, None, gold_labels).groups
     ):
-        examples, with_gold = examples + task.size, with_gold + int((gold != UNLABELLED).any(axis=1).sum())
-        by_models, by_gold = broken_instances(task.problem, argmax), broken_instances(task.problem, gold)
+        examples = examples + task.size
+        with_gold = with_gold + int((gold != UNLABELLED).any(axis=1).sum())
+        by_models = broken_instances(task.problem, argmax)
+        by_gold = broken_instances(task.problem, gold)
         for rule, models, golds in zip(task.problem.rules, by_models.T, by_gold.T, strict=True):
             rules.setdefault(rule.name, Counter()).update(
                 instances=rule.instances * task.size,

@@ -76,7 +76,8 @@ class _Explainer:
         self._planner, self._problem, self._run = runtime.planner, task.problem, run
         self._solver = runtime.planner.solver(task.group.shape)
         self.subsets = RuleSubsets(runtime.planner, self._solver, run)
-        self._scores, self._unpinned = task.scores(rows), task.scores(rows, with_pins=False)[0]
+        self._scores = task.scores(rows)
+        self._unpinned = task.scores(rows, with_pins=False)[0]
         self._argmax = task.argmax(rows)[0]
         self._pins = np.full_like(self._argmax, -1) if task.pins is None else task.pins[rows[0]]
         self._names, self._labels = variable_names(
@@ -94,11 +95,10 @@ class _Explainer:
         self._argmax_labels = self._named(self._argmax)
         self._said = self._of_each_model(runtime, task, rows)
         # A decision with no model has no label of its own to lose, so it takes the answer's.
-        for layout in (
-            unscored for name, unscored in self._problem.layouts.items() if name in runtime.model.without_model
-        ):
-            self._argmax[layout.cells] = np.maximum(self._best.codes[0, layout.cells], 0)
-            for name in self._names[layout.cells]:
+        for decision in runtime.model.without_model:
+            cells = self._problem.layouts[decision].cells
+            self._argmax[cells] = np.maximum(self._best.codes[0, cells], 0)
+            for name in self._names[cells]:
                 del self._argmax_labels[name]
 
     def _of_each_model(self, runtime: Runtime, task: Task, rows: Ints) -> dict[str, dict[str, Any]]:
@@ -134,8 +134,10 @@ class _Explainer:
             "margin": None,
             "conflict": self._conflict(self._scores, None) if best.status[0] == INFEASIBLE else [],
         }
-        found |= {"said": self._said} if self._said else {}
-        found |= {"across": self._tied.describe()} if self._tied else {}
+        if self._said:
+            found["said"] = self._said
+        if self._tied:
+            found["across"] = self._tied.describe()
         if best.status[0] >= INFEASIBLE:
             return found
         codes = best.codes[0]
@@ -188,7 +190,9 @@ class _Explainer:
         }
 
     def _change(self, variable: int) -> dict[str, Any]:
-        codes, original, start = self._best.codes[0], int(self._argmax[variable]), self._problem.starts[variable]
+        codes = self._best.codes[0]
+        original = int(self._argmax[variable])
+        start = self._problem.starts[variable]
         undone = codes.copy()
         undone[variable] = original
         blocking = broken_at(self._problem, undone, variable)
@@ -197,14 +201,18 @@ class _Explainer:
         if rules is None or rules:
             cause = "rules" if rules else "tie"
         else:
-            preferred = argmax(self._problem, self._unpinned[None])[0, variable] != original
-            cause = "pin" if self._pins[variable] >= 0 else "weights" if preferred else "factors"
+            cause = self._cause_without_rules(variable, original)
         return self._step(variable, original, codes[variable]) | {
             "cost": _number(self._unpinned[start + original] - self._unpinned[start + codes[variable]]),
             "cause": cause,
             "forced_by": list(rules or ()),
             "undoing_breaks": blocking,
         }
+
+    def _cause_without_rules(self, variable: int, original: int) -> str:
+        if self._pins[variable] >= 0:
+            return "pin"
+        return "factors" if argmax(self._problem, self._unpinned[None])[0, variable] == original else "weights"
 
 
 def _number(value: float) -> float | None:

@@ -23,9 +23,10 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
     yield f"{found['id']}: {found['status']}{objective}"
     yield from _listed("What each model said:", _said(found))
     yield f"The models alone: {_labels(found['own'])}"
-    yield from _listed("That breaks:", list(map(_instance, found["broken"]))) or [
-        f"That breaks no rule{' of its own' * ('across' in found)}."
-    ]
+    if found["broken"]:
+        yield from _listed("That breaks:", list(map(_instance, found["broken"])))
+    else:
+        yield "That breaks no rule of its own." if "across" in found else "That breaks no rule."
     if found["pinned"]:
         yield f"Pinned: {_labels(found['pinned'])}"
     if found["status"] == "infeasible":

@@ -59,8 +59,9 @@ def methods(runtime: Runtime, known: Weighting) -> Iterator[tuple[str, Runtime]]
     sequential = ["top-down", "bottom-up"] if levels else ["stepwise"]
     if any(spec.none in spec.codes for spec in levels):
         sequential.append("two-stage")
-    for name in () if model.across else sequential:
-        yield name, runtime.with_weighting(LOG, replace(runtime.options, sequential=turns_of(model, name)))
+    if not model.across:
+        for name in sequential:
+            yield name, runtime.with_weighting(LOG, replace(runtime.options, sequential=turns_of(model, name)))
     weighable = any(spec.input != "scores" for spec in model.sources.values())
     for name in WEIGHTINGS if weighable else ["log"]:
         weighting = Weighting(name, known.accuracy, known.exponent)
@@ -78,7 +79,8 @@ def _term_scores(truth: Truth) -> Iterator[tuple[str, Sparse]]:
     values = np.concatenate([block.values.ravel() for block in blocks], dtype=np.float64)
     if terms.spec.input != "probabilities":
         values = np.exp(-np.logaddexp(0, -values))
-    yield BASELINE, (term_scores := Sparse(*terms.split(terms.scored), values))
+    term_scores = Sparse(*terms.split(terms.scored), values)
+    yield BASELINE, term_scores
     yield "highest below", terms.taxonomy.highest_below(term_scores)
 
 
@@ -95,7 +97,7 @@ def _without_rules(runtime: Runtime, truth: Truth) -> Iterator[Ints]:
 
 
 def _of_a_model(counts: ModelCounts) -> dict[str, float]:
-    """Its accuracy is over the cells that it answered."""
+    """A model's figures. Its accuracy is over the cells that it answered."""
     return {
         "accuracy": counts.right / counts.answered if counts.answered else math.nan,
         "answered": counts.answered / counts.labelled if counts.labelled else math.nan,
@@ -154,7 +156,8 @@ class Evaluation:
         has_probabilities = not (runtime.model.across and runtime.model.terms)
         self.confidence = Confidence(runtime.with_weighting(weighting), promise) if has_probabilities else None
         self.examples = 0
-        self._unanswered, self._gold = Counter[str](), Counter[str]()
+        self._unanswered = Counter[str]()
+        self._gold = Counter[str]()
         self._gold_labels = GoldLabels()
         self._models: dict[str, Ints] = {}  # by name, the sums of its `ModelCounts`
         self._rankings: defaultdict[str, TermRanking] = defaultdict(TermRanking)
@@ -201,9 +204,9 @@ class Evaluation:
             self._tallies[NO_RULES].add(truth, free, truth.count(free), baseline)
         if self.confidence:
             self.confidence.add(truth)
-        for name, scores in _term_scores(truth) if truth.terms else ():
-            assert truth.terms
-            self._rankings[name].add(truth.terms, scores)
+        if truth.terms:
+            for name, scores in _term_scores(truth):
+                self._rankings[name].add(truth.terms, scores)
         return judged
 
     def figures(self) -> dict[str, Any]:

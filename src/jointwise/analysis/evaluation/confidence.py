@@ -70,8 +70,10 @@ class _ProbabilityTally:
 
         Only the examples that are `scored` count in the losses.
         """
-        model, starts = self._model, problem.starts[: len(problem.sizes)]
-        chances, flat = np.nan_to_num(chances.astype(np.float64)), model.hierarchy and model.hierarchy.flat
+        model = self._model
+        starts = problem.starts[: len(problem.sizes)]
+        chances = np.nan_to_num(chances.astype(np.float64))
+        flat = model.hierarchy and model.hierarchy.flat
         # A decision with no model has no probability of its own to compare, and a flat one repeats its levels.
         counted = np.ones(len(starts), bool)
         for name in [flat] if flat else model.decisions.keys() - model.scored.keys():
@@ -163,7 +165,8 @@ class Confidence:
         self._given_up += int(lacks.sum())
         self._given_up_names += names_of(task.batch, task.binding.rows[lacks].tolist())
 
-        judged, forced = gold_rows(task.batch, task, group.gold), joint.by_variable[FORCED]
+        judged = gold_rows(task.batch, task, group.gold)
+        forced = joint.by_variable[FORCED]
         alone = Reconciler(self._runtime, task, run).alone(slice(None))
         chances = np.concatenate([joint.marginals[name].reshape(task.size, -1) for name in joint.layouts], axis=1)
         codes = np.where(lacks[:, None], -1, joint.answers.codes)

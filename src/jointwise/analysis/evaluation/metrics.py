@@ -91,11 +91,13 @@ class PairedCounts:
         kinds = np.concatenate([self._kinds.reshape(-1, *paired.shape[1:]), paired])
         of_kind = np.concatenate([self._of_kind, np.ones(len(paired), int)])
         order, starts = runs(row_keys(kinds.reshape(len(kinds), -1)))
-        self._kinds, self._of_kind = kinds[order[starts[:-1]]], np.add.reduceat(of_kind[order], starts[:-1])
+        self._kinds = kinds[order[starts[:-1]]]
+        self._of_kind = np.add.reduceat(of_kind[order], starts[:-1])
 
     def gains(self) -> dict[str, dict[str, float]]:
         """Each headline's gain over the baseline, with a 95% interval from resampling the examples of both together."""
-        kinds, examples = self._kinds.astype(np.float64), self._of_kind.sum()
+        kinds = self._kinds.astype(np.float64)
+        examples = self._of_kind.sum()
         rng = np.random.default_rng(0)
         draws = (rng.multinomial(examples, self._of_kind / examples, 100) for _ in range(RESAMPLES // 100))
         resampled = _headlines(np.concatenate([np.tensordot(draw, kinds, 1) for draw in draws]))
@@ -137,7 +139,8 @@ class Tally:
     def _add_satisfaction(self, truth: Truth, codes: Sequence[Ints]) -> None:
         """An example with no answer satisfies nothing."""
         for group, chosen in zip(truth.groups, codes, strict=True):
-            problem, answered = group.task.problem, chosen[(chosen >= 0).all(axis=1)]
+            problem = group.task.problem
+            answered = chosen[(chosen >= 0).all(axis=1)]
             times = broken_instances(problem, answered)
             each = sum(rule.instances for rule in problem.rules)
             self._instances += each * len(chosen)
@@ -148,9 +151,11 @@ class Tally:
 
     def _add_labels(self, truth: Truth, codes: Sequence[Ints], name: str) -> None:
         """For each label other than none: how often it is in the gold or the answers, and how often in both."""
-        if (terms := truth.terms) and name == terms.spec.name:
+        terms = truth.terms
+        if terms and name == terms.spec.name:
             keys = terms.chosen(codes).keys
-            seen, right = np.concatenate([terms.gold, keys[terms.is_judged(keys)]]), np.intersect1d(terms.gold, keys)
+            seen = np.concatenate([terms.gold, keys[terms.is_judged(keys)]])
+            right = np.intersect1d(terms.gold, keys)
             self._add_times(name, list(terms.spec.codes), seen % terms.width, right % terms.width)
             return
         numbers = dict(truth.unknown_labels)
@@ -177,7 +182,9 @@ class Tally:
                     found = np.where(cells < -1, -2 - cells, listed)
                     found[cells == none[:, layout.cells]] = -1
                 into.append(found[labelled])
-        gold_ids, chosen_ids, labels = np.concatenate(golds), np.concatenate(choices), list(numbers)
+        gold_ids = np.concatenate(golds)
+        chosen_ids = np.concatenate(choices)
+        labels = list(numbers)
         self._add_times(name, labels, np.concatenate([gold_ids, chosen_ids]), gold_ids[gold_ids == chosen_ids])
 
     def _add_times(self, name: str, labels: Sequence[str], *counted: Ints) -> None:
@@ -248,12 +255,11 @@ class NodeCounts:
             chosen = terms.argmax.keys, terms.chosen(codes).keys
             gold, (before, after) = terms.gold, (keys[terms.is_judged(keys)] for keys in chosen)
         else:
-            golds, argmaxes = [group.gold for group in truth.groups], [group.argmax for group in truth.groups]
+            golds = [group.gold for group in truth.groups]
+            argmaxes = [group.argmax for group in truth.groups]
             gold, before, after = (self._keys(truth, each) for each in (golds, argmaxes, codes))
-        missed, wrong = (
-            [np.setdiff1d(gold, predicted) for predicted in (before, after)],
-            [np.setdiff1d(predicted, gold) for predicted in (before, after)],
-        )
+        missed = [np.setdiff1d(gold, predicted) for predicted in (before, after)]
+        wrong = [np.setdiff1d(predicted, gold) for predicted in (before, after)]
         for column, keys in enumerate([gold, *missed, *wrong, np.setxor1d(before, after)]):
             self.counts[:, column] += np.bincount(keys % len(self.taxonomy), minlength=len(self.taxonomy))
 

@@ -35,15 +35,22 @@ class ChosenTerms(NamedTuple):
 
 
 class TermTruth:
-    """An example's term is known by a key: the example times the number of terms, plus the term."""
+    """This is a batch's gold for a multi-label hierarchy, which is kept sparse.
+
+    An example's term is known by a key: the example times the number of terms, plus the term.
+    """
 
     def __init__(self, spec: DecisionSpec, batch: Batch, tasks: Sequence[Task], argmax: Sequence[Ints]) -> None:
         assert spec.terms
-        self.spec, self.taxonomy, self.width, self._tasks = spec, spec.terms, len(spec.terms), tasks
+        self.spec = spec
+        self.taxonomy = spec.terms
+        self.width = len(spec.terms)
+        self._tasks = tasks
         self.labelled: Bools = np.zeros(batch.size, bool)
         yes, blank = list[int](), list[int]()
         for row, entry in enumerate(batch.gold.get(spec.name, ())):
-            if not is_unlabelled(entry) and not (given := term_labels(spec, entry, set())).says_nothing:
+            given = None if is_unlabelled(entry) else term_labels(spec, entry, set())
+            if given and not given.says_nothing:
                 self.labelled[row] = True
                 yes += [row * self.width + node for node in given.yes]
                 blank += [row * self.width + node for node in given.blank]
@@ -62,7 +69,8 @@ class TermTruth:
 
     def chosen(self, codes: Sequence[Ints]) -> ChosenTerms:
         """From each group's codes [example, variable]."""
-        answered, values = np.ones(len(self.labelled), bool), [np.zeros(0, int)]
+        answered = np.ones(len(self.labelled), bool)
+        values = [np.zeros(0, int)]
         for task, group_codes in zip(self._tasks, codes, strict=True):
             values.append(group_codes[:, task.problem.layouts[self.spec.name].cells].ravel())
             if group_codes.size:
@@ -100,7 +108,7 @@ class TermTruth:
 
 
 class TermRanking:
-    """Added up over the chunks of a run. A term with no score has the lowest."""
+    """This adds up, over the chunks of a run, how well scores rank the terms. A term with no score comes last."""
 
     def __init__(self) -> None:
         self._by_score = np.zeros((0, 3))  # each distinct score, how many terms have it, and how many of those hold
@@ -150,7 +158,8 @@ class TermRanking:
         average = (
             holding @ (holding.cumsum() / np.maximum(terms.cumsum(), 1)) / holding.sum() if holding.any() else np.nan
         )
-        precision, recall = self._precisions / np.maximum(self._predicting, 1), self._recalls / max(self._examples, 1)
+        precision = self._precisions / np.maximum(self._predicting, 1)
+        recall = self._recalls / max(self._examples, 1)
         f = 2 * precision * recall / np.maximum(precision + recall, 1e-300)
         best = (f.max(), THRESHOLDS[f.argmax()]) if self._examples else (np.nan, np.nan)
         return {
@@ -220,9 +229,11 @@ class Truth:
             task.validate(slice(None))
             gold = task.gold(self.unknown_labels)
             self.groups.append(GroupTruth(task, gold, task.argmax(slice(None)), self._is_none(task)))
-        tasks, argmaxes = [group.task for group in self.groups], [group.argmax for group in self.groups]
+        tasks = [group.task for group in self.groups]
+        argmaxes = [group.argmax for group in self.groups]
         self.terms = TermTruth(self.model.terms, batch, tasks, argmaxes) if self.model.terms else None
-        seen, golds = run or GoldLabels(), self.by_decision([group.gold for group in self.groups])
+        seen = run or GoldLabels()
+        golds = self.by_decision([group.gold for group in self.groups])
         seen.inside |= {name for name, gold in golds.items() if (gold >= 0).any()}
         seen.outside |= {name for name, gold in golds.items() if (gold < UNLABELLED).any()}
         if run is None:
@@ -259,7 +270,9 @@ class Truth:
         for (task, gold, argmax, none), chosen in zip(self.groups, codes, strict=True) if by_cells else ():
             chosen = task.problem.without_others(chosen)
             labelled, answered = gold != UNLABELLED, chosen >= 0
-            right, changed, positive = (chosen == gold) & answered, (chosen != argmax) & answered, chosen != none
+            right = (chosen == gold) & answered
+            changed = (chosen != argmax) & answered
+            positive = chosen != none
             cells = np.stack(
                 [
                     labelled,

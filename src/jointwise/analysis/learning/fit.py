@@ -181,7 +181,8 @@ class _Fit:
 
     def _settle(self, strength: float, free: Floats, rounds: int) -> Floats:
         """Optimise with the tangents and take their sums there, in turn. A step that does harm is taken back."""
-        everyone, precisions = np.ones(self._examples.size, bool), self._parameters.precisions(strength)
+        everyone = np.ones(self._examples.size, bool)
+        precisions = self._parameters.precisions(strength)
 
         def loss_at(free: Floats) -> float:
             values = self._parameters.values(free)
@@ -213,7 +214,8 @@ class _Fit:
     def _optimise(self, among: Bools, strength: float, start: Floats, terms: Terms | None = None) -> Floats:
         from scipy.optimize import Bounds, minimize
 
-        parameters, precisions = self._parameters, self._parameters.precisions(strength)
+        parameters = self._parameters
+        precisions = self._parameters.precisions(strength)
         losses = [term.loss(among[rows]) for rows, term in terms or self._terms if (among[rows] & term.usable).any()]
         steps = 1 / np.sqrt(precisions + self._curvature)
         steps[:2] = 0  # the two fixed entries
@@ -242,7 +244,8 @@ class _Fit:
         codes = [np.empty_like(group.gold) for group in self._groups]
         for group, theirs in zip(self._groups, codes, strict=True):
             for fold in np.unique(folds[group.rows]):
-                rows, values = np.flatnonzero(folds[group.rows] == fold), self._parameters.values(frees[fold])
+                rows = np.flatnonzero(folds[group.rows] == fold)
+                values = self._parameters.values(frees[fold])
                 theirs[rows] = group.at(values).best(group.scores(values, rows, summed=False), self._run).codes
         self._advance(1)
         figures = {
@@ -256,7 +259,8 @@ class _Fit:
         total = 0.0
         for rows, term in self._terms:
             for fold in np.unique(folds[rows][term.usable]):
-                values, is_held_out = self._parameters.values(frees[fold]), folds[rows] == fold
+                values = self._parameters.values(frees[fold])
+                is_held_out = folds[rows] == fold
                 if isinstance(term, Tangent):  # an example that has become too hard keeps its last loss
                     losses = term.touching(values, is_held_out).losses
                     total += float(np.nansum(np.where(np.isnan(losses), term.touch.losses, losses)[is_held_out]))

@@ -56,7 +56,8 @@ def against_the_rules(runtime: Runtime, solver: Solver, gold: Ints) -> Bools:
     hard = solver.problem.hard_part()
     invalid: Any = broken_instances(hard, gold).any(axis=1)
     # Partial gold may break no instance by itself, and still leave no way to fill in the rest.
-    if hard.families and len(partial := np.flatnonzero(~invalid & (gold < 0).any(axis=1) & (gold >= 0).any(axis=1))):
+    partial = np.flatnonzero(~invalid & (gold < 0).any(axis=1) & (gold >= 0).any(axis=1))
+    if hard.families and len(partial):
         with runtime.run() as run:
             invalid[partial] = solver.best(_agreeing(hard, gold[partial]), run).status == INFEASIBLE
     found: Bools = invalid
@@ -74,11 +75,9 @@ def require_valid(
 ) -> None:
     """Raise, naming the rules and the cells, if some example's gold is `against_the_rules`."""
     for member in np.flatnonzero(against_the_rules(runtime, solver, gold))[:1]:
-        hard, codes, start = (
-            solver.problem.hard_part(),
-            gold[member],
-            f"the gold for row {rows[member]} breaks the hard",
-        )
+        hard = solver.problem.hard_part()
+        codes = gold[member]
+        start = f"the gold for row {rows[member]} breaks the hard"
         known = np.maximum(codes, 0)
         labelled = (family.only((codes[family.variables] >= 0).all(axis=1)) for family in hard.families)
         broken = [family.only(breaches(family, known[None])[0] > 0) for family in labelled]
@@ -98,13 +97,16 @@ def require_valid(
 
 def _cells_named(problem: Problem, variables: Ints, codes: Ints, skips: Skips | None, row: int) -> str:
     """The few cells that a broken constraint reads, with their gold. Padding is left out."""
+    if len(variables) > _MOST_NAMED:
+        return ""
     named = []
-    for variable in sorted(variables.tolist()) if len(variables) <= _MOST_NAMED else ():
+    for variable in sorted(variables.tolist()):
         name, layout = next(each for each in problem.layouts.items() if variable in each[1].variables)
         options: Sequence[Any] = (False, True) if layout.multi_label else layout.labels
         if name != GUARDS and codes[variable] < len(options):
             index = layout.indices(layout.label_lists)[variable - layout.variables.start]
-            cell, label = cell_name(name, skips.index(name, row, index) if skips else index), options[codes[variable]]
+            cell = cell_name(name, skips.index(name, row, index) if skips else index)
+            label = options[codes[variable]]
             named.append(cell if str(label).startswith("\0") else f"{cell} = {label}")
     return f", with {', '.join(named)}" if named else ""
 

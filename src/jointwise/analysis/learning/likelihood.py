@@ -48,7 +48,8 @@ class Exact:
         gold = group.expected_features(self._of_gold.take(rows[complete]), rows[complete], self._start)
 
         def evaluate(values: Floats) -> tuple[float, Floats]:
-            solver, scores = group.at(values), group.scores(values, rows)
+            solver = group.at(values)
+            scores = group.scores(values, rows)
             everything = solver.marginals(scores, run)
             loss = everything.totals.sum() - gold @ values
             slope = group.expected_features(everything, rows, values) - gold
@@ -69,8 +70,11 @@ class Independent:
         self.usable: Bools = group.gold.max(axis=1, initial=-1) >= 0
 
     def loss(self, among: Bools) -> Loss:
-        group, problem, rows = self._group, self._group.problem, np.flatnonzero(among & self.usable)
-        starts, gold = problem.starts[: len(problem.sizes)], group.gold[rows]
+        group = self._group
+        problem = self._group.problem
+        rows = np.flatnonzero(among & self.usable)
+        starts = problem.starts[: len(problem.sizes)]
+        gold = group.gold[rows]
 
         def evaluate(values: Floats) -> tuple[float, Floats]:
             scores = group.scores(values, rows)
@@ -107,7 +111,8 @@ class Tangent:
         """Take the sums at these parameters. Examples that are not asked about, or are too hard, have NaN."""
         group, run = self._group, self._run
         rows = np.flatnonzero(self.usable if among is None else self.usable & among)
-        solver, scores = group.at(values), group.scores(values, rows)
+        solver = group.at(values)
+        scores = group.scores(values, rows)
         everything = solver.marginals(scores, run)
         agreeing = solver.marginals(pinned(group.problem, scores, group.gold[rows]), run)
         losses = np.full(len(self.usable), np.nan)
@@ -117,9 +122,11 @@ class Tangent:
     def loss(self, among: Bools) -> Loss:
         group, problem, touch, stiffness = self._group, self._group.problem, self.touch, self.stiffness
         members = np.flatnonzero(among[touch.rows] & ~np.isnan(touch.losses[touch.rows]))
-        rows, everything = touch.rows[members], touch.everything.take(members)
+        rows = touch.rows[members]
+        everything = touch.everything.take(members)
         gold = group.expected_features(touch.agreeing.take(members), rows, touch.values)
-        starts, labels = problem.starts[: len(problem.sizes)], slice(problem.labels)
+        starts = problem.starts[: len(problem.sizes)]
+        labels = slice(problem.labels)
         with np.errstate(divide="ignore"):
             log_chances = np.log(np.maximum(everything.values[:, labels], 0))
         paid = np.zeros((len(rows), len(problem.families))) if everything.penalties is None else everything.penalties
@@ -147,10 +154,13 @@ class Termwise:
     """This is the likelihood of a multi-label hierarchy's gold, a term at a time."""
 
     def __init__(self, groups: Sequence[DevGroup], examples: int, parameters: int) -> None:
-        self._size, self.usable, cases = parameters, np.zeros(examples, bool), []
+        self._size = parameters
+        self.usable = np.zeros(examples, bool)
+        cases = []
         for group in groups:
             members, variables = np.nonzero(group.gold >= 0)
-            rows, signs = group.rows[members], 2 * group.gold[members, variables] - 1
+            rows = group.rows[members]
+            signs = 2 * group.gold[members, variables] - 1
             self.usable[rows] = True
             cases.append((rows, signs, *group.log_odds(members, variables)))
         self._cases = [np.concatenate(column) for column in zip(*cases, strict=True)]

@@ -71,7 +71,7 @@ class Parameters:
         return [label for label in seen if label in named]
 
     def of_decision(self, name: str) -> list[int]:
-        """Its scale and its biases."""
+        """The places of a decision's scale and biases."""
         own = [self.scale[name], self.shared.get(name, ZERO), *self.bias[name].values()]
         return [at for at in own if at != ZERO]
 

@@ -110,7 +110,8 @@ def read_features(runtime: Runtime, features: Any, extras: Extras) -> tuple[Batc
     grids = {name: (size, *(axes[axis] for axis in spec.axes)) for name, spec in model.decisions.items()}
     shapes = {name: (*grid, len(model.decisions[name].codes)) for name, grid in grids.items()} | table_shapes(model)
     batch = runtime.read_form(shapes, extras)
-    batch.ids, batch.index = ids, index_of(next(iter(by_example.values()), None))
+    batch.ids = ids
+    batch.index = index_of(next(iter(by_example.values()), None))
 
     read = {}
     for name, spec in model.decisions.items():
@@ -191,7 +192,8 @@ def _measure(model: Model, matrices: Mapping[str, Matrix], lengths: Mapping[str,
 
 def _cells_there(model: Model, spec: DecisionSpec, batch: Batch, grid: tuple[int, ...]) -> Bools:
     """Which cells are neither padding nor missing. A multi-label cell is there if any of its labels is."""
-    there, number = np.zeros(grid, bool), list(model.decisions).index(spec.name)
+    there = np.zeros(grid, bool)
+    number = list(model.decisions).index(spec.name)
     for group in batch.groups:
         sizes = [group.shape.axes[model.axes.names.index(axis)] for axis in spec.axes]
         flags = group.shape.present[number]
@@ -242,7 +244,8 @@ class Wiring:
         self.wires = {name: _wire(problem, layout, first_rows[name]) for name, layout in problem.layouts.items()}
         sources = np.full(self.width, -1)  # a multi-label decision's "no" has no constant, and stays at 0
         for name, layout in problem.layouts.items():
-            wire, labels = self.wires[name], np.arange(len(layout.labels))
+            wire = self.wires[name]
+            labels = np.arange(len(layout.labels))
             by_product = np.tile(labels, (1, wire.rows.shape[1]))
             sources[wire.places] = constants.starts[name] + wire.placement.gather_scores(by_product)[0]
         for factor, blocks in zip(problem.factors, problem.factor_blocks, strict=True):

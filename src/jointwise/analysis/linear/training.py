@@ -53,7 +53,8 @@ class Averaged:
 
     def __init__(self, shape: tuple[int, int], rate: float) -> None:
         self._rate = rate
-        self._weights, self._timed_changes = np.zeros(shape), np.zeros(shape)
+        self._weights = np.zeros(shape)
+        self._timed_changes = np.zeros(shape)
 
     def read(self, features: Ints | slice, time: float) -> Floats:
         return self._weights[features]
@@ -62,7 +63,8 @@ class Averaged:
         changed: Ints | slice | tuple[Ints, Ints] = features
         if not isinstance(features, slice):  # a mistake moves two labels of a sparse row's features, and no others
             rows, labels = np.divmod(np.flatnonzero(direction != 0), direction.shape[1])
-            changed, direction = (features[rows], labels), direction[rows, labels]
+            changed = (features[rows], labels)
+            direction = direction[rows, labels]
         self._weights[changed] += self._rate * direction
         self._timed_changes[changed] += self._rate * time * direction
 
@@ -114,7 +116,8 @@ class Scorer(NamedTuple):
         return scores | {name: table.copy() for name, table in self.tables.items()}
 
     def _require_same_columns(self, name: str, features: Features) -> None:
-        width, trained = features.matrix.shape[1], len(self.weights[name])
+        width = features.matrix.shape[1]
+        trained = len(self.weights[name])
         if width != trained:
             raise InputError(f"{name} has {width} features, but it was trained on {trained}")
         for column, before in zip(features.names or (), self.names[name] or (), strict=False):
@@ -140,7 +143,8 @@ class Settings:
         if self.constrained not in (True, False):
             raise InputError(f"constrained must be True or False, not {self.constrained!r}")
         for name, least in (("epochs", 1), ("batch_size", 1), ("seed", 0)):
-            if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < least:
                 raise InputError(f"{name} must be a whole number from {least} up, not {value!r}")
         if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate <= 1e6:
             raise InputError(f"learning_rate must be a number above 0, up to a million, not {self.learning_rate!r}")
@@ -165,7 +169,8 @@ def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals:
     groups = []
     for task in (runtime.task(batch, group) for group in widest_first):
         gold = labels.codes(task)
-        if (known := (gold >= 0).any(axis=1)).any():
+        known = (gold >= 0).any(axis=1)
+        if known.any():
             groups.append(Labelled(task.solver(needs_marginals), task.binding.rows[known], gold[known]))
             require_valid(runtime, *groups[-1], _ADVICE)
     if not groups:
@@ -179,7 +184,8 @@ def labelled_groups(runtime: Runtime, batch: Batch, given: Any, needs_marginals:
 def _untaught(groups: Sequence[Labelled]) -> list[str]:
     names = list(groups[0].solver.problem.layouts)
     for solver, _, gold in groups:
-        components, layouts = solver.problem.components(), solver.problem.layouts
+        components = solver.problem.components()
+        layouts = solver.problem.layouts
         reached = np.isin(components, components[(gold >= 0).any(axis=0)])
         names = [name for name in names if not reached[layouts[name].cells].any()]
     return names
@@ -192,7 +198,8 @@ def perceptron_slopes(solver: Solver, scores: Floats, gold: Ints, run: Run) -> F
     wrong = np.flatnonzero(((gold >= 0) & (gold != best)).any(axis=1))
     if len(wrong):
         wanted = gold[wrong]
-        if (partial := (wanted < 0).any(axis=1)).any():
+        partial = (wanted < 0).any(axis=1)
+        if partial.any():
             wanted[partial] = solver.best(pinned(problem, scores[wrong[partial]], wanted[partial]), run).codes
         slopes[wrong] = _uses(problem, wanted) - _uses(problem, best[wrong])
     return slopes
@@ -202,7 +209,8 @@ def crf_slopes(solver: Solver, scores: Floats, gold: Ints, run: Run) -> Floats:
     """The gradient of the log probability of the gold, with its unlabelled cells summed out."""
     problem = solver.problem
     slopes = _uses(problem, np.maximum(gold, 0))
-    if (partial := (gold < 0).any(axis=1)).any():
+    partial = (gold < 0).any(axis=1)
+    if partial.any():
         slopes[partial] = solver.marginals(pinned(problem, scores[partial], gold[partial]), run).values
     slopes -= solver.marginals(scores, run).values
     if solver.estimates and np.isnan(slopes).any():
@@ -247,8 +255,10 @@ class Training:
         return Decaying(shape, rate, _DEFAULT_L2 if l2 is None else l2)
 
     def run(self) -> Scorer:
-        epochs, rng = self._settings.epochs, np.random.default_rng(self._settings.seed)
-        seen, examples = 0, sum(len(group.rows) for group in self._groups)
+        epochs = self._settings.epochs
+        rng = np.random.default_rng(self._settings.seed)
+        seen = 0
+        examples = sum(len(group.rows) for group in self._groups)
         with Run() as run:
             for _ in range(epochs):
                 for number, members in self._mini_batches(rng):
@@ -283,8 +293,10 @@ class Training:
 
         slopes = self._slopes(self._groups[number], members, scores, run)
         for name, wire in wiring.wires.items():
-            if (wire_slopes := slopes[:, wire.places]).any():
-                rows, labels = used[name], len(self._model.decisions[name].codes)
+            wire_slopes = slopes[:, wire.places]
+            if wire_slopes.any():
+                rows = used[name]
+                labels = len(self._model.decisions[name].codes)
                 by_product = np.zeros((count, wire.rows.shape[1] * labels))
                 wire.placement.restore_scores(by_product, wire_slopes)
                 self._weights[name].add(rows.columns, rows.values.T @ by_product.reshape(-1, labels), time)
@@ -296,8 +308,10 @@ class Training:
         taken: dict[tuple[int, bytes], FeatureRows] = {}
         used = {}
         for name, wire in wiring.wires.items():
-            matrix, rows = self._features[name].matrix, wire.rows[members].ravel()
-            if (key := (id(matrix), rows.tobytes())) not in taken:
+            matrix = self._features[name].matrix
+            rows = wire.rows[members].ravel()
+            key = (id(matrix), rows.tobytes())
+            if key not in taken:
                 taken[key] = take_rows(matrix, rows)
             used[name] = taken[key]
         return used

@@ -41,7 +41,8 @@ def best_links(pairs: Pairs, gains: Floats, run: Run) -> tuple[Ints, bool]:
 
     Each left record is a variable, whose labels are to stay alone or to take one of its pairs.
     """
-    together, useful = np.arange(len(pairs.records)), np.flatnonzero(gains > 0)
+    together = np.arange(len(pairs.records))
+    useful = np.flatnonzero(gains > 0)
     if not len(useful):
         return together, True
     useful = useful[np.argsort(pairs.left[useful], kind="stable")]
@@ -66,7 +67,9 @@ def best_clusters(pairs: Pairs, gains: Floats, run: Run, sources: Ints | None = 
 
     With `sources`, a number a record, no cluster has two records of the same source.
     """
-    count, left, right = len(pairs.records), pairs.left, pairs.right
+    count = len(pairs.records)
+    left = pairs.left
+    right = pairs.right
     allowed = np.ones(len(gains), bool) if sources is None else sources[left] != sources[right]
     kept = allowed & (gains > 0)
     tangle = components(count, left[kept], right[kept])
@@ -75,7 +78,8 @@ def best_clusters(pairs: Pairs, gains: Floats, run: Run, sources: Ints | None = 
     doubtful[tangle[left[inside & (gains < 0)]]] = True
     if sources is not None:
         doubtful[[tangle[records[0]] for records in _same_source(tangle, sources)]] = True
-    open_pairs, statuses = np.flatnonzero(inside & doubtful[tangle[left]]), [OPTIMAL]
+    open_pairs = np.flatnonzero(inside & doubtful[tangle[left]])
+    statuses = [OPTIMAL]
 
     def solve(tangled: Ints) -> None:
         nodes, numbers = np.unique([left[tangled], right[tangled]], return_inverse=True)
@@ -94,7 +98,8 @@ def best_clusters(pairs: Pairs, gains: Floats, run: Run, sources: Ints | None = 
 
 def _partition(ends: Ints, gains: Floats, run: Run, others: Iterable[Family] = ()) -> tuple[Bools, int]:
     """Which of the pairs `ends` [pair, 2] are together, and the status. `others` are further rules on those."""
-    variables, terms = np.arange(len(gains)), tuple([Is(at, YES) for at in range(len(gains))])
+    variables = np.arange(len(gains))
+    terms = tuple([Is(at, YES) for at in range(len(gains))])
     rule = Transitive(int(ends.max()) + 1, tuple(map(tuple, ends.tolist())), terms, True)
     family = Family(_RULE, Template(rule, (2,) * len(gains)), variables[None], np.zeros(1, int), None)
     problem = Problem(np.full(len(gains), 2), {}, [_RULE], [family, *others], [])
@@ -166,20 +171,21 @@ def gold_columns(pairs: Pairs, columns: list[str]) -> list[str]:
 def entities_of(pairs: Pairs, gold: "pa.Table") -> Ints:
     """For each record, a number for its entity, or -1. `gold` has the `gold_columns`."""
     gold = gold.rename_columns([*pairs.records.column_names, "entity"])
-    count, keys = len(pairs.records), np.zeros(len(pairs.records) + len(gold), np.int64)
+    count = len(pairs.records)
+    keys = np.zeros(len(pairs.records) + len(gold), np.int64)
     for name in pairs.records.column_names:
         numbers, values = encoded(pairs.records[name], gold[name])
         keys = keys * (len(values) + 1) + numbers + 1
-    keys, entity = np.unique(keys, return_inverse=True)[1], encoded(gold["entity"])[0]
+    keys = np.unique(keys, return_inverse=True)[1]
+    entity = encoded(gold["entity"])[0]
     rows = np.flatnonzero(entity >= 0)
     by_key = np.full(len(keys), -1)
     by_key[keys[count + rows]] = entity[rows]
     for row in rows[by_key[keys[count + rows]] != entity[rows]][:1].tolist():
         raise InputError(f"the gold has more than one entity for the record {gold['record'][row].as_py()!r}")
     found: Ints = by_key[keys[:count]]
-    for record in np.flatnonzero((found >= 0) & (np.bincount(keys[:count], minlength=1)[keys[:count]] > 1))[
-        :1
-    ].tolist():
+    has_a_namesake = np.bincount(keys[:count], minlength=1)[keys[:count]] > 1
+    for record in np.flatnonzero((found >= 0) & has_a_namesake)[:1].tolist():
         raise InputError(
             f"the gold's record {pairs.records['record'][record].as_py()!r} could be the left one or the right; give "
             f"the tables different ids, or the pairs {SOURCE}_l and {SOURCE}_r and the gold {SOURCE}"

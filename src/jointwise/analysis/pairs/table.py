@@ -217,22 +217,29 @@ def read_pairs(table: "pa.Table", columns: PairColumns, linking: bool, locate: C
         keys, numbers = np.unique(sources.astype(np.int64) * len(ids) + numbers, return_inverse=True)
         record_sources, record_ids = np.divmod(keys, max(len(ids), 1))
         records = {columns.source_name: names.take(record_sources), "record": ids.take(record_ids)}
-    known, left, right, lefts = pa.table(records), numbers[:size], numbers[size:], 0
+    known = pa.table(records)
+    left = numbers[:size]
+    right = numbers[size:]
+    lefts = 0
     if linking:
         if names is not None:
             left, right = _by_source(sources, len(names), left, right, locate)
         sides = np.zeros((2, len(known)), bool)
         sides[0, left] = sides[1, right] = True
         for record in np.flatnonzero(sides.all(axis=0))[:1].tolist():
-            on_left, on_right = locate(int((left == record).argmax())), locate(int((right == record).argmax()))
+            on_left = locate(int((left == record).argmax()))
+            on_right = locate(int((right == record).argmax()))
             both = (
                 f"the id {known['record'][record].as_py()!r} is on the left ({on_left}) and on the right ({on_right})"
             )
             if columns.from_splink:
                 raise InputError(f"{both}, so these are pairs within one table; cluster them, or {_NAME_THE_SOURCE}")
             warnings.warn(f"{both}; they are taken for two records, one of each table", JointwiseWarning, 3)
-        number, lefts = (np.cumsum(sides) - 1).reshape(sides.shape), int(sides[0].sum())
-        known, left, right = known.take(np.nonzero(sides)[1]), number[0, left], number[1, right]
+        number = (np.cumsum(sides) - 1).reshape(sides.shape)
+        lefts = int(sides[0].sum())
+        known = known.take(np.nonzero(sides)[1])
+        left = number[0, left]
+        right = number[1, right]
         record_sources = None  # the side says as much
     else:
         left, right = np.minimum(left, right), np.maximum(left, right)

@@ -122,12 +122,11 @@ def link_of(parent: GoldColumn, child: GoldColumn, counts: Ints, tried: int) -> 
 
     has_children = edges.any(axis=1)
     edges = edges | (counts.sum(axis=0) == 0)
-    allowed, stops_early = edges | (counts.sum(axis=1) == 0)[:, None], False
+    allowed = edges | (counts.sum(axis=1) == 0)[:, None]
+    stops_early = False
     if none is not None:
-        stops, strays = (
-            int(counts[has_children, none].sum()),
-            real[~edges].sum() / real.sum() * stray[has_children, none],
-        )
+        stops = int(counts[has_children, none].sum())
+        strays = real[~edges].sum() / real.sum() * stray[has_children, none]
         stops_early = stops > 2 * strays.sum() and pdtrc(stops - 1, strays.sum()) < LEVEL
         edges[:, none], allowed[:, none] = False, stops_early | ~has_children
         if child.labels[none] in parent.labels:
@@ -159,7 +158,8 @@ class Trial(NamedTuple):
 
 def trials(first: GoldColumn, second: GoldColumn, halves: Ints) -> Iterator[Trial]:
     """The bans that either half of the rows suggests, tried on the other. `halves` is as from `counted`."""
-    counts, expected = halves.sum(axis=0), [by_chance(each) for each in (*halves, halves.sum(axis=0))]
+    counts = halves.sum(axis=0)
+    expected = [by_chance(each) for each in (*halves, halves.sum(axis=0))]
     stays_rare = counts <= 1.5 * MOST_BROKEN * expected[2]
     for half, other in ((0, 1), (1, 0)):
         seen, chance = halves[half], expected[half]

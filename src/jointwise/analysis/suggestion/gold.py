@@ -128,7 +128,8 @@ def decisions_in(gold: Mapping[str, CodedCells]) -> tuple[dict[str, GoldDecision
     rows = {len(codes) for _, codes in coded.values()}
     if len(rows) > 1:
         raise InputError("the columns of the gold differ in length")
-    if (size := max(rows, default=0)) < FEWEST_ROWS:
+    size = max(rows, default=0)
+    if size < FEWEST_ROWS:
         raise InputError(f"{size} rows of gold are too few to tell a rule from chance; it takes {FEWEST_ROWS} at least")
     if "id" in coded:
         _require_a_row_an_example(*coded.pop("id"))
@@ -243,7 +244,8 @@ def _are_lists(values: Sequence[Any]) -> bool:
     if all(text[0] + text[-1] == "[]" for text in texts):
         return any(text == "[]" or "," in text for text in texts)
     lists = list(map(_names, texts))
-    first, later = {names[0] for names in lists if names}, {name for names in lists for name in names[1:]}
+    first = {names[0] for names in lists if names}
+    later = {name for names in lists for name in names[1:]}
     return bool(later) and ("[]" in texts or 2 * len(first & later) > len(later))
 
 
@@ -332,7 +334,8 @@ def _check_size(name: str, labels: Sequence[str]) -> None:
 def with_scored_labels(name: str, found: GoldDecision, scored: Sequence[str]) -> GoldDecision:
     """With the labels of its model, in their order. Gold outside those could never be an answer."""
     _check_size(name, scored)
-    labels, spelt = tuple(scored), respelt(found.labels, set(scored))
+    labels = tuple(scored)
+    spelt = respelt(found.labels, set(scored))
     numbers = {label: code for code, label in enumerate(labels)}
     if lacking := [label for label in spelt if label not in numbers]:
         for label in lacking:

@@ -18,7 +18,7 @@ from scipy.special import log_softmax
 
 from ...base.arrays import Bools, Floats, Ints
 from ...base.errors import SchemaError
-from ...schema.language.sequences import tagging
+from ...schema.language.structures import tagging
 from .evidence import LEVEL, MOST_BROKEN, Ban, Link, Support, counted, information, link_of, trials
 from .gold import GoldColumn, GoldDecision, columns_of
 
@@ -42,7 +42,8 @@ class Soft(NamedTuple):
 
 def shares_of(rules: Sequence[Soft]) -> Floats:
     """For each rule, the share of its own log odds that is left to it beside the others."""
-    shares, fitted = np.ones(len(rules)), [at for at, rule in enumerate(rules) if rule.broken.size <= _MOST_PAIRS]
+    shares = np.ones(len(rules))
+    fitted = [at for at, rule in enumerate(rules) if rule.broken.size <= _MOST_PAIRS]
     if not fitted:
         return shares
     rules, size = [rules[at] for at in fitted], len(rules[0].first.codes)
@@ -62,7 +63,8 @@ def shares_of(rules: Sequence[Soft]) -> Floats:
         total, slopes = 0.0, np.zeros(len(rules))
         for column, column_rules in sides.items():
             paid = sum(marks[other] @ (penalties[at] * broken) for at, other, broken in column_rules)
-            logs, gold = log_softmax(priors[column] - paid, axis=1), marks[column].toarray()
+            logs = log_softmax(priors[column] - paid, axis=1)
+            gold = marks[column].toarray()
             total -= float((logs * gold).sum())
             surprise = gold - np.exp(logs) * gold.sum(axis=1, keepdims=True)
             for at, other, broken in column_rules:
@@ -112,7 +114,8 @@ class _Known:
 
     def between(self, first: GoldColumn, second: GoldColumn) -> Bools:
         """Follow each label of the first through the rules, for as long as that narrows anything."""
-        possible, waiting = {first: np.eye(len(first.labels), dtype=bool)}, [first]
+        possible = {first: np.eye(len(first.labels), dtype=bool)}
+        waiting = [first]
         while waiting:
             column = waiting.pop(0)
             for other, allowed in self._allowed[column].items():
@@ -135,11 +138,13 @@ def find_rules(decisions: Mapping[str, GoldDecision], rows: int) -> Rules:
     pairs, tried = [], 0
     for first, second in _worth_counting(columns):
         counts = counted(first, second, halves)
-        whole, flipped = counts.sum(axis=0), counts.transpose(0, 2, 1)
+        whole = counts.sum(axis=0)
+        flipped = counts.transpose(0, 2, 1)
         link = _best_link(first, second, whole, len(columns) ** 2)
         found = [*trials(first, second, counts), *trials(second, first, flipped)]
         tried += len(found)
-        if (found := [each for each in found if each.chance < LEVEL]) or link:
+        found = [each for each in found if each.chance < LEVEL]
+        if found or link:
             pairs.append((information(whole), first, second, link, found))
 
     links: list[Link] = []
@@ -188,7 +193,8 @@ def _worth_counting(columns: Sequence[GoldColumn]) -> Iterator[tuple[GoldColumn,
     yield from ((other, term) for other in others for term in terms)
     if len(terms) < 2:
         return
-    counts, step = np.zeros((2 * len(terms),) * 2, np.float32), max(_ROWS_AT_ONCE // len(terms), 1)
+    counts = np.zeros((2 * len(terms),) * 2, np.float32)
+    step = max(_ROWS_AT_ONCE // len(terms), 1)
     for start in range(0, len(terms[0].codes), step):
         codes = np.column_stack([term.codes[start : start + step] for term in terms])
         marks = np.hstack([codes == 0, codes == 1]).astype(np.float32)
@@ -229,7 +235,8 @@ def _cover(bans: Sequence[Ban], first: GoldColumn, allowed: Bools) -> list[Ban]:
         negative = ban.first.term is not None and not ban.label
         return negative, -int(ban.banned.sum()), -round(ban.support.expected, 6), ban.support.rows
 
-    ordered, times = sorted(bans, key=plainness), np.zeros(allowed.shape, int)
+    ordered = sorted(bans, key=plainness)
+    times = np.zeros(allowed.shape, int)
     for ban in ordered:
         times += _cells(ban, first)
     kept = []
@@ -243,7 +250,7 @@ def _cover(bans: Sequence[Ban], first: GoldColumn, allowed: Bools) -> list[Ban]:
 
 
 def _paths(name: str, terms: Sequence[GoldColumn]) -> TermPaths | None:
-    """It is the names that suggest this rule, so every row is a test of it."""
+    """The rule that a term implies those that its name starts with. Only names suggest it, so every row tests it."""
     by_name, pairs = {term.term: term for term in terms}, []
     for term in terms if "`" not in name else ():
         starts = [str(term.term)[: cut.start()] for cut in _SEPARATOR.finditer(str(term.term))]
@@ -252,7 +259,8 @@ def _paths(name: str, terms: Sequence[GoldColumn]) -> TermPaths | None:
     expected = 0.0
     for parent, child in pairs:
         under = parent.codes[(child.codes == 1) & (parent.codes >= 0)]
-        rows, exceptions = rows + len(under), exceptions + int(np.count_nonzero(under == 0))
+        rows = rows + len(under)
+        exceptions = exceptions + int(np.count_nonzero(under == 0))
         expected += len(under) * int((parent.codes == 0).sum()) / max(int((parent.codes >= 0).sum()), 1)
     support = Support(rows, exceptions, expected)
     # Wrong cells make more exceptions here than elsewhere, as most terms are rare.
@@ -266,7 +274,8 @@ def _scheme(name: str, found: GoldDecision) -> Scheme | None:
     end = len(found.labels)  # which stands for a blank, or for either end of a row
     codes = np.concatenate([[end], *(np.append(row, end) for row in found.sequences)])
     codes[codes < 0] = end
-    shares, schemes = np.bincount(codes, minlength=end + 1) / len(codes), []
+    shares = np.bincount(codes, minlength=end + 1) / len(codes)
+    schemes = []
     for function in ("bio", "bioes", "iob1") if "`" not in name else ():
         try:
             tags = tagging(function, found.labels)

@@ -20,7 +20,7 @@ _WIDTH = 116
 
 def _quoted(text: str) -> str:
     """In double quotes, with the escapes that YAML and the rule language have in common."""
-    escaped = (c if c.isprintable() and c not in '"\\' else '\\"' if c == '"' else ascii(c)[1:-1] for c in text)
+    escaped = (each if each.isprintable() else ascii(each)[1:-1] for each in re.sub(r'(["\\])', r"\\\1", text))
     return f'"{"".join(escaped)}"'
 
 
@@ -41,7 +41,8 @@ def _name(decision: str) -> str:
 
 def _list(key: str, labels: Iterable[str]) -> Iterator[str]:
     """`key` is the start of the line, with its indent."""
-    line, indent = f"{key} [", " " * (len(key) - len(key.lstrip()) + 2)
+    line = f"{key} ["
+    indent = " " * (len(key) - len(key.lstrip()) + 2)
     for at, item in enumerate(map(_scalar, labels)):
         if at and len(line) + len(item) > _WIDTH:
             yield line + ","
@@ -150,10 +151,8 @@ def _hierarchy(chain: Sequence[Link], decisions: Mapping[str, GoldDecision]) -> 
 
     def branch(depth: int, labels: Iterable[int]) -> Iterator[str]:
         for code in labels:
-            key, below = (
-                f"{'  ' * (depth + 2)}{_scalar(levels[depth].labels[code])}:",
-                chain[depth].edges[code].nonzero()[0],
-            )
+            key = f"{'  ' * (depth + 2)}{_scalar(levels[depth].labels[code])}:"
+            below = chain[depth].edges[code].nonzero()[0]
             if depth + 1 < len(chain) and chain[depth + 1].edges[below].any():
                 yield key
                 yield from branch(depth + 1, below)
@@ -224,7 +223,8 @@ def schema_text(decisions: Mapping[str, GoldDecision], rules: Rules, rows: int) 
         lines += _rule(link.support, {"then": f"({_name(parent.decision)}, {_name(child.decision)}) in {table}"})
     for name, edges, support in rules.paths:
         terms = ((str(parent.term), str(child.term)) for parent, child in edges)
-        table, row = tables.add(f"{name}_edges", ("parent", "child"), terms), tables.free_name("e")
+        table = tables.add(f"{name}_edges", ("parent", "child"), terms)
+        row = tables.free_name("e")
         keys = {"for": f"{row} in {table}", "if": f"{_name(name)}[{row}.child]", "then": f"{_name(name)}[{row}.parent]"}
         lines += _rule(support, keys, "true labels")
     for name, function, support in rules.schemes:

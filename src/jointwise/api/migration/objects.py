@@ -58,10 +58,12 @@ def _cells(part: Any, name: str) -> tuple[Array, Array]:
 
 
 def _decision(result: dict[str, Any], name: str) -> tuple[Any, Any]:
-    size, order = result["_size"], result["_orders"].get(name, slice(None))
+    size = result["_size"]
+    order = result["_orders"].get(name, slice(None))
     if name in result["_grids"]:
         shape = size, *result["_grids"][name]
-        padded_labels, padded_codes = np.full(shape, None), np.full(shape, -1, np.int32)
+        padded_labels = np.full(shape, None)
+        padded_codes = np.full(shape, -1, np.int32)
         for part in result["_parts"]:
             index = part.rows, *map(slice, part.layouts[name][1])
             padded_labels[index], padded_codes[index] = _cells(part, name)
@@ -180,7 +182,8 @@ def _linear_model(old: State) -> State:
 
 
 def _layer(old: State) -> State:
-    options, trainable = old["_runtime"].options, list(old["_modules"]["factors"])
+    options = old["_runtime"].options
+    trainable = list(old["_modules"]["factors"])
     return {
         "schema": old["_schema"],
         "options": {

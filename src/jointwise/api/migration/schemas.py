@@ -46,7 +46,8 @@ class RuleWriter:
         return {**self._for_and_where(), "between": list(map(self._text, self._part["cells"]))}
 
     def _for_and_where(self) -> dict[str, str]:
-        if not (loops := self._part["loops"]):
+        loops = self._part["loops"]
+        if not loops:
             return {}
         *outer, last = loops
         keys = {"for": " for ".join([*map(self._loop, outer), self._head(last)])} if last.names else {}

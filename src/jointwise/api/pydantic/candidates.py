@@ -216,7 +216,8 @@ class Source:
 
 def _nearest(sorted_places: Floats | Ints, to: Ints) -> Floats:
     after = np.minimum(np.searchsorted(sorted_places, to), len(sorted_places) - 1)
-    later, earlier = sorted_places[after], sorted_places[np.maximum(after - 1, 0)]
+    later = sorted_places[after]
+    earlier = sorted_places[np.maximum(after - 1, 0)]
     return np.where(np.abs(later - to) <= np.abs(earlier - to), later, earlier)
 
 

@@ -91,7 +91,8 @@ class Extractor(Generic[Model]):
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        self._threshold, self._is_calibrated = checked_threshold(value), False
+        self._threshold = checked_threshold(value)
+        self._is_calibrated = False
 
     def extract(
         self, reply: Any, source: str | None = None, *, given: Mapping[str, Any] | None = None
@@ -168,8 +169,10 @@ class Extractor(Generic[Model]):
         With probability `confidence`, at least `precision` of the objects that have a field outside `review` then have
         no wrong field outside it, if they are drawn like these. The replies must not be those of `fit`.
         """
-        precision, confidence = checked_share(precision, "the precision"), checked_share(confidence, "the confidence")
-        examples, fit = _examples(replies, sources, given), self._fit
+        precision = checked_share(precision, "the precision")
+        confidence = checked_share(confidence, "the confidence")
+        examples = _examples(replies, sources, given)
+        fit = self._fit
         risks, checksums = [], set()
         for example, truth in zip(examples, self._truths(examples, gold), strict=True):
             read, drafts = self._weighed(example, fit)

@@ -158,12 +158,12 @@ class ListSlot(Slot):
 
     @property
     def axis(self) -> str:
-        """It runs over the items of all the lists in this place, one list after another."""
+        """The axis that runs over the items of all the lists in this place, one list after another."""
         return f"in_{self.decision}"
 
     @property
     def fact(self) -> str:
-        """It holds each list's positions on the axis."""
+        """The fact that holds each list's positions on the axis."""
         return f"_items_of_{self.decision}"
 
 
@@ -186,7 +186,7 @@ AnySlot: TypeAlias = ValueSlot | ListSlot | ObjectSlot
 
 
 def slots_in(slot: AnySlot) -> Iterator[AnySlot]:
-    """It and all those inside it that have a decision."""
+    """The slot, and all those inside it that have a decision."""
     if not isinstance(slot, ObjectSlot) or slot.may_be_none:
         yield slot
     if isinstance(slot, ListSlot):
@@ -241,7 +241,8 @@ class _FormReader:
         only = types[0] if len(types) == 1 else None
         if inspect.isclass(only) and get_origin(only) is None and issubclass(only, BaseModel):
             return self.object_slot(only, place, around)
-        if (item := _item_type(only)) is not None:
+        item = _item_type(only)
+        if item is not None:
             slot = ListSlot(**vars(place))
             slot.item = self._slot(item, Slot(f"{place.path}[]", "", slot, False, False), around, [])
             return slot
@@ -250,7 +251,8 @@ class _FormReader:
 
 def _alternatives(annotation: Any) -> list[Any]:
     """The types that a value may have, without their unions, aliases and constraints."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated:
         return _alternatives(arguments[0])
     if origin in (Union, UnionType):
@@ -264,7 +266,8 @@ def _alternatives(annotation: Any) -> list[Any]:
 
 
 def _item_type(annotation: Any) -> Any:
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     is_list = origin in (list, set, frozenset, Sequence) and len(arguments) == 1
     is_tuple_of_any_length = origin is tuple and arguments[1:] == (...,)
     return arguments[0] if is_list or is_tuple_of_any_length else None

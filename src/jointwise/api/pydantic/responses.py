@@ -89,7 +89,8 @@ class ReplyReader:
             return True
         if "message" in foreign and field(given["message"], "role") == "assistant":
             return True
-        if isinstance(answers := given.get("answers"), Mapping) and any(map(is_answer, answers.values())):
+        answers = given.get("answers")
+        if isinstance(answers, Mapping) and any(map(is_answer, answers.values())):
             return True
         for name in (*_SAMPLES, "output", "content"):
             items = given.get(name)
@@ -102,15 +103,18 @@ class ReplyReader:
         return False
 
     def _of_response(self, response: Any) -> list[Reply]:
-        if isinstance(answers := field(response, "answers"), Mapping):
+        answers = field(response, "answers")
+        if isinstance(answers, Mapping):
             return [Reply(of_answers(answers, self._form), None)]
-        if isinstance(samples := field(response, *_SAMPLES), list | tuple):
+        samples = field(response, *_SAMPLES)
+        if isinstance(samples, list | tuple):
             return _equally([self._of_sample(sample) for sample in _few(samples)])
         if field(field(response, "response"), "parts") is not None:  # the result of a Pydantic AI run
             response = field(response, "response")
         if field(response, "parts") is not None:
             return self._of_pydantic_ai(response)
-        if isinstance(items := field(response, "output"), list):
+        items = field(response, "output")
+        if isinstance(items, list):
             return self._of_output_items(items)
         known = (*_SAMPLES, *_MARKS, "message", "content", "response", "text")
         if not isinstance(response, Mapping) and not any(hasattr(response, name) for name in known):
@@ -141,7 +145,8 @@ class ReplyReader:
         return self._of_calls(items) or self._written("".join(_texts(parts)), {"logprobs": tokens} if tokens else None)
 
     def _of_pydantic_ai(self, response: Any) -> list[Reply]:
-        parts, details = field(response, "parts"), field(response, "provider_details", default={})
+        parts = field(response, "parts")
+        details = field(response, "provider_details", default={})
         text = "".join(field(part, "content") for part in parts if field(part, "part_kind") == "text")
         replies = self._of_calls(parts) or self._written(text, details if details.get("logprobs") else None)
         for reply in replies:
@@ -192,7 +197,8 @@ def _as_bytes(content: Any) -> bytes:
 
 def _texts(parts: Sequence[Any]) -> Iterator[str]:
     for part in parts:
-        if isinstance(text := field(part, "text"), str) and not field(part, "thought"):
+        text = field(part, "text")
+        if isinstance(text, str) and not field(part, "thought"):
             yield text
 
 
@@ -241,7 +247,8 @@ def add_details(root: SaidObject, details: Mapping[str, Any], form: ObjectSlot) 
     """Give the values of a Pydantic AI response the probabilities of its `provider_details`."""
     probabilities = details.get("probabilities") or {}
     for name, confidence in (details.get("confidence") or {}).items():
-        if not (place := _place(root, form, name)):
+        place = _place(root, form, name)
+        if not place:
             continue
         holder, key, member = place
         said: Saying | None = holder.members.get(key)

@@ -16,11 +16,12 @@ from .terms import (
     MOMENTS,
     Term,
     alike,
+    among,
     comparable,
     either,
     equality,
+    first_true,
     kind_of_result,
-    label_for,
     made_of,
     of_constant,
     of_field,
@@ -94,7 +95,8 @@ class _Translator:
         if conditions:
             translated["if"] = " and ".join(conditions)
         translated["then"] = self._test(parse_expression(str(keys["then"])), True)
-        if isinstance(penalty := keys.get("penalty"), str):
+        penalty = keys.get("penalty")
+        if isinstance(penalty, str):
             translated["penalty"] = self._index(parse_expression(penalty)).text
         if loops and penalty is None:  # as one condition, it is not warned of as idle where a list is empty
             instance = f"not ({translated.pop('if', True)}) or {translated['then']}"
@@ -194,7 +196,8 @@ class _Translator:
             return made_of(f"{holder.text}[{key.cell if is_by_label else key.text}]", ValueKind.FACT, key)
         if not isinstance(holder.slot, ListSlot):
             raise SchemaError(f"{quote(node)}: {quote(node.value)} is {holder.kind.value}, not a list")
-        index, positions = self._index(node.slice), positions_of(holder)
+        index = self._index(node.slice)
+        positions = positions_of(holder)
         is_from_the_end = bool(index.constant) and index.text.startswith("(-")
         place = f"len({positions}) + {index.text}" if is_from_the_end else index.text
         return of_field(holder.slot.item, f"{positions}[{place}]")
@@ -219,17 +222,10 @@ class _Translator:
     def _first_deciding(self, node: ast.BoolOp, wanted: bool) -> Term:
         """As a value, `fee or 0` is the fee unless that is None or 0."""
         operands = [self._term(part, wanted) for part in node.values]
-        if isinstance(node.op, ast.And) or any(
-            each.kind in (ValueKind.BOOLEAN, ValueKind.LIST, ValueKind.OBJECT) for each in operands
-        ):
+        has_a_condition = any(each.kind in (ValueKind.BOOLEAN, ValueKind.LIST, ValueKind.OBJECT) for each in operands)
+        if isinstance(node.op, ast.And) or has_a_condition:
             return Term(self._test(node, wanted), ValueKind.BOOLEAN)
-        chosen = operands.pop()
-        for operand in reversed(operands):
-            if operand.slot and operand.kind is ValueKind.NUMBER and chosen.constant == (0,):
-                chosen = made_of(operand.text, ValueKind.NUMBER, operand._replace(needs=()))  # None already reads as 0
-            else:
-                chosen = either(truth_of(operand), operand._replace(needs=()), chosen, node)
-        return chosen
+        return first_true(operands, node)
 
     def _arithmetic(self, node: ast.BinOp) -> Term:
         symbol = _ARITHMETIC[type(node.op)]
@@ -282,14 +278,7 @@ class _Translator:
     def _among(self, element: ast.expr, options: Sequence[ast.expr], wanted: bool, where: str) -> Term:
         columns = [self._term(each) for each in _parts(element)]
         rows = [[self._term(each) for each in _parts(option)] for option in options]
-        if not rows or any(len(row) != len(columns) for row in rows):
-            raise SchemaError(f"{where}: each option must have {len(columns)} values")
-        if all(column.slot for column in columns) and all(each.constant for row in rows for each in row):
-            cells = ", ".join(column.cell for column in columns)
-            table = [tuple(label_for(*pair, where) for pair in zip(columns, row, strict=True)) for row in rows]
-            return Term(f"(({cells}) in {table if len(columns) > 1 else [row[0] for row in table]})", ValueKind.BOOLEAN)
-        cases = [[equality(*pair, wanted, where).text for pair in zip(columns, row, strict=True)] for row in rows]
-        return Term("(" + " or ".join(" and ".join(case) for case in cases) + ")", ValueKind.BOOLEAN)
+        return among(columns, rows, wanted, where)
 
     def _call(self, function: str, node: ast.Call, wanted: bool) -> Term:
         if function not in _FUNCTIONS:
@@ -336,11 +325,8 @@ class _Translator:
         text = f"sum({self._each(node.args[0], addend, False, 'sum')})"
         if any(term.kind is not ValueKind.BOOLEAN for term in terms):
             self.totalled.update(slot for slot in self.read[already_read:] if slot.within)
-        return Term(
-            text,
-            ValueKind.DURATION if terms and terms[0].kind is ValueKind.DURATION else ValueKind.NUMBER,
-            has_total=True,
-        )
+        adds_durations = terms and terms[0].kind is ValueKind.DURATION
+        return Term(text, ValueKind.DURATION if adds_durations else ValueKind.NUMBER, has_total=True)
 
     def _structure(self, function: str, node: ast.Call, wanted: bool) -> Term:
         fields: list[Term] = []
@@ -361,9 +347,8 @@ class _Translator:
             self.totalled.update(term.slot for term in fields if term.slot and term.slot.within)
             if not node.keywords and any(term.slot and term.slot.may_be_none for term in fields):
                 arguments.append(f"except_for=[{NONE!r}]")
-        return where_defined(
-            f"{function}({', '.join(arguments)})", wanted, *(fields if is_one_field else [Term("", ValueKind.TEXT)])
-        )
+        needing = fields if is_one_field else [Term("", ValueKind.TEXT)]
+        return where_defined(f"{function}({', '.join(arguments)})", wanted, *needing)
 
     def _each(self, node: ast.expr, spell: Callable[[Term], str], wanted: bool, function: str | None) -> str:
         """The argument of an aggregate: a generator, a list that is written out, or a field that is a list."""

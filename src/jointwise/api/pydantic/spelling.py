@@ -81,7 +81,9 @@ class Transcript:
         writing = [at for place, at in enumerate(steps) if lengths[place + 1] > lengths[place]]
         reached, branches = 1.0, []
         for at, chosen in zip(steps, written, strict=True):
-            staying, leaving, foreign = self._chosen[at].probability, 0.0, 0.0
+            staying = self._chosen[at].probability
+            leaving = 0.0
+            foreign = 0.0
             for token in (each for each in self._alternatives[at] if each.probability > _NEGLIGIBLE):
                 other = self._after(span.lead, at, token)
                 if other is None:

@@ -1,7 +1,7 @@
 """The typed expressions of a rule over a model's fields, each with its text in the rule language."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, time
 from decimal import Decimal
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from ...schema.language.syntax import quote
 from .form import NONE, AnySlot, ListSlot, ValueKind, ValueSlot, kind_of, label_of
 
 MOMENTS = (ValueKind.DATE, ValueKind.DATETIME)
+_EMPTY_LABELS = {ValueKind.TEXT: [""], ValueKind.NUMBER: ["0"], ValueKind.DURATION: ["0"], ValueKind.LIST: ["0"]}
 
 
 class Term(NamedTuple):
@@ -89,9 +90,7 @@ def truth_of(term: Term) -> str:
         return term.text
     if term.kind is ValueKind.OBJECT and term.slot and not term.slot.may_be_none:
         return "True"
-    empty = {ValueKind.TEXT: [""], ValueKind.NUMBER: ["0"], ValueKind.DURATION: ["0"], ValueKind.LIST: ["0"]}.get(
-        term.kind, []
-    )
+    empty = _EMPTY_LABELS.get(term.kind, [])
     if term.slot:
         return f"({term.cell} not in {[NONE, *empty]})"
     is_not_empty = "True" if not empty else f"{term.text} != {'0' if empty[0] else repr('')}"
@@ -110,6 +109,17 @@ def either(test: str, when_true: Term, when_false: Term, node: ast.expr) -> Term
         needs=under_the_test(when_true.needs, when_false.needs),
         divisors=under_the_test(when_true.divisors, when_false.divisors),
     )
+
+
+def first_true(operands: Sequence[Term], node: ast.expr) -> Term:
+    """`a or b` as a value."""
+    *earlier, chosen = operands
+    for operand in reversed(earlier):
+        if operand.slot and operand.kind is ValueKind.NUMBER and chosen.constant == (0,):
+            chosen = made_of(operand.text, ValueKind.NUMBER, operand._replace(needs=()))  # None already reads as 0
+        else:
+            chosen = either(truth_of(operand), operand._replace(needs=()), chosen, node)
+    return chosen
 
 
 def alike(left: Term, right: Term) -> tuple[Term, Term]:
@@ -180,6 +190,18 @@ def equality(left: Term, right: Term, wanted: bool, where: str) -> Term:
         equal = where_defined(f"{left.text} == {right.text}", False, left)
         return where_defined(equal.text, wanted, right._replace(is_plain=False))
     return where_defined(f"{left.text} == {right.text}", wanted, left, right)
+
+
+def among(columns: Sequence[Term], rows: Sequence[Sequence[Term]], wanted: bool, where: str) -> Term:
+    """The condition that some values equal those of one of the rows."""
+    if not rows or any(len(row) != len(columns) for row in rows):
+        raise SchemaError(f"{where}: each option must have {len(columns)} values")
+    if all(column.slot for column in columns) and all(each.constant for row in rows for each in row):
+        cells = ", ".join(column.cell for column in columns)
+        table = [tuple(label_for(*pair, where) for pair in zip(columns, row, strict=True)) for row in rows]
+        return Term(f"(({cells}) in {table if len(columns) > 1 else [row[0] for row in table]})", ValueKind.BOOLEAN)
+    cases = [[equality(*pair, wanted, where).text for pair in zip(columns, row, strict=True)] for row in rows]
+    return Term("(" + " or ".join(" and ".join(case) for case in cases) + ")", ValueKind.BOOLEAN)
 
 
 def as_fact(value: object) -> object:

@@ -148,7 +148,8 @@ class Weigher:
         listed = [label for label in chances if label == own or chances[label] > least]
         kept = sorted(listed, key=lambda label: (label != own, -chances[label]))[:most]
         is_complete = bool(options) and len(kept) == len(options) + slot.nullable
-        other = _FLOOR if is_complete else OTHER_WITH_SOURCE if has_source and len(kept) > 1 else OTHER
+        if_incomplete = OTHER_WITH_SOURCE if has_source and len(kept) > 1 else OTHER
+        other = _FLOOR if is_complete else if_incomplete
         scale = (1 - other) / max(sum(chances[label] for label in kept), 1 - other)
         return {label: max(chances[label] * scale, _FLOOR / 2) for label in kept}
 

@@ -87,7 +87,8 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
         """
         decoder = Decoder(_checked(self.schema), weighting=self.weighting, engine=self.engine)
         model = _with_classifiers(decoder.schema._model)
-        members, targets = checked_members(model, self.classifiers), Targets.of(model, y)
+        members = checked_members(model, self.classifiers)
+        targets = Targets.of(model, y)
         codes = read_codes(model, y)
         X, first, groups = indexable(X, next(iter(codes.values())), groups)
         everyone = np.arange(len(first))
@@ -107,7 +108,8 @@ class JointClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # ty
             scores, gold = held_out(model, members, examples, codes, targets.classes, folds, self.n_jobs)
             decoder.fit(scores, gold, labels=column_labels(model, scores))
 
-        self.classifiers_, self.decoder_ = dict(zip(members, fitted, strict=True)), decoder
+        self.classifiers_ = dict(zip(members, fitted, strict=True))
+        self.decoder_ = decoder
         self._targets = targets
         pairwise = (name for name, classifier in members.items() if is_pairwise(classifier))
         self._kernel_columns = {name: (labelled_rows(codes[name], everyone), len(everyone)) for name in pairwise}

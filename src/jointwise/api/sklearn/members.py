@@ -282,7 +282,8 @@ def make_folds(cv: Any, X: Any, codes: Mapping[str, Ints], groups: Any) -> list[
             raise InputError(f"cv must be from 2 to the number of examples, not {cv} with n_samples={len(answers)}")
         if groups is None:
             return _dealt(answers, int(cv))
-        if (count := len(np.unique(groups))) < int(cv):
+        count = len(np.unique(groups))
+        if count < int(cv):
             raise InputError(f"cv={cv} needs at least {cv} groups, but there are {count}; lower cv or split the groups")
         cv = GroupKFold(cv)
     rows = np.arange(len(answers))

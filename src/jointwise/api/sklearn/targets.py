@@ -36,7 +36,8 @@ class Targets:
         values, specs = _by_decision(model, y), model.decisions
         for name, spec in specs.items():
             refuse_encoded(spec, values[name])
-        frame, mapping = type(y) if is_frame(y) else None, isinstance(y, Mapping)
+        frame = type(y) if is_frame(y) else None
+        mapping = isinstance(y, Mapping)
         flat = not (frame or mapping) and _as_values(y).ndim == 1
         used = {column for spec in specs.values() for column in _column_names(spec)}
         return Targets(
@@ -83,7 +84,8 @@ def read_codes(model: Model, y: Any) -> dict[str, Ints]:
         codes[name] = code_classes(spec, values[name], "y")
         if not spec.multi_label and "None" in spec.codes and spec.codes["None"] not in codes[name]:
             _warn_of_lost_none(name, values[name][codes[name] == UNLABELLED])
-    if (hierarchy := model.hierarchy) and hierarchy.terms:
+    hierarchy = model.hierarchy
+    if hierarchy and hierarchy.terms:
         complete_terms(hierarchy.taxonomy, np.arange(len(hierarchy.taxonomy)), codes[hierarchy.terms])
     elif hierarchy and (levels := [name for name in hierarchy.levels if name in codes]):
         table = np.column_stack([codes[name] for name in levels])

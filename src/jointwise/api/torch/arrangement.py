@@ -55,7 +55,8 @@ class Placed(NamedTuple):
     def positions_of(self, members: Ints, places: Ints, width: int) -> Ints:
         """Where these places of these examples' vectors lie in the flattened table. The two are broadcast."""
         if self.is_the_table:
-            return self.rows[members] * width + places
+            in_the_table: Ints = self.rows[members] * width + places
+            return in_the_table
         positions = self.positions(width)
         return positions.take(members * positions.shape[1] + places)
 
@@ -261,7 +262,8 @@ def with_log_softmax(arrangement: Arrangement, table: Tensor) -> Tensor:
     """The table with its logits made log probabilities."""
     pieces = []
     for name, columns in arrangement.columns.items():
-        piece, spec = table[:, columns], arrangement.model.decisions.get(name)
+        piece = table[:, columns]
+        spec = arrangement.model.decisions.get(name)
         if spec and spec.input == "logits" and not spec.siblings:
             cells = decision_cells(arrangement, table, name)
             empty = cells.isneginf().all(dim=-1, keepdim=True)

@@ -66,13 +66,15 @@ class _Projection:
         arrangement, runtime = self._arrangement, self._arrangement.runtime
         columns = arrangement.columns[self._name]
         yeses = slice(columns.start + 1, columns.stop, 2)
-        targets, found = np.zeros(self._bans.shape), np.zeros(self._bans.shape)
+        targets = np.zeros(self._bans.shape)
+        found = np.zeros(self._bans.shape)
         targets[:, columns] = 1 - own.repeat(2, axis=1)
         targets[:, yeses] = own
         with runtime.run() as run:
             for task, part in zip(arrangement.tasks, arrangement.parts, strict=True):
                 source = Reconciler(runtime, task, run)
-                vectors, labels = part.placement.gather_scores(targets).copy(), task.problem.sizes.sum()
+                vectors = part.placement.gather_scores(targets).copy()
+                labels = task.problem.sizes.sum()
                 terms = Beliefs(task.problem, self._name).terms
                 vectors[:, :labels] = source.nearest(
                     vectors[:, :labels], part.placement.gather_scores(self._bans), terms
@@ -94,7 +96,8 @@ class _Reconciled(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         """A projection is linear in pieces and its Jacobian is symmetric, so one difference gives the gradient."""
         refuse_second_derivatives()
-        own, direction = as_doubles(ctx.saved_tensors[0]), as_doubles(upstream)
+        own = as_doubles(ctx.saved_tensors[0])
+        direction = as_doubles(upstream)
         # Where a probability is 0, a further loss, such as its log, may have no finite slope.
         direction = np.where(np.isfinite(direction), direction, 0)
         step = _STEP / np.abs(direction).max(axis=1, keepdims=True, initial=1e-300)

@@ -88,7 +88,8 @@ def _options(task: Task, name: str) -> Iterator[tuple[Ints, Sequence[Any]]]:
 
 
 def _on_host(arrangement: Arrangement, name: str, given: Tensor | Array, what: str) -> Array:
-    multi_label, shape = arrangement.model.decisions[name].multi_label, arrangement.batch.shapes[name]
+    multi_label = arrangement.model.decisions[name].multi_label
+    shape = arrangement.batch.shapes[name]
     if isinstance(given, Tensor):
         codes = (given.float() if given.is_floating_point() else given).numpy(force=True)
     else:
@@ -153,7 +154,8 @@ def _codes(arrangement: Arrangement, texts: TrainingGold, task: Task) -> Ints:
     """Labels are read against each example's own cells."""
     if not task.binding.shape.padding:
         return texts.codes(task)
-    codes, rows = np.full((task.size, len(task.problem.sizes)), UNLABELLED), task.group.rows
+    codes = np.full((task.size, len(task.problem.sizes)), UNLABELLED)
+    rows = task.group.rows
     for group in (group for group in arrangement.batch.groups if group.rows[0] in rows):
         unpadded = arrangement.runtime.task(arrangement.batch, group)
         own = np.full((len(group.rows), codes.shape[1]), UNLABELLED)

@@ -107,7 +107,8 @@ def change_of_marginals(table: Tensor, parts: Sequence[Placed], direction: Tenso
     scores, along = as_doubles(table), as_doubles(direction)
     changes = np.zeros(scores.shape)
     for part in parts:
-        vectors, moves = part.placement.gather_scores(scores), part.placement.gather_scores(along)
+        vectors = part.placement.gather_scores(scores)
+        moves = part.placement.gather_scores(along)
         longest = np.abs(moves).max(axis=1, keepdims=True, initial=1e-300)
         found = part.summed(vectors) if part.solver.estimates else None
         part.placement.restore_scores(changes, longest * _change(part, vectors, found, moves / longest, False))
@@ -117,11 +118,13 @@ def change_of_marginals(table: Tensor, parts: Sequence[Placed], direction: Tenso
 def entropies(table: Tensor, parts: Sequence[Placed], with_gradient: bool) -> Totals:
     """Each example's log partition function less its expected objective; 0 if it has no valid answer."""
     scores = as_doubles(table)
-    values, slopes = np.zeros(len(scores)), np.zeros(scores.shape)
+    values = np.zeros(len(scores))
+    slopes = np.zeros(scores.shape)
     given_up: tuple[int, ...] = ()
     for part in parts:
         vectors = part.placement.gather_scores(scores)
-        found, finite = part.summed(vectors), np.where(vectors > -np.inf, vectors, 0)
+        found = part.summed(vectors)
+        finite = np.where(vectors > -np.inf, vectors, 0)
         paid = 0 if found.penalties is None else found.penalties.sum(axis=1)
         values[part.rows] = np.maximum(found.totals - (found.values * finite).sum(axis=1) + paid, 0)
         given_up += given_up_of(part, found)
@@ -159,7 +162,9 @@ def _change(part: Placed, vectors: Floats, found: Marginals | None, moves: Float
 def _covariance(part: Placed, codes: Ints, moves: Floats, scales_penalties: bool) -> Floats:
     """Over the drawn answers, that of each place's use with what the answer gains by the moves."""
     problem = part.solver.problem
-    uses, weighted, gained = np.zeros(problem.width), np.zeros(problem.width), 0.0
+    uses = np.zeros(problem.width)
+    weighted = np.zeros(problem.width)
+    gained = 0.0
     for first in range(0, len(codes), _DRAWS_AT_ONCE):
         some = codes[first : first + _DRAWS_AT_ONCE]
         places = problem.places(some)

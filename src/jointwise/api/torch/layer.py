@@ -168,7 +168,8 @@ class JointLayer(nn.Module):
     ) -> Tensor:
         """Minus the log probability that the hard rules hold, for an answer drawn by its scores and factors alone."""
         arranged = self._arranged(scores, keywords, Purpose.SUMS_WITHOUT_RULES)
-        arrangement, fused = arranged.arrangement, self._fused_call(arranged)
+        arrangement = arranged.arrangement
+        fused = self._fused_call(arranged)
         weight = _weight(reduction, arrangement.size)
         losses = fused.against_hard_rules() if fused else None
         if losses is not None:
@@ -182,7 +183,8 @@ class JointLayer(nn.Module):
         if self._beliefs:
             raise no_joint_probability(self._beliefs, "the log partition function")
         arranged = self._arranged(scores, keywords, Purpose.SUMS)
-        arrangement, fused = arranged.arrangement, self._fused_call(arranged)
+        arrangement = arranged.arrangement
+        fused = self._fused_call(arranged)
         table = with_log_softmax(arrangement, fused.table() if fused else arranged.table())
         totals = fused.log_partition(table) if fused else None
         if totals is None:
@@ -315,7 +317,8 @@ class JointLayer(nn.Module):
         cost: Literal[0, 1] = 0,
     ) -> Tensor:
         arranged = self._arranged(scores, keywords, Purpose.SUMS if mode is Mode.SUM else Purpose.BEST)
-        arrangement, fused = arranged.arrangement, self._fused_call(arranged, mode)
+        arrangement = arranged.arrangement
+        fused = self._fused_call(arranged, mode)
         losses = fused.against_gold(gold, bool(cost), self._watches_floor) if fused else None
         if losses is not None:
             return _reduced(losses, _weight(reduction, arrangement.size))
@@ -362,4 +365,6 @@ def _weight(reduction: str, examples: int) -> float | None:
     """What each example's loss is multiplied by in the sum; None if there is no sum."""
     if reduction not in _REDUCTIONS:
         raise InputError(unknown("reduction", reduction, _REDUCTIONS))
-    return None if reduction == "none" else 1.0 if reduction == "sum" else 1 / examples if examples else math.nan
+    if reduction == "mean":
+        return 1 / examples if examples else math.nan
+    return 1.0 if reduction == "sum" else None

@@ -84,7 +84,8 @@ def _sum_with_kernel(scores: Floats, parts: Sequence[Placed]) -> Totals:
     if parts and parts[0].is_the_table:  # the table is its vectors, so nothing is copied
         found = parts[0].summed(scores, rough=True)
         return Totals(found.totals, torch.from_numpy(found.values), given_up_of(parts[0], found))
-    values, marginals = np.zeros(len(scores)), np.zeros(scores.shape, scores.dtype)
+    values = np.zeros(len(scores))
+    marginals = np.zeros(scores.shape, scores.dtype)
     given_up: tuple[int, ...] = ()
     for part in parts:
         found = part.summed(part.placement.gather_scores(scores), rough=True)
@@ -123,7 +124,8 @@ def _decode(scores: Floats, parts: Sequence[Placed], threads: int | None) -> tup
             found = status < INFEASIBLE
             if not found.all():
                 unanswered[part.rows] = ~found
-                part, codes = part.only(found, scores.shape[1]), codes[found]
+                part = part.only(found, scores.shape[1])
+                codes = codes[found]
             problem = part.solver.problem
             soft = problem.with_families([family for family in problem.families if family.penalties is not None])
             chosen.append(Chosen(part, codes, charges(soft, codes)[0]))
@@ -175,13 +177,16 @@ def against_gold(arrangement: Arrangement, table: Tensor, gold: list[Ints], tota
 
 def _by_completeness(arrangement: Arrangement, gold: list[Ints]) -> tuple[list[Chosen], list[Placed], Bools]:
     """Complete gold is one answer, so it needs no plan. Also mark the examples where it breaks a hard rule."""
-    complete, partial, invalid = [], [], np.zeros(arrangement.size, bool)
+    complete = []
+    partial = []
+    invalid = np.zeros(arrangement.size, bool)
     for part, codes in zip(arrangement.parts, gold, strict=True):
         # An example with no decisions has no gold to blame, even if its rules cannot hold.
         if not codes.size or codes.min() < 0:
             whole = (codes >= 0).sum(axis=1) == max(codes.shape[1], 1)
             partial.append(part.only(~whole, arrangement.width))
-            part, codes = part.only(whole, arrangement.width), codes[whole]
+            part = part.only(whole, arrangement.width)
+            codes = codes[whole]
         if len(codes):
             penalties, invalid[part.rows] = charges(part.solver.problem, codes)
             complete.append(Chosen(part, codes, penalties))

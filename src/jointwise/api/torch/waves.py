@@ -63,7 +63,8 @@ _structures: weakref.WeakValueDictionary[tuple[bytes, bytes], StepStructure] = w
 
 
 def _outline(plan: Plan) -> _Outline:
-    if (key := id(plan.steps)) in _outlines:
+    key = id(plan.steps)
+    if key in _outlines:
         return _outlines[key]
     blocks = (plan.terms[:, 1] - plan.decisions).tolist()
     numbers: dict[int, int] = {}
@@ -91,13 +92,18 @@ class Schedule:
         self._device, cells = device, shape[0] * shape[1]
         kinds: dict[StepStructure, int] = {}
         none = np.zeros(0, int)
-        sources, roots, bases, steps = [none], [none], [none], [none.reshape(5, 0)]
+        sources = [none]
+        roots = [none]
+        bases = [none]
+        steps = [none.reshape(5, 0)]
         self.constants = [0.0]
         slots = terms = 0
         for part in parts:
             plan, rows = part.solver.plan, part.rows
             assert plan is not None
-            outline, scores, members = _outline(plan), len(plan.columns), np.arange(len(rows))[:, None]
+            outline = _outline(plan)
+            scores = len(plan.columns)
+            members = np.arange(len(rows))[:, None]
             slot_sources = np.full((len(rows), plan.slots), cells)
             slot_sources[:, :scores] = part.positions(shape[1])
             slot_sources[:, scores:][:, : len(plan.constants)] += len(self.constants) + np.arange(len(plan.constants))
@@ -112,7 +118,8 @@ class Schedule:
             sources.append(slot_sources.ravel())
             roots.append(fields[_OUTPUT][:, plan.roots].ravel())
             bases.append((firsts + plan.terms[:, 0]).ravel())
-            slots, terms = slots + slot_sources.size, terms + bases[-1].size
+            slots = slots + slot_sources.size
+            terms = terms + bases[-1].size
         # What each slot starts as: an element of the flat table or, past its end, one of the constants.
         self.sources = self._moved(np.concatenate(sources))
         self.roots = self._moved(np.concatenate(roots))
@@ -151,7 +158,8 @@ class Sweep:
         self._schedule = schedule = Schedule(feasible, table.shape, table.device)
         # For each wave, as [step, row]: each row's part in its slot.
         self._weights: list[Tensor] = []
-        work, peaks = self._to_slots(table, table.new_tensor(schedule.constants)), [table.new_zeros(0)]
+        work = self._to_slots(table, table.new_tensor(schedule.constants))
+        peaks = [table.new_zeros(0)]
         for wave in schedule.waves:
             values, weights = (_log_sum_exp if summing else _maximum)(wave, _row_sums(work, wave))
             # An answer takes just one slot of each step, so their best can be set aside. That keeps float32 precise
@@ -174,7 +182,8 @@ class Sweep:
 
         They are a gradient, so their Jacobian is symmetric, and this is also their backward pass.
         """
-        waves, marginals = self._schedule.waves, self._slot_marginals()
+        waves = self._schedule.waves
+        marginals = self._slot_marginals()
         moves = self._to_slots(direction, direction.new_zeros(len(self._schedule.constants)))
         for wave, weights in zip(waves, self._weights, strict=True):
             moves[wave.outputs] = _slot_sums(wave, weights * _row_sums(moves, wave))

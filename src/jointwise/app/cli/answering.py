@@ -72,7 +72,8 @@ def write_answers(
     """`prepare` does what is slow, such as a fit, once the outputs are known to be sound."""
     output = None if output == STANDARD_INPUT else output
     inputs.check_destinations(output, bad_rows)
-    form = format_of(output) if output else ".jsonl" if source.as_lines and layout != "long" else ".csv"
+    like_the_input = ".jsonl" if source.as_lines and layout != "long" else ".csv"
+    form = format_of(output) if output else like_the_input
     destination = Destination(output, form, has_fixed_columns(inputs.model, request.wanted))
     request = replace(
         request,
@@ -83,7 +84,9 @@ def write_answers(
     )
     with _decoding(scheduler, bool(inputs.model.across)) as outcomes, source:
         request = prepare(request)
-        runtime, summary, idle = inputs.runtime, Summary(), {rule.origin for rule in inputs.model.rules}
+        runtime = inputs.runtime
+        summary = Summary()
+        idle = {rule.origin for rule in inputs.model.rules}
         with (
             outputs(bad_rows, lambda: summary.examples, destination) as (reject, (answers,)),
             progress_bar("Decoding", source.most_rows) as advance,
@@ -178,7 +181,8 @@ def decode(
         tolerance=tolerance,
         sequential=sequential or None,
     )
-    source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
+    source = inputs.scores(scores, pins=pins)
+    held_out = inputs.dev(dev)
 
     def prepare(request: Request) -> Request:
         inputs.fitted(held_out)
@@ -209,7 +213,8 @@ def export(
     """Write one example's integer program, to read or to give to another solver."""
     weighted = weighting_options(weighting, dev, weights, accuracy, accuracy_exponent)
     inputs = CommandInputs(schema, reading(encoding, id_column, columns, by_position), **weighted)
-    source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
+    source = inputs.scores(scores, pins=pins)
+    held_out = inputs.dev(dev)
     inputs.check_destinations(output, suffixes=(".lp", ".mps"))
     batch, row = inputs.example(source, example)
     export_program(inputs.fitted(held_out), batch, row, output)
@@ -271,7 +276,8 @@ def decide(
         raise InputError("give --threshold, or --precision with --dev, or --weights that hold a threshold, or --costs")
     threshold = None if threshold is None else checked_threshold(threshold)
     tables = read_costs(inputs.model, _cost_files(inputs, costs or [], how))
-    source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
+    source = inputs.scores(scores, pins=pins)
+    held_out = inputs.dev(dev)
     inputs.check_destinations(save_weights, suffixes=(".json",))
     if save_weights and decoder.weighting not in ("log", "learned"):
         raise InputError("--save-weights goes with the weighting 'log' or 'learned'")
@@ -323,7 +329,8 @@ def _cost_files(inputs: CommandInputs, arguments: list[str], how: FileOptions) -
     for name, _, file in (argument.partition("=") for argument in arguments):
         if not file or name in tables:
             raise InputError("--costs takes NAME=FILE, once a decision")
-        inputs.files.append(path := Path(file))
+        path = Path(file)
+        inputs.files.append(path)
         with open_sheet(path, encodings=how.encodings) as sheet:
             header = sheet.columns if sheet.find([""]) is None else ["", *sheet.columns]  # pandas leaves it unnamed
             true, *cells = sheet.text(header)
@@ -360,7 +367,8 @@ def reconcile(
         time_limit=time_limit,
     )
     inputs.runtime.refuse_across("`reconcile`")
-    source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
+    source = inputs.scores(scores, pins=pins)
+    held_out = inputs.dev(dev)
 
     def prepare(request: Request) -> Request:
         inputs.fitted(held_out, metric="log_loss")

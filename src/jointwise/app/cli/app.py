@@ -1,5 +1,6 @@
 """The `jointwise` command: its subcommands, and what becomes of errors and warnings."""
 
+import functools
 import gc
 import io
 import os
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
@@ -53,6 +55,12 @@ def _jointwise(
     """
 
 
+@functools.cache
+def _command() -> Callable[..., object]:
+    """Typer would read every subcommand's signature again for each run in a process."""
+    return typer.main.get_command(app)
+
+
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -60,7 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_, **__: print(printable(f"warning: {message}"), file=sys.stderr)
         try:
             try:
-                app(arguments, prog_name="jointwise")
+                _command()(arguments, prog_name="jointwise")
             finally:
                 print(end="", flush=True)  # while a failure can still be reported
         except BrokenPipeError:  # a reader that has had enough, such as `head`

@@ -114,7 +114,8 @@ def evaluate(
         time_limit=time_limit,
         tolerance=tolerance,
     )
-    source, held_out = inputs.scores(scores, with_gold=True), inputs.dev(dev)
+    source = inputs.scores(scores, with_gold=True)
+    held_out = inputs.dev(dev)
     inputs.check_destinations(report, suffixes=(".html", ".htm"))
     inputs.check_destinations(bad_rows)
     known = Weighting.parse("accuracy", inputs.model.decisions, parse_accuracy(accuracy), accuracy_exponent)
@@ -131,7 +132,8 @@ def evaluate(
             known = replace(known, accuracy={**Truth(unfitted, batch).argmax_accuracy(), **known.accuracy})
             if not weights:
                 inputs.fit(batch, metric=metric, penalties=penalties, none=none)
-        comparison, page = inputs.decoder._comparison(none, known, batch), Page()
+        comparison = inputs.decoder._comparison(none, known, batch)
+        page = Page()
         with outputs(bad_rows, lambda: comparison.examples) as (reject, _):
             for judged in _judged(unfitted, comparison, source, reject):
                 if report:

@@ -46,7 +46,8 @@ def explain(
     inputs = CommandInputs(
         schema, reading(encoding, id_column, columns, by_position), **weighted, engine=engine, time_limit=time_limit
     )
-    source, held_out = inputs.scores(scores, pins=pins), inputs.dev(dev)
+    source = inputs.scores(scores, pins=pins)
+    held_out = inputs.dev(dev)
     batch, row = inputs.example(source, example)
     found = diagnosis.explain(inputs.fitted(held_out), batch, row, wishes)
     if as_json:
@@ -100,12 +101,8 @@ def check(
         if found.get("rules"):
             print(f"\nOf {found['examples']:,} examples, how many break each rule:")
             print_table(_rule_table(found))
-        print(
-            "",
-            *(printable(f"warning: {each}") for each in found["warnings"]),
-            sep="\n",
-            end="\n" * bool(found["warnings"]),
-        )
+        if found["warnings"]:
+            print("", *(printable(f"warning: {each}") for each in found["warnings"]), sep="\n")
     if found["conflict"]:
         raise typer.Exit(options.NO_VALID_ANSWER)
 
@@ -130,8 +127,8 @@ def _overview(found: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _rule_table(found: Mapping[str, Any]) -> TextTable:
-    keys = ["instances", "left_out", "examples_broken_by_models", "examples_broken_by_gold"][
-        : 3 + bool(found["examples_with_gold"])
-    ]
-    rows = [[rule["rule"], *(f"{rule[key]:,}" for key in keys)] for rule in found["rules"]]
-    return TextTable(["rule", "instances", "left out", "by models", "by gold"][: 1 + len(keys)], rows)
+    headings = {"instances": "instances", "left_out": "left out", "examples_broken_by_models": "by models"}
+    if found["examples_with_gold"]:
+        headings["examples_broken_by_gold"] = "by gold"
+    rows = [[rule["rule"], *(f"{rule[key]:,}" for key in headings)] for rule in found["rules"]]
+    return TextTable(["rule", *headings.values()], rows)

@@ -59,13 +59,12 @@ class CommandInputs:
         near: list[str] = []
         wanted = id_key(wanted)
         with scores:
-            for batch in whole_groups(self.runtime, scores.chunks()) if self.model.across else ():
-                if wanted in (ids := [id_key(str(each)) for each in batch.ids or ()]):
+            pieces = whole_groups(self.runtime, scores.chunks()) if self.model.across else scores.chunks()
+            for piece in pieces:
+                ids = [id_key(str(each)) for each in piece.ids or ()]
+                if wanted in ids:
+                    batch = piece if isinstance(piece, Batch) else read_chunk(self.runtime, piece, tolerant=False)[0]
                     return batch, ids.index(wanted)
-                near = near or ids
-            for chunk in () if self.model.across else scores.chunks():
-                if wanted in (ids := [id_key(str(each)) for each in chunk.ids]):
-                    return read_chunk(self.runtime, chunk, tolerant=False)[0], ids.index(wanted)
                 near = near or ids
         raise InputError(unknown("id", wanted, near))
 

@@ -102,7 +102,8 @@ def _run(
     chosen: Options,
     one_per_source: bool = False,
 ) -> None:
-    output, encodings = None if output == STANDARD_INPUT else output, reading(encoding, None, None, False).encodings
+    output = None if output == STANDARD_INPUT else output
+    encodings = reading(encoding, None, None, False).encodings
     if output:
         check_destination(output, [path, *filter(None, [gold])], SUFFIXES)
     with ExitStack() as stack:

@@ -54,7 +54,8 @@ def suggest(
     by_position: options.ByPosition = False,
 ) -> None:
     """Write a schema from gold: its decisions and labels, and the rules that it bears out."""
-    how, entries = reading(encoding, id_column, columns, by_position), sorted(gold.iterdir()) if gold.is_dir() else []
+    how = reading(encoding, id_column, columns, by_position)
+    entries = sorted(gold.iterdir()) if gold.is_dir() else []
     tables = [path for path in entries if stem_of(path).casefold() == "gold" and format_of(path) in opening.SUFFIXES]
     if len(tables) > 1:
         raise InputError(f"both {tables[0]} and {tables[1]} hold gold; name one")
@@ -81,10 +82,14 @@ def suggest(
 
 def _summary(schema: Schema) -> str:
     model = schema._model
-    levels, soft = sum(bool(spec.none) for spec in model.decisions.values()), sum(bool(r.penalty) for r in model.rules)
+    levels = sum(bool(spec.none) for spec in model.decisions.values())
+    soft = sum(bool(r.penalty) for r in model.rules)
     counts = {"decision": len(model.decisions), "hard rule": len(model.rules) - soft, "soft rule": soft}
     parts = [f"{count:,} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]
-    parts[1:1] = [f"a hierarchy of {levels} levels"] if levels else [] if model.rules else ["no rule"]
+    if levels:
+        parts.insert(1, f"a hierarchy of {levels} levels")
+    elif not model.rules:
+        parts.insert(1, "no rule")
     return ", ".join(parts)
 
 

@@ -63,17 +63,17 @@ def decode_chunks(
     """A task carries its own examples, so the scheduler can run it again if its worker is lost."""
     package = client.submit(bytes, packed(runtime))
     running: deque[tuple[Any, int]] = deque()
-    rows, conflicts, threads = _FIRST_ROWS, CONFLICTS_SHOWN, _threads(client)
+    rows = _FIRST_ROWS
+    conflicts = CONFLICTS_SHOWN
+    threads = _threads(client)
 
     def oldest() -> ChunkOutcome:
         nonlocal rows, conflicts, threads
         future, size = running.popleft()
         outcome: ChunkOutcome = _result(future)
         fitting = int(size * _SECONDS_A_TASK / max(outcome.seconds, 1e-4))
-        rows, conflicts = (
-            max(min(fitting, 4 * rows, request.most_rows), 1),
-            max(conflicts - outcome.summary.unanswered, 0),
-        )
+        rows = max(min(fitting, 4 * rows, request.most_rows), 1)
+        conflicts = max(conflicts - outcome.summary.unanswered, 0)
         threads = _threads(client)
         if progress:
             progress(size)
@@ -82,7 +82,8 @@ def decode_chunks(
     for chunk in chunks:
         start = 0
         while start < max(len(chunk.ids), 1):
-            part, start = chunk.part(slice(start, start + rows)), start + rows
+            part = chunk.part(slice(start, start + rows))
+            start = start + rows
             running.append((client.submit(_work, package, part, request, conflicts, pure=False), len(part.ids)))
             while len(running) >= _TASKS_A_THREAD * threads:
                 yield oldest()
@@ -98,7 +99,8 @@ def decode_groups(
     client: Any, runtime: Runtime, chunks: Iterable[Chunk], request: Request, progress: Progress
 ) -> Iterator[ChunkOutcome]:
     """For rules across rows, a task is a bin of whole groups."""
-    package, tasks = client.submit(bytes, packed(runtime)), _TASKS_A_THREAD * _threads(client)
+    package = client.submit(bytes, packed(runtime))
+    tasks = _TASKS_A_THREAD * _threads(client)
 
     def solve(_: Runtime, request: Request, batches: Iterable[Batch]) -> Iterator[Solved]:
         running: deque[Any] = deque()

@@ -107,7 +107,8 @@ def _answers(
     for name in (name for name in facts if name not in frame.columns):
         raise InputError(f"there is no column for the fact {name!r}")
     if model.across:
-        frame = frame.shuffle(list(by)) if (by := shared_facts(model)) else frame.repartition(npartitions=1)
+        by = shared_facts(model)
+        frame = frame.shuffle(list(by)) if by else frame.repartition(npartitions=1)
     labels = {name: score_columns.labels for name, score_columns in columns.items() if score_columns.labels}
     shared = {
         name: in_column_order(model, name, as_scores(table, name), labels)
@@ -211,7 +212,8 @@ class _Job:
     def _check_join(self, model: Model, frame: pd.DataFrame, ids: list[Any]) -> None:
         if frame[self.id_column].isna().any():
             raise InputError("a row of a table has no id")
-        if (repeated := first_repeat(ids)) is not None:
+        repeated = first_repeat(ids)
+        if repeated is not None:
             raise InputError(f"the id {repeated!r} is on more than one row of a table")
         for name, columns in self.columns.items():
             if model.sources[name].decision:  # one of several models may be null

@@ -106,7 +106,8 @@ class ParquetOutput:
     """Encoding runs on a thread, while the next piece is decoded."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._pool = file, ThreadPoolExecutor(1, "jointwise")
+        self._file = file
+        self._pool = ThreadPoolExecutor(1, "jointwise")
         self._writer: Any = None
         self._running: Future[None] | None = None
         self._waiting: list[Any] = []
@@ -258,7 +259,8 @@ class BadRows:
 
     def add(self, row: BadRow) -> None:
         self._waiting.append(row)
-        self._count, self._first = self._count + 1, self._first or row.reason
+        self._count = self._count + 1
+        self._first = self._first or row.reason
         if len(self._waiting) >= _ROWS_A_PIECE:
             self.flush()
 

@@ -148,18 +148,17 @@ class RecordChunk(Chunk):
 
     def _with_facts(self, row: int) -> Any:
         record = self.records[row]
-        if not isinstance(record, dict) or not isinstance(facts := record.get("given") or {}, dict):
+        facts = (record.get("given") or {}) if isinstance(record, dict) else None
+        if not isinstance(facts, dict):
             return record  # its reader says what is wrong
         for name in facts.keys() & self.given.keys():
             raise InputError(f"{self.places[row]}: give the fact {name!r} either in a table or in the record, not both")
         return record | {"given": facts | {name: values[row] for name, values in self.given.items()}}
 
     def input(self, row: int) -> str:
-        return (
-            self.lines[row]
-            if self.lines
-            else json.dumps(self.records[row]["scores"], default=np.ndarray.tolist, ensure_ascii=False)
-        )
+        if self.lines:
+            return self.lines[row]
+        return json.dumps(self.records[row]["scores"], default=np.ndarray.tolist, ensure_ascii=False)
 
 
 def as_json(scores: Mapping[str, Floats], labels: Mapping[str, tuple[str, ...]]) -> str:

@@ -52,7 +52,10 @@ class _Left(NamedTuple):
 
 
 class Unmatched:
-    """They wait in bins by position for their scores in the first table. Those that it lacks have the last bin."""
+    """This holds the rows that a join leaves without a match.
+
+    They wait in bins by position for their scores in the first table. Those that it lacks have the last bin.
+    """
 
     def __init__(self, tables: Sequence[ScoreTable], spool: Spool, share: int) -> None:
         self._tables, self._spool, self._share = tables, spool, share
@@ -75,30 +78,30 @@ class Unmatched:
         table, rows, (first, *_) = having[0]
         name = None if rows["fault"][first] == NO_ID else rows["id"][first].as_py()
         where = f"row {rows['row'][first] + 1} of {table.path}"
-        reasons = [
-            t.complaint(r["row"][at], r["fault"][at]) for t, r, places in having for at in places if r["fault"][at]
-        ]
-        reasons += [
-            f"{t.path}: the id {name!r} is in both row {r['row'][places[0]] + 1} and row {r['row'][places[1]] + 1}"
-            for t, r, places in having
-            if len(places) > 1
-        ]
-        lacking = (t for t, places in zip(self._tables, members, strict=True) if not places)
-        reasons += [f"{t.path} has no row for the id {name!r}, which is in {where}" for t in lacking]
-        return [
-            _Left(
-                int(parts[0]["row"][members[0][repeat]]) if repeat < len(members[0]) else -1,
-                name,
-                reasons[0],
-                {
-                    n: s
-                    for _, r, places in having
-                    if repeat < len(places)
-                    for n, s in scores_at(r, places[repeat]).items()
-                },
-            )
-            for repeat in range(max(map(len, members)))
-        ]
+        reason = next(self._reasons(having, members, name, where))
+        left = []
+        for repeat in range(max(map(len, members))):
+            row = int(parts[0]["row"][members[0][repeat]]) if repeat < len(members[0]) else -1
+            scores: dict[str, Floats] = {}
+            for _, rows, places in having:
+                if repeat < len(places):
+                    scores |= scores_at(rows, places[repeat])
+            left.append(_Left(row, name, reason, scores))
+        return left
+
+    def _reasons(
+        self, having: Sequence[tuple[ScoreTable, Rows, list[int]]], members: list[list[int]], name: object, where: str
+    ) -> Iterator[str]:
+        """Why an id has no match: a row of it is faulty, a table has it twice, or a table lacks it."""
+        for table, rows, places in having:
+            yield from (table.complaint(rows["row"][at], rows["fault"][at]) for at in places if rows["fault"][at])
+        for table, rows, places in having:
+            if len(places) > 1:
+                first, second = rows["row"][places[:2]] + 1
+                yield f"{table.path}: the id {name!r} is in both row {first} and row {second}"
+        for table, places in zip(self._tables, members, strict=True):
+            if not places:
+                yield f"{table.path} has no row for the id {name!r}, which is in {where}"
 
     def reject(self, reject: Reject, whole_ids: bool) -> None:
         """In the order of the first table, and then those that it lacks."""
@@ -163,12 +166,12 @@ class TableJoin:
                 if number % CHUNKS_A_BIN == 0:
                     others = by_position.read(number // CHUNKS_A_BIN)
                     places = np.full(share, -1)
-                    places[others.get(("row", 0), np.zeros(0, int)) % share] = np.arange(
-                        len(others.get(("row", 0), ()))
-                    )
+                    first_rows = others.get(("row", 0), np.zeros(0, int))
+                    places[first_rows % share] = np.arange(len(first_rows))
                 members = places[first["row"] % share]
                 if members.min() < 0:
-                    first, members = take(first, np.flatnonzero(members >= 0)), members[members >= 0]
+                    first = take(first, np.flatnonzero(members >= 0))
+                    members = members[members >= 0]
                 if len(members):
                     yield {"id": first["id"], **take(others, members), **_side_by_side([first])}
 
@@ -223,12 +226,13 @@ def _coded(parts: list[Rows]) -> _Bin | None:
     no_ids = next(filter(None, parts))["id"][:0]
     codes, distinct = id_codes([rows.get("id", no_ids) for rows in parts])
     for number, rows in enumerate(parts):
-        if len(nameless := np.flatnonzero(rows.get("fault", np.zeros(0)) == NO_ID)):  # each stands alone
+        nameless = np.flatnonzero(rows.get("fault", np.zeros(0)) == NO_ID)
+        if len(nameless):  # each stands alone
             codes[number] = codes[number].copy()
-            codes[number][nameless] = np.arange(distinct, distinct := distinct + len(nameless))
-    return _Bin(
-        parts, codes, np.logical_and.reduce([np.bincount(part_codes, minlength=distinct) == 1 for part_codes in codes])
-    )
+            codes[number][nameless] = distinct + np.arange(len(nameless))
+            distinct += len(nameless)
+    is_there_once = [np.bincount(part_codes, minlength=distinct) == 1 for part_codes in codes]
+    return _Bin(parts, codes, np.logical_and.reduce(is_there_once))
 
 
 def _by_code(rows: Rows, codes: Ints, matched: Bools) -> Rows:

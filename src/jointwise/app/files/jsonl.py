@@ -47,12 +47,14 @@ def _chunk(held: Sequence[tuple[Any, Any, str, str]]) -> RecordChunk:
 
 def _lines(paths: Sequence[Path], encodings: Encodings) -> Iterator[tuple[str, str]]:
     for path in paths:
-        number, source = 0, "standard input" if path == STANDARD_INPUT else str(path)
+        number = 0
+        source = "standard input" if path == STANDARD_INPUT else str(path)
         is_empty = True
         with open_text(path, encodings) as file:
             while line := file.readline(LONGEST_LINE + 1):
                 number += 1
-                if len(line := line.removesuffix("\n")) > LONGEST_LINE:
+                line = line.removesuffix("\n")
+                if len(line) > LONGEST_LINE:
                     raise TooLargeError(f"{source}, line {number}: it is longer than {LONGEST_LINE:,} characters")
                 if number == 1 and "\0" in line:
                     raise wrong_encoding(path, file.encoding)

@@ -65,10 +65,12 @@ class KnownTable:
         done = 0
         for texts in sheet.texts(columns, rows_a_chunk(16 * len(columns))):
             ids, *cells = ([unguarded(cell) for cell in column] for column in texts)
-            rows = list(zip(range(done + 1, (done := done + len(ids)) + 1), *cells, strict=True))
+            rows = list(zip(range(done + 1, done + len(ids) + 1), *cells, strict=True))
+            done += len(ids)
             if self._store.add(zip(ids, map(marshal.dumps, rows), strict=True)) < len(ids):
                 for name, (row, *_) in zip(ids, rows, strict=True):
-                    if (first := marshal.loads(self._store.get(name))[0]) != row:
+                    first = marshal.loads(self._store.get(name))[0]
+                    if first != row:
                         raise InputError(f"{self._path}: the id {name!r} is in both row {first} and row {row}")
 
     def _load_long(self, sheet: Sheet, columns: list[str], term: int) -> None:
@@ -82,7 +84,8 @@ class KnownTable:
                 name: marshal.loads(stored) for name, stored in zip(ids, self._store.pop(ids), strict=True) if stored
             }
             for number, row in enumerate(rows, done + 1):
-                if (labels := merged.get(row[0])) is None:
+                labels = merged.get(row[0])
+                if labels is None:
                     labels = merged[row[0]] = [number, *row[1:term], [], *row[term + 1 :]]
                 for at, cell in enumerate(row):
                     if at == term:
@@ -107,8 +110,10 @@ class KnownTable:
     def of(self, ids: Sequence[Any]) -> tuple[dict[str, list[Any]], list[bool]]:
         """By decision, these examples' labels; and whether each has a row."""
         stored = self._store.pop(list(map(str, ids)))
-        lacking, blank = stored.count(None), ("",) * (len(self._columns) + 1)
-        self._found, self._lacking = self._found + len(ids) - lacking, self._lacking + lacking
+        lacking = stored.count(None)
+        blank = ("",) * (len(self._columns) + 1)
+        self._found = self._found + len(ids) - lacking
+        self._lacking = self._lacking + lacking
         rows = [blank if row is None else marshal.loads(row) for row in stored]
         columns = {name: [row[at] for row in rows] for at, name in enumerate(self._columns, 1)}
         return known_from_columns(self._model, columns, self._strict), [row is not None for row in stored]
@@ -154,7 +159,8 @@ class FactTable:
     ) -> None:
         """`columns` has each fact's. If the table also `has_scores`, their reader reports its faulty rows."""
         self._sheet, self._store, self._has_scores = sheet, store, has_scores
-        self._names, self._columns = list(columns), [key, *columns.values()]
+        self._names = list(columns)
+        self._columns = [key, *columns.values()]
         self._read = {*model.facts, *(fact for rule in model.across for fact in rule.spec.usage.facts)}
         self._labels = {label for spec in model.decisions.values() for label in spec.codes}
         rules = [*model.parts, *(rule.spec for rule in model.across)]
@@ -188,7 +194,8 @@ class FactTable:
             self._load()  # the rest may repeat an id
 
     def _load(self) -> None:
-        rows, self._in_step = self._rows() if self._in_step else iter(()), None
+        rows = self._rows() if self._in_step else iter(())
+        self._in_step = None
         while some := list(islice(rows, _ROWS_AT_A_TIME)):
             if self._store.add((row[0], marshal.dumps(row)) for row in some) < len(some) and not self._has_scores:
                 for row in (row for row in some if marshal.loads(self._store.get(row[0])) != row):

@@ -100,7 +100,8 @@ class Pivot:
                 place = f"{self._tables[tables[0]].path}, from row {numbers[0] + 1}"
                 held.append((name, {"scores": scores | dict(self._shared)}, place))
                 # Cells that have no row take room too, so a few rows can fill a chunk.
-                if (cells := cells + size) >= _CELLS_A_CHUNK or len(held) >= self._step:
+                cells += size
+                if cells >= _CELLS_A_CHUNK or len(held) >= self._step:
                     yield _chunk(held)
                     held, cells = [], 0
             if held:
@@ -114,7 +115,8 @@ class Pivot:
             for number, table in enumerate(self._tables):
                 for rows in table.rows(ROWS_A_BIN) if isinstance(table, LongTable) else _unpivoted(table):
                     size = len(rows["row"])
-                    rows |= {"table": np.full(size, number, np.int32), "place": np.arange(done, done := done + size)}
+                    rows |= {"table": np.full(size, number, np.int32), "place": np.arange(done, done + size)}
+                    done += size
                     by_hash.add(rows, hash_bins(rows, bins))
             refuse_crowded(by_hash, 8 * ROWS_A_BIN, self._tables[0].path)
             counts = np.zeros(_SPANS, int)
@@ -143,7 +145,8 @@ class Pivot:
         if fault := next(filter(None, faults), 0):
             at = faults.index(fault)
             raise InputError(self._tables[tables[at]].complaint(rows[at], fault))
-        if (terms := self._model.terms) and set(cells) == {terms.name}:
+        terms = self._model.terms
+        if terms and set(cells) == {terms.name}:
             by_term = dict(zip(labels, scores, strict=True))
             if len(by_term) == len(labels):  # or else the reader of lists settles the repeats
                 return {terms.name: by_term}, len(labels)
@@ -175,7 +178,9 @@ class Pivot:
 def _vote(source: DecisionSpec, entries: list[tuple[str, float]]) -> str | list[str]:
     """The label of a cell's one row, or those of its several. A row with a score of 0 is no vote."""
     labels = [label for label, score in entries if score != 0]
-    return labels[0] if len(labels) == 1 else labels if labels or source.multi_label else ""
+    if len(labels) == 1:
+        return labels[0]
+    return labels if labels or source.multi_label else ""
 
 
 def _as_list(column: Any) -> list[Any]:
@@ -202,7 +207,8 @@ def _parse_cell(model: Model, text: str) -> tuple[str, tuple[int, ...]]:
     name, _, inside = (text, "", "") if text in specs else text.removesuffix("]").partition("[")
     if name not in specs:
         raise InputError(complaint_of_name(model, name))
-    axes, index = specs[name].axes, inside.split(",") if inside else []
+    axes = specs[name].axes
+    index = inside.split(",") if inside else []
     if len(index) != len(axes) or not all(re.fullmatch(r"\s*[0-9]{1,7}\s*", at) for at in index):
         raise InputError(f"the decision {text!r} should be written {cell_name(name, axes)}")
     return name, tuple(map(int, index))
@@ -210,7 +216,8 @@ def _parse_cell(model: Model, text: str) -> tuple[str, tuple[int, ...]]:
 
 def _grid(name: str, listed: Collection[tuple[int, ...]]) -> list[int]:
     grid = [max(indices) + 1 for indices in zip(*listed, strict=True)]
-    if (cells := math.prod(grid)) > MOST_TERMS:
+    cells = math.prod(grid)
+    if cells > MOST_TERMS:
         raise InputError(f"{name} has more than {MOST_TERMS:,} cells")
     if cells > max(_ALWAYS_ALLOWED, _MOST_CELLS_A_LISTED * len(listed)):
         raise InputError(

@@ -58,11 +58,13 @@ class Stored(NamedTuple):
 
 def unpacked(model: Model, archive: Path, scratch: Path) -> dict[str, Stored]:
     """The arrays of an .npz file that the schema has a use for."""
-    wanted, found = [*model.sources, *model.factors, *array_names(model)], {}
+    wanted = [*model.sources, *model.factors, *array_names(model)]
+    found = {}
     try:
         with zipfile.ZipFile(archive) as members:
             for number, member in enumerate(members.infolist()):
-                if (name := respelt([member.filename.removesuffix(".npy")], wanted)[0]) in wanted:
+                name = respelt([member.filename.removesuffix(".npy")], wanted)[0]
+                if name in wanted:
                     if member.file_size > shutil.disk_usage(scratch).free:
                         raise TooLargeError(f"{archive}: {name} is too large to unpack in {scratch.parent}")
                     found[name] = Stored(scratch / f"{number}.npy", f"{archive} ({name})")
@@ -131,7 +133,8 @@ class Arrays:
                 )
                 after = 0
                 for at, (name, row) in enumerate(entries if seen.add(entries) < len(entries) else ()):
-                    if (first := seen.get(name)) != row:
+                    first = seen.get(name)
+                    if first != row:
                         reason = f"the id {chunk.ids[at]!r} is in both row {int(first)} and row {int(row)}"
                         self._reject(BadRow(chunk.ids[at], f"{self._stored['id'].origin}: {reason}", chunk.input(at)))
                         yield chunk.part(slice(after, at))
@@ -139,7 +142,8 @@ class Arrays:
                 yield chunk.part(slice(after, None))
 
     def _chunk(self, rows: slice) -> ArrayChunk:
-        model, numbers = self._model, np.arange(rows.start, rows.stop)
+        model = self._model
+        numbers = np.arange(rows.start, rows.stop)
         arrays = {name: array.read(rows) for name, array in self._stored.items()}
         scored = [name for name in (*self._sources, *model.factors) if name in arrays]
         return ArrayChunk(

@@ -115,7 +115,8 @@ class FileOptions:
         sheet = stack.enter_context(open_sheet(path, self.id_keys, self.encodings, self.headers))
         if not self.by_position and not self.without_ids:
             return sheet, sheet.id_column(self.id_keys)
-        if (id_column := sheet.find(self.id_keys)) is not None and not self.by_position:
+        id_column = sheet.find(self.id_keys)
+        if id_column is not None and not self.by_position:
             raise InputError(f"{path} has ids, but {self.without_ids} has none; to match their rows, use --by-position")
         return sheet, sheet.number_rows(id_column)
 

@@ -22,7 +22,7 @@ def scores_at(rows: Rows, at: int) -> dict[str, Floats]:
 
 
 class KeyedTable:
-    """Its rows have an "id", the id's "hash", their "row" number and a "fault" that is 0 in a sound row."""
+    """A keyed table gives each row an "id", the id's "hash", a "row" number and a "fault", which is 0 if sound."""
 
     def __init__(self, sheet: Sheet, key: str) -> None:
         self.sheet, self.path, self._key = sheet, sheet.path, key
@@ -40,7 +40,8 @@ class KeyedTable:
         done = 0
         for batch in self.sheet.stream([ids, f"(hash({ids}) >> 1)::BIGINT", fault, *expressions], rows):
             id_values, hashes, faults, *values = batch.columns
-            numbers = np.arange(done, done := done + len(batch))
+            numbers = np.arange(done, done + len(batch))
+            done += len(batch)
             yield {"id": id_values, "hash": as_numpy(hashes), "row": numbers, "fault": as_numpy(faults)}, values
 
     def keys(self, rows: int, whole_ids: bool) -> Iterator[Rows]:

@@ -168,7 +168,8 @@ class TableForms:
 
     def factor(self, name: str, labels: Mapping[str, tuple[str, ...]]) -> Floats:
         """A factor on two one-of decisions, as a matrix whose `id` column holds the first one's labels."""
-        if (path := self._found.named.get(name)) is None:
+        path = self._found.named.get(name)
+        if path is None:
             raise self._lacking(name)
         specs = [self._model.decisions[cell.decision] for cell in self._model.factors[name].cells]
         orders = [spec.spelt(labels.get(spec.name) or spec.codes) for spec in specs]
@@ -195,7 +196,10 @@ def _one_decision(sheet: Sheet, key: str, spec: DecisionSpec) -> ScoreTable:
 
 
 class Scores:
-    """Making one finds the files, entering it reads their headers, and `chunks` reads the rest."""
+    """These are the scores that a command's arguments name.
+
+    Making them finds the files, entering them reads the headers, and `chunks` reads the rest.
+    """
 
     def __init__(
         self,
@@ -223,22 +227,21 @@ class Scores:
         with ExitStack() as stack:
             self._source = stack.enter_context(closing(self._open_source(stack)))
             self._known = {
-                what: KnownTable(
-                    self._model,
-                    *(self._reading.by_id() if what == "pins" else self._reading).open(path, stack),
-                    stack.enter_context(IdStore()),
-                    what == "pins",
-                )
-                for what, path in self._known_paths.items()
-                if path
+                what: self._known_table(what == "pins", path, stack) for what, path in self._known_paths.items() if path
             }
             self._facts = self._fact_tables(stack)
             self._stack = stack.pop_all()
         return self
 
+    def _known_table(self, are_pins: bool, path: Path, stack: ExitStack) -> KnownTable:
+        reading = self._reading.by_id() if are_pins else self._reading
+        sheet, key = reading.open(path, stack)
+        return KnownTable(self._model, sheet, key, stack.enter_context(IdStore()), are_pins)
+
     def _fact_tables(self, stack: ExitStack) -> list[FactTable]:
         """Each fact that a rule names comes from the table `given`, or else from a wide table's column."""
-        wanted, tables = sorted({*self._model.facts, *self._model.across_facts}), []
+        wanted = sorted({*self._model.facts, *self._model.across_facts})
+        tables = []
         for path in [*filter(None, [self._given]), *(table.path for table in self._wide)]:
             if wanted:
                 sheet, key = self._reading.open(path, stack)
@@ -262,8 +265,9 @@ class Scores:
             # Looking ahead lets a short run complain of its gold or pins before anything is written.
             following = next(self._source, None) if known else None
             following = following or self._only_in_gold()
-            for table in () if following else self._known.values():
-                table.finish()
+            if not following:
+                for table in self._known.values():
+                    table.finish()
             given = {name: values for table in self._facts for name, values in table.of(chunk.ids).items()}
             gold, has_gold_row = known.get("gold", ({}, []))
             pins, _ = known.get("pins", ({}, []))
@@ -275,7 +279,8 @@ class Scores:
     def _only_in_gold(self) -> Chunk | None:
         """Examples for which a predictor listed no term still count against it."""
         gold = self._known.get("gold") if self._may_list_nothing else None
-        if not gold or not (ids := gold.unscored(records_a_chunk(self._model))):
+        ids = gold.unscored(records_a_chunk(self._model)) if gold else None
+        if not ids:
             return None
         empty = {"scores": dict.fromkeys(self._model.decisions)}
         return RecordChunk(ids=ids, records=[empty] * len(ids), places=["the gold"] * len(ids))

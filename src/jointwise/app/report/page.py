@@ -64,9 +64,12 @@ def _row_label(y: float, name: str) -> str:
 def intervals(title: str, rows: Mapping[str, tuple[float, float, float]]) -> str:
     """A point and its interval for each name, against a line at 0. Intervals that hold 0 are grey."""
     rows = {name: row for name, row in rows.items() if not math.isnan(sum(row))}
-    least, most = min([0, *(low for _, low, _ in rows.values())]), max([0.1, *(high for _, _, high in rows.values())])
+    least = min([0, *(low for _, low, _ in rows.values())])
+    most = max([0.1, *(high for _, _, high in rows.values())])
     step = min(unit * 10**power for power in range(-2, 3) for unit in (1, 2, 5) if 8 * unit * 10**power >= most - least)
-    first, last, bottom = math.floor(least / step), math.ceil(most / step), _ROW * len(rows) + 6
+    first = math.floor(least / step)
+    last = math.ceil(most / step)
+    bottom = _ROW * len(rows) + 6
 
     def x(value: float) -> float:
         return float(_LABELS + (value / step - first) / (last - first) * (_WIDTH - _LABELS - _MARGIN))
@@ -76,7 +79,10 @@ def intervals(title: str, rows: Mapping[str, tuple[float, float, float]]) -> str
         shapes.append(_line(x(tick * step), 0, x(tick * step), bottom, "grid" if tick else "axis"))
         shapes.append(_text(x(tick * step), bottom + 12, f"{tick * step:+g}" if tick else "0", "middle", "faint"))
     for number, (name, (value, low, high)) in enumerate(rows.items()):
-        y, kind = _ROW * (number + 0.6), "good" if low > 0 else "bad" if high < 0 else "unsure"
+        y = _ROW * (number + 0.6)
+        kind = "unsure"
+        if low > 0 or high < 0:
+            kind = "good" if low > 0 else "bad"
         shapes += [_row_label(y, name), _line(x(low), y, x(high), y, kind)]
         shapes += [
             f'<circle cx="{x(value):.1f}" cy="{y:.1f}" r="4.5" class="{kind}"/>',
@@ -107,7 +113,8 @@ def _square(title: str, across: str, up: str, lowest: int = 0) -> list[str]:
     """A grid of percentages, whose upright axis starts at `lowest`."""
     shapes = [_text(_LEFT + _SIDE / 2, 10, title, "middle")]
     for tick in range(0, 101, 20):
-        x, y = _LEFT + _SIDE * tick / 100, _TOP + _SIDE * (1 - tick / 100)
+        x = _LEFT + _SIDE * tick / 100
+        y = _TOP + _SIDE * (1 - tick / 100)
         shapes += [_line(x, _TOP, x, _TOP + _SIDE, "grid"), _line(_LEFT, y, _LEFT + _SIDE, y, "grid")]
         shapes += [
             _text(x, _TOP + _SIDE + 14, f"{tick}%", "middle", "faint"),
@@ -130,7 +137,8 @@ def coverage(curves: Mapping[str, Sequence[Mapping[str, float]]]) -> str:
     lowest = max(each for each in (0, 0.5, 0.75, 0.9) if each <= least)
     shapes = _square("Labels given, against precision", "labels given and right", "precision", round(100 * lowest))
     for number, (name, line) in enumerate(points.items()):
-        kind, y = ("unsure", "good")[number], _TOP + 12 + 20 * number
+        kind = ("unsure", "good")[number]
+        y = _TOP + 12 + 20 * number
         path = " ".join(f"{_LEFT + _SIDE * x:.1f},{_TOP + _SIDE * (1 - p) / (1 - lowest):.1f}" for x, p in line)
         shapes.append(f'<polyline points="{path}" class="{kind}"/>')
         shapes += [_line(_LEFT + _SIDE + 16, y, _LEFT + _SIDE + 36, y, kind), _text(_LEFT + _SIDE + 42, y, name)]
@@ -148,7 +156,7 @@ def reliability(title: str, curve: Reliability, kind: str) -> str:
 
 
 class Page:
-    """It gathers, chunk by chunk, what it shows beyond the figures."""
+    """A page gathers, chunk by chunk, what the report shows beyond the figures."""
 
     def __init__(self) -> None:
         self._counts = Counter[str]()

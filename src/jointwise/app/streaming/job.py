@@ -79,7 +79,8 @@ class Summary:
         summary.impossible = count_impossible(ranking.parts)
         tolerance = runtime.options.tolerance
         too_hard = given_up(ranking.parts, tolerance, ranking.examples)
-        summary.given_up, summary.given_up_names = len(too_hard), names_of(batch, too_hard)
+        summary.given_up = len(too_hard)
+        summary.given_up_names = names_of(batch, too_hard)
         for errors in (part.measures[ERROR] for part in ranking.parts if ERROR in part.measures):
             summary.error = max(summary.error, float(errors[errors <= tolerance].max(initial=0)))
         if any(DRAW in part.measures for part in ranking.parts):  # those lack only probabilities, and have a warning
@@ -137,7 +138,9 @@ class Summary:
             lines[-1] += f" ({', '.join(f'{name} {share:.1%}' for name, share in weighting.accuracy.items())})"
         if self.error:
             lines.append(f"some probabilities are estimates, to within {self.error:.2g}")
-        lines += [f"gap: at most {self.gap:.4g} for any example or set of tied rows"] * bool(self.gap) + self.conflicts
+        if self.gap:
+            lines.append(f"gap: at most {self.gap:.4g} for any example or set of tied rows")
+        lines += self.conflicts
         if self.unanswered > len(self.conflicts):
             lines.append(f"and for {self.unanswered - len(self.conflicts):,} more; `jointwise explain` says why")
         return "\n".join(map(printable, lines))
@@ -287,6 +290,6 @@ def decode_chunk(
 
 def piece_of(runtime: Runtime, batch: Batch, ranking: Ranking, request: Request) -> str | Columns:
     fields = request.fields(runtime, batch, ranking)
-    return (
-        as_lines(fields.records()) if request.as_lines else fields.long_columns() if request.long else fields.columns()
-    )
+    if request.as_lines:
+        return as_lines(fields.records())
+    return fields.long_columns() if request.long else fields.columns()

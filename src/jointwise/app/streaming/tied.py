@@ -57,7 +57,11 @@ class _Shelf:
             pickle.dump(value, self.file, pickle.HIGHEST_PROTOCOL)
 
     def read(self, key: object) -> list[Any]:
-        return [pickle.load(self.file) for start in self._starts.get(key, ()) if self.file.seek(start) >= 0]
+        values = []
+        for start in self._starts.get(key, ()):
+            self.file.seek(start)
+            values.append(pickle.load(self.file))
+        return values
 
 
 def _by_id(ids: Sequence[Any], decision: str, row: int) -> str:
@@ -73,8 +77,12 @@ class Bins:
     """These hold a run's chunks on disk, and deal them out again in whole groups."""
 
     def __init__(self, runtime: Runtime, with_gold: bool = False) -> None:
-        self._runtime, self._with_gold, self.shelf = runtime, with_gold, _Shelf()
-        self._by, self.chunks, self._scores = shared_facts(runtime.model), 0, 0
+        self._runtime = runtime
+        self._with_gold = with_gold
+        self.shelf = _Shelf()
+        self._by = shared_facts(runtime.model)
+        self.chunks = 0
+        self._scores = 0
 
     def __enter__(self) -> "Bins":
         return self
@@ -85,8 +93,9 @@ class Bins:
     def add(self, chunk: Chunk, reject: Reject | None) -> None:
         """Faults are found now, while their places in the files are known."""
         batch, bad_rows = read_chunk(self._runtime, chunk, reject is not None, self._with_gold)
-        for row in bad_rows if reject else ():
-            reject(row)  # type: ignore[misc]
+        if reject:
+            for row in bad_rows:
+                reject(row)
         for task in self._runtime.tasks(batch):
             task.validate(slice(None))
         self._scores += scores_in(batch)
@@ -159,7 +168,9 @@ def decode_tied(
 ) -> Iterator[ChunkOutcome]:
     bad_rows: list[Any] = []
     origins: list[list[tuple[int, Ints]]] = []
-    summary, idle, started = Summary(), {rule.origin for rule in runtime.model.rules}, time.perf_counter()
+    summary = Summary()
+    idle = {rule.origin for rule in runtime.model.rules}
+    started = time.perf_counter()
     with Bins(runtime) as bins:
         for chunk in chunks:
             for start in range(0, max(len(chunk.ids), 1), request.most_rows):

@@ -70,12 +70,15 @@ def copy_as_utf8(path: Path, encodings: Encodings, copy: Path) -> Copied:
     with open_text(path, encodings, newline="") as text, copy.open("w", encoding="utf-8", newline="") as file:
         while block := text.read(LONGEST_LINE):
             is_full = len(block) == LONGEST_LINE
-            if "\0" in (block := block + text.readline(LONGEST_LINE)):
+            block += text.readline(LONGEST_LINE)
+            if "\0" in block:
                 raise wrong_encoding(path, text.encoding)
             block, inside = _with_plain_line_ends(block, inside)
             between_quotes = block.split('"')
-            ends, rows = block.count("\n"), "".join(between_quotes[quotes % 2 :: 2]).count("\n")
-            quotes, has_quoted_lines = quotes + len(between_quotes) - 1, has_quoted_lines or rows < ends
+            ends = block.count("\n")
+            rows = "".join(between_quotes[quotes % 2 :: 2]).count("\n")
+            quotes = quotes + len(between_quotes) - 1
+            has_quoted_lines = has_quoted_lines or rows < ends
             if is_full:
                 if "\n" not in block[:LONGEST_LINE]:
                     raise TooLargeError(f"{path}: a line is longer than {LONGEST_LINE:,} bytes")
@@ -138,7 +141,8 @@ class DelimitedSheet(Sheet):
         if self._delimiter == "\t" and set(map(_reach, self._top)) == {len(header) + 1}:
             # R's write.table gives its row names no heading.
             header = ["", *header]
-        if above > 0 and _reach(header) < (last := _reach(rows[above - 1])) <= len(header):
+        last = _reach(rows[above - 1]) if above > 0 else 0
+        if _reach(header) < last <= len(header):
             header[last - 1] = rows[above - 1][last - 1]  # a heading that spans both rows
         width = _reach(header)
         if self._delimiter == "\t" and copied.has_quoted_lines:
@@ -196,7 +200,8 @@ def _sniffed(connection: "duckdb.DuckDBPyConnection", path: Path, copy: Path) ->
 
     # Even rows are the surer sign. With padding it goes for wide ones, which one cell full of commas can win.
     with suppress(duckdb.InvalidInputException):
-        if (even := sniff("skip=0"))[1] > 1:
+        even = sniff("skip=0")
+        if even[1] > 1:
             return even
     try:
         return sniff("null_padding=true")

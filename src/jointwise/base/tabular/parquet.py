@@ -76,7 +76,8 @@ class ParquetSheet(Sheet):
         source, exact = _read(files, by_folder), None
         if len(files) > 1 and _differ_only_in_case(connection, files):
             source, exact = _by_exact_name(files, by_folder)
-        if len(files) == 1 and (index := _range_index(connection, files[0])):
+        index = _range_index(connection, files[0]) if len(files) == 1 else None
+        if index:
             source = f"(SELECT *, {index} FROM {source})"
         table = connection.sql(f"FROM {source}")
         refuse_width(path, len(table.columns))

@@ -100,7 +100,8 @@ class Sheet(ABC):
         return POSITION
 
     def id_column(self, names: Sequence[str]) -> str:
-        if (found := self.find(names)) is not None:
+        found = self.find(names)
+        if found is not None:
             return found
         index = ", or --id-column '' for the one with no name" * ("" in self._position)
         raise InputError(
@@ -139,9 +140,11 @@ class Sheet(ABC):
         """The named columns, whole."""
         if self.most_rows * len(columns) > MOST_CELLS:
             raise TooLargeError(f"{self.path} has more than {MOST_CELLS:,} cells")
-        return [
-            [cell for part in parts for cell in part] for parts in zip(*self.texts(columns, 100_000), strict=True)
-        ] or [[] for _ in columns]
+        whole: list[list[str]] = [[] for _ in columns]
+        for parts in self.texts(columns, 100_000):
+            for column, part in zip(whole, parts, strict=True):
+                column += part
+        return whole
 
     def texts(self, columns: Sequence[str], rows: int) -> Iterator[list[list[str]]]:
         """The named columns, up to this many rows at a time."""

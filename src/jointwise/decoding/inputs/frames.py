@@ -27,7 +27,8 @@ def join_order(ids: Sequence[Any], source: str, wanted: Sequence[Any], wanted_so
     """The row of `ids` for each of the `wanted` ids; None if they are already in that order."""
     if ids == wanted:
         return None
-    ids, wanted = list(map(id_key, ids)), list(map(id_key, wanted))
+    ids = list(map(id_key, ids))
+    wanted = list(map(id_key, wanted))
     if ids == wanted:
         return None
     refuse_repeats(wanted, wanted_source)
@@ -91,12 +92,15 @@ def join_frames(frames: Mapping[str, Frame], has_ids: Mapping[str, bool]) -> tup
     by_id = all(has_ids.values())
     orders = {}
     first: tuple[list[Any], str] | None = None
-    for name, frame in frames.items() if by_id or len(frames) > 1 else ():
-        if (keys := cells_of(frame, "id") if by_id else index_of(frame)) is not None:
+    needs_joining = by_id or len(frames) > 1
+    for name, frame in frames.items():
+        keys = cells_of(frame, "id") if by_id else index_of(frame)
+        if needs_joining and keys is not None:
             # NumPy would make integers of times, and floats of integers that can be null.
             these = list(keys), f"the {'data frame' if by_id else 'index'} of {name}"
             first = first or these
-            if (order := join_order(*these, *first)) is not None:
+            order = join_order(*these, *first)
+            if order is not None:
                 orders[name] = order
     if by_id:
         return orders, first[0] if first else None
@@ -109,7 +113,10 @@ def join_frames(frames: Mapping[str, Frame], has_ids: Mapping[str, bool]) -> tup
 
 def require_same_index(labels: Any, what: str, batch: Batch) -> None:
     """Labels go by position. With an index unlike the scores', the user may have meant either, so they must say."""
-    if batch.index is not None and (index := index_of(labels)) is not None and list(index) != list(batch.index):
+    if batch.index is None:
+        return
+    index = index_of(labels)
+    if index is not None and list(index) != list(batch.index):
         raise InputError(
             f"the index of `{what}` is not that of the scores or features; give both an `id` column, align them with "
             ".loc, or match by position with .to_numpy()"
@@ -122,7 +129,8 @@ def frame_columns(given: object, what: str, batch: Batch, id_is_label: bool = Fa
     if repeated := first_repeat(map(str, frame.columns)):
         raise InputError(f"`{what}` has the column {repeated!r} twice")
     columns = {str(name): cells_of(frame, name) for name in frame.columns}
-    ids, order = None if id_is_label else columns.pop("id", None), None
+    ids = None if id_is_label else columns.pop("id", None)
+    order = None
     if ids is None or batch.ids is None:
         require_same_index(frame, what, batch)
     else:

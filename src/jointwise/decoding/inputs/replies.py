@@ -25,7 +25,7 @@ _NO_LOGPROBS = "the reply has no token log probabilities; ask the API for them, 
 
 
 class Token(NamedTuple):
-    """Its text is in bytes, since a token may hold only a part of a character."""
+    """A token has a probability and a text, which is in bytes as it may hold only a part of a character."""
 
     text: bytes
     probability: float
@@ -90,15 +90,18 @@ def _of_object(part: Any) -> list[Step] | None:
         return _of_gemini(part)
     if isinstance(field(part, "token_ids"), Sequence) and field(part, "logprobs") is not None:
         return _of_vllm(part)
-    if isinstance(samples := field(part, *_SAMPLES), list | tuple):
+    samples = field(part, *_SAMPLES)
+    if isinstance(samples, list | tuple):
         return _of_samples(samples)
-    if isinstance(items := field(part, "output"), list):
+    items = field(part, "output")
+    if isinstance(items, list):
         return _of_responses(items)
     for name in _WRAPPERS:
         inner = field(part, name)
         if isinstance(inner, list | tuple) and not inner:
             return []
-        if inner is not None and not isinstance(inner, Real) and (steps := _of_inner(inner)) is not None:
+        steps = _of_inner(inner)
+        if steps is not None:
             return steps
     if _has(part, "message", "response", "finish_reason", "finishReason", "logprobs", "done"):
         raise InputError(_NO_LOGPROBS)
@@ -131,7 +134,8 @@ def _of_responses(items: Sequence[Any]) -> list[Step]:
 
 def _of_completion(logprobs: Any) -> list[Step]:
     """The completions API has a list of tokens, a list of their log probabilities, and a mapping for each."""
-    texts, numbers = field(logprobs, "tokens", default=[]), field(logprobs, "token_logprobs")
+    texts = field(logprobs, "tokens", default=[])
+    numbers = field(logprobs, "token_logprobs")
     tops = field(logprobs, "top_logprobs") or [None] * len(texts)
     if not len(texts) == len(numbers) == len(tops):
         raise InputError("the reply's `tokens`, `token_logprobs` and `top_logprobs` differ in length")
@@ -172,15 +176,10 @@ def _of_list(items: Sequence[Any]) -> list[Step] | None:
 def _of_bare_logprobs(cell: Mapping[Any, Any]) -> list[Step] | None:
     """One position of the completions API. No probability is negative, so these cannot be mistaken for such."""
     numbers = list(cell.values())
-    if (
-        not numbers
-        or None in numbers
-        or max(numbers) > 0
-        or min(numbers) == 0
-        or sum(map(math.exp, numbers)) > 1 + ROUNDING
-    ):
+    if not numbers or None in numbers:
         return None
-    return [Step(None, _alternatives(cell))]
+    are_logs = max(numbers) <= 0 and min(numbers) < 0 and sum(map(math.exp, numbers)) <= 1 + ROUNDING
+    return [Step(None, _alternatives(cell))] if are_logs else None
 
 
 def _is_token(item: Any) -> bool:
@@ -191,12 +190,12 @@ def _is_token(item: Any) -> bool:
 
 def _step(item: Any) -> Step:
     alternatives = _alternatives(field(item, *_ALTERNATIVES))
-    if field(item, *_TEXTS) is None and isinstance(written := field(item, "content"), str):
+    written = field(item, "content") if field(item, *_TEXTS) is None else None
+    if isinstance(written, str):
         # llama.cpp's older form gives the written token's probability only among the alternatives.
         unlisted = Token(_bytes_of(written), 0.0)
-        return _without_chosen(
-            next((each for each in alternatives if each.text == unlisted.text), unlisted), alternatives
-        )
+        chosen = next((each for each in alternatives if each.text == unlisted.text), unlisted)
+        return _without_chosen(chosen, alternatives)
     return _without_chosen(_token(item), alternatives)
 
 
@@ -221,7 +220,9 @@ def _alternatives(listed: Any) -> list[Token]:
 def _token(item: Any) -> Token:
     # A reply has thousands of tokens, nearly always in OpenAI's form, which is worth a short way.
     keys = item if type(item) is dict else getattr(item, "__dict__", {})
-    text, logprob, raw = keys.get("token"), keys.get("logprob"), keys.get("bytes")
+    text = keys.get("token")
+    logprob = keys.get("logprob")
+    raw = keys.get("bytes")
     if type(text) is str and type(logprob) is float and logprob <= 0 and "token_str" not in keys:
         is_plain = text.isascii() and "<" not in text and "\\" not in text
         if is_plain and (raw is None or (type(raw) is list and raw == list(text.encode()))):
@@ -231,7 +232,8 @@ def _token(item: Any) -> Token:
 
 def _any_token(item: Any) -> Token:
     text = field(item, *_TEXTS)
-    logprob, probability = field(item, *_LOGPROBS), field(item, *_PROBABILITIES)
+    logprob = field(item, *_LOGPROBS)
+    probability = field(item, *_PROBABILITIES)
     if isinstance(text, str) and logprob is None and probability is None and _has(item, "tokenId", "token_id"):
         logprob = 0.0  # Gemini's JSON leaves out a number that is 0
     if not isinstance(text, str) or (logprob is None and probability is None):

@@ -84,8 +84,10 @@ def _readable(model: Model, decision: str) -> Callable[[str], bool]:
     conversions = {CONVERSIONS[kind] for usage in usages for name, kind in usage.conversions if name == decision}
 
     def can_read(value: str) -> bool:
+        if value in named:
+            return True
         try:
-            for convert in () if value in named else conversions:
+            for convert in conversions:
                 convert(value)
         except ValueError:
             return False
@@ -97,7 +99,9 @@ def _readable(model: Model, decision: str) -> Callable[[str], bool]:
 def open_decisions(model: Model, shortlisted: Iterable[str], nulls: Iterable[str] = ()) -> frozenset[str]:
     """Those whose cells may be something else, in an example where these decisions came as shortlists."""
     found = set(model.always_open).union(shortlisted)
-    for name in model.hierarchy.levels if found and model.hierarchy else ():
+    if not (found and model.hierarchy):
+        return frozenset(found)
+    for name in model.hierarchy.levels:
         if name not in model.scored:
             below = set(models_below(model, name)).difference(nulls)
             if below and below <= found:
@@ -137,8 +141,10 @@ def _candidates(model: Model, spec: DecisionSpec, cell: Any, listed: Any) -> Can
         cell = dict.fromkeys(voted_labels(spec, cell), VOTED)
     elif (steps := reply_in(spec, cell)) is not None:
         cell = value_probabilities(model, spec, steps)
-    if (entries := ranked.entries_of(cell)) is not None:
-        names, numbers = [entry.name for entry in entries], ranked.numbers_of(spec, entries)
+    entries = ranked.entries_of(cell)
+    if entries is not None:
+        names = [entry.name for entry in entries]
+        numbers = ranked.numbers_of(spec, entries)
     elif isinstance(cell, Mapping):
         names, numbers = list(map(str, cell)), list(cell.values())
     elif all(isinstance(each, list | tuple | np.ndarray) for each in (cell, listed)) and len(listed) <= len(cell):

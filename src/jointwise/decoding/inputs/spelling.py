@@ -31,9 +31,11 @@ class Spelling(NamedTuple):
 
     def spelt(self, cell: object) -> str:
         """A column of whole numbers with gaps comes from pandas as floats, so 2.0 can be the label 2."""
-        if (text := str(cell)) in self.codes:
+        text = str(cell)
+        if text in self.codes:
             return text
-        if (whole := text.removesuffix(".0")) in self.codes:
+        whole = text.removesuffix(".0")
+        if whole in self.codes:
             return whole
         if spec := self.spec:
             if label := spec.spellings.get(folded(text)) or spec.spellings.get(whole):
@@ -86,7 +88,9 @@ def lists_names(entries: Iterable[object]) -> bool:
 def names_in(cell: Any, labels: Container[str], count: int) -> list[Any] | None:
     """The labels that hold, if that is what a multi-label decision's cell lists. Truths would be `count`."""
     if isinstance(cell, str):
-        return None if is_blank(cell) else [cell] if cell in labels else split_names(cell, labels)
+        if is_blank(cell):
+            return None
+        return [cell] if cell in labels else split_names(cell, labels)
     if not isinstance(cell, list | tuple | set | frozenset | np.ndarray):
         return None
     # With the labels 0 and 1 among them, a list of full length is still one of truths.

@@ -26,7 +26,7 @@ SCORE_COLUMNS = ("score", "probability", "value")
 
 
 class TermLabels(NamedTuple):
-    """Nodes, as they were given."""
+    """These are the terms that gold or pins name, as nodes, with nothing yet implied."""
 
     yes: set[int]
     no: set[int]
@@ -55,12 +55,15 @@ def term_labels(spec: DecisionSpec, entry: Any, strays: set[str] | None) -> Term
             entry = dict(zip(spec.codes, entry, strict=True))
         else:
             raise InputError(f"{spec.name} has {len(spec.codes):,} terms, but {len(entry):,} truths; list it by name")
-    found, spelling = TermLabels(set(), set(), set(), set()), Spelling.of(spec)
+    found = TermLabels(set(), set(), set(), set())
+    spelling = Spelling.of(spec)
     by_truth = {1: found.yes, 0: found.no, None: found.blank}
     for name, value in entry.items():
-        if (truth := truth_code(value)) is None and not is_blank(value):
+        truth = truth_code(value)
+        if truth is None and not is_blank(value):
             raise InputError(f"a label of {spec.name} is true or false, not {value!r}")
-        if (label := spelling.spelt(name)) in spec.codes:
+        label = spelling.spelt(name)
+        if label in spec.codes:
             by_truth[truth].add(spec.codes[label])
         elif is_obsolete(spec, label):
             found.obsolete.add(label)
@@ -81,8 +84,8 @@ def gold_terms(layout: Layout, entry: Any, strays: set[str] | None) -> list[int]
         warn_of_obsolete(spec, "gold")
     if given.says_nothing:
         return [UNLABELLED] * len(layout.variables)
-    yes = taxonomy.above(given.yes)
-    return [1 if node in yes else UNLABELLED if node in given.blank else 0 for node in scored_terms(layout).tolist()]
+    truths = dict.fromkeys(given.blank, UNLABELLED) | dict.fromkeys(taxonomy.above(given.yes), 1)
+    return [truths.get(node, 0) for node in scored_terms(layout).tolist()]
 
 
 def pinned_terms(layout: Layout, entry: Any) -> list[int]:
@@ -99,7 +102,8 @@ def pinned_terms(layout: Layout, entry: Any) -> list[int]:
         raise InputError(f"{spec.label(node)!r} has no score, and no pinned term below it has; give it one")
     for node in sorted(yes & no):
         raise InputError(f"{spec.label(node)!r} is pinned to yes, and an ancestor of it to no")
-    return [1 if node in yes else 0 if node in no else UNLABELLED for node in nodes]
+    truths = dict.fromkeys(no, 0) | dict.fromkeys(yes, 1)
+    return [truths.get(node, UNLABELLED) for node in nodes]
 
 
 def is_obsolete(spec: DecisionSpec, name: str) -> bool:
@@ -152,7 +156,8 @@ def without_zero_terms(model: Model, batch: Batch) -> Batch:
 def _split(spec: DecisionSpec, place: int, group: Group, pins: Any) -> Iterator[Group]:
     """The group's examples by which of their terms are 0. `place` is that of the terms among the decisions."""
     shape, block = group.shape, group.blocks[spec.name]
-    labels, flags = shape.labels[place] or spec.labels or (), shape.present[place]
+    labels = shape.labels[place] or spec.labels or ()
+    flags = shape.present[place]
     present = np.ones(len(labels), bool) if flags is None else np.frombuffer(flags, bool)
     cells = np.flatnonzero(present)
     if pins is not None:
@@ -216,13 +221,16 @@ def by_row(spec: DecisionSpec, matrix: Any, labels: object) -> list[dict[str, An
         raise InputError(f"{spec.name} has {len(names)} labels, but its matrix is shaped {list(matrix.shape)}")
     matrix = matrix.tocsr(copy=True)
     matrix.sum_duplicates()
-    terms, values, starts = [names[at] for at in matrix.indices.tolist()], matrix.data.tolist(), matrix.indptr.tolist()
+    terms = [names[at] for at in matrix.indices.tolist()]
+    values = matrix.data.tolist()
+    starts = matrix.indptr.tolist()
     return [dict(zip(terms[a:b], values[a:b], strict=True)) for a, b in pairwise(starts)]
 
 
 def as_records(model: Model, name: str, scores: Mapping[str, Any], extras: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Records that hold only the sparse scores of `name`."""
-    spec, labels = model.decisions[name], extras.get("labels") or {}
+    spec = model.decisions[name]
+    labels = extras.get("labels") or {}
     given = scores[name]
     if hasattr(given, "tocsr"):
         return [{"scores": {name: listed}} for listed in by_row(spec, given, labels.get(name))]
@@ -257,7 +265,8 @@ def with_gold_ids(model: Model, scores: Any, gold: Any) -> Any:
     listed, known = (each.get(spec.name) if isinstance(each, Mapping) else each for each in (scores, gold))
     if not (is_frame(listed) and is_frame(known)) or (isinstance(scores, Mapping) and len(scores) > 1):
         return scores
-    frame, gold_frame = as_frame(listed, "the data frame of scores"), as_frame(known, "`gold`")
+    frame = as_frame(listed, "the data frame of scores")
+    gold_frame = as_frame(known, "`gold`")
     if not is_long(spec, frame.to_native()) or "id" not in frame.columns or "id" not in gold_frame.columns:
         return scores
     scored = set(map(id_key, cells_of(frame, "id")))

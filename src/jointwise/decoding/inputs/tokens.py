@@ -63,7 +63,8 @@ def steps_from(steps: Sequence[Step], start: int) -> list[Step]:
 
 def _listed(step: Step) -> list[Token]:
     tokens = [*filter(None, [step.chosen]), *step.alternatives]
-    if (total := sum(token.probability for token in tokens)) > 1 + ROUNDING:
+    total = sum(token.probability for token in tokens)
+    if total > 1 + ROUNDING:
         raise InputError(f"the tokens at one position have probabilities that sum to {total:.6g}")
     return tokens
 
@@ -194,14 +195,16 @@ class LabelReader:
             if step.chosen is None or next_core is None:
                 reached = 0.0
                 break
-            written, reached = written + step.chosen.text, reached * staying
+            written = written + step.chosen.text
+            reached = reached * staying
             if own is None and not self._continuing(next_core):
                 break
 
         # A reply that was cut off inside a label counts like an alternative.
-        last = self._leads_to(self._core(written), set()) if own is None else [own]
-        for code in last if reached else ():
-            found[code] += reached / len(last)
+        if reached:
+            last = self._leads_to(self._core(written), set()) if own is None else [own]
+            for code in last:
+                found[code] += reached / len(last)
         if not found:
             return {}
         return {code: found[code] + guessed[code] for code in found.keys() | guessed.keys()}

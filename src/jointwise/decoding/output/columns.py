@@ -32,7 +32,8 @@ class Column(NamedTuple):
     place: tuple[int, ...] = ()  # orders the columns of pieces that do not all have the same ones
 
     def take(self, rows: Ints) -> "Column":
-        if isinstance(values := self.values, Coded):
+        values = self.values
+        if isinstance(values, Coded):
             return self._replace(values=values._replace(codes=values.codes[rows]))
         return self._replace(values=values[rows] if isinstance(values, np.ndarray) else ids_at(values, rows))
 

@@ -1,7 +1,8 @@
 """What is written about each answer: as records, or as the columns of a table."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache
 from itertools import product
@@ -48,6 +49,10 @@ def has_fixed_columns(model: Model, wanted: Collection[str]) -> bool:
     return not varying and "marginals" not in wanted
 
 
+def _at(by_name: Mapping[str, Any], row: int) -> dict[str, Any]:
+    return {name: by_row[row] for name, by_row in by_name.items()}
+
+
 class Fields:
     """These are a batch's answers, ready to be written as records or as columns."""
 
@@ -63,7 +68,8 @@ class Fields:
         """Unless the answers are `labelled`, they are only probabilities."""
         self._labelled = labelled
         self._runtime, self._parts, self._wanted = runtime, ranking.parts, wanted
-        self._skips, self._grids = batch.skips and batch.skips.take(ranking.examples), batch.grids
+        self._skips = batch.skips and batch.skips.take(ranking.examples)
+        self._grids = batch.grids
         self._size = len(ranking.examples)
         ids = range(batch.size) if batch.ids is None else batch.ids
         self._ids = ids_at(ids, ranking.examples) if ranked else ids
@@ -78,34 +84,30 @@ class Fields:
     def _probability_records(self) -> Iterator[dict[str, Any]]:
         found = {name: self._nested_marginals(name) for name in self._runtime.model.decisions}
         for row, (example, status) in enumerate(zip(self._ids, self._states()["status"].codes, strict=True)):
-            probabilities = {name: by_row[row] for name, by_row in found.items()}
+            probabilities = _at(found, row)
             yield {"id": example, "probabilities": probabilities if status < INFEASIBLE else None}
 
     def _label_records(self) -> Iterator[dict[str, Any]]:
         names = self._runtime.model.decisions
         states = {name: cell_variables.texts() for name, cell_variables in self._states().items()}
         labels = {name: nested_labels(self._parts, name, self._size, self._skips) for name in names}
-        numbers, lists = {name: values.tolist() for name, values in self._numbers().items()}, self._lists()
+        numbers = {name: values.tolist() for name, values in self._numbers().items()}
+        lists = self._lists()
         if "broken" in self._wanted:
             lists["broken"] = [[asdict(each) for each in broken] for broken in self._broken()]
         marginals = {name: self._nested_marginals(name) for name in names if "marginals" in self._wanted}
         is_given_up = (self._errors() > self._runtime.options.tolerance).tolist() if marginals else []
         for row, example in enumerate(self._ids):
             answered = not math.isnan(numbers["objective"][row])
-            has_marginals = answered and bool(marginals) and not is_given_up[row]
-            yield {
-                "id": example,
-                **{name: int(ranks[row]) for name, ranks in self._ranks.items()},
-                "decisions": {name: by_row[row] for name, by_row in labels.items()} if answered else None,
-                **{name: by_row[row] for name, by_row in states.items()},
-                **{name: values[row] if math.isfinite(values[row]) else None for name, values in numbers.items()},
-                **{name: values[row] for name, values in lists.items()},
-                **(
-                    {"marginals": {name: by_row[row] for name, by_row in marginals.items()} if has_marginals else None}
-                    if marginals
-                    else {}
-                ),
-            }
+            record: dict[str, Any] = {"id": example}
+            record |= {name: int(ranks[row]) for name, ranks in self._ranks.items()}
+            record["decisions"] = _at(labels, row) if answered else None
+            record |= _at(states, row)
+            record |= {name: values[row] if math.isfinite(values[row]) else None for name, values in numbers.items()}
+            record |= _at(lists, row)
+            if marginals:
+                record["marginals"] = _at(marginals, row) if answered and not is_given_up[row] else None
+            yield record
 
     def long_columns(self) -> Columns:
         """A row for each term of the multi-label hierarchy that holds, or has a probability; else one with no term."""
@@ -113,8 +115,10 @@ class Fields:
         assert spec
         yes = (terms_that_hold if self._labelled else term_marginals)(self._parts, spec)
         bare = np.flatnonzero(np.bincount(yes.rows, minlength=self._size) == 0)
-        order = np.argsort(rows := np.concatenate([yes.rows, bare]), kind="stable")
-        rows, nodes = rows[order], np.concatenate([yes.nodes, np.full(len(bare), -1)])[order].astype(np.int32)
+        rows = np.concatenate([yes.rows, bare])
+        order = np.argsort(rows, kind="stable")
+        rows = rows[order]
+        nodes = np.concatenate([yes.nodes, np.full(len(bare), -1)])[order].astype(np.int32)
         columns = {name: column.take(rows) for name, column in self.columns(omit=spec.name).items()}
         columns[spec.name] = Column(
             Coded(nodes, spec.labels or ()), (1, list(self._runtime.model.decisions).index(spec.name))
@@ -140,7 +144,8 @@ class Fields:
         added = apart(added)
         columns = {name: Column(values) for name, values in {"id": self._ids, **apart(self._ranks)}.items()}
         for number, name in enumerate(names):
-            columns |= {} if name == omit else self._label_columns(name, (1, number))
+            if name != omit:
+                columns |= self._label_columns(name, (1, number))
         columns |= {name: Column(values, (2,)) for name, values in added.items()}
         return columns | self.marginal_columns(omit) if "marginals" in self._wanted else columns
 
@@ -192,7 +197,8 @@ class Fields:
         for part in self._parts:
             names, marks = make(part)
             for member, at in np.argwhere(marks).tolist():
-                if (name := names(member)[at]) not in found[part.rows[member]]:
+                name = names(member)[at]
+                if name not in found[part.rows[member]]:
                     found[part.rows[member]].append(name)
         return found
 
@@ -233,8 +239,10 @@ class Fields:
                 for term, term_codes in zip(spec.codes, codes.T.copy(), strict=True)
             }
         blank = np.array(-1, np.int8) if spec.multi_label else np.array(None)
-        known = [] if spec.axes else [(label,) for label in spec.labels or ()] if spec.multi_label else [()]
-        cells: dict[tuple[Any, ...], Array] = {index: np.full(self._size, blank) for index in known}
+        cells: dict[tuple[Any, ...], Array] = {}
+        if not spec.axes:  # these columns are there even if no example is
+            known = [(label,) for label in spec.labels or ()] if spec.multi_label else [()]
+            cells = {index: np.full(self._size, blank) for index in known}
         for part in self._parts:
             values = self._placed(name, (cell_codes if spec.multi_label else cell_labels)(part, name), part.rows, blank)
             self._fill(cells, blank, part.rows, values, part.layouts[name].labels if spec.multi_label else None)
@@ -246,21 +254,20 @@ class Fields:
     def _marginal_columns(self, name: str, place: tuple[int, ...]) -> Columns:
         """`P(level1=cat)`, `P(tag[3]=B)`, or for a multi-label decision `P(topic[sport])`."""
         spec = self._runtime.model.decisions[name]
-        cells: dict[tuple[Any, ...], Array] = {}
-        for row, by_cell in self._own_marginals(name) if spec.per_cell else ():
-            for index, by_label in np.ndenumerate(by_cell):
-                for label, probability in by_label.items():
-                    if (*index, label) not in cells:
-                        cells[*index, label] = np.full(self._size, np.nan)
-                    cells[*index, label][row] = probability
-        for rows, values, labels in () if spec.per_cell else self._marginals(name):
-            self._fill(cells, np.array(np.nan), rows, values, labels)
-        return {
-            f"P({cell_name(name, index)})"
-            if spec.multi_label
-            else f"P({cell_name(name, index[:-1])}={index[-1]})": Column(cells[index], (*place, *index[:-1]))
-            for index in sorted(cells, key=lambda index: index[:-1])
-        }
+        cells: dict[tuple[Any, ...], Array] = defaultdict(lambda: np.full(self._size, np.nan))
+        if spec.per_cell:
+            for row, by_cell in self._own_marginals(name):
+                for index, by_label in np.ndenumerate(by_cell):
+                    for label, probability in by_label.items():
+                        cells[*index, label][row] = probability
+        else:
+            for rows, values, labels in self._marginals(name):
+                self._fill(cells, np.array(np.nan), rows, values, labels)
+        columns = {}
+        for index in sorted(cells, key=lambda index: index[:-1]):
+            event = cell_name(name, index) if spec.multi_label else f"{cell_name(name, index[:-1])}={index[-1]}"
+            columns[f"P({event})"] = Column(cells[index], (*place, *index[:-1]))
+        return columns
 
     def _fill(
         self,
@@ -280,7 +287,8 @@ class Fields:
 
     def _marginals(self, name: str) -> Iterator[tuple[Array, Array, Sequence[str]]]:
         """Rows, their marginals [row, *axes, label], and the labels that those rows share."""
-        if (spec := self._runtime.model.decisions[name]).terms and self._size:
+        spec = self._runtime.model.decisions[name]
+        if spec.terms and self._size:
             matrix = as_matrix(term_marginals(self._parts, spec), self._size, spec)
             yield np.arange(self._size), matrix.toarray(), spec.labels or ()
             return
@@ -295,7 +303,8 @@ class Fields:
     def _own_marginals(self, name: str) -> Iterator[tuple[int, Array]]:
         """For a `per-cell` decision: each row, with a mapping from labels to probabilities in each cell."""
         for part in self._parts:
-            lists, values = own_lists(part, name), cell_marginals(part, name, None)
+            lists = own_lists(part, name)
+            values = cell_marginals(part, name, None)
             mappings = np.empty(lists.shape[:-1], object)
             for index in np.ndindex(mappings.shape):
                 pairs = zip(lists[index], values[index].tolist(), strict=True)
@@ -308,13 +317,12 @@ class Fields:
 
     def _nested_marginals(self, name: str) -> dict[int, Any]:
         def by_label(nested: Array, labels: Sequence[str]) -> object:
-            return (
-                {label: p for label, p in zip(labels, nested.tolist(), strict=True) if not math.isnan(p)}
-                if nested.ndim == 1
-                else [by_label(inner, labels) for inner in nested]
-            )
+            if nested.ndim > 1:
+                return [by_label(inner, labels) for inner in nested]
+            return {label: p for label, p in zip(labels, nested.tolist(), strict=True) if not math.isnan(p)}
 
-        if (spec := self._runtime.model.decisions[name]).terms:
+        spec = self._runtime.model.decisions[name]
+        if spec.terms:
             by_term: dict[int, Any] = {row: {} for row in range(self._size)}
             for row, node, marginal in zip(*(each.tolist() for each in term_marginals(self._parts, spec)), strict=True):
                 by_term[row][spec.label(node)] = marginal

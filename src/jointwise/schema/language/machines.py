@@ -22,7 +22,8 @@ Symbol = TypeVar("Symbol")
 MOST_STATES = 10_000
 MOST_MOVES = 2_000_000
 
-_parser, _compiler = import_module("re._parser"), import_module("re._compiler")
+_parser = import_module("re._parser")
+_compiler = import_module("re._compiler")
 
 _MOST_WORK = 3_000_000  # threads followed while the automaton is built: some seconds
 _NOT_REGULAR = {
@@ -94,7 +95,8 @@ def with_gaps(machine: Machine, restarts: bool) -> Machine:
 @functools.lru_cache(64)
 def collapsing(machine: Machine, blank: int | None) -> Machine:
     """Read frames as CTC does: a repeated symbol counts once, and then the blank is dropped (Graves et al., 2006)."""
-    moves, accepting = machine.moves.tolist(), machine.accepting.tolist()
+    moves = machine.moves.tolist()
+    accepting = machine.accepting.tolist()
     stuck = {state for state, row in enumerate(moves) if not accepting[state] and set(row) == {state}}
 
     def step(state: tuple[int, int | None], symbol: int) -> tuple[int, int | None] | None:
@@ -124,7 +126,8 @@ def run_lengths(limited: tuple[bool, ...], at_least: int, at_most: int | None, o
         if symbol != current:
             if not may_end:
                 return None
-            length, may_end = 0, not limited[symbol] or (open_ends and current < 0)
+            length = 0
+            may_end = not limited[symbol] or (open_ends and current < 0)
         if not limited[symbol]:
             return symbol, 0, True
         if length == at_most:
@@ -272,7 +275,8 @@ class _Pattern:
         return first
 
     def _test(self, operation: Any, argument: Any, flags: int) -> Any:
-        if (key := (repr((operation, argument)), flags)) not in self._tests:
+        key = (repr((operation, argument)), flags)
+        if key not in self._tests:
             state = _parser.State()
             state.flags = flags
             self._tests[key] = _compiler.compile(_parser.SubPattern(state, [(operation, argument)]))

@@ -8,7 +8,7 @@ from ...base.errors import SchemaError, unknown
 from . import tree
 from .numbers import as_condition
 from .scope import Scope
-from .sequences import ANY_LABEL, OPTIONS, SCHEMES, machine_for, tagging, texts
+from .structures import OPTIONS, SCHEMES, STRUCTURES, check_structure
 from .syntax import name_of, parse_loops, quote
 from .tree import Kind
 from .typed import Typed, all_plain, connective, constant, negation, plain_call, typed
@@ -19,19 +19,6 @@ _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.G
 _ARITHMETIC = {ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"}
 _AGGREGATES = ("all", "any", "sum")
 _PLAIN_FUNCTIONS = {"abs": 1, "float": 1, "int": 1, "len": 1, "max": 99, "min": 99, "range": 3, "str": 1}
-# For each structure: the kind of its terms, and its options with their defaults (None: it must be given).
-_STRUCTURES: dict[str, tuple[Kind, dict[str, object]]] = {
-    "all_different": (Kind.LABEL, {"except_for": ()}),
-    **{scheme: (Kind.LABEL, {"except_for": ()}) for scheme in SCHEMES},
-    **{name: (Kind.LABEL, options) for name, options in OPTIONS.items()},
-    "dependency_tree": (Kind.CONDITION, {"roots": "one", "projective": False}),
-    "equivalence": (Kind.CONDITION, {}),
-    "in_every_window": (Kind.CONDITION, {"size": None, "at_least": 0, "at_most": float("inf")}),
-    "no_crossing": (Kind.GROUP, {}),
-    "no_overlap": (Kind.GROUP, {}),
-    "spanning_tree": (Kind.CONDITION, {}),
-    "total_order": (Kind.CONDITION, {}),
-}
 
 
 class Parser:
@@ -177,22 +164,25 @@ class Parser:
         while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):  # a loop, as sums can be long
             terms.append((1 if isinstance(node.op, ast.Add) else -1, self._number(node.right)))
             node = node.left
-        negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
-        terms.append(
-            (-1, self._number(node.operand)) if isinstance(node, ast.UnaryOp) and negated else (1, self._number(node))
-        )
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            terms.append((-1, self._number(node.operand)))
+        else:
+            terms.append((1, self._number(node)))
         terms.reverse()
         if all_plain(*(term for _, term in terms)):
             return plain_call("+", *(term if sign > 0 else plain_call("-", term) for sign, term in terms))
         if any(term.kind is Kind.COMPUTED for _, term in terms):
-            applied = self.scope.computed.applied
-            signed = (t if sign > 0 else plain_call("-", t) if all_plain(t) else applied("-", t) for sign, t in terms)
-            return applied("+", *signed)
+            signed = (term if sign > 0 else self._negative(term) for sign, term in terms)
+            return self.scope.computed.applied("+", *signed)
         weighted = tree.WeightedSum(tuple((tree.Constant(sign), term.node) for sign, term in terms))
         return typed(weighted, Kind.COUNT, *(term for _, term in terms))
 
+    def _negative(self, term: Typed) -> Typed:
+        return plain_call("-", term) if all_plain(term) else self.scope.computed.applied("-", term)
+
     def _product(self, node: ast.BinOp) -> Typed:
-        left, right = self._number(node.left), self._number(node.right)
+        left = self._number(node.left)
+        right = self._number(node.right)
         if all_plain(left, right):
             return plain_call(_ARITHMETIC[type(node.op)], left, right)
         if Kind.COMPUTED in (left.kind, right.kind) or (isinstance(node.op, ast.Mod) and all_plain(right)):
@@ -228,7 +218,8 @@ class Parser:
         return equal if symbol == "==" else negation(equal)
 
     def _member(self, element: Typed, node: ast.expr) -> Typed:
-        spec, table = self.scope.decision_named(node), self.scope.table_named(node)
+        spec = self.scope.decision_named(node)
+        table = self.scope.table_named(node)
         if spec and spec.multi_label and element.kind is Kind.VALUE:
             return self.scope.cell(spec, [element])
         collection = self.scope.tuples_of(table, element) if table else self.expression(node)
@@ -267,10 +258,10 @@ class Parser:
         return Typed(tree.Generator(element.node, tuple(loops)), kind, (element,), free)
 
     def _call(self, function: str, node: ast.Call) -> Typed:
-        known = [*_AGGREGATES, *_STRUCTURES, *_PLAIN_FUNCTIONS, "labels"]
+        known = [*_AGGREGATES, *STRUCTURES, *_PLAIN_FUNCTIONS, "labels"]
         if function not in known:
             raise SchemaError(unknown("function", function, known))
-        if function in _STRUCTURES:
+        if function in STRUCTURES:
             return self._structure(function, node)
         if node.keywords or not 1 <= len(node.args) <= _PLAIN_FUNCTIONS.get(function, 1):
             raise SchemaError(f"{quote(node)}: wrong arguments for {function}()")
@@ -303,7 +294,7 @@ class Parser:
         return self.scope.all_cells(spec) if spec and (spec.axes or spec.multi_label) else self.expression(node)
 
     def _structure(self, function: str, node: ast.Call) -> Typed:
-        kind, defaults = _STRUCTURES[function]
+        kind, defaults = STRUCTURES[function]
         in_order = list(zip(defaults, node.args[1:], strict=False)) if function in OPTIONS else []
         if in_order and len(node.args) > 1 + len(defaults):
             raise SchemaError(f"{quote(node)}: {function}() takes a list of decisions, then {', '.join(defaults)}")
@@ -325,47 +316,10 @@ class Parser:
             if defaults[name] is None:
                 raise SchemaError(f"{function}() needs {name}=...")
         options = {name: given.get(name) or constant(default) for name, default in defaults.items()}
-        self._check_structure(function, terms, options if function in (*OPTIONS, *SCHEMES) else given)
+        check_structure(self.scope, function, terms, options if function in (*OPTIONS, *SCHEMES) else given)
         self.scope.usage.aggregates = True
         structure = tree.Structure(function, terms.node, tuple((name, option.node) for name, option in options.items()))
         return typed(structure, Kind.CONDITION, terms, *options.values())
-
-    def _check_structure(self, function: str, terms: Typed, options: dict[str, Typed]) -> None:
-        usage = self.scope.usage
-        decisions = {item.node.decision for item in terms.items if isinstance(item.node, tree.Cell)}
-        if function in ("dependency_tree", "spanning_tree", "total_order", "equivalence"):
-            loops = terms.node.loops if isinstance(terms.node, tree.Generator) else ()
-            if sum(len(loop.names) for loop in loops) != 2:
-                raise SchemaError(f"{function}() takes a generator with two loop variables: the ends of each edge")
-            roots = options.get("roots", constant("one")).node
-            if roots not in (tree.Constant("one"), tree.Constant("any")):
-                raise SchemaError('roots must be "one" or "any"')
-            if options.get("projective", constant(False)).node not in (tree.Constant(True), tree.Constant(False)):
-                raise SchemaError("projective must be True or False")
-        elif function == "in_every_window" and not options.keys() & {"at_least", "at_most"}:
-            raise SchemaError("in_every_window() needs at_least=... or at_most=...")
-        elif function == "all_different":
-            usage.compares_decisions |= len(decisions) > 1
-            if spare := options.get("except_for"):
-                for label in spare.items if isinstance(spare.node, tree.Group) else [spare]:
-                    self.scope.labels.equal(terms.items[0], label)
-        elif function in SCHEMES:
-            if len(decisions) > 1:
-                raise SchemaError(f"{function}() takes the cells of one decision")
-            usage.computes_labels = True
-            if (never := _written(options["except_for"].node)) is not None:
-                tagging(function, self.scope.vocabulary.decisions[decisions.pop()].labels or (), texts(never))
-        elif function in OPTIONS:
-            self._check_sequence(function, sorted(decisions), {key: _written(o.node) for key, o in options.items()})
-
-    def _check_sequence(self, function: str, decisions: list[str], options: dict[str, object]) -> None:
-        """Build the automaton now, if the schema says enough, so that its faults show at load."""
-        usage, specs = self.scope.usage, [self.scope.vocabulary.decisions[name] for name in decisions]
-        usage.compares_decisions |= len(specs) > 1
-        usage.computes_labels |= function != "runs" or options["label"] is not ANY_LABEL
-        if None not in options.values():
-            labels = tuple(dict.fromkeys(label for spec in specs for label in spec.labels or ()))
-            machine_for(function, labels, options, 1, all(spec.labels for spec in specs))
 
 
 def _as_condition(found: Typed) -> Typed:
@@ -389,14 +343,6 @@ def _each_term(terms: tree.Node, change: Callable[[tree.Node], tree.Node]) -> tr
         case tree.Group(items):
             return tree.Group(tuple(map(change, items)))
     return terms
-
-
-def _written(node: tree.Node) -> object:
-    """The value of a constant, or of a list of them; None for anything else."""
-    if isinstance(node, tree.Group):
-        items = tuple(map(_written, node.items))
-        return None if None in items else items
-    return node.value if isinstance(node, tree.Constant) else None
 
 
 def _is_true_or_false(node: tree.Node) -> bool:

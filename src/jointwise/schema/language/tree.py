@@ -261,7 +261,8 @@ def descendants(part: Any) -> Iterator[Any]:
     """The part itself, and all that lies in it."""
     stack = [part]
     while stack:
-        yield (top := stack.pop())
+        top = stack.pop()
+        yield top
         stack += reversed(list(children(top)))
 
 

@@ -135,7 +135,8 @@ class Computed:
                     f"{function}() cannot take a list of decisions; bound each, with all(...) or any(...)"
                 )
         if function in CONVERSIONS:
-            if isinstance(cell := arguments[0].node, tree.Cell):
+            cell = arguments[0].node
+            if isinstance(cell, tree.Cell):
                 self._usage.conversions.add((cell.decision, function))
             for label, text in self._texts(arguments[0].node).items():
                 try:

@@ -38,7 +38,7 @@ class DecisionSpec:
 
     @property
     def sources(self) -> tuple["DecisionSpec", ...]:
-        """Its models, or itself if it has only one. The caller's scores go by their names."""
+        """The decision's models, or itself if it has only one. The caller's scores go by their names."""
         return self.models or (self,)
 
     @property
@@ -48,7 +48,7 @@ class DecisionSpec:
 
     @property
     def written_input(self) -> str:
-        """Its `input` as a schema has it."""
+        """The key `input`, as a schema has it."""
         return "votes" if self.votes else self.input
 
     @cached_property
@@ -57,7 +57,7 @@ class DecisionSpec:
 
     @cached_property
     def spellings(self) -> dict[str, str]:
-        """Its labels by their folded forms; in a hierarchy, also by their nodes' names, ids and paths."""
+        """The labels by their folded forms; in a hierarchy, also by their nodes' names, ids and paths."""
         meanings = self.nodes.meanings if self.nodes else {}
         return {form: next(iter(meant)) for form, meant in meanings.items() if len(meant) == 1} | spellings(self.codes)
 
@@ -82,7 +82,8 @@ class DecisionSpec:
 
     def ambiguity(self, name: str) -> str | None:
         """The complaint, if several nodes have this name."""
-        if not self.nodes or len(labels := self.nodes.meanings.get(folded(name), ())) < 2:
+        labels = self.nodes.meanings.get(folded(name), ()) if self.nodes else ()
+        if len(labels) < 2:
             return None
         return f"the {self.name} label {name!r} is ambiguous; write {listing(labels)}, or the whole path"
 
@@ -94,7 +95,8 @@ class DecisionSpec:
         """An only child is certain, given its parent. A flat model never chooses a class that it lacks."""
         if self.siblings is None:
             return dict.fromkeys(self.codes, 0.0 if self.input == "probabilities" else -math.inf)
-        sizes, certain = Counter(self.siblings), float(self.input == "probabilities")
+        sizes = Counter(self.siblings)
+        certain = float(self.input == "probabilities")
         return {label: certain for label, group in zip(self.codes, self.siblings, strict=True) if sizes[group] == 1}
 
 

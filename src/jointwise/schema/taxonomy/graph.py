@@ -53,7 +53,8 @@ class Taxonomy:
     ) -> None:
         self.obsolete_ids = obsolete_ids  # of terms that its file lists, but that are no longer nodes
         self.names, self.edges, self.separator = names, edges, separator
-        self.ids, self.former_ids = ids or [""] * len(names), former_ids or {}
+        self.ids = ids or [""] * len(names)
+        self.former_ids = former_ids or {}
         self.parents: list[list[int]] = [[] for _ in names]
         self.children: list[list[int]] = [[] for _ in names]
         for parent, child in dict.fromkeys(edge[:2] for edge in edges):
@@ -72,7 +73,8 @@ class Taxonomy:
         return len(self) > 1 and not self.depths.any()
 
     def _depths(self) -> Ints:
-        depths, waiting = [0] * len(self), list(map(len, self.parents))
+        depths = [0] * len(self)
+        waiting = list(map(len, self.parents))
         order = [node for node, count in enumerate(waiting) if not count]
         for node in order:
             for child in self.children[node]:
@@ -150,7 +152,8 @@ class Taxonomy:
         return lower, upper
 
     def _ancestors(self, node: int) -> Iterable[int]:
-        if (found := self._known_ancestors.get(node)) is None:
+        found = self._known_ancestors.get(node)
+        if found is None:
             found = tuple(self.above(self.parents[node]))
             if len(found) <= _MOST_ANCESTORS_KEPT:
                 self._known_ancestors[node] = found
@@ -164,12 +167,15 @@ class Taxonomy:
     def highest_below(self, given: Sparse) -> Sparse:
         """Each given node and each of its ancestors once, with the highest value at or below it, in order."""
         starts, parents = self._parent_lists
-        keys, values = given.rows.astype(np.int64) * len(self) + given.nodes, given.values
-        depths, done = self.depths[given.nodes], [(keys[:0], values[:0])]
+        keys = given.rows.astype(np.int64) * len(self) + given.nodes
+        values = given.values
+        depths = self.depths[given.nodes]
+        done = [(keys[:0], values[:0])]
         while len(keys):
             now = depths == depths.max()
             order, bounds = runs(keys[now])
-            settled, highest = keys[now][order[bounds[:-1]]], np.maximum.reduceat(values[now][order], bounds[:-1])
+            settled = keys[now][order[bounds[:-1]]]
+            highest = np.maximum.reduceat(values[now][order], bounds[:-1])
             done.append((settled, highest))
             nodes = settled % len(self)
             counts = starts[nodes + 1] - starts[nodes]
@@ -265,7 +271,8 @@ def allowed_rows(layers: Sequence[Layer], codes: Sequence[Ints], present: Sequen
             table = distinct(np.column_stack([recent, places]))
             continue
         table = distinct(np.column_stack([recent, codes[level][places], places]))
-        rows, pairs = distinct(table[:, :-1]), distinct(table[:, -3:-1])
+        rows = distinct(table[:, :-1])
+        pairs = distinct(table[:, -3:-1])
         yield pairs if np.bincount(pairs[:, 0])[distinct(recent)[:, -1]].sum() == len(rows) else rows
         while table.shape[1] > 2 and len(shorter := distinct(table[:, 1:])) == len(distinct(table[:, 1:-1])):
             table = shorter

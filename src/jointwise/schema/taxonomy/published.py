@@ -222,7 +222,8 @@ def _entries(listed: Sequence[Any]) -> list[NodeEntry]:
     for row, node in enumerate(nodes, 1):  # which grows by the nodes that are written in place
         if not isinstance(node, dict) or not _id_of(node):
             raise SchemaError(f'node {row} is not an object with an "id", and its "child_ids" or its "parent"')
-        names, children = _values(node, _NAME), _values(node, _CHILDREN)
+        names = _values(node, _NAME)
+        children = _values(node, _CHILDREN)
         nodes += [inner for inner in (*children, *_values(node, _PARTS)) if isinstance(inner, dict)]
         name = str(names[0]) if names else ""
         parents = list(map(_id_of, _values(node, _PARENTS)))
@@ -280,7 +281,8 @@ def _read(path: Path, sources: Sources) -> str:
     sources.files.append(path)
     try:
         with open_text(path, sources.encodings) as file:
-            if "\0" in (text := file.read(_MOST_CHARACTERS + 1)):
+            text = file.read(_MOST_CHARACTERS + 1)
+            if "\0" in text:
                 raise wrong_encoding(path, file.encoding)
     except InputError as error:
         raise SchemaError(str(error)) from None

@@ -61,7 +61,8 @@ def from_tree(tree: object, across_levels: bool, separator: str) -> Taxonomy:
         namesakes[name, across_levels or written.depths[node]].append(node)
     same = list(range(len(written)))
     for nodes in namesakes.values():
-        if len(with_children := [node for node in nodes if written.children[node]]) == 1:
+        with_children = [node for node in nodes if written.children[node]]
+        if len(with_children) == 1:
             for node in nodes:
                 if with_children[0] not in written.line(node):
                     same[node] = with_children[0]
@@ -75,7 +76,8 @@ def _tree_paths(branch: object, above: tuple[str, ...]) -> Iterator[tuple[str, .
         raise SchemaError(f"it is more than {MOST_LEVELS} levels deep")
     if isinstance(branch, Mapping):
         for label, below in branch.items():
-            yield (path := (*above, text(label, "a label")))
+            path = (*above, text(label, "a label"))
+            yield path
             if not is_null(below):
                 yield from _tree_paths(below, path)
     elif isinstance(branch, list | tuple):
@@ -154,7 +156,8 @@ def from_entries(entries: Sequence[NodeEntry], separator: str, obsolete_ids: Col
     for entry in entries:
         if not entry.id:
             raise SchemaError(f"row {entry.row} has no id")
-        if (earlier := first.setdefault(entry.id, entry)).name != entry.name:
+        earlier = first.setdefault(entry.id, entry)
+        if earlier.name != entry.name:
             raise SchemaError(
                 f"rows {earlier.row} and {entry.row} call the id {entry.id!r} both {earlier.name!r} and "
                 f"{entry.name!r}; give each node its own id"

@@ -175,14 +175,17 @@ def _with_transpose(plan: Plan, device: torch.device) -> DevicePlan:
 
 
 class _Transpose:
-    """It lists the readers of a plan's slots, once for all the steps that share their starts and indexes."""
+    """This lists the readers of a plan's slots, once for all the steps that share their starts and indexes."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._known: dict[int, Ints] = {}
         self._target_count = 0
         nothing = np.zeros(0, int)
-        self.targets, self.reader_counts, self.rows, self.slots = [nothing], [nothing], [nothing], [nothing]
+        self.targets = [nothing]
+        self.reader_counts = [nothing]
+        self.rows = [nothing]
+        self.slots = [nothing]
 
     def of_step(self, slots: int, starts_at: int, indexes_at: int, width: int) -> Ints:
         """For each of the step's terms, how many targets it has and where they start."""

@@ -106,7 +106,8 @@ class DeviceForest:
         needed_by_owner = _with_padding(needs_an_arc[:, self._owner].int(), 0)
         needed = _with_padding(needs_an_arc.int(), 0)
 
-        totals, is_sound = off.sum(dim=1), ~(needs_an_arc & self._is_in_no_tree).any(dim=1)
+        totals = off.sum(dim=1)
+        is_sound = ~(needs_an_arc & self._is_in_no_tree).any(dim=1)
         for tree in self._trees:
             # A word has one arc, so a variable that needs an arc rules out those of the word's other variables.
             needed_by_word = needed[:, tree.variables].sum(dim=2)[:, :, None, None]

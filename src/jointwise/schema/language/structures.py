@@ -1,4 +1,4 @@
-"""The structures that read a sequence of labels: the tagging schemes, and those that are automata."""
+"""The built-in structures: the options that each takes, its checks, and the tags or automaton that it stands for."""
 
 import math
 from collections import defaultdict
@@ -6,12 +6,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...base.errors import SchemaError, listing, unknown
+from . import tree
 from .machines import Machine, collapsing, from_table, is_digits, luhn, matching, run_lengths, table_rows
-from .typed import label_text
+from .scope import Scope
+from .tree import Kind
+from .typed import Typed, constant, label_text
 
 ANY_LABEL = NO_BLANK = ...
 
-# For each structure: its options with their defaults (None: it must be given). They may be given by position.
+# For each automaton: its options with their defaults (None: it must be given). They may be given by position.
 OPTIONS: dict[str, dict[str, object]] = {
     "automaton": {"table": None, "start": None, "accept": None},
     "luhn": {},
@@ -152,7 +155,9 @@ def scheme_of(labels: Sequence[str]) -> str | None:
         return None
     roles = {split_tag("bioes", label)[0] for label in labels}
     if "B" in roles and roles & {"E", "I"}:
-        return "bioes" if "E" in roles else None if "S" in roles else "bio"
+        if "E" in roles:
+            return "bioes"
+        return None if "S" in roles else "bio"
     return "iob1" if roles == {"I", "O"} and any(label[2:] for label in labels) else None
 
 
@@ -172,3 +177,68 @@ def split_tag(scheme: str, label: str) -> tuple[str, str]:
             "in except_for=[...]"
         )
     return roles[label[0]], label[2:]
+
+
+# For each structure: the kind of its terms, and its options with their defaults (None: it must be given).
+STRUCTURES: dict[str, tuple[Kind, dict[str, object]]] = {
+    "all_different": (Kind.LABEL, {"except_for": ()}),
+    **{scheme: (Kind.LABEL, {"except_for": ()}) for scheme in SCHEMES},
+    **{name: (Kind.LABEL, options) for name, options in OPTIONS.items()},
+    "dependency_tree": (Kind.CONDITION, {"roots": "one", "projective": False}),
+    "equivalence": (Kind.CONDITION, {}),
+    "in_every_window": (Kind.CONDITION, {"size": None, "at_least": 0, "at_most": float("inf")}),
+    "no_crossing": (Kind.GROUP, {}),
+    "no_overlap": (Kind.GROUP, {}),
+    "spanning_tree": (Kind.CONDITION, {}),
+    "total_order": (Kind.CONDITION, {}),
+}
+
+
+def check_structure(scope: Scope, function: str, terms: Typed, options: dict[str, Typed]) -> None:
+    """Refuse the terms and options that a structure cannot take, and note what it reads."""
+    usage = scope.usage
+    decisions = {item.node.decision for item in terms.items if isinstance(item.node, tree.Cell)}
+    if function in ("dependency_tree", "spanning_tree", "total_order", "equivalence"):
+        loops = terms.node.loops if isinstance(terms.node, tree.Generator) else ()
+        if sum(len(loop.names) for loop in loops) != 2:
+            raise SchemaError(f"{function}() takes a generator with two loop variables: the ends of each edge")
+        roots = options.get("roots", constant("one")).node
+        if roots not in (tree.Constant("one"), tree.Constant("any")):
+            raise SchemaError('roots must be "one" or "any"')
+        if options.get("projective", constant(False)).node not in (tree.Constant(True), tree.Constant(False)):
+            raise SchemaError("projective must be True or False")
+    elif function == "in_every_window" and not options.keys() & {"at_least", "at_most"}:
+        raise SchemaError("in_every_window() needs at_least=... or at_most=...")
+    elif function == "all_different":
+        usage.compares_decisions |= len(decisions) > 1
+        if spare := options.get("except_for"):
+            for label in spare.items if isinstance(spare.node, tree.Group) else [spare]:
+                scope.labels.equal(terms.items[0], label)
+    elif function in SCHEMES:
+        if len(decisions) > 1:
+            raise SchemaError(f"{function}() takes the cells of one decision")
+        usage.computes_labels = True
+        never = _written(options["except_for"].node)
+        if never is not None:
+            tagging(function, scope.vocabulary.decisions[decisions.pop()].labels or (), texts(never))
+    elif function in OPTIONS:
+        _check_sequence(scope, function, sorted(decisions), {key: _written(o.node) for key, o in options.items()})
+
+
+def _check_sequence(scope: Scope, function: str, decisions: list[str], options: dict[str, object]) -> None:
+    """Build the automaton now, if the schema says enough, so that its faults show at load."""
+    usage = scope.usage
+    specs = [scope.vocabulary.decisions[name] for name in decisions]
+    usage.compares_decisions |= len(specs) > 1
+    usage.computes_labels |= function != "runs" or options["label"] is not ANY_LABEL
+    if None not in options.values():
+        labels = tuple(dict.fromkeys(label for spec in specs for label in spec.labels or ()))
+        machine_for(function, labels, options, 1, all(spec.labels for spec in specs))
+
+
+def _written(node: tree.Node) -> object:
+    """The value of a constant, or of a list of them; None for anything else."""
+    if isinstance(node, tree.Group):
+        items = tuple(map(_written, node.items))
+        return None if None in items else items
+    return node.value if isinstance(node, tree.Constant) else None
