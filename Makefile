@@ -12,8 +12,11 @@ test: .venv/.test
 	.venv/bin/ruff format --check
 	@# Many tests start a process, and none should have to compile the source again.
 	.venv/bin/python -m compileall -q src
-	@# mypy uses one core, so it runs beside the tests.
-	.venv/bin/mypy & types=$$!; .venv/bin/pytest -q --numprocesses 2 --dist worksteal; tests=$$?; wait $$types && exit $$tests
+	@# mypy uses one core. Beside it, the demo compiles the largest kernels once, which else each worker would.
+	.venv/bin/mypy & types=$$!; \
+	.venv/bin/jointwise demo > /dev/null; \
+	.venv/bin/pytest -q --numprocesses 2 --dist worksteal; tests=$$?; \
+	wait $$types && exit $$tests
 
 # The manual as a site, in build/site. The tests build it too.
 docs: .venv/.docs

@@ -19,7 +19,7 @@ from .stored import keeps_options, rebuild, state_of
 
 
 class LinearModel:
-    """Learns a weight for each feature and label, and the factors' tables, with inference inside the training loop.
+    """A linear model learns a weight for each feature and label, and the factors' tables, with inference in the loop.
 
     Penalties stay as the schema gives them, and its `input` is ignored. It can be pickled.
 

@@ -20,7 +20,7 @@ from .stored import current, versioned
 
 
 class Schema:
-    """Decisions and the rules between them. It is checked when it is made, and never changes.
+    """A schema holds decisions and the rules between them. It is checked when it is made, and never changes.
 
     The arguments are the keys of the file format. Paths are relative to the working directory.
     """

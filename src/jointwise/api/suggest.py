@@ -39,13 +39,14 @@ def suggest(gold: Any, scores: Scores | None = None, *, output: str | PathLike[s
 
     def given_labels(decisions: Mapping[str, GoldDecision]) -> dict[str, list[str]]:
         _note_models_of(decisions, scores)
-        is_by_name = isinstance(scores, Mapping)
-        scored = {name: found for name, found in decisions.items() if not is_by_name or found.models or name in scores}  # type: ignore[operator]
+        scored = dict(decisions)
+        if isinstance(scores, Mapping):
+            scored = {name: found for name, found in decisions.items() if found.models or name in scores}
+            for name in scored.keys() & scores.keys():
+                if hasattr(scores[name], "ndim") and not is_frame(scores[name]):
+                    raise InputError(f"the scores of {name} do not name their labels; pass a data frame, or no scores")
         if not scored:
             raise InputError("the scores have none of the gold's decisions")
-        for name in scored.keys() & scores.keys() if isinstance(scores, Mapping) else ():
-            if hasattr(scores[name], "ndim") and not is_frame(scores[name]):  # type: ignore[call-overload,index]
-                raise InputError(f"the scores of {name} do not name their labels; pass a data frame, or no scores")
         return labels_of(scored, lambda schema: [Decoder(schema)._runtime.read(scores, {})])
 
     def own_labels(decisions: Mapping[str, GoldDecision]) -> dict[str, Sequence[str]]:
@@ -204,7 +205,9 @@ def _naming_labels(record: Any, name: str, found: GoldDecision) -> dict[str, Any
     scores = {}
     for source, are_votes in _source_names(name, found).items():
         cells = record["scores"].get(source)
-        if cells is not None and (are_votes or is_listed([cells]) or source in listed or name in listed):
+        if cells is not None and (
+            are_votes or is_listed([cells], if_empty=False) or source in listed or name in listed
+        ):
             scores[source] = cells
     labels = {key: listed[key] for key in (name, *scores) if key in listed}
     return {"id": record.get("id"), "scores": scores, "labels": labels} if scores else None

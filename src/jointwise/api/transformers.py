@@ -38,7 +38,7 @@ class _SplitText(NamedTuple):
 
 
 class EntityTagger:
-    """Texts in; out come the entities that Hugging Face's pipeline would give, but well formed and within your rules.
+    """A tagger finds the entities that Hugging Face's pipeline would, but well formed and within your rules.
 
     Each word is tagged by its first subword, so none is ever split. A text that is too long for the model is scored in
     overlapping windows, and decoded as one sequence.

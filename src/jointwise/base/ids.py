@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class ArrowIds(Sequence[Any]):
-    """Ids that stay in Arrow from input to output, as making Python objects of them costs more than decoding."""
+    """These ids stay in Arrow from input to output, as making Python objects of them costs more than decoding."""
 
     def __init__(self, array: "pa.Array") -> None:
         self.array = array

@@ -12,7 +12,7 @@ _BYTES_AN_ENTRY = 8000  # the small objects around a value, which its own measur
 
 
 class Cache(Generic[Value]):
-    """Drops the least recently used entries, though never the last one. It is not safe between threads."""
+    """A cache drops the least recently used entries, though never the last one. It is not safe between threads."""
 
     def __init__(self, most_bytes: int) -> None:
         self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()

@@ -105,7 +105,10 @@ class _Anchored(NamedTuple):
 
 
 class _EventReader:
-    """Aliases share their anchor's value, but count in full towards the limits, since later steps walk them."""
+    """This builds values from YAML's events.
+
+    Aliases share their anchor's value, but count in full towards the limits, since later steps walk them.
+    """
 
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
@@ -131,7 +134,7 @@ class _EventReader:
         return value
 
     def _grow(self, size: int, depth: int, line: int) -> None:
-        self._size = self._size + size
+        self._size += size
         self._deepest = max(self._deepest, depth)
         if depth > _MOST_DEPTH:
             raise Located(f"the file is nested more than {_MOST_DEPTH} deep", line)

@@ -12,7 +12,7 @@ Models: TypeAlias = Sequence[str] | Mapping[str, Mapping[str, str] | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """What a model decides, or several models together.
+    """A decision is what a model decides, or several models together.
 
     labels: a list, `{"column": "table.column"}`, `"per-example"` or `"per-cell"`.
     over: the axes along which the decision repeats within an example.
@@ -38,7 +38,7 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class Hierarchy:
-    """Labels in a tree or a graph, and the rules between them. Give one of `tree`, `paths`, `edges` and `file`.
+    """A hierarchy has labels in a tree or a graph, with their rules. Give one of `tree`, `paths`, `edges` and `file`.
 
     tree: a nested mapping, with lists or None at its leaves.
     paths: a list such as `["animal > cat", "plant > oak"]`, cut at each `separator`.
@@ -77,7 +77,7 @@ class Hierarchy:
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """For each binding of `for_` that passes `where`: if `if_` holds, `then` must.
+    """A rule says that, for each binding of `for_` that passes `where`, if `if_` holds, `then` must.
 
     missing: what a part of `then` counts as when it names a missing decision.
     penalty: makes the rule soft, at this cost (a number or an expression) for each broken instance.
@@ -99,7 +99,7 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Factor:
-    """Scores on tuples of labels, such as the transitions `between="y[t], y[t + 1]"`.
+    """A factor gives scores to tuples of labels, such as the transitions `between="y[t], y[t + 1]"`.
 
     input: the scores are additive; or, as `"probabilities"`, their logs are added and their zeros forbid.
     """

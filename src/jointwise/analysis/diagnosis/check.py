@@ -41,7 +41,10 @@ _TOO_OFTEN = 0.05
 
 
 class Reach:
-    """For a problem with only hard rules and some valid answer. What a time limit leaves open counts as possible."""
+    """This finds the labels that some valid answer has, in a feasible problem with only hard rules.
+
+    What a time limit leaves open counts as possible.
+    """
 
     def __init__(self, planner: Planner, solver: Solver, run: Run) -> None:
         self._planner = planner

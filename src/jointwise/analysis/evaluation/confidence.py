@@ -31,7 +31,7 @@ _THRESHOLDS = np.array([*np.arange(0, 90, 5) / 100, *np.arange(90, 100) / 100, 0
 
 
 class Reliability(NamedTuple):
-    """For each tenth of confidence that holds any label."""
+    """These are the figures of one tenth of confidence, among those that hold any label."""
 
     confidence: Floats
     accuracy: Floats

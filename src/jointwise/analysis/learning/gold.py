@@ -28,7 +28,10 @@ _MOST_NAMED = 6
 
 
 class TrainingGold:
-    """Labels to train on. One that is misspelt or out of line is an error, as it would be dropped or learned wrong."""
+    """These are labels to train on.
+
+    One that is misspelt or out of line is an error, as it would be dropped or learned wrong.
+    """
 
     def __init__(self, model: Model, batch: Batch, given: Any) -> None:
         self._batch, self._from_frame = batch, is_frame(given)

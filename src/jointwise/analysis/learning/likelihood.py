@@ -31,7 +31,7 @@ class Touch(NamedTuple):
 
 
 class Exact:
-    """For a group whose solver sums over all answers quickly."""
+    """This is the likelihood of a group whose solver sums over all answers quickly."""
 
     def __init__(self, group: DevGroup, start: Floats, run: Run) -> None:
         self._group, self._start, self._run = group, start, run
@@ -63,7 +63,10 @@ class Exact:
 
 
 class Independent:
-    """For a group that has no factors, as if it had no rules either: each variable is a softmax of its own."""
+    """This is the likelihood of a group that has no factors, as if it had no rules either.
+
+    Each variable is a softmax of its own.
+    """
 
     def __init__(self, group: DevGroup) -> None:
         self._group = group
@@ -93,7 +96,7 @@ class Independent:
 
 
 class Tangent:
-    """For a group whose sums are too dear to take at every step of an optimiser.
+    """This is the likelihood of a group whose sums are too dear to take at every step of an optimiser.
 
     It stands in for the likelihood near the parameters where the sums were last taken, and there it has the same value
     and gradient. Further off, it lets each variable move by itself from its marginals. Rules make variables move

@@ -229,7 +229,10 @@ class Constants:
 
 
 class Wire(NamedTuple):
-    """For one decision. An example's *products* are its rows of features times the weights, flattened."""
+    """A wire leads from one decision's features to its scores.
+
+    An example's *products* are its rows of features times the weights, flattened.
+    """
 
     rows: Ints  # [example, cell], into the decision's feature matrix
     placement: Placement  # of its scores among the products: all, unless some labels of a multi-label cell are missing
@@ -237,7 +240,10 @@ class Wire(NamedTuple):
 
 
 class Wiring:
-    """For the examples of one shape. `first_rows` has, by decision, where each example's features start."""
+    """A wiring leads from the weights to the scores of one shape's examples.
+
+    `first_rows` has, by decision, where each example's features start.
+    """
 
     def __init__(self, problem: Problem, first_rows: Mapping[str, Ints], constants: Constants) -> None:
         self.width = int(problem.starts[-1])

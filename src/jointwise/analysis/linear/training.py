@@ -49,7 +49,10 @@ class Weights(Protocol):
 
 
 class Averaged:
-    """The perceptron's. A change counts towards the average for the time that is left, which is settled at the end."""
+    """These are the perceptron's weights.
+
+    A change counts towards the average for the time that is left, which is settled at the end.
+    """
 
     def __init__(self, shape: tuple[int, int], rate: float) -> None:
         self._rate = rate
@@ -73,7 +76,10 @@ class Averaged:
 
 
 class Decaying:
-    """The CRF's: AdaGrad with a step size for each feature. A feature catches up with L2 decay when it is next read."""
+    """These are the CRF's weights, trained by AdaGrad with a step size for each feature.
+
+    A feature catches up with L2 decay when it is next read.
+    """
 
     def __init__(self, shape: tuple[int, int], rate: float, l2: float) -> None:
         self._rate, self._l2 = rate, l2

@@ -140,7 +140,7 @@ def link_of(parent: GoldColumn, child: GoldColumn, counts: Ints, tried: int) -> 
 
 
 class Ban(NamedTuple):
-    """Where `first` has the label, `second` has none of the banned ones."""
+    """A ban says that where `first` has the label, `second` has none of the banned ones."""
 
     first: GoldColumn
     label: int

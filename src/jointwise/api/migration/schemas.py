@@ -24,7 +24,7 @@ def _signed_sum(terms: Iterable[tuple[bool, str]]) -> str:
 
 
 class RuleWriter:
-    """For one rule or factor, given as its attributes. Every compound expression comes in brackets."""
+    """This writes the text of one rule or factor, from its attributes. Every compound expression comes in brackets."""
 
     def __init__(self, model: dict[str, Any], part: dict[str, Any]) -> None:
         self._part, self._decisions = part, model["decisions"]

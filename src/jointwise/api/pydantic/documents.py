@@ -41,7 +41,7 @@ _PYTHON = {b"True": b"true", b"False": b"false", b"None": b"null"}
 
 
 class ByteRange(NamedTuple):
-    """Where a value stands among the bytes of a reply."""
+    """This is where a value stands among the bytes of a reply."""
 
     lead: int  # the colon, comma or bracket before it
     start: int

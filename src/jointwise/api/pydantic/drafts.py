@@ -25,7 +25,7 @@ _NULL = Value(NONE, None, b"null")
 
 
 class Default(NamedTuple):
-    """Stands for a field that a whole object left out, and so has its default."""
+    """This stands for a field that a whole object left out, and so has its default."""
 
     value: Value
 

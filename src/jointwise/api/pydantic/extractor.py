@@ -48,6 +48,8 @@ class Extraction(Generic[Model]):
 
 
 class _ReplyWithSource(NamedTuple):
+    """This is one reply, with what came beside it."""
+
     reply: Any
     source: str | None
     given: Mapping[str, Any] | None
@@ -62,7 +64,9 @@ class _Fitted(NamedTuple):
 
 
 class Extractor(Generic[Model]):
-    """Turns a language model's reply into a valid Pydantic object. It can be pickled, and shared between threads.
+    """An extractor turns a language model's reply into a valid Pydantic object.
+
+    It can be pickled, and shared between threads.
 
     model: the Pydantic model.
     rules: what must hold between its fields, each as text, as a Rule, or as a mapping with a rule's keys.

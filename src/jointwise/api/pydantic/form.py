@@ -206,7 +206,7 @@ def form_of(model: type[BaseModel]) -> ObjectSlot:
 
 
 class _FormReader:
-    """Numbers the slots as it makes them, so that each has a name that any schema accepts."""
+    """This makes the slots of a Pydantic model, and numbers them so that each has a name that any schema accepts."""
 
     def __init__(self) -> None:
         self._count = 0

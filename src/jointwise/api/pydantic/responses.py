@@ -39,7 +39,7 @@ class Reply(NamedTuple):
 
 
 class ReplyReader:
-    """Reads replies that should hold one Pydantic model."""
+    """This reads replies that should hold one Pydantic model."""
 
     def __init__(self, model: type[BaseModel], form: ObjectSlot) -> None:
         self._model, self._form = model, form

@@ -70,7 +70,7 @@ def translate(form: ObjectSlot, keys: Mapping[str, object]) -> Translation:
 
 
 class _Translator:
-    """Translates the parts of one rule, and notes what they read."""
+    """A translator translates the parts of one rule, and notes what they read."""
 
     def __init__(self, form: ObjectSlot) -> None:
         self._names = {name: of_field(member.slot, "0") for name, member in form.members.items()}

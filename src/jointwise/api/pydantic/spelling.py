@@ -45,7 +45,7 @@ class Begun(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """Where an alternative token leaves the value that the reply wrote."""
+    """A branch is where an alternative token leaves the value that the reply wrote."""
 
     begun: Begun
     probability: float

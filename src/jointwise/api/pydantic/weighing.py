@@ -87,7 +87,7 @@ class RuleSet:
 
 
 class Weigher:
-    """Weighs the drafts of one model under its rules."""
+    """A weigher weighs the drafts of one model under its rules."""
 
     def __init__(self, form: ObjectSlot, rules: Sequence[Mapping[str, Any]]) -> None:
         slots = set(slots_in(form))

@@ -57,7 +57,7 @@ def _with_unscored(arrangement: Arrangement, name: str, of_yes: Tensor, unscored
 
 
 class _Projection:
-    """Takes the terms' probabilities [example, term] to the nearest coherent ones; to 0 where there is no answer."""
+    """This takes the terms' probabilities [example, term] to the nearest coherent ones, or to 0 with no answer."""
 
     def __init__(self, arrangement: Arrangement, name: str, bans: Floats) -> None:
         self._arrangement, self._name, self._bans = arrangement, name, bans

@@ -48,7 +48,7 @@ class Totals(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """One valid answer for each example of a part."""
+    """This is one valid answer for each example of a part."""
 
     part: Placed
     codes: Ints

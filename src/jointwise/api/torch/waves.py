@@ -86,7 +86,7 @@ def _outline(plan: Plan) -> _Outline:
 
 
 class Schedule:
-    """For parts that have feasible plans, in a table of the given shape."""
+    """A schedule orders into waves the steps of parts that have feasible plans, in a table of the given shape."""
 
     def __init__(self, parts: Sequence[Placed], shape: Sequence[int], device: torch.device) -> None:
         self._device, cells = device, shape[0] * shape[1]
@@ -145,7 +145,7 @@ class Schedule:
 
 
 class Sweep:
-    """One pass up the parts' plans, with log-sum-exp if `summing` and else with max."""
+    """A sweep is one pass up the parts' plans, with log-sum-exp if `summing` and else with max."""
 
     def __init__(self, table: Tensor, parts: Sequence[Placed], summing: bool) -> None:
         self._table = table

@@ -181,6 +181,8 @@ def _joined(
 
 @dataclass(frozen=True)
 class _Job:
+    """A job is all that a worker needs to decode a partition."""
+
     columns: dict[str, ScoreColumns]
     factors: dict[str, Any]
     request: Request

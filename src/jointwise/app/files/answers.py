@@ -259,7 +259,7 @@ class BadRows:
 
     def add(self, row: BadRow) -> None:
         self._waiting.append(row)
-        self._count = self._count + 1
+        self._count += 1
         self._first = self._first or row.reason
         if len(self._waiting) >= _ROWS_A_PIECE:
             self.flush()

@@ -52,7 +52,8 @@ class KnownTable:
         except InputError as error:
             raise InputError(f"{sheet.path}: {error}") from None
         used = {column: name for column, name in spelt.items() if name in known or name.partition("[")[0] in known}
-        if not strict and (unused := [column for column in spelt if column not in used]):
+        unused = [column for column in spelt if column not in used]
+        if unused and not strict:
             for name in (name for name in model.decisions if name not in known):
                 _warn(f"{sheet.path} has no column for {name}; it does not use {listing(unused)}")
         self._columns = list(used.values())
@@ -112,8 +113,8 @@ class KnownTable:
         stored = self._store.pop(list(map(str, ids)))
         lacking = stored.count(None)
         blank = ("",) * (len(self._columns) + 1)
-        self._found = self._found + len(ids) - lacking
-        self._lacking = self._lacking + lacking
+        self._found += len(ids) - lacking
+        self._lacking += lacking
         rows = [blank if row is None else marshal.loads(row) for row in stored]
         columns = {name: [row[at] for row in rows] for at, name in enumerate(self._columns, 1)}
         return known_from_columns(self._model, columns, self._strict), [row is not None for row in stored]

@@ -68,7 +68,7 @@ def _unpivoted(table: ScoreTable) -> Iterator[Rows]:
 
 
 class Pivot:
-    """Makes a record of each id's rows, in the order in which the ids first appear."""
+    """A pivot makes a record of each id's rows, in the order in which the ids first appear."""
 
     def __init__(
         self, model: Model, tables: Sequence[LongTable | ScoreTable], shared: Mapping[str, Floats], reject: Reject
@@ -91,11 +91,8 @@ class Pivot:
                 try:
                     scores, size = self._scores(tables, numbers, faults, *entries)
                 except InputError as error:
-                    self._reject(
-                        BadRow(
-                            name or None, str(error), json.dumps(list(zip(*entries, strict=True)), ensure_ascii=False)
-                        )
-                    )
+                    as_given = json.dumps(list(zip(*entries, strict=True)), ensure_ascii=False)
+                    self._reject(BadRow(name or None, str(error), as_given))
                     continue
                 place = f"{self._tables[tables[0]].path}, from row {numbers[0] + 1}"
                 held.append((name, {"scores": scores | dict(self._shared)}, place))

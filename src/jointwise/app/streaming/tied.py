@@ -45,7 +45,7 @@ Solve: TypeAlias = Callable[[Runtime, Request, Iterable[Batch]], Iterator[Solved
 
 
 class _Shelf:
-    """Lists of objects by key, in one temporary file."""
+    """A shelf holds lists of objects by key, in one temporary file."""
 
     def __init__(self) -> None:
         self.file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115

@@ -50,15 +50,15 @@ def from_wide_frame(model: Model, given: object, extras: Extras) -> tuple[dict[s
     return scores, {**extras, "labels": labels_of_columns, "given": facts}
 
 
-def is_listed(values: object) -> bool:
-    """Whether the cells name their own labels, as objects, pairs or fastText's text do."""
+def is_listed(values: object, if_empty: bool = True) -> bool:
+    """Whether the cells name their own labels, as objects, pairs or fastText's text do. Empty lists cannot show it."""
     if not isinstance(values, list | tuple):
         return False
     while isinstance(values, list | tuple):
         is_pair = len(values) == 2 and isinstance(values[1], Real)
         first = next((each for each in values if each is not None and not is_empty_list(each)), None)
         if first is None:
-            return any(map(is_empty_list, values))  # replies with no tokens
+            return if_empty and any(map(is_empty_list, values))
         values = first
     if is_sdk_object(values):
         return True

@@ -20,7 +20,7 @@ _LISTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""
 
 
 class Spelling(NamedTuple):
-    """Finds the label that a value stands for, which need not be text."""
+    """A spelling finds the label that a value stands for, which need not be text."""
 
     codes: Mapping[str, int]
     spec: DecisionSpec | None  # declared labels are also known in another letter case, and nodes by other names

@@ -70,7 +70,7 @@ def _listed(step: Step) -> list[Token]:
 
 
 class LabelReader:
-    """Reads replies whose answer should be one of some labels."""
+    """A label reader reads replies whose answer should be one of some labels."""
 
     def __init__(self, labels: tuple[str, ...], by_prefix: bool) -> None:
         """If `by_prefix`, a token counts for the labels that it begins, and else only for one that it completes."""

@@ -15,7 +15,7 @@ _LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 class Coded(NamedTuple):
-    """Text from a short list. The code -1 is an empty cell."""
+    """This is text from a short list. The code -1 is an empty cell."""
 
     codes: Ints
     names: Sequence[str]

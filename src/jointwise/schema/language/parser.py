@@ -22,7 +22,7 @@ _PLAIN_FUNCTIONS = {"abs": 1, "float": 1, "int": 1, "len": 1, "max": 99, "min": 
 
 
 class Parser:
-    """Reads the fields of one rule or factor, which share their loop variables."""
+    """A parser reads the fields of one rule or factor, which share their loop variables."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.scope = Scope(vocabulary, self.value, self._key)

@@ -17,7 +17,7 @@ Read = Callable[[ast.expr], Typed]
 
 
 class Scope:
-    """The names that an expression may use at one point of a rule."""
+    """A scope holds the names that an expression may use at one point of a rule."""
 
     def __init__(self, vocabulary: Vocabulary, read_value: Read, read_key: Read) -> None:
         self.vocabulary = vocabulary

@@ -193,7 +193,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class WeightedSum:
-    """Pairs of a plain weight and a term."""
+    """This is a sum of pairs of a plain weight and a term."""
 
     terms: tuple[tuple["Node", "Node"], ...]
 

@@ -56,7 +56,7 @@ def plain_call(function: str, *arguments: Typed) -> Typed:
 
 
 class LabelCheck:
-    """Checks each comparison of labels against the declared ones, and notes what it depends on."""
+    """This checks each comparison of labels against the declared ones, and notes what it depends on."""
 
     def __init__(self, vocabulary: Vocabulary, usage: Usage) -> None:
         self._vocabulary = vocabulary
@@ -109,7 +109,7 @@ class LabelCheck:
 
 
 class Computed:
-    """Builds such expressions, and checks at once what declared labels let it."""
+    """This builds the expressions that read a label as a value, and checks at once what declared labels let it."""
 
     def __init__(self, vocabulary: Vocabulary, usage: Usage) -> None:
         self._vocabulary = vocabulary

@@ -32,7 +32,7 @@ class Edge(NamedTuple):
 
 
 class Sparse(NamedTuple):
-    """Values for some pairs of an example and a node."""
+    """These are values for some pairs of an example and a node."""
 
     rows: Ints
     nodes: Ints
@@ -40,7 +40,10 @@ class Sparse(NamedTuple):
 
 
 class Taxonomy:
-    """Nodes are numbered from 0. `edges` keep the order in which they were written, which is that of the labels."""
+    """A taxonomy is a graph whose nodes are numbered from 0.
+
+    `edges` keep the order in which they were written, which is that of the labels.
+    """
 
     def __init__(
         self,

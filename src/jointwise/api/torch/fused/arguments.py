@@ -90,7 +90,10 @@ class DeviceExamples(NamedTuple):
 
 
 class Results(NamedTuple):
-    """Runs add to the results, so that a loss can be one run less another."""
+    """These are the arrays that the kernel writes.
+
+    Runs add to the results, so that a loss can be one run less another.
+    """
 
     totals: Tensor  # [row], in float64
     slopes: Tensor  # [row, column of the table]; it has no columns if no slopes are wanted
