@@ -153,7 +153,8 @@ class FusedCall:
         """Put the kernel's answers to the check that every answer gets, on the host. Warn if any fails it."""
         arrangement = self._arrangement
         for task, codes in zip(arrangement.tasks, read_gold(arrangement, by_decision), strict=True):
-            codes[task.absent(slice(None))] = -1  # as a solver gives padding and null cells
+            # A solver counts the spare labels of padding and null cells back from -1.
+            codes = np.where(task.absent(slice(None)), codes - task.problem.sizes, codes)
             status = np.where(has_answer[task.binding.rows], OPTIMAL, INFEASIBLE)
             if task.invalid(Answers(codes, codes, np.zeros(task.size), status), slice(None)):
                 message = (
