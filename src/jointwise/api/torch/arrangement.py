@@ -55,10 +55,11 @@ class Placed(NamedTuple):
     def positions_of(self, members: Ints, places: Ints, width: int) -> Ints:
         """Where these places of these examples' vectors lie in the flattened table. The two are broadcast."""
         if self.is_the_table:
-            in_the_table: Ints = self.rows[members] * width + places
-            return in_the_table
-        positions = self.positions(width)
-        return positions.take(members * positions.shape[1] + places)
+            found: Ints = self.rows[members] * width + places
+        else:
+            positions = self.positions(width)
+            found = positions.take(members * positions.shape[1] + places)
+        return found
 
     def only(self, members: Array, width: int) -> "Placed":
         rows = self.rows[members]
