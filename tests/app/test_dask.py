@@ -1,5 +1,6 @@
 """Dask, on a real cluster of two worker processes."""
 
+import itertools
 import json
 import os
 import signal
@@ -159,8 +160,7 @@ def test_a_cluster_takes_every_form_and_option(cli, client, forms, tmp_path):  #
         ["decide", "--threshold", "0.6"],
         ["reconcile"],
     ]
-    every_form = [(commands[0], scores) for _, scores, _ in forms.values()]
-    for (name, *options), scores in every_form + [(command, ordered) for command in commands[1:]]:
+    for (name, *options), (_, scores, _) in zip(commands, itertools.cycle(forms.values()), strict=False):
         alone = cli(name, schema, scores, *options)
         assert alone[0] in (0, 3), alone[2]
         assert cli(name, schema, scores, *options, "--scheduler", client.scheduler.address) == alone
