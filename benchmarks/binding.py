@@ -7,7 +7,7 @@ import gurobipy as gp
 import numba
 import numpy as np
 import sudoku
-from measure import Row, agree, costs, faster, in_turns, log, synthetic, timed
+from measure import Row, agree, costs, duration, faster, in_turns, log, synthetic, timed
 from peers import gurobi_model
 
 import jointwise as jw
@@ -66,6 +66,44 @@ def knapsacks(size: int = 200, items: int = 30) -> Iterator[Row]:
     yield costs(
         f"{size} knapsacks of {items} items, with their own weights and budgets", min(times), "a Numba DP", theirs, 5
     )
+
+
+def two_budgets(size: int = 200, items: int = 30) -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    decision = jw.Decision(labels=["no", "yes"], over=["item"], input="scores")
+    rules = [f'sum(given.{name}[i] * (x[i] == "yes") for i in item) <= given.most_{name}' for name in ("cost", "time")]
+    scores = {"x": rng.random((size, items, 2)) * [0, 1]}
+    given = {name: rng.integers(1, 30, (size, items)) for name in ("cost", "time")}
+    given |= {f"most_{name}": rng.integers(3 * items, 8 * items, size) for name in given}
+    time, ours = timed(lambda: decoder_of(decision, *rules).decode(scores, given=given), 3)
+    theirs, general = timed(lambda: decoder_of(decision, *rules, engine="ilp").decode(scores, given=given), 1)
+    agree(ours.objective, general.objective, 1e-9)
+    yield faster(f"{size} rows with two budgets of their own on {items} items", time, 'engine="ilp"', theirs, 10)
+
+
+def few_children(words: int = 12, sentences: int = 10) -> Iterator[Row]:
+    decision = jw.Decision(labels=range(words), over=["word"], input="scores")
+    tree = "dependency_tree((x[d] == h for h in word for d in word), projective=True)"
+    limit = jw.Rule(for_="h in word", then="sum(x[d] == h for d in word) <= 3")
+    scores = {"x": np.random.default_rng(0).normal(size=(sentences, words, words))}
+    time, ours = timed(partial(decoder_of(decision, tree, limit).decode, scores), 2)
+    theirs, general = timed(partial(decoder_of(decision, tree, limit, engine="ilp").decode, scores), 1)
+    agree(ours.objective, general.objective, 1e-9)
+    case = f"{sentences} projective trees of {words} words, at most three children a head"
+    yield faster(case, time, 'engine="ilp"', theirs, 4)
+
+
+def at_a_limit(side: int = 16, seconds: float = 0.1) -> Iterator[Row]:
+    decision = jw.Decision(labels=range(side), over=["row", "column"], input="scores")
+    rules = [
+        jw.Rule(for_="i in row", then="all_different(x[i, j] for j in column)"),
+        jw.Rule(for_="j in column", then="all_different(x[i, j] for i in row)"),
+    ]
+    decoder = jw.Decoder(jw.Schema(decisions={"x": decision}, rules=rules), threads=1, time_limit=seconds)
+    time, result = timed(partial(decoder.decode, {"x": np.random.default_rng(0).normal(size=(1, side, side, side))}), 2)
+    figure = f"{result.status[0]}: objective {result.objective[0]:.0f}, gap {result.gap[0]:.0f}"
+    case = f"a Latin square of {side}, at a limit of {seconds} s"
+    yield Row(case, duration(time), "", figure, "a valid answer", result.status[0] != "unknown")
 
 
 def own_spans(sentences: int = 20, spans: int = 40) -> Iterator[Row]:
@@ -131,5 +169,6 @@ def two_spellings(frames: int = 1000, least: int = 10) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for cases in labelled_trees, knapsacks, own_spans, next_best_sudokus, two_spellings:
+    structures = labelled_trees, few_children, own_spans, at_a_limit
+    for cases in *structures, knapsacks, two_budgets, next_best_sudokus, two_spellings:
         yield from cases()

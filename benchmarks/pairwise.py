@@ -58,17 +58,19 @@ def binary_grid(side: int) -> Iterator[Row]:
     yield Row("the same on a first call, which grounds", duration(first), "", "", "", None)
 
 
-def many_labels(side: int, labels: int = 5, weight: float = 0.5) -> Iterator[Row]:
+def many_labels(side: int, weight: float, labels: int = 5) -> Iterator[Row]:
     cells, table = np.random.default_rng(0).normal(size=(side, side, labels)), weight * (np.eye(labels) - 1)
     theirs, expanded = timed(lambda: aexpansion_grid(-cells, -table), 2)
     for spelling, decoder, scores in (
         ("a soft rule", grid(labels, penalty=weight), {"x": cells[None]}),
         ("a factor", grid(labels), {"x": cells[None], "down": table, "right": table}),
     ):
-        time, result = timed(partial(decoder.decode, scores), 3)
+        time, result = timed(partial(decoder.decode, scores), 2)
         assert result.status[0] == "optimal"
         assert result.objective[0] >= potts_objective(cells, expanded.astype(int), weight, weight) - 1e-6
-        yield costs(f"{labels} labels on {side} square, {spelling}, proven", time, "alpha-expansion", theirs, 10)
+        yield costs(
+            f"{labels} labels on {side} square, {spelling} of {weight}, proven", time, "alpha-expansion", theirs, 10
+        )
 
 
 def capped_area(side: int, seconds: float = 2) -> Iterator[Row]:
@@ -159,5 +161,5 @@ def mentions(count: int = 16, sentences: int = 5) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for cases in binary_grid(128), many_labels(96), capped_area(256), mentions(), uai():
+    for cases in binary_grid(128), many_labels(96, 0.5), many_labels(96, 1.0), capped_area(256), mentions(), uai():
         yield from cases

@@ -26,6 +26,7 @@ CASES = {
     "engine_choice": "",
     "binding": "",
     "pairwise": "needs data",
+    "scaling": "needs data",
     "across": "",
     "pairs": "needs data",
     "structures": "needs data",

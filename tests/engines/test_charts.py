@@ -7,6 +7,9 @@ from helpers import schema_of
 from oracle import dependency_tree, no_crossing
 
 import jointwise as jw
+from jointwise.engines.choice import READERS, specialists
+from jointwise.engines.interface import Query
+from jointwise.engines.run import Run
 from jointwise.torch import JointLayer
 
 SPANS = [(0, 3), (1, 4), (2, 5), (0, 2), (3, 6), (1, 6), (4, 7), (5, 7), (2, 4)]
@@ -94,3 +97,20 @@ def test_the_layers_losses_and_their_gradients(case):
         gradients = [torch.autograd.grad(each, scores, retain_graph=True)[0] for each in (ours, exact)]
         assert ours.item() == pytest.approx(exact.item(), abs=1e-5)
         np.testing.assert_allclose(*gradients, atol=1e-3)
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_a_chart_tells_at_least_what_each_label_loses(structure):
+    case, rng = Enumerated(structure, "plain"), np.random.default_rng(0)
+    runtime = jw.Decoder(case.schema)._runtime
+    (task,) = runtime.tasks(runtime.read({"x": case.scores}, {}))
+    solver, uses = specialists(READERS).prepare(task.problem, Query(1)), case.uses.flatten(1).numpy() > 0
+    for _ in range(20):
+        vector = np.where(rng.random(uses.shape[1]) < 0.05, -np.inf, rng.normal(size=uses.shape[1]))
+        objectives = np.where(uses, vector, 0).sum(axis=1)
+        if objectives.max() > -np.inf:
+            exact = objectives.max() - np.where(uses, objectives[:, None], -np.inf).max(axis=0)
+            losses = solver.losses(vector[None], Run())[0]
+            assert (losses <= exact + 1e-9).all()
+            makes_a_term_true = slice(1, None, 2) if structure == "brackets" else slice(None)
+            np.testing.assert_allclose(losses[makes_a_term_true], exact[makes_a_term_true], atol=1e-9)

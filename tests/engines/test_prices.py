@@ -19,6 +19,9 @@ class LastRulePriced:
 
     name = "prices"
 
+    def __init__(self, branches):
+        self._branches = branches
+
     def bid(self, part, query):
         return 0.0 if part.families else None
 
@@ -28,6 +31,8 @@ class LastRulePriced:
         engine = IntegerProgram() if structures.bid(base, query) is None else structures
         solver = PricedSolver(part, engine.prepare(base, query), rest, lambda: IntegerProgram().prepare(part, query))
         solver._steps = 12
+        if self._branches:  # which it does only where the general engine is dear
+            solver._steps, solver.general.seconds = 2, 1.0
         return solver
 
 
@@ -40,7 +45,7 @@ class TestPrices(Conformance):
         monkeypatch.setattr(search, "_DOUBTS_A_SUM", 0)
 
     def engine(self, rng):
-        return Presolved(LastRulePriced())
+        return Presolved(LastRulePriced(branches=rng.random() < 0.5))
 
     def case(self, kind, rng):
         world = kind(rng)

@@ -81,6 +81,7 @@ SPANS = {"for": "i in n, v in m, j in n, w in m", "where": "(i < j or i == j and
 CLASH = {"if": 'x[i, v] == "yes"', "then": 'x[j, w] == "no"'}
 APART = 'no_overlap((x[i, w] == "yes", i, i + w + 1) for i in n for w in m)'
 NESTED = 'no_crossing((x[i, j] == "yes", i, j + 1) for i in n for j in m if i <= j)'
+CHILDREN = {"for": "h in n", "then": "sum(x[d] == h for d in n) <= 2"}
 LARGER = {
     "implications": ("closure", (300,), FACTS, [IMPLIES], links(1500, 300)),
     "soft implications": ("closure", (300,), FACTS, [IMPLIES | {"penalty": 0.3}], links(1500, 300)),
@@ -99,6 +100,7 @@ LARGER = {
     "brackets": ("chart", (9, 9, 2), GRID, [NESTED], {}),
     "projective": ("chart", (7, 12), HEADS, [f"dependency_tree(({ARCS}), projective=True)"], {}),
     "few brackets": ("chart+prices", (9, 9, 2), GRID, [NESTED, 'sum(x[i, j] == "yes" for i in n for j in m) < 40'], {}),
+    "few children": ("chart+prices", (9, 12), HEADS, [f"dependency_tree(({ARCS}), projective=True)", CHILDREN], {}),
     "a bound": ("tree+prices", (12, 12), HEADS, [f"dependency_tree({ARCS})", "sum(x[d] == 0 for d in n) <= 1"], {}),
 }  # fmt: skip
 

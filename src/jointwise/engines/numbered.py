@@ -177,7 +177,7 @@ class NumberedSolver(Solver):
         totals = np.zeros((len(codes), limits.bounds.shape[1] + 1))  # the last is for the variables in no sum
         np.add.at(totals.T, self._entry_sums, chosen.T)
         margins = np.minimum(totals[:, :-1] - limits.bounds[..., 0], limits.bounds[..., 1] - totals[:, :-1])
-        within: Bools = (margins >= limits.slack).all(axis=1)
+        within: Bools = np.all(margins >= limits.slack, axis=1)
         return within
 
     def surely_valid(self, values: Floats, codes: Ints) -> Bools:
@@ -213,7 +213,7 @@ def _is_whole(values: Floats) -> Bools:
 
 def _scaled(values: Floats) -> Floats:
     """Each example's numbers times the least power of ten that makes them all whole, if there is one."""
-    scaled, are_whole = values.copy(), _is_whole(values).all(axis=1)
+    scaled, are_whole = values.copy(), np.all(_is_whole(values), axis=1)
     for decimals in range(1, _MOST_DECIMALS + 1):
         rows = np.flatnonzero(~are_whole)
         if not len(rows):

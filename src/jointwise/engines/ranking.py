@@ -203,6 +203,15 @@ def _by_splitting(solver: Solver, scores: Floats, first: Answers, count: int, ru
     return ranks
 
 
+def branches_on(problem: Problem, vector: Floats, codes: Ints, variables: Ints) -> Floats:
+    """Scores for the answers that differ from this one on these variables, split by the first on which they do."""
+    pins = np.full((len(variables), len(codes)), -1)
+    pins[:, variables] = np.where(np.tri(len(variables), k=-1, dtype=bool), codes[variables], -1)
+    branches = pinned(problem, np.tile(vector, (len(variables), 1)), pins)
+    branches[np.arange(len(variables)), problem.starts[variables] + codes[variables]] = -np.inf
+    return branches
+
+
 def _by_branching(solver: Solver, vector: Floats, best: Ints, count: int, run: Run) -> Answers:
     """Lawler's method: the other answers of a part are split by the first variable in which they differ."""
     problem, variables, deadline = solver.problem, np.arange(len(best)), run.deadline()

@@ -138,9 +138,9 @@ class Switches:
         best_of_each_side(vectors, self._starts, self._on, gains, labels, hopeless, self._pairs)
         return gains, labels, hopeless
 
-    def sums(self, vectors: Floats) -> tuple[Floats, Ints]:
-        """The log of the sum of exp(score) for each literal, as [example, literal], and the literal of each place."""
+    def sums(self, vectors: Floats, add: np.ufunc = np.logaddexp) -> tuple[Floats, Ints]:
+        """The scores of each literal's labels added up, as [example, literal], and the literal of each place."""
         literal = 2 * np.repeat(np.arange(len(self._sizes)), self._sizes) + self._on
         totals = np.full((len(vectors), 2 * len(self._sizes)), -np.inf)
-        np.logaddexp.at(totals.T, literal, vectors.T)
+        add.at(totals.T, literal, vectors.T)
         return totals, literal

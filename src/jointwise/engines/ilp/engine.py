@@ -9,6 +9,7 @@ import numpy as np
 from ...base.arrays import Bools, Floats, Ints
 from ...ground.check import objectives, score
 from ...ground.formula import Count, within
+from ...ground.intervals import Nested
 from ...ground.problem import INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Problem, Template, per_template
 from ..interface import Query, Solver
 from ..ranking import BoundingSolver
@@ -22,6 +23,7 @@ from .search import ColumnCosts, ProgramSearch, broken_members
 # Seconds: to set up a solve, for each label that a rule reads, and for each tuple of a factor.
 _A_SOLVE, _A_LABEL, _A_TUPLE = 3e-4, 1e-6, 2e-5
 _A_KNAPSACK = 1e-3  # for a count with weights, whose LP is seldom whole
+_A_CROSSING = 3e-5  # for two intervals that may not both be true, whose row bounds the LP only weakly
 _LINEAR = 5000  # labels; past this, the simplex method takes more steps and dearer ones
 
 
@@ -44,7 +46,14 @@ def _seconds(problem: Problem) -> float:
     tuples = sum(len(factor.variables) * math.prod(factor.sizes) for factor in problem.factors)
     knapsacks = sum(len(family.variables) for family in problem.families if _has_weights(family.template))
     linear = _A_LABEL * problem.labels_read * max(problem.labels_read / _LINEAR, 1)
-    return _A_SOLVE + linear + _A_TUPLE * tuples + _A_KNAPSACK * knapsacks
+    crossings = sum(len(family.variables) * _crossings(family.template) for family in problem.families)
+    return _A_SOLVE + linear + _A_TUPLE * tuples + _A_KNAPSACK * knapsacks + _A_CROSSING * crossings
+
+
+@per_template
+def _crossings(template: Template) -> int:
+    """About a third of all pairs of intervals cross."""
+    return sum(len(each.terms) ** 2 // 6 for each in within(template.constraint) if isinstance(each, Nested))
 
 
 @per_template

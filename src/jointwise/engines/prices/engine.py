@@ -3,6 +3,8 @@
 An example whose best answer under the base keeps the rest anyway is done. The others get prices for the rest.
 """
 
+import heapq
+import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -15,17 +17,21 @@ from ...ground.check import charges, score
 from ...ground.problem import FEASIBLE, INFEASIBLE, OPTIMAL, UNKNOWN, Answers, Family, Problem
 from ..interface import Declined, Engine, Query, Solver
 from ..pools import PoolAnswer, Sums
-from ..ranking import ONE_EXAMPLE, BoundingSolver, losses_of, runners_up_by_losses
+from ..ranking import ONE_EXAMPLE, BoundingSolver, branches_on, losses_of, runners_up_by_losses
 from ..run import Run
 from ..scores import Scores, as_inputs, as_vectors
 from ..specialist import Specialists
 from .reading import local_sums, sums_of
-from .search import PriceSearch, Relaxation, spread_of
+from .search import PriceSearch, Relaxation, paid_back, spread_of
 
 _WIDE = 8  # variables; a rule on more is worth a price, where the others make a problem that some engine suits
 _FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 8, 20, 60
 _A_STEP = 1.5e-4  # seconds, beside the base's own
 _A_LABEL = 5e-7  # seconds, for the share of examples that need a search
+_A_BRANCH = 1e-5  # seconds, beside the base's own; less than it takes, since a general engine may take far longer
+_FEWEST_BRANCHES, _BRANCHES_AT_ONCE = 1000, 32
+_MOST_SCORES = 10_000_000  # over all the branches that are solved
+_ROUNDING = 1e-13  # as a share of a total
 _TAME = 1e15  # prices would be lost in larger scores
 
 Prepare = Callable[[Problem, Query], Solver]
@@ -220,6 +226,55 @@ class ExampleRelaxation(Relaxation):
         losses[: self._labels] = 0 if found is None else np.fmax(found[0], 0)
         losses[self._vector == -np.inf] = np.inf
         return losses
+
+    def by_branching(self, prices: Floats, best: PoolAnswer) -> PoolAnswer:
+        """Branch and bound on the base at fixed prices, for as many solves as would take the general engine's time.
+
+        A branch is the priced scores with some labels ruled out. Those with the highest bounds are solved together.
+        """
+        solver, problem = self._solver, self._problem
+        solves = min(int(solver.general.seconds / (solver.base.seconds + _A_BRANCH)), _MOST_SCORES // problem.width)
+        if solves < _FEWEST_BRANCHES:
+            return best
+        refund, turns = paid_back(self.sums, prices), itertools.count()
+        refund -= _ROUNDING * (abs(refund) + self.spread * len(problem.sizes))  # so that a tie is not searched
+        waiting = [(-np.inf, next(turns), self._vector - self.costs(prices))]  # by their parents' bounds, negated
+        while waiting and -waiting[0][0] > best.total:
+            if self._run.cancelled() or time.monotonic() > self.deadline:
+                return best
+            vectors = np.array([heapq.heappop(waiting)[2] for _ in range(min(len(waiting), _BRANCHES_AT_ONCE))])
+            found = solver.base.best(vectors, self._left())
+            if np.isin(found.status, (FEASIBLE, UNKNOWN)).any():
+                return best
+            bounds = found.objective + refund
+            for row in np.flatnonzero(bounds > best.total):
+                codes = [found.codes[row, None]]
+                variables = self._of_a_broken_sum(codes)
+                if variables is None:
+                    variables, total = np.arange(len(problem.sizes)), self.worth(codes)
+                    best = PoolAnswer(FEASIBLE, codes, total) if total > best.total else best
+                if bounds[row] <= best.total:
+                    continue
+                solves -= len(variables)
+                if solves < 0:
+                    return best
+                for branch in branches_on(problem, vectors[row], found.codes[row], variables):
+                    heapq.heappush(waiting, (-bounds[row], next(turns), branch))
+        return best._replace(status=OPTIMAL if best.codes else INFEASIBLE)
+
+    def _of_a_broken_sum(self, codes: Sequence[Ints]) -> Ints | None:
+        """Variables of which at least one has to change to mend some hard sum, as few as can be. None if all hold."""
+        sums, is_chosen = self.sums, self.chosen(codes)[self.sums.places]
+        totals = sums.totals(is_chosen)
+        excess = np.where(sums.slopes == np.inf, totals - totals.clip(sums.low, sums.high), 0)
+        excess[np.abs(excess) <= _ROUNDING * np.abs(sums.weights).sum()] = 0  # floats round the widest sums
+        if not excess.any():
+            return None
+        harm = excess[sums.sums] * sums.weights
+        may_mend = np.where(is_chosen, harm > 0, harm < 0)
+        counts = np.bincount(sums.sums[may_mend], minlength=len(excess))
+        narrowest = np.where(excess != 0, counts, len(harm) + 1).argmin()
+        return np.unique(np.searchsorted(self._starts, sums.places[may_mend & (sums.sums == narrowest)], "right") - 1)
 
     def among(self, codes: Sequence[Ints], doubts: Ints) -> PoolAnswer:
         is_open = self.chosen(codes)

@@ -162,14 +162,15 @@ class SmallSums:
         status = np.where((tops == -np.inf).any(axis=1), INFEASIBLE, OPTIMAL).astype(np.int8)
         status[((costs > _TAME) & (vectors > -np.inf)).any(axis=1)] = UNKNOWN
 
-        work = BranchWork(
+        units, prices, trial = np.zeros((3, self._count))
+        totals, least, most = np.zeros((3, variables + 1, self._count))
+        order, chosen = np.zeros((2, variables), np.int64)
+        by_label, losses, paid = (
             np.zeros((problem.labels, self._count)),
-            *np.zeros((3, self._count)),
             np.zeros(problem.labels),
-            *np.zeros((3, variables + 1, self._count)),
             np.zeros(variables + 1),
-            *np.zeros((2, variables), np.int64),
         )
+        work = BranchWork(by_label, units, prices, trial, losses, totals, least, most, paid, order, chosen)
         weights = np.hstack([weights, np.tile(self._weights, (size, 1))])
         bounds = np.concatenate([bounds, np.tile(self._bounds, (size, 1, 1))], axis=1)
         codes = np.zeros((size, variables), np.int32)

@@ -62,6 +62,10 @@ class Relaxation(ABC):
     def among(self, codes: Sequence[Ints], doubts: Ints) -> PoolAnswer:
         """The best answer under all the rules that differs from this one only by taking some of these places."""
 
+    def by_branching(self, prices: Floats, best: PoolAnswer) -> PoolAnswer:
+        """Improve on the best answer without a general engine, if there is a way. It is optimal if that proves it."""
+        return best
+
     def cannot_keep(self, prices: Floats) -> bool:
         """Whether these prices prove that no answer keeps the sums. If it cannot tell, `among` will."""
         return False
@@ -183,7 +187,8 @@ class PriceSearch:
             hard_prices = np.where(self._sums.slopes == np.inf, self.lowest.prices, 0)
             if not self._best.codes and self._relaxation.cannot_keep(hard_prices):
                 return PoolAnswer(INFEASIBLE)
-            bound = self._search_doubts(self.lowest)
+            self._best = self._relaxation.by_branching(self.lowest.prices, self._best)
+            bound = None if self._best.status in (OPTIMAL, INFEASIBLE) else self._search_doubts(self.lowest)
             if bound is not None:
                 if not self._best.codes:
                     self._push(self.lowest.prices)

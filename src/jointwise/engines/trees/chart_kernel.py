@@ -100,6 +100,30 @@ def all_derivations(rules: Ints, slots: int, leaves: Floats, totals: Floats, exp
 
 
 @kernel
+def leaf_losses(rules: Ints, leaves: Floats, values: Floats, lost: Floats) -> None:
+    """How far the best derivation that uses each slot falls short of the best of all, for one example.
+
+    `values` comes as zeros and `lost` as infinities.
+    """
+    values[NEVER] = -np.inf
+    for leaf in range(len(leaves)):
+        values[FIRST_LEAF + leaf] = leaves[leaf]
+    for target, left, left_step, right, right_step, count, extra in rules:
+        top = -np.inf
+        for k in range(count):
+            top = max(top, values[left + k * left_step] + values[right + k * right_step])
+        values[target] = top + values[extra]
+
+    lost[rules[-1, TARGET]] = 0
+    for target, left, left_step, right, right_step, count, extra in rules[::-1]:
+        lost[extra] = min(lost[extra], lost[target])
+        for k in range(count if values[target] > -np.inf else 0):
+            one, other = left + k * left_step, right + k * right_step
+            loss = lost[target] + values[target] - (values[one] + values[other] + values[extra])
+            lost[one], lost[other] = min(lost[one], loss), min(lost[other], loss)
+
+
+@kernel
 def give_way(starts: Ints, ends: Ints, points: int, gains: Floats, hopeless: Bools) -> None:
     """Forbid each span that crosses one which has to be there, as a gain of +inf says."""
     for example in range(len(gains)):

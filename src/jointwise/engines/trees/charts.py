@@ -11,7 +11,7 @@ from ..interface import Forest
 from ..run import Run
 from ..specialist import Reading
 from ..switches import Literals, Switches, literals_of
-from .grammars import Chart, all_brackets, best_brackets, projective_trees
+from .grammars import FIRST_LEAF, Chart, all_brackets, best_brackets, projective_trees
 from .reading import Dependencies, places_of_terms, read_dependencies
 
 _A_SUM = 3e-10  # seconds
@@ -33,6 +33,22 @@ def _sums(chart: Chart, leaves: Floats) -> tuple[Floats, Floats]:
     totals, expected = np.empty(len(leaves)), np.empty(leaves.shape)
     all_derivations(chart.rules, len(chart.rule_of), leaves, totals, expected)
     return totals, expected
+
+
+def _losses(chart: Chart, leaves: Floats) -> Floats:
+    """What the best derivation loses by using each leaf, as [example, leaf]."""
+    from .chart_kernel import leaf_losses
+
+    lost = np.full((len(leaves), len(chart.rule_of)), np.inf)
+    for own_leaves, own_lost in zip(leaves, lost, strict=True):
+        leaf_losses(chart.rules, own_leaves, np.zeros(len(own_lost)), own_lost)
+    return lost[:, FIRST_LEAF : FIRST_LEAF + leaves.shape[1]]
+
+
+def _below(tops: Floats, vectors: Floats) -> Floats:
+    """How far each score is below a top, which is infinitely far for an impossible label."""
+    with np.errstate(invalid="ignore"):
+        return np.where(vectors > -np.inf, np.maximum(tops - vectors, 0), np.inf)
 
 
 class Spans:
@@ -72,6 +88,13 @@ class Spans:
         _, used = _best(self._for_best, self._by_span(np.maximum(gains, 0)))
         chosen: Bools = used.take(self._span_of, axis=1) & (gains > 0)
         return chosen if is_bound is None else chosen | is_bound
+
+    def losses(self, gains: Floats) -> Floats:
+        """At least what the best choice loses by making each term true."""
+        is_bound = self._settle(gains, np.zeros(len(gains), bool))
+        of_spans = _losses(self._for_best, self._by_span(np.maximum(gains, 0)))
+        losses: Floats = of_spans.take(self._span_of, axis=1) + np.maximum(-gains, 0)
+        return losses if is_bound is None else np.where(is_bound, 0, losses)
 
     def sums(self, gains: Floats, hopeless: Bools) -> tuple[Floats, Floats]:
         """The log of the sum of exp(gains) over the valid choices, and each term's probability."""
@@ -132,6 +155,18 @@ class Brackets(Reading):
             chosen = spans.best(gains.take(variables, axis=1) * np.where(means_on, 1.0, -1.0), hopeless)
             on[:, variables] = chosen == means_on
         return np.where(on, labels[1], labels[0]), hopeless * np.int8(INFEASIBLE)
+
+    def losses(self, vectors: Floats, run: Run) -> Floats:
+        """A label loses what it does against the best on its side, and what that side does."""
+        gains, _, _ = self._switches.gains(vectors)
+        tops, literal = self._switches.sums(vectors, np.maximum)
+        of_sides = np.maximum(np.stack([gains, -gains], axis=2), 0).reshape(tops.shape)
+        for spans, literals in self._charts:
+            signs = np.where(literals & 1, 1.0, -1.0)
+            of_sides[:, literals] = spans.losses(gains.take(literals >> 1, axis=1) * signs)
+            of_sides[:, literals ^ 1] = 0  # a term that gains may well be left out by the best answer
+        losses: Floats = _below(tops[:, literal], vectors) + of_sides[:, literal]
+        return losses
 
     def marginals(self, vectors: Floats) -> tuple[Floats, Floats]:
         sums, literal = self._switches.sums(vectors)
@@ -236,6 +271,18 @@ class ProjectiveTrees(Reading):
             variables = self._variable_of[places]
             codes[arcs // used.shape[1], variables] = places - self._starts[variables]
         return codes, hopeless * np.int8(INFEASIBLE)
+
+    def losses(self, vectors: Floats, run: Run) -> Floats:
+        """A label loses what its arc does, and what it does against the best label that makes the same arc, or none."""
+        is_arc, variable_of = self._tail >= 0, self._variable_of
+        rests = np.maximum.reduceat(np.where(is_arc, -np.inf, vectors), self._starts[:-1], axis=1)[:, variable_of]
+        gains, losses = vectors - np.where(rests > -np.inf, rests, 0), _below(rests, vectors)
+        for tree, variables in enumerate(self._variables):
+            leaves, _ = self._leaves(tree, vectors, summing=False)
+            places = np.flatnonzero(is_arc & np.isin(variable_of, variables))
+            arcs = self._tail[places] * self._nodes[tree] + self._word[variable_of[places]]
+            losses[:, places] = _losses(self._chart(tree), leaves)[:, arcs] + _below(leaves[:, arcs], gains[:, places])
+        return losses
 
     def marginals(self, vectors: Floats) -> tuple[Floats, Floats]:
         starts, is_arc, variable_of = self._starts[:-1], self._tail >= 0, self._variable_of
