@@ -13,6 +13,12 @@ from jointwise.engines.messages import search
 from jointwise.engines.presolve import Presolved
 
 
+@pytest.fixture(autouse=True)
+def every_component_is_large(monkeypatch):
+    """Small grids then try low ceilings first, as large ones do."""
+    monkeypatch.setattr(search, "_LARGE_COMPONENT", 1)
+
+
 class TestMessages(Conformance):
     worlds = (Flat, Sequence, Graph, Pairs)
 

@@ -28,6 +28,8 @@ _FEW_PAYING, _FEW_PAYING_SHARE = 60, 0.015
 _LEAST_EFFORT, _EFFORT_AN_ENTRY, _MOST_EFFORT = 3e6, 20_000, 1e10
 _WIDER_TABLES = 0.01  # the share of that if some tie more than two variables, whose bound is weaker
 _USUAL_ROUNDS = 1000  # of a search, by which it is judged whether to watch it
+_LARGE_COMPONENT = 250  # variables
+_GROWTHS = (1.05, 1.25, 1.5, 2.0)  # of what its parts paid, as the ceilings that are tried first
 _MOST_STACK = 20_000_000  # numbers
 
 # It takes a problem, or None for the example's own, with its scores as one vector.
@@ -125,9 +127,10 @@ class RegionSearch:
                 marked[:] = True
             inside |= marked
             region = self._region(inside, marked)
+            paid_before = np.add.reduceat(paid[region.variables], region.variable_starts[:-1])
             paid[region.variables] = 0
             ceiling = self.upper - passed - paid.sum()
-            uppers, bounds = self._search(region, ceiling)
+            uppers, bounds = self._search_by_degrees(region, ceiling, paid_before)
             unfinished = np.flatnonzero(bounds < uppers - self._tolerance)
             if len(unfinished) and not self._is_late():
                 if len(region.variables) == len(codes):
@@ -203,7 +206,26 @@ class RegionSearch:
         table_starts = np.searchsorted(component[network.lowest[tables]], bounds)
         return Region(smaller, own_costs, variables, codes, variable_starts, table_starts)
 
-    def _search(self, region: Region, ceiling: float) -> tuple[Floats, Floats]:
+    def _search_by_degrees(self, region: Region, ceiling: float, paid_before: Floats) -> tuple[Floats, Floats]:
+        """A search is several times shorter under a close ceiling, and a grown component seldom pays much more."""
+        uppers, bounds = np.full(len(paid_before), ceiling), np.zeros(len(paid_before))
+        is_large = (np.diff(region.variable_starts) >= _LARGE_COMPONENT) & (paid_before > 0)
+        is_left = np.ones(len(paid_before), bool)
+        for growth in (*_GROWTHS, np.inf):
+            ceilings = np.full(len(paid_before), ceiling)
+            ceilings[is_large] = np.minimum(growth * paid_before[is_large], ceiling)
+            ceilings[~is_left] = -np.inf
+            own_uppers, own_bounds = self._search(region, ceilings)
+            has_answer = own_uppers < ceilings
+            uppers[has_answer] = own_uppers[has_answer]
+            bounds[is_left] = np.where(has_answer, own_bounds, np.minimum(own_bounds, ceilings))[is_left]
+            was_finished = own_bounds == np.inf
+            is_left &= was_finished & ~has_answer & (ceilings < ceiling)
+            if not is_left.any() or self._is_late():
+                break
+        return uppers, bounds
+
+    def _search(self, region: Region, ceilings: Floats) -> tuple[Floats, Floats]:
         """Give each component the best labels that a short search finds. Return their costs, and bounds on the rest."""
         network, work = region.network, new_work(region.network)
         efforts = np.diff(offsets(network.entries + _AN_END * np.diff(network.end_starts))[region.table_starts]) + 1
@@ -211,13 +233,13 @@ class RegionSearch:
         allowed = np.minimum(_LEAST_EFFORT + share * _EFFORT_AN_ENTRY * efforts, _MOST_EFFORT)
         depth = int(np.diff(region.variable_starts).max())
         stack = np.empty(min(depth * (3 + len(work.floors) + len(region.costs.messages)), _MOST_STACK))
-        uppers, bounds = np.full(len(efforts), ceiling), np.zeros(len(efforts))
-        costs = region.costs._replace(labels=region.costs.labels.copy())
+        uppers, bounds = ceilings.copy(), np.zeros(len(efforts))
+        costs = region.costs._replace(labels=region.costs.labels.copy(), messages=region.costs.messages.copy())
         parts = region.variable_starts, region.table_starts, (allowed // efforts + 1).astype(np.int64)
         run_kernel = partial(kernel.search, network, costs, work, *parts, self._tolerance, stack)
         self._left().stoppable(_SECONDS_AN_ENTRY * _USUAL_ROUNDS * float(efforts.sum()), run_kernel, uppers, bounds)
 
-        has_answer = (uppers < ceiling).repeat(np.diff(region.variable_starts))
+        has_answer = (uppers < ceilings).repeat(np.diff(region.variable_starts))
         found = region.codes[network.label_starts[:-1] + work.best]
         self.work.codes[region.variables[has_answer]] = found[has_answer]
         return uppers, bounds
