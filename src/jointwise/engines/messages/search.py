@@ -28,7 +28,7 @@ _FEW_PAYING, _FEW_PAYING_SHARE = 60, 0.015
 _LEAST_EFFORT, _EFFORT_AN_ENTRY, _MOST_EFFORT = 3e6, 20_000, 1e10
 _WIDER_TABLES = 0.01  # the share of that if some tie more than two variables, whose bound is weaker
 _USUAL_ROUNDS = 1000  # of a search, by which it is judged whether to watch it
-_LARGE_COMPONENT = 250  # variables
+_LARGE_COMPONENT = 400  # variables
 _GROWTHS = (1.05, 1.25, 1.5, 2.0)  # of what its parts paid, as the ceilings that are tried first
 _MOST_STACK = 20_000_000  # numbers
 
