@@ -141,10 +141,13 @@ def test_a_time_limit_gives_an_honest_status():
     assert stopped.objective[0] == pytest.approx(gained - len(stopped.broken[0]))
 
 
-def test_with_no_time_the_own_labels_stand_only_if_they_are_valid():
+def test_with_no_time_the_own_labels_are_improved_unless_no_valid_ones_are_found():
     scores, hard = noise(1, 70, 5), {key: value for key, value in ENTANGLED["rules"][0].items() if key != "penalty"}
     soft = jw.Decoder(jw.Schema.from_dict(ENTANGLED), engine="ilp", time_limit=1e-9).decode({"y": scores})
-    assert (soft.status[0], soft.codes["y"].tolist()) == ("feasible", scores.argmax(axis=2).tolist())
+    own_labels = np.array(list("abcde"))[scores.argmax(axis=2)]
+    own = jw.Decoder(jw.Schema.from_dict(ENTANGLED)).decode({"y": scores}, pins={"y": own_labels})
+    assert soft.status[0] == "feasible"
+    assert soft.objective[0] > own.objective[0]
     none = jw.Decoder(jw.Schema.from_dict(ENTANGLED | {"rules": [hard]}), engine="ilp", time_limit=1e-9).decode(
         {"y": scores}
     )
