@@ -196,3 +196,14 @@ def test_a_limit_under_hard_rules_leaves_a_good_valid_answer(decisions, rules, s
     stopped = jw.Decoder(schema, time_limit=AT_ONCE).decode(scores)
     assert stopped.status[0] == "feasible"
     assert 0.7 * best < stopped.objective[0] <= best + 1e-9 <= stopped.objective[0] + stopped.gap[0] + 2e-9 < np.inf
+
+
+@pytest.mark.parametrize(("weight", "most"), [("1", 110), ("given.cost[r]", 550)])
+def test_rows_that_share_capacities_have_a_valid_answer_at_a_limit(weight, most):
+    rng = np.random.default_rng(0)
+    rule = {"across": "all", "for": "k in range(3)", "then": f"sum({weight} * (x[r] == k) for r in rows) <= {most}"}
+    schema, scores = schema_of(cells(3), rule), {"x": rng.normal(size=(300, 3)) + np.array([2, 0, 0])}
+    extras = {} if weight == "1" else {"given": {"cost": rng.integers(1, 10, 300)}}
+    best, stopped = (jw.Decoder(schema, time_limit=each).decode(scores, **extras) for each in (None, AT_ONCE))
+    assert set(stopped.status) <= {"optimal", "feasible"}
+    assert stopped.objective.sum() - 1e-9 <= best.objective.sum() <= stopped.objective.sum() + stopped.gap[0] + 1e-9

@@ -170,16 +170,20 @@ class PoolEngine(Protocol):
 
 
 def best_under_sums(engines: Sequence[PoolEngine], pool: Pool, sums: Sums) -> PoolAnswer:
-    """The pool's best answer, by the lowest bidder that does not decline."""
+    """The pool's best answer, by the lowest bidder that does not decline. One that is stopped hands on to the next."""
     bids = [(cost, at) for at, engine in enumerate(engines) if (cost := engine.bid(pool, sums)) is not None]
+    found = None
     for _, at in sorted(bids):
         try:
             found = engines[at].best(pool, sums)
         except Declined:
             continue
         pool.engines.add(engines[at].name)
-        return found
-    raise Declined("no engine takes these sums")
+        if found.status != UNKNOWN:
+            break
+    if found is None:
+        raise Declined("no engine takes these sums")
+    return found
 
 
 class _FineBranch(NamedTuple):
@@ -204,7 +208,8 @@ def best_under_fines(engines: Sequence[PoolEngine], pool: Pool, sums: Sums, fine
         some = sums.only(kept[fines.instances])
         if not some.misses(totals_alone).any():
             return alone
-        return PoolAnswer(UNKNOWN) if time.monotonic() > pool.deadline else best_under_sums(engines, pool, some)
+        is_too_late = time.monotonic() > pool.deadline and best.codes  # it is never too late for a first valid answer
+        return PoolAnswer(UNKNOWN) if is_too_late else best_under_sums(engines, pool, some)
 
     best = PoolAnswer(INFEASIBLE)
     unexplored = -np.inf  # a bound on the branches that the time limit stopped
