@@ -4,6 +4,7 @@ import itertools
 import random
 import threading
 import time
+from unittest import mock
 
 import highspy
 import numpy as np
@@ -13,6 +14,7 @@ from oracle import Oracle
 from worlds import COMPARISONS, FORMS, Flat
 
 import jointwise as jw
+from jointwise.engines.ilp import clashes, listing
 from jointwise.engines.ilp.highs import left_running
 from jointwise.engines.ilp.rewriting import LARGEST_COEFFICIENT, small_rows
 
@@ -84,3 +86,34 @@ def test_an_answer_that_makes_every_carry_tight_is_not_lost():
     schema = schema_of({"x": {"labels": list("OBEM"), "over": ["n"], "input": "scores"}}, rule)
     scores = np.array([[[2.073015663983052, 1, 1, 2.880219261941316]]])
     assert jw.Decoder(schema, engine="ilp").decode({"x": scores}).labels["x"].tolist() == [["O"]]
+
+
+# Each comes with a test of labels [answer, cell], and whether its clashes say all that it does.
+CLASHING = [
+    ("all_different(x[i] for i in range(3))", lambda x: (np.diff(np.sort(x[:, :3])) > 0).all(axis=1), True),
+    ("all_different(x[i] for i in range(2, 6))", lambda x: (np.diff(np.sort(x[:, 2:])) > 0).all(axis=1), True),
+    ({"for": "i in t", "then": "x[i] != x[i + 1]"}, lambda x: (np.diff(x) != 0).all(axis=1), True),
+    ("int(x[0]) <= int(x[5])", lambda x: x[:, 0] <= x[:, 5], True),
+    ("sum(x[i] in (0, 1) for i in (0, 1, 4)) <= 1", lambda x: (x[:, [0, 1, 4]] < 2).sum(axis=1) <= 1, True),
+    ("sum(x[i] == 3 for i in t) == 1", lambda x: (x == 3).sum(axis=1) == 1, False),
+]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_next_best_answers_among_clashing_labels_are_those_of_enumeration(seed, monkeypatch):
+    monkeypatch.setattr(clashes, "FEWEST_LABELS", 0)
+    rng = np.random.default_rng(seed)
+    chosen = [CLASHING[at] for at in rng.permutation(len(CLASHING))[: rng.integers(1, 7)]]
+    scores = rng.integers(3, size=(6, 4)) if seed % 3 == 0 else rng.normal(size=(6, 4)) * 10.0 ** rng.integers(-3, 4)
+    scores = np.where(rng.random((6, 4)) < seed % 4 / 10, -np.inf, scores)
+    answers = np.array(list(itertools.product(range(4), repeat=6)))
+    answers = answers[np.logical_and.reduce([holds(answers) for _, holds, _ in chosen])]
+    totals = np.sort(scores[np.arange(6), answers].sum(axis=1))[::-1]
+
+    decision = {"x": {"labels": [0, 1, 2, 3], "over": ["t"], "input": "scores"}}
+    decoder = jw.Decoder(schema_of(decision, *(rule for rule, *_ in chosen)), engine="ilp")
+    with mock.patch.object(listing.Listing, "after", autospec=True, side_effect=listing.Listing.after) as by_lp:
+        (found,) = decoder.top_k({"x": scores[None]}, 12)
+    assert found.objective == pytest.approx(totals[totals > -np.inf][:12], rel=1e-9)
+    assert len({tuple(each) for each in found.codes["x"]}) == len(found)
+    assert not (by_lp.called and all(is_whole for *_, is_whole in chosen))

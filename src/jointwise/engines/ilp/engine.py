@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,10 +16,14 @@ from ..interface import Query, Solver
 from ..ranking import BoundingSolver
 from ..run import Run
 from ..scores import Scores, argmax, as_vectors
+from .clashes import next_best, read_clashes
 from .highs import Highs
 from .listing import Listing
 from .program import Program, Tactics
 from .search import ColumnCosts, ProgramSearch, broken_members
+
+if TYPE_CHECKING:
+    from .clash_kernel import ClashGraph
 
 # Seconds: to set up a solve, for each label that a rule reads, and for each tuple of a factor.
 _A_SOLVE, _A_LABEL, _A_TUPLE = 3e-4, 1e-6, 2e-5
@@ -82,6 +87,10 @@ class _ProgramSolver(BoundingSolver):
         """Many shapes never need it, as their examples break no rule."""
         return Program(self.problem, self._tactics)
 
+    @cached_property
+    def _clashes(self) -> "ClashGraph | None":
+        return read_clashes(self.problem)
+
     def with_penalties(self, scales: Mapping[str, float]) -> Solver:
         return _ProgramSolver(self.problem.with_penalties(scales), self._tactics)
 
@@ -124,9 +133,12 @@ class _ProgramSolver(BoundingSolver):
     def runners_up(self, vector: Floats, best: Ints, count: int, run: Run) -> Answers | None:
         if not len(best):
             return None
+        deadline = run.deadline()
+        found = next_best(self.problem, self._clashes, vector, best, count, run) if self._clashes else None
+        if found:
+            return found
         own_labels = argmax(self.problem, vector[None])
         costs = ColumnCosts(self._program, vector, own_labels[0], broken_members(self.problem, own_labels)[0])
-        deadline = run.deadline()
         return run.on_worker(
             lambda: Listing(self._program, run.kept(_highs), costs, vector, deadline).after(best, count)
         )
