@@ -24,20 +24,21 @@ class Row(NamedTuple):
     met: bool | None
 
 
-def timed(run: Callable[[], Value], repeats: int = 5) -> tuple[float, Value]:
-    """The shortest wall time of several runs, and the last result."""
+def timed(run: Callable[[], Value], repeats: int = 5, collects: bool = True) -> tuple[float, Value]:
+    """The shortest wall time of several runs, and the last result. If it `collects`, garbage goes before each."""
     best = float("inf")
     for _ in range(repeats):
-        gc.collect()
+        if collects:
+            gc.collect()
         start = time.perf_counter()
         result = run()
         best = min(best, time.perf_counter() - start)
     return best, result
 
 
-def in_turns(*runs: Callable[[], Any], repeats: int = 5) -> list[tuple[float, Any]]:
+def in_turns(*runs: Callable[[], Any], repeats: int = 5, collects: bool = True) -> list[tuple[float, Any]]:
     """As `timed` for each. They take turns, so that noise strikes them alike."""
-    turns = [[timed(run, 1) for run in runs] for _ in range(repeats)]
+    turns = [[timed(run, 1, collects) for run in runs] for _ in range(repeats)]
     return [min(each, key=lambda turn: turn[0]) for each in zip(*turns, strict=True)]
 
 

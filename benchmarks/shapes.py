@@ -80,12 +80,18 @@ def decoding(spelling: str, schema: jw.Schema) -> Iterator[Row]:
 
     sentences = [own[:length] for own, length in zip(emissions, lengths, strict=True)]
     batches = [own[None] for own in sentences]
-    (ours, results), (theirs, paths) = in_turns(
-        lambda: [decode(decoder, each) for each in batches],
-        lambda: [viterbi(each, MASKED, START) for each in sentences],
-        repeats=15,
-    )
-    agree([result.objective[0] for result in results], [best for _, best in paths])
+    ours = theirs = 0.0
+    for first in range(0, 2000, 100):  # in short turns, or only the peer's would fit into a quiet moment
+        some = slice(first, first + 100)
+        (own_time, results), (their_time, paths) = in_turns(
+            lambda some=some: [decode(decoder, each) for each in batches[some]],
+            lambda some=some: [viterbi(each, MASKED, START) for each in sentences[some]],
+            repeats=15,
+            collects=False,
+        )
+        agree([result.objective[0] for result in results], [best for _, best in paths])
+        ours += own_time
+        theirs += their_time
     yield costs(f"{spelling}: one sentence a call", ours / 2000, "Numba Viterbi", theirs / 2000, 6)
 
     ours, result = timed(lambda: decode(decoder, emissions, lengths), 15)

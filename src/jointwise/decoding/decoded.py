@@ -25,7 +25,7 @@ PlainCells: TypeAlias = dict[str, tuple[slice, tuple[int, ...] | None]]
 COMPLETE, CONFIDENCE = "complete", "confidence"
 
 
-@dataclass
+@dataclass(slots=True)
 class Decoded:
     """These are the answers for some examples of one problem, with what it takes to name them."""
 

@@ -64,7 +64,8 @@ class Rulebook:
         else:
             codes, status = np.ascontiguousarray(codes, np.int32), np.ascontiguousarray(status, np.int8)
             known = _NO_PINS if pins is None else np.ascontiguousarray(pins, np.int32)
-            lengths, numbers = _NONE if lengths is None else lengths, _NONE if chapters is None else chapters
+            lengths = _NONE if lengths is None else lengths
+            numbers = _NONE if chapters is None else chapters
             found, example = [], -1
             while True:
                 example = self._first_invalid(self._writer.words, codes, status, lengths, known, numbers, example + 1)

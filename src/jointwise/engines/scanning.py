@@ -4,7 +4,7 @@ import numpy as np
 
 from ..base.arrays import Bools, Floats, Ints
 from ..ground.problem import Problem
-from .jit import kernel
+from .jit import kernel, part
 from .scores import ADDITIVE, LOGITS, SUM_TOLERANCE, Inputs, Scores, as_vectors
 
 _LARGE = 1e200
@@ -91,31 +91,40 @@ def _scan_pairs(values: Floats, starts: Ints, probabilities: int, own_labels: In
     return np.inf if huge else _LARGE
 
 
+@part
+def _best_among(scores: Floats, places: Ints, first: int, stop: int) -> tuple[float, int]:
+    """The best score at `places[first:stop]`, and where in that list it first is. Like `_scan`, it never branches."""
+    most, best = -np.inf, np.uint64(first)
+    for at in range(np.uint64(first), np.uint64(stop)):
+        score = scores[np.uint64(places[at])]
+        best = max(best, np.uint64(at) * np.uint64(score > most))
+        most = score if score > most else most
+    return most, int(best)
+
+
 @kernel
 def best_of_each_side(
-    vectors: Floats, starts: Ints, on: Bools, gains: Floats, labels: Ints, hopeless: Bools, pairs: bool
+    vectors: Floats, places: Ints, bounds: Ints, starts: Ints, gains: Floats, labels: Ints, hopeless: Bools, pairs: bool
 ) -> None:
-    """Reduce each variable to its best label for off and for on. If `pairs`, it has just those two, in that order."""
+    """Reduce each variable to its best label for off and for on. If `pairs`, it has just those two, in that order.
+
+    `places` lists each variable's places for off and then for on, and `bounds` says where each such side starts.
+    """
     for example in range(len(vectors)):
-        scores = vectors[example]
+        scores, gain, lost = vectors[example], gains[example], False
+        off_labels, on_labels = labels[0, example], labels[1, example]
         if pairs:
-            gain, lost = gains[example], False
-            labels[0, example], labels[1, example] = 0, 1
             for variable in range(len(gain)):
+                off_labels[variable], on_labels[variable] = 0, 1
                 margin = scores[2 * variable + 1] - scores[2 * variable]
                 gain[variable], lost = margin if margin == margin else 0.0, lost | (margin != margin)
             hopeless[example] = lost
             continue
-        for variable in range(len(starts) - 1):
-            start, best_off, best_on, off_label, on_label = starts[variable], -np.inf, -np.inf, 0, 0
-            for place in range(start, starts[variable + 1]):
-                if on[place]:
-                    on_label = place - start if scores[place] > best_on else on_label
-                    best_on = max(best_on, scores[place])
-                else:
-                    off_label = place - start if scores[place] > best_off else off_label
-                    best_off = max(best_off, scores[place])
+        for variable in range(len(gain)):
+            best_off, off_at = _best_among(scores, places, bounds[2 * variable], bounds[2 * variable + 1])
+            best_on, on_at = _best_among(scores, places, bounds[2 * variable + 1], bounds[2 * variable + 2])
             margin = best_on - best_off
-            gains[example, variable] = margin if margin == margin else 0.0
-            hopeless[example] |= margin != margin
-            labels[0, example, variable], labels[1, example, variable] = off_label, on_label
+            gain[variable], lost = margin if margin == margin else 0.0, lost | (margin != margin)
+            off_labels[variable] = places[off_at] - starts[variable] if best_off > -np.inf else 0
+            on_labels[variable] = places[on_at] - starts[variable] if best_on > -np.inf else 0
+        hopeless[example] = lost

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -129,18 +130,29 @@ class Switches:
         rest.append(family.only(~agreeing) if count else family)
         return family.only(agreeing)
 
+    @cached_property
+    def _literals(self) -> Ints:
+        """That of each place. It is asked for only once all the rules are taken."""
+        literals: Ints = 2 * np.repeat(np.arange(len(self._sizes)), self._sizes) + self._on
+        return literals
+
+    @cached_property
+    def _sides(self) -> tuple[Ints, Ints]:
+        """The places in the order of their literals, and where each literal's start."""
+        counts = np.bincount(self._literals, minlength=2 * len(self._sizes))
+        return np.argsort(self._literals, kind="stable"), offsets(counts)
+
     def gains(self, vectors: Floats) -> tuple[Floats, Ints, Bools]:
         """What each variable gains by being on; its best label for off and for on; and if the example has no answer."""
         from .scanning import best_of_each_side
 
         gains = np.empty((len(vectors), len(self._sizes)))
         labels, hopeless = np.empty((2, *gains.shape), np.int32), np.zeros(len(vectors), bool)
-        best_of_each_side(vectors, self._starts, self._on, gains, labels, hopeless, self._pairs)
+        best_of_each_side(vectors, *self._sides, self._starts, gains, labels, hopeless, self._pairs)
         return gains, labels, hopeless
 
     def sums(self, vectors: Floats, add: np.ufunc = np.logaddexp) -> tuple[Floats, Ints]:
         """The scores of each literal's labels added up, as [example, literal], and the literal of each place."""
-        literal = 2 * np.repeat(np.arange(len(self._sizes)), self._sizes) + self._on
         totals = np.full((len(vectors), 2 * len(self._sizes)), -np.inf)
-        add.at(totals.T, literal, vectors.T)
-        return totals, literal
+        add.at(totals.T, self._literals, vectors.T)
+        return totals, self._literals

@@ -57,8 +57,9 @@ class PlanSolver(Solver):
     def bind(self, inputs: Inputs, summing: bool = False) -> Bound | None:
         if not self._plan.feasible:
             return None
+        kernel = marginals_kernel() if summing else best_kernel()
         precise_loss = _PRECISE_MARGINALS if summing else self._precise_loss
-        return _BoundPlan(self._plan, self._launch(inputs, summing), inputs.size, precise_loss)
+        return _BoundPlan(self._plan, self._launch(inputs, summing), kernel, inputs.size, precise_loss)
 
     @cached_property
     def _adds_up_quickly(self) -> bool:
@@ -198,8 +199,9 @@ class PlanSolver(Solver):
 class _BoundPlan:
     """This is a plan's `Bound` solver. Any flag that the kernel raises leaves the call to the solver itself."""
 
-    def __init__(self, plan: Plan, launch: Launch, size: int, precise_loss: float) -> None:
-        self._launch, self._size, self._precise_loss = launch, size, precise_loss
+    def __init__(self, plan: Plan, launch: Launch, kernel: object, size: int, precise_loss: float) -> None:
+        self._launch, self._kernel = launch, kernel
+        self._size, self._precise_loss = size, precise_loss
         self._by_variable = size, plan.decisions
         self._by_place = size, len(plan.columns)
         self._by_constant = size, len(plan.constants)
@@ -208,7 +210,7 @@ class _BoundPlan:
         codes, favourites = np.empty(self._by_variable, np.int32), np.empty(self._by_variable, np.int32)
         objective, flags = np.empty(self._size), np.empty(self._size, np.int8)
         outputs = favourites, objective, flags, codes, NOTHING
-        if self._launch.run(best_kernel(), arrays, self._precise_loss, lengths, pins, outputs):
+        if self._launch.run(self._kernel, arrays, self._precise_loss, lengths, pins, outputs):
             return None
         return Answers(codes, favourites, objective, flags)  # no flag is, as a status, optimal
 
@@ -221,7 +223,7 @@ class _BoundPlan:
         values = np.empty(self._by_place if with_marginals else (self._size, 0), launch.dtype)
         constants = np.empty(self._by_constant, launch.dtype)
         outputs = favourites, totals, flags, True, launch.weight_slots, values, constants
-        if launch.run(marginals_kernel(), arrays, self._precise_loss, lengths, pins, outputs):
+        if launch.run(self._kernel, arrays, self._precise_loss, lengths, pins, outputs):
             return None
         return totals, values
 

@@ -100,6 +100,10 @@ def aligned(memory: Array, slots: int) -> Array:
 def by_length(lengths: Array, examples: int) -> Array:
     """The examples, shortest first, so that those of a tile end together."""
     order, longest = np.empty(examples, np.int64), 0
+    if len(lengths) < 2:
+        for example in range(examples):
+            order[example] = example
+        return order
     for length in lengths:
         longest = max(longest, length)
     before = np.zeros(longest + 2, np.int64)

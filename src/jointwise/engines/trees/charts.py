@@ -86,7 +86,7 @@ class Spans:
         """Which terms are true, from what each gains by that."""
         is_bound = self._settle(gains, hopeless)
         _, used = _best(self._for_best, self._by_span(np.maximum(gains, 0)))
-        chosen: Bools = used.take(self._span_of, axis=1) & (gains > 0)
+        chosen: Bools = (used if used.shape == gains.shape else used.take(self._span_of, axis=1)) & (gains > 0)
         return chosen if is_bound is None else chosen | is_bound
 
     def losses(self, gains: Floats) -> Floats:
@@ -154,7 +154,8 @@ class Brackets(Reading):
             variables, means_on = literals >> 1, (literals & 1).astype(bool)
             chosen = spans.best(gains.take(variables, axis=1) * np.where(means_on, 1.0, -1.0), hopeless)
             on[:, variables] = chosen == means_on
-        return np.where(on, labels[1], labels[0]), hopeless * np.int8(INFEASIBLE)
+        # This is several times quicker than `np.where`, which branches.
+        return labels[0] + on * (labels[1] - labels[0]), hopeless * np.int8(INFEASIBLE)
 
     def losses(self, vectors: Floats, run: Run) -> Floats:
         """A label loses what it does against the best on its side, and what that side does."""
