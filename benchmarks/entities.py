@@ -109,7 +109,7 @@ def rows() -> Iterator[Row]:
         ("words", words, [each["tags"] for each in dev]),
         ("text", texts, list(map(in_characters, dev))),
     ):
-        tagger = EntityTagger(tagger.model, tagger.tokenizer)
+        tagger = EntityTagger(tagger.model, tagger.tokenizer, scheme=tagger.scheme)
         for how, target in (("", 80.2), (", after a fit on dev", 81.2)):
             f1 = span_f1((tagger.fit(given["dev"], gold) if how else tagger)(given["test"]), test)
             yield Row(

@@ -37,7 +37,8 @@ class Eager(ast.NodeTransformer):
         elif isinstance(terms, ast.GeneratorExp):
             terms.elt = attempt(terms.elt)
             for loop in terms.generators:
-                loop.ifs = [ast.Compare(attempt(test), [ast.Is()], [ast.Constant(True)]) for test in loop.ifs]
+                truths = [attempt(ast.IfExp(test, ast.Constant(True), ast.Constant(False))) for test in loop.ifs]
+                loop.ifs = [ast.Compare(truth, [ast.Is()], [ast.Constant(True)]) for truth in truths]
             if node.func.id.endswith(("_tree", "total_order", "equivalence")):
                 ends = [ast.Name(loop.target.id, ast.Load()) for loop in terms.generators]
                 terms.elt = ast.Tuple([*ends, terms.elt], ast.Load())

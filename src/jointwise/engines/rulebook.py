@@ -1,18 +1,20 @@
 """Hard rules in the form in which answers are checked against them, whichever engine found those."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from ..base.arrays import Array, Bools, Ints, equal_groups
 from ..ground.check import breach_table, breaches, label_mask
-from ..ground.formula import Accepts, Among, Constraint, Count, Is, Junction, Tree
+from ..ground.formula import Accepts, Among, Constraint, Count, Formula, Is, Junction, Tree
 from ..ground.intervals import Nested
 from ..ground.problem import INFEASIBLE, Answers, Family, Problem, Template
 
 _LARGEST_TABLE = 1 << 16  # tuples of labels
 _WIDEST = 4096  # variables of a constraint; NumPy checks a wider one sooner than it is written out
+_SKIP_WORDS = 3
 _LARGEST_KEY = 1 << 62
 _NONE, _NO_PINS = np.zeros(0, np.int64), np.zeros((0, 0), np.int32)
 
@@ -121,16 +123,20 @@ class _WordWriter:
 
     def chapter(self, families: Sequence[Family]) -> tuple[int, list[Family]]:
         """Where it starts, and the families that it leaves out."""
-        pieces: list[Array] = []
+        by_program: dict[int, list[Ints]] = defaultdict(list)
         left = []
         for family in families:
             program = self._program_of(family.template)
             if program is None:
                 left.append(family)
-                continue
-            last = self._positions[family.variables].max(axis=1, initial=-1)
-            rows = np.column_stack([last, family.variables])[np.argsort(last, kind="stable")]
-            pieces += [np.array([program, *family.variables.shape]), rows.ravel()]
+            else:
+                by_program[program].append(family.variables)
+        pieces: list[Array] = []
+        for program, members in by_program.items():
+            variables = np.concatenate(members)
+            last = self._positions[variables].max(axis=1, initial=-1)
+            rows = np.column_stack([last, variables])[np.argsort(last, kind="stable")]
+            pieces += [np.array([program, *variables.shape]), rows.ravel()]
         return self._append(np.concatenate([[len(pieces) // 2], *pieces])), left
 
     def _append(self, words: Array | Sequence[int]) -> int:
@@ -141,7 +147,7 @@ class _WordWriter:
         return start
 
     def _program_of(self, template: Template) -> int | None:
-        """Where it starts, which is negated for one table on two variables. None if the kernel cannot run it."""
+        """Where it starts, negated for one table on two or three variables. None if the kernel cannot run it."""
         if template not in self._programs:
             try:
                 self._programs[template] = self._write_program(template)
@@ -156,7 +162,7 @@ class _WordWriter:
         if 0 < len(sizes) <= 3 and math.prod(sizes) <= _LARGEST_TABLE:
             table = self._append(_as_bits(breach_table(template).ravel() == 0))
             start = self._append([kernel.LOOKUP, True, *_keyed(range(len(sizes)), sizes), table, kernel.END])
-            return -start if len(sizes) == 2 else start
+            return -start if len(sizes) > 1 else start
         program: list[int] = []
         self._write(template.constraint, sizes, program)
         self.words[kernel.STACK] = max(self.words[kernel.STACK], len(program))
@@ -169,10 +175,9 @@ class _WordWriter:
         elif isinstance(formula, bool):
             program += [kernel.COUNT, formula, 0, 0, 0]
         elif isinstance(formula, Junction):
-            for inner in formula.parts:
-                self._write(inner, sizes, program)
-            parts = len(formula.parts)
-            program += [kernel.COUNT, True, parts, parts if formula.conjunction else 1, parts, *[1] * parts]
+            program += self._junction(formula.parts, formula.conjunction, sizes)
+        elif isinstance(formula, Count) and _is_any(formula):
+            program += self._junction([term for _, term in formula.terms], False, sizes)
         elif isinstance(formula, Count) and not formula.is_wide:
             for _, term in formula.terms:
                 self._write(term, sizes, program)
@@ -196,6 +201,19 @@ class _WordWriter:
         else:
             raise _NotForTheKernel
 
+    def _junction(self, parts: Sequence[Formula], is_conjunction: bool, sizes: Sequence[int]) -> list[int]:
+        """It stops at the first part that decides it."""
+        programs: list[list[int]] = []
+        for part in parts or [is_conjunction]:
+            programs.append([])
+            self._write(part, sizes, programs[-1])
+        words = programs[0]
+        to_the_end = sum(_SKIP_WORDS + len(program) for program in programs[1:])
+        for program in programs[1:]:
+            words += [self.kernel.SKIP, not is_conjunction, to_the_end - _SKIP_WORDS, *program]
+            to_the_end -= _SKIP_WORDS + len(program)
+        return words
+
     def _literal(self, literal: Is, size: int) -> list[int]:
         is_sparse = size > 64 * (len(literal.labels) + 1)
         key = literal.labels, size
@@ -210,10 +228,13 @@ class _WordWriter:
         if math.prod(sizes) > _LARGEST_KEY:
             raise _NotForTheKernel
         key = formula.data, *sizes
+        is_sparse = math.prod(sizes) > 64 * (len(formula.rows) + 1)
         if key not in self._tables:
             keys = np.sort(np.ravel_multi_index(tuple(formula.rows.T), sizes))
-            self._tables[key] = self._append(np.append(len(keys), keys))
-        return [self.kernel.SEARCH, formula.positive, *_keyed(formula.variables, sizes), self._tables[key]]
+            words = np.append(len(keys), keys) if is_sparse else _as_bits(np.isin(np.arange(math.prod(sizes)), keys))
+            self._tables[key] = self._append(words)
+        operation = self.kernel.SEARCH if is_sparse else self.kernel.LOOKUP
+        return [operation, formula.positive, *_keyed(formula.variables, sizes), self._tables[key]]
 
     def _automaton(self, formula: Accepts) -> list[int]:
         machine, read = formula.machine, []
@@ -226,6 +247,14 @@ class _WordWriter:
             read += [variable, self._tables[symbols]]
         tables = self._tables[machine], machine.symbols, self._tables[machine, "accepting"]
         return [self.kernel.ACCEPTS, formula.positive, len(formula.variables), *read, *tables]
+
+
+def _is_any(count: Count) -> bool:
+    """Whether it only asks that some term be true."""
+    has_no_weights = all(weight == 1 for weight, _ in count.terms)
+    if count.positive:
+        return has_no_weights and count.low == 1 and count.high >= len(count.terms)
+    return has_no_weights and count.low <= 0 and count.high == 0
 
 
 def _keyed(variables: Sequence[int], sizes: Sequence[int]) -> list[int]:

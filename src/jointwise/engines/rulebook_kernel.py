@@ -3,7 +3,8 @@
 The words start with a header, and then give each variable's own labels, all its labels and its position. A *chapter*
 is a number of families, and then for each its program, its members, its width and a row a member. A row is the last
 position that the member reads, followed by its variables. A *program* is a formula in postfix order, in which each
-operation has its name and its sign, and then its operands.
+operation has its name and its sign, and then its operands. SKIP jumps over the rest of an `and` or an `or` if the last
+truth has its sign, and else drops that truth.
 """
 
 import numpy as np
@@ -11,10 +12,10 @@ import numpy as np
 from ..base.arrays import Array
 from ..ground.problem import INFEASIBLE
 from .jit import kernel, part
-from .plans.lanes import element
+from .plans.lanes import element, put
 
 STACK, FIRST_CHAPTER, HEADER = range(3)
-END, LOOKUP, SEARCH, COUNT, ACCEPTS, TREE, NESTED = range(7)
+END, LOOKUP, SEARCH, COUNT, ACCEPTS, TREE, NESTED, SKIP = range(8)
 NO_END = 1 << 62  # the length of an example that is not padded
 
 
@@ -115,6 +116,11 @@ def _holds(words: Array, at: int, scope: int, codes: Array, stack: Array) -> int
     while element(words, at) != END:
         operation, positive, operands = element(words, at), element(words, at + 1), element(words, at + 2)
         at += 2
+        if operation == SKIP:
+            is_decided = element(stack, top - 1) == positive
+            at += 1 + operands if is_decided else 1
+            top -= 0 if is_decided else 1
+            continue
         if operation in (LOOKUP, SEARCH):
             key, table = _key(words, at, scope, codes), element(words, at + 1 + 2 * operands)
             truth = _bit(words, table, key) if operation == LOOKUP else _is_listed(words, table, key)
@@ -137,28 +143,30 @@ def _holds(words: Array, at: int, scope: int, codes: Array, stack: Array) -> int
             top -= operands
             truth = _spans(words, at, stack, top)
             at += 3 + 2 * operands
-        stack[top] = truth == positive
+        put(stack, top, truth == positive)
         top += 1
     holds: int = stack[0]
     return holds
 
 
 @part
-def _pairs_hold(words: Array, program: int, first: int, members: int, codes: Array, length: int) -> bool:
-    """The commonest family, one table on two variables, in a loop of its own."""
-    stride, table = words[program + 4], words[program + 7]
+def _table_holds(words: Array, program: int, first: int, members: int, width: int, codes: Array, length: int) -> bool:
+    """The commonest family, one table on two or three variables, in a loop of its own."""
+    first_stride, second_stride, table = words[program + 4], words[program + 6], words[program + 3 + 2 * width]
     holds = 1
-    for row in range(first, first + 3 * members, 3):
+    for member in range(members):
+        row = first + member * (width + 1)
         if element(words, row) >= length:
             break
-        left, right = _code(words, row + 1, codes, 0), _code(words, row + 1, codes, 1)
-        if (left | right) >= 0:
-            holds &= _bit(words, table, left * stride + right)
+        one, two = _code(words, row + 1, codes, 0), _code(words, row + 1, codes, 1)
+        three = _code(words, row + 1, codes, 2) if width == 3 else 0
+        if (one | two | three) >= 0:
+            holds &= _bit(words, table, one * first_stride + two * second_stride + three)
     return holds == 1
 
 
 @part
-def _chapter_holds(words: Array, at: int, codes: Array, length: int, stack: Array) -> bool:
+def _chapter_holds(words: Array, at: int, codes: Array, length: int, may_have_nulls: bool, stack: Array) -> bool:
     """A member that reads padding or a null cell does not apply."""
     families = words[at]
     at += 1
@@ -167,14 +175,15 @@ def _chapter_holds(words: Array, at: int, codes: Array, length: int, stack: Arra
         first = at + 3
         at = first + members * (width + 1)
         if program < 0:
-            if not _pairs_hold(words, -program, first, members, codes, length):
+            if not _table_holds(words, -program, first, members, width, codes, length):
                 return False
             continue
-        for row in range(first, at, width + 1):
+        for member in range(members):
+            row = first + member * (width + 1)
             if element(words, row) >= length:
                 break
             signs = 0
-            for variable in range(width):
+            for variable in range(width if may_have_nulls else 0):
                 signs |= _code(words, row + 1, codes, variable)
             if signs >= 0 and not _holds(words, program, row + 1, codes, stack):
                 return False
@@ -231,7 +240,7 @@ def _first_invalid(
         is_valid = _keeps_pins(words, own, pins[example], length) if len(pins) else _has_its_cells(words, own, length)
         for turn in range(1 + (len(chapters) > 0)):
             chapter = chapters[example] if turn else words[FIRST_CHAPTER]
-            is_valid = is_valid and _chapter_holds(words, chapter, own, length, stack)
+            is_valid = is_valid and _chapter_holds(words, chapter, own, length, len(pins) > 0, stack)
         if not is_valid:
             return example
     return -1
