@@ -16,7 +16,7 @@ from ..engines.ilp.export import export
 from ..engines.ranking import ranked, with_margins
 from ..engines.run import Run
 from ..engines.sampling import draws, generators
-from ..engines.scores import Inputs, as_vectors, objective_of
+from ..engines.scores import Inputs, as_vectors, objective_of, share_of
 from ..ground.problem import FEASIBLE, INFEASIBLE, UNKNOWN, Answers
 from .caveats import DRAW, ERROR, impossible, keep_errors, refuse_overflow, total_of
 from .decoded import Decoded, Ranking
@@ -134,14 +134,8 @@ def _with_probability_at_once(runtime: Runtime, batch: Batch) -> list[Decoded] |
     sums = repeat.form.sums(batch, repeat.numbers, with_marginals=False)
     parts = sums and runtime.best_at_once(batch)
     if sums and parts:
-        parts[0].measures["probability"] = _share(parts[0].answers.objective, sums[0])
+        parts[0].measures["probability"] = share_of(parts[0].answers.objective, sums[0])
     return parts or None
-
-
-def _share(log_masses: Floats, totals: Floats) -> Floats:
-    """Rounding may put an answer's mass a little above the total."""
-    shares: Floats = np.exp(np.minimum(log_masses - totals, 0.0))
-    return shares
 
 
 def _with_more(question: Question, wanted: Collection[str], task: Task, rows: slice, run: Run) -> Decoded:
@@ -172,7 +166,7 @@ def add_sums(part: Decoded, task: Task, rows: slice, run: Run, with_marginals: b
         errors = None if errors is None else errors[places]
     part.marginals = marginals
     keep_errors(part, task, errors)
-    part.measures["probability"] = _share(_log_mass(part, task, members), totals)
+    part.measures["probability"] = share_of(_log_mass(part, task, members), totals)
 
 
 def _log_mass(part: Decoded, task: Task, members: Ints | slice) -> Floats:
@@ -256,7 +250,7 @@ def _drawn(
             log_mass[some] = objective_of(problem, inputs.take(examples[some]), codes[some])
     answers = Answers(codes, task.argmax(rows)[examples], objective, status[examples])
     part = Decoded.of(task, examples + (rows.start or 0), solver.name, answers)
-    part.measures = {DRAW: numbers + 1.0, "probability": _share(log_mass, found.totals[examples])}
+    part.measures = {DRAW: numbers + 1.0, "probability": share_of(log_mass, found.totals[examples])}
     keep_errors(part, task, found.errors[examples] if solver.estimates else None)
     return part
 

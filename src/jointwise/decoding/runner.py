@@ -192,7 +192,7 @@ class Runtime:
         """Put a question to every example under its own rules alone."""
         repeat = self.repeated(batch)
         if repeat is not None and question.takes_any_problem and not self.planner.takes_numbers:
-            (part,) = self.ask_each((Task(repeat.form.binding, batch, *repeat.numbers),), question, progress)
+            (part,) = self.ask_each(self.bind(batch), question, progress)
             return [repeat.form.restored(part, batch)]
         if question.takes_numbers and self.planner.takes_numbers:
             self.weighting.require_fit(self.model.decisions)

@@ -10,6 +10,7 @@ from ..base.errors import TooLargeError
 from .interface import Draws, Solver
 from .plans.plan import Plan
 from .run import Run
+from .scores import share_of
 
 _SCORES_AT_ONCE = 1 << 22
 _MOST_SECONDS = 600  # by the solver's own estimate, to draw one example's answers a variable at a time
@@ -64,7 +65,7 @@ def shares_allowed(solver: Solver, vectors: Floats, owners: Ints, narrowed: Floa
     if len(cases):
         some = solver.marginals(narrowed[cases], run)
         totals = np.nan_to_num(some.totals, nan=-np.inf)
-        shares[cases] = np.exp(np.minimum(totals - whole.totals[owners[cases]], 0))
+        shares[cases] = share_of(totals, whole.totals[owners[cases]])
         if some.errors is not None:
             shares[cases[some.errors > 0]] = np.nan
 

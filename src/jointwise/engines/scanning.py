@@ -5,7 +5,7 @@ import numpy as np
 from ..base.arrays import Bools, Floats, Ints
 from ..ground.problem import Problem
 from .jit import kernel, part
-from .scores import ADDITIVE, LOGITS, SUM_TOLERANCE, Inputs, Scores, as_vectors
+from .scores import ADDITIVE, LOGITS, SUM_TOLERANCE, Inputs, Scores, as_vectors, no_check
 
 _LARGE = 1e200
 
@@ -34,7 +34,7 @@ def read(problem: Problem, scores: Scores) -> tuple[Floats, Ints, float]:
         first += cells
     if np.count_nonzero(suspects):
         scores.check(np.flatnonzero(suspects))
-    return np.ascontiguousarray(as_vectors(problem, scores._replace(check=lambda _: None))), own_labels, largest
+    return np.ascontiguousarray(as_vectors(problem, scores._replace(check=no_check))), own_labels, largest
 
 
 @kernel

@@ -176,6 +176,12 @@ def objective_of(problem: Problem, inputs: Inputs, codes: Ints) -> Floats:
     return total
 
 
+def share_of(log_masses: Floats, totals: Floats) -> Floats:
+    """Each mass as a share of its total, from their logs. Rounding may put one a little above that."""
+    shares: Floats = np.exp(np.minimum(log_masses - totals, 0.0))
+    return shares
+
+
 def pinned(problem: Problem, scores: Floats, pins: Ints) -> Floats:
     """The scores with every other label of each pinned variable at -inf. A negative pin leaves its variable free."""
     wanted = np.repeat(pins, problem.sizes, axis=1)

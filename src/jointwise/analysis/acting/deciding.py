@@ -124,8 +124,9 @@ def _decided_at_once(runtime: Runtime, batch: Batch, threshold: float) -> Decode
         return None
     chances = sums[1]
     if _BoundChoice not in form.kept:
+        (task,) = runtime.bind(batch)
         with runtime.run() as run:
-            form.kept[_BoundChoice] = _BoundChoice(Task(form.binding, batch, *repeat.numbers), chances, run)
+            form.kept[_BoundChoice] = _BoundChoice(task, chances, run)
     choice: _BoundChoice = form.kept[_BoundChoice]
 
     gains = [chances.take(places) for places in choice.places_of_gains] + choice.factors

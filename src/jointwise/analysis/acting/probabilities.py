@@ -28,7 +28,7 @@ from ...decoding.inputs.batch import Batch
 from ...decoding.runner import Progress, Question, Runtime
 from ...decoding.task import Task
 from ...engines.run import Run
-from ...engines.scores import PROBABILITY_FLOOR, Block, Inputs, objective_of, only_bans
+from ...engines.scores import PROBABILITY_FLOOR, Block, Inputs, objective_of, only_bans, share_of
 from ...ground.hierarchy import implications, scored_below
 from ...ground.problem import Problem
 from .reconciling import Reconciler, keep_probabilities
@@ -245,6 +245,6 @@ class _BeliefSource:
         inputs = self.distribution(rows)
         found = self._task.solver(summing=True).marginals(inputs, self._run)
         objective = objective_of(self._task.problem, inputs.take(places), part.complete_answers().codes)
-        chances = np.exp(np.minimum(objective - found.totals[places], 0))
+        chances = share_of(objective, found.totals[places])
         part.measures["probability"] = np.where(np.isnan(part.answers.objective), np.nan, chances)
         keep_errors(part, self._task, None if found.errors is None else found.errors[places])

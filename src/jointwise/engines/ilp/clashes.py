@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...base.arrays import Floats, Ints, equal_groups, offsets
-from ...ground.check import breach_table, objectives
+from ...ground.check import breach_table, label_mask, objectives
 from ...ground.distinct import SPARE, Distinct
 from ...ground.formula import Count, Is
 from ...ground.problem import Answers, Problem, Template, per_template
@@ -44,9 +44,7 @@ def _clashes_of(template: Template) -> list[Ints] | None:
     for weight, term in constraint.terms:
         if weight != 1 or not isinstance(term, Is):
             return None
-        members += [
-            (term.variable, code) for code in range(sizes[term.variable]) if (code in term.labels) == term.positive
-        ]
+        members += [(term.variable, code) for code in np.flatnonzero(label_mask(term, sizes[term.variable]))]
     return [np.array(members, int).reshape(-1, 2)]
 
 
